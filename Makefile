@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: quickstart test lint benchmark install constraints
+
+quickstart: install
+	$(BIN)/calib-jax train --config=quickstart/autolabel
+
+test: install
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy calib_jax baselines configs benchmarks scripts
+	$(BIN)/lint-imports
+
+benchmark: install
+	$(BIN)/python benchmarks/loop_overhead.py
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: setup.py constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("calib_jax needs Python 3.11 or later: run make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Needs uv. One file serves every supported Python.
+constraints:
+	uv pip compile setup.py --extra dev --universal --python-version 3.11 --no-annotate \
+		--custom-compile-command 'make constraints' --output-file constraints.txt

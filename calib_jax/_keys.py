@@ -1,0 +1,19 @@
+"""Random keys from (seed, step, purpose), so that no draw depends on the draws before it."""
+
+import zlib
+
+import jax
+from jax.typing import ArrayLike
+
+
+def step_key(seed: ArrayLike, step: ArrayLike, purpose: str) -> jax.Array:
+    return subkey(jax.random.fold_in(jax.random.key(seed), step), purpose)
+
+
+def subkey(key: jax.Array, purpose: str) -> jax.Array:
+    return jax.random.fold_in(key, zlib.crc32(purpose.encode()))
+
+
+def device_key(key: jax.Array, axis_name: str | None) -> jax.Array:
+    """A key that differs on each device along the axis."""
+    return jax.random.fold_in(key, 0 if axis_name is None else jax.lax.axis_index(axis_name))

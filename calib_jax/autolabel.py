@@ -1,0 +1,71 @@
+"""AutoLabel's table: one confidence for each distance bucket, learned from validation.
+
+Qin, Wang, Lakshminarayanan, Chi and Beutel, "What Are Effective Labels for Augmented Data?"
+A table starts as `jnp.ones(num_buckets)`.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from calib_jax import _checks
+from calib_jax.errors import InputError
+
+__all__ = ["soft_labels", "update_table"]
+
+
+def soft_labels(
+    table: ArrayLike,
+    buckets: ArrayLike,
+    labels: ArrayLike,
+    num_classes: int,
+    *,
+    minor_labels: ArrayLike | None = None,
+    minor_weights: ArrayLike | None = None,
+) -> jax.Array:
+    """Targets `[B, K]`: the label gets `c = table[bucket]`, and the others share `1 - c`.
+
+    For mixup, pass the partner's label and its weight g, of at most 0.5. That class gets
+    `min(1 - c, c * g / (1 - g))`, or `1 - c` where K is 2, and the others share the rest.
+    A bucket outside the table gives NaN.
+
+    >>> soft_labels([1.0, 0.5], buckets=[0, 1], labels=[2, 0], num_classes=3).tolist()
+    [[0.0, 0.0, 1.0], [0.5, 0.25, 0.25]]
+    """
+    _checks.integer("num_classes", num_classes, at_least=2)
+    if (minor_labels is None) != (minor_weights is None):
+        raise InputError("Pass both minor_labels and minor_weights, or neither.")
+    labels = jnp.asarray(labels)
+    entries = jnp.asarray(table, float).at[jnp.broadcast_to(jnp.asarray(buckets), labels.shape)]
+    confidence = entries.get(mode="fill", wrap_negative_indices=False)[..., None]
+    is_label = jax.nn.one_hot(labels, num_classes)
+    targets, rest, others = confidence * is_label, 1 - confidence, 1 - is_label
+    if minor_labels is not None:
+        weight = jnp.broadcast_to(jnp.asarray(minor_weights), labels.shape)[..., None]
+        minor = rest if num_classes == 2 else jnp.minimum(rest, confidence * weight / (1 - weight))
+        is_minor = jax.nn.one_hot(jnp.asarray(minor_labels), num_classes)
+        targets, rest, others = targets + minor * is_minor, rest - minor, others * (1 - is_minor)
+    return targets + rest * others / jnp.maximum(others.sum(axis=-1, keepdims=True), 1)
+
+
+def update_table(
+    table: ArrayLike,
+    *,
+    accuracy: ArrayLike,
+    confidence: ArrayLike,
+    ece: ArrayLike,
+    step_size: ArrayLike,
+) -> jax.Array:
+    """`clip(table - step_size * ece * sign(confidence - accuracy), accuracy, 1)`.
+
+    The measurements are fractions, one for each bucket, on validation data augmented at that
+    bucket's distances. A bucket whose measurements are NaN, as an empty one's are, stays as it is.
+
+    >>> new = update_table(1.0, accuracy=0.8, confidence=0.9, ece=0.1, step_size=0.5)
+    >>> round(float(new), 6)
+    0.95
+    """
+    _checks.number_or_array("step_size", step_size, at_least=0)
+    table, accuracy, confidence, ece = map(jnp.asarray, (table, accuracy, confidence, ece))
+    moved = jnp.clip(table - step_size * ece * jnp.sign(confidence - accuracy), accuracy, 1)
+    return jnp.where(jnp.isnan(moved), table, moved)

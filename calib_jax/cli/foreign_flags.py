@@ -1,0 +1,56 @@
+"""What becomes of uncertainty-baselines' flags."""
+
+import sys
+
+from calib_jax import _checks
+from calib_jax.errors import InputError
+
+_OURS = ("config", "output_dir", "data_dir", "eval_only")
+_IGNORED = ("tpu", "use_gpu", "nouse_gpu", "num_cores")
+
+# {} is the value that was given.
+REPLACEMENTS = {
+    "seed": "--config.seed={}",
+    "train_epochs": "--config.num_epochs={}",
+    "per_core_batch_size": "--config.batch_size, which is global: {} times the number of devices",
+    "base_learning_rate": "--config.optimizer.learning_rate={}",
+    "one_minus_momentum": "--config.optimizer.momentum, as 1 minus {}",
+    "l2": "--config.optimizer.weight_decay, as twice {}",
+    "lr_warmup_epochs": "--config.schedule.warmup_epochs={}",
+    "lr_decay_ratio": "--config.schedule.decay_factor={}",
+    "lr_decay_epochs": "--config.schedule.decay_fractions, as fractions of the run",
+    "train_proportion": "--config.data.validation_size, as 1 minus {}",
+    "dataset": "the config in that data set's folder, as in --config={}/deterministic",
+    "use_bfloat16": "--config.dtype=bfloat16",
+    "num_bins": "--config.evaluation.num_bins={}",
+    "augmix": "the augmix config, as in --config=cifar10/augmix",
+    "augmix_depth": "--config.method.augmentation.max_depth={} with the augmix config",
+    "mixup_alpha": "--config.method.concentration={} with the mixup config",
+}
+
+
+def ignore_or_refuse(name: str, value: str) -> None:
+    if name in _IGNORED:
+        print(f"Ignoring --{name}: every device that JAX finds is used.", file=sys.stderr)
+    elif name == "l2" and _is_number(value):
+        raise InputError(
+            f"--l2 is uncertainty-baselines' flag. Use --config.optimizer.weight_decay="
+            f"{2 * float(value):g}, which is twice --l2."
+        )
+    elif name in REPLACEMENTS:
+        raise InputError(
+            f"--{name} is uncertainty-baselines' flag. Use {REPLACEMENTS[name].format(value)}."
+        )
+    else:
+        raise InputError(
+            f"Unknown flag --{name}. {_checks.suggestion(name, _OURS)} A config key is set as "
+            "--config.KEY=VALUE."
+        )
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,102 @@
+"""A data set in host memory, before any split is taken from it."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from calib_jax.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Examples:
+    """`inputs` (uint8 pixels, or floats used as they are), `labels`, and rows of the source."""
+
+    inputs: np.ndarray
+    labels: np.ndarray
+    ids: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(inputs=self.inputs[rows], labels=self.labels[rows], ids=self.ids[rows])
+
+    def fingerprint(self) -> str:
+        """Equal for equal examples in equal order, wherever they were read from."""
+        digest = hashlib.sha256(str(self.inputs.shape).encode())
+        digest.update(np.ascontiguousarray(self.inputs).data)
+        digest.update(self.labels.astype("<i4").tobytes())
+        return digest.hexdigest()[:16]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """A missing `validation` or `test` part is taken out of `train` when a run starts."""
+
+    name: str
+    class_names: tuple[str, ...]
+    train: Examples
+    validation: Examples | None = None
+    test: Examples | None = None
+
+
+def from_arrays(
+    inputs: Any,
+    labels: Any,
+    *,
+    validation: tuple[Any, Any] | None = None,
+    test: tuple[Any, Any] | None = None,
+    class_names: Sequence[str] | None = None,
+    name: str = "arrays",
+) -> Dataset:
+    """A data set for `calib_jax.train(..., data=...)`.
+
+    Args:
+      inputs: `[N, ...]`. uint8 is pixels, which reach the model in [0, 1]; `[N, H, W]` gains a
+        channel. Floats reach it unchanged, so scale float images to [0, 1].
+      labels: `[N]` integers from 0.
+      validation, test: `(inputs, labels)`. Otherwise they come out of the training data, by the
+        config's `data.validation_size` and `data.test_size`.
+      class_names: by default, the labels as text.
+    """
+    given = {"train": (inputs, labels), "validation": validation, "test": test}
+    parts = {part: _examples(part, *pair) for part, pair in given.items() if pair is not None}
+    shapes = {part: f"{x.inputs.dtype} {x.inputs.shape[1:]}" for part, x in parts.items()}
+    if len(set(shapes.values())) > 1:
+        raise InputError(f"Every part must have inputs of one dtype and shape, got {shapes}.")
+    highest = max(int(examples.labels.max()) for examples in parts.values())
+    names = tuple(map(str, range(highest + 1) if class_names is None else class_names))
+    if highest >= len(names):
+        raise InputError(f"The labels reach {highest}, but class_names has {len(names)} names.")
+    if len(np.unique(parts["train"].labels)) < 2:
+        raise InputError("The training labels hold one class; a classifier needs at least two.")
+    return Dataset(name=name, class_names=names, **parts)
+
+
+def _examples(part: str, inputs: Any, labels: Any) -> Examples:
+    inputs, labels = np.asarray(inputs), np.asarray(labels)
+    if inputs.ndim < 2 or not len(inputs) or labels.shape != inputs.shape[:1]:
+        raise InputError(
+            f"The {part} inputs must be [N, ...] and the labels [N], with N above 0; got "
+            f"{inputs.shape} and {labels.shape}."
+        )
+    if labels.dtype.kind not in "biuf" or not np.all((labels >= 0) & (labels % 1 == 0)):
+        raise InputError(
+            f"The {part} labels must be whole numbers from 0. Pass names through class_names."
+        )
+    if inputs.dtype == np.uint8:
+        inputs = inputs[..., None] if inputs.ndim == 3 else inputs
+    elif inputs.dtype.kind == "f":
+        inputs = inputs.astype(np.float32, copy=False)
+        if not np.isfinite(inputs).all():
+            raise InputError(f"The {part} inputs hold NaN or infinity. Remove or fill those rows.")
+    else:
+        raise InputError(
+            f"The {part} inputs are {inputs.dtype}. Convert pixels to uint8, and anything else "
+            "to float32."
+        )
+    ids = np.arange(len(labels), dtype=np.int32)
+    return Examples(inputs=inputs, labels=labels.astype(np.int32), ids=ids)

@@ -1,0 +1,76 @@
+"""Takes the splits of a run from a data set. They depend on `split_seed` and the sizes alone."""
+
+import numpy as np
+
+from calib_jax.data.dataset import Dataset, Examples
+from calib_jax.errors import InputError
+
+Size = int | float | None  # a count, a fraction of the part that it comes from, or all there is
+
+_DEFAULT_HELD_OUT = 0.1
+
+
+def split_dataset(
+    dataset: Dataset,
+    *,
+    split_seed: int = 0,
+    train_size: Size = None,
+    validation_size: Size = None,
+    calibration_size: Size = 0,
+    test_size: Size = None,
+) -> dict[str, Examples]:
+    """The non-empty splits by name, each with the classes in proportion and in source order."""
+    splits = {}
+    pool = _stratified_order(dataset.train.labels, split_seed)
+    # Training comes last, so that its size never moves a held-out split.
+    for name, own, size in (
+        ("test", dataset.test, test_size),
+        ("validation", dataset.validation, validation_size),
+        ("calibration", None, calibration_size),
+    ):
+        if own is None:
+            size = _DEFAULT_HELD_OUT if size is None else size
+            count = _count(name, size, len(dataset.train), available=len(pool) - 1)
+            splits[name], pool = dataset.train.take(np.sort(pool[:count])), pool[count:]
+        else:
+            count = _count(name, size, len(own), available=len(own))
+            splits[name] = own.take(np.sort(_stratified_order(own.labels, split_seed)[:count]))
+    count = _count("train", train_size, len(pool), available=len(pool))
+    splits["train"] = dataset.train.take(np.sort(pool[:count]))
+    return {name: examples for name, examples in splits.items() if len(examples)}
+
+
+def _count(name: str, size: Size, total: int, available: int) -> int:
+    if size is None:
+        return available
+    count = max(1, round(size * total)) if 0 < size < 1 else int(size)
+    if count > available:
+        raise InputError(
+            f"data.{name}_size asks for {count:,} examples, but only {available:,} can be spared. "
+            "Lower it, or give a fraction such as 0.1."
+        )
+    return count
+
+
+def _stratified_order(labels: np.ndarray, seed: int) -> np.ndarray:
+    """A shuffle in which every stretch has the classes in proportion."""
+    # RandomState, because NumPy promises that its stream will never change.
+    shuffled = np.random.RandomState(seed).permutation(len(labels))
+    position = np.empty(len(labels))
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels[shuffled] == label)
+        position[members] = (np.arange(len(members)) + 0.5) / len(members)
+    return shuffled[np.argsort(position, kind="stable")]
+
+
+def channel_moments(examples: Examples) -> tuple[list[float], list[float]]:
+    """The mean and deviation along the last axis, on the scale that the model sees."""
+    count, total, squares = 0, np.zeros(1), np.zeros(1)
+    for chunk in np.array_split(examples.inputs, -(-examples.inputs.size // 2**22)):
+        values = chunk.reshape(-1, chunk.shape[-1]).T.astype(np.float64, order="C")
+        count, total = count + values.shape[1], total + values.sum(axis=1)
+        squares = squares + np.einsum("cn,cn->c", values, values)
+    scale = 255 if examples.inputs.dtype == np.uint8 else 1
+    mean = total / count
+    std = np.sqrt(np.maximum(squares / count - mean**2, 0)) / scale
+    return (mean / scale).tolist(), np.where(std > 1e-6, std, 1).tolist()

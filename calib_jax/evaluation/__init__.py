@@ -1,0 +1,1 @@
+"""Runs a trained model over data, and scores its predictions."""

@@ -1,0 +1,44 @@
+"""Passes every example of a split through a compiled function, exactly once."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from calib_jax import _devices
+from calib_jax._devices import AXIS, SPLIT, WHOLE
+from calib_jax._keys import device_key, step_key
+from calib_jax.models.calling import Variables, predict
+from calib_jax.types import Batch
+
+Predict = Callable[[jax.Array], jax.Array]
+PerExample = Callable[[jax.Array, Predict, Batch, Any], Any]
+
+
+def _clean_logits(key: jax.Array, predict: Predict, batch: Batch, shared: Any) -> jax.Array:
+    return predict(batch.inputs)
+
+
+class Pass:
+    """Maps `function(key, predict, batch, shared)` over batches. By default, the logits."""
+
+    def __init__(self, model: nn.Module, mesh: Mesh, function: PerExample = _clean_logits):
+        def run(variables: Variables, batch: Batch, index: jax.Array, shared: Any) -> Any:
+            key = device_key(step_key(0, index, "evaluation"), AXIS)
+            values = function(key, functools.partial(predict, model, variables), batch, shared)
+            return jax.lax.all_gather((values, batch.mask), AXIS, tiled=True)
+
+        self._run = _devices.spread(run, mesh, (WHOLE, SPLIT, WHOLE, WHOLE), WHOLE)
+
+    def __call__(self, variables: Variables, batches: Iterable[Batch], shared: Any = None) -> Any:
+        """The function's `[B, ...]` results as NumPy arrays, joined and without the padding."""
+        results = _devices.one_behind(
+            self._run(variables, batch, np.int32(index), shared)
+            for index, batch in enumerate(batches)
+        )
+        values, mask = jax.tree.map(lambda *leaves: np.concatenate(leaves), *results)
+        return jax.tree.map(lambda array: array[mask], values)

@@ -1,0 +1,75 @@
+"""Finds a config by its path or its name, and applies overrides typed on a command line."""
+
+import ast
+import importlib.resources
+import os
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from calib_jax import _checks
+from calib_jax.errors import InputError
+from calib_jax.experiment import factories, schema
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def get_config(name: str | os.PathLike[str]) -> ConfigDict:
+    """The config that `--config=NAME` gives: a file's path, or a name like `cifar100/autolabel`.
+
+    Words after a colon choose a variant and a recipe, as in `cifar100/autolabel:mixup,small`.
+    """
+    drive, rest = os.path.splitdrive(name)
+    location, _, words = rest.partition(":")
+    path = Path(drive + location).expanduser()
+    if not path.is_file():
+        path = _packaged(location)
+    if path.suffix != ".py":
+        raise InputError(f"A config is a Python file that defines get_config(); {path} is not.")
+    try:
+        make = runpy.run_path(str(path)).get("get_config")
+    except (SyntaxError, ImportError) as error:
+        raise InputError(f"The config file {path} doesn't load: {error}") from error
+    if make is None:
+        raise InputError(f"The config file {path} must define get_config().")
+    if words and not make.__code__.co_argcount:
+        raise InputError(f"get_config() in {path} takes no words. Remove ':{words}'.")
+    return make(words) if words else make()
+
+
+def override(config: Any, texts: Mapping[str, str]) -> schema.Config:
+    """A copy of the config with each dotted key set to the value that its text spells."""
+    config = schema.plain(config)
+    # Names go first, so that they drop only the old factory's keys and none typed beside them.
+    for path in sorted(texts, key=lambda path: not path.endswith(".name")):
+        section, name = schema.locate(config, path)
+        section[name] = texts[path] if name == "name" else _parse(texts[path])
+        if name == "name" and path.partition(".")[0] in schema.FACTORY_SECTIONS:
+            factories.drop_foreign_keys(path.removesuffix(".name"), section)
+    return config
+
+
+def _packaged(location: str) -> Path:
+    root = Path(str(importlib.resources.files("calib_jax.configs")))
+    known = {f"{path.parent.name}/{path.stem}": path for path in sorted(root.glob("*/*.py"))}
+    name = location.removeprefix("configs/").removesuffix(".py")
+    if name not in known:
+        raise InputError(
+            f"There is no config file or name {location!r}. {_checks.suggestion(name, known)}"
+        )
+    return known[name]
+
+
+def _parse(text: str) -> Any:
+    text = text.strip()
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    for read in (int, float, ast.literal_eval):
+        try:
+            return read(text)
+        except (ValueError, SyntaxError):
+            continue
+    return text

@@ -1,0 +1,80 @@
+"""Recipes: the network, optimiser and schedule that any method can run under."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from calib_jax import _checks
+from calib_jax.errors import InputError
+from calib_jax.experiment import schema
+
+RECIPES: dict[str, dict[str, Any]] = {
+    # uncertainty-baselines' CIFAR recipe, which the AutoLabel paper uses.
+    "wrn": {
+        "num_epochs": 200,
+        "batch_size": 512,
+        "model": {"name": "wide_resnet"},
+        "optimizer": {"learning_rate": 0.1, "momentum": 0.9, "nesterov": True, "weight_decay": 4e-4},
+        "schedule": {
+            "name": "step",
+            "reference_batch_size": 128,
+            "warmup_epochs": 1,
+            "decay_fractions": [60 / 200, 120 / 200, 160 / 200],
+            "decay_factor": 0.2,
+        },
+        "data": {"crop_padding": 2, "flip": True},
+    },
+    # The MIT paper's.
+    "resnet": {
+        "num_epochs": 350,
+        "batch_size": 128,
+        "model": {"name": "resnet18"},
+        "optimizer": {"learning_rate": 0.1, "momentum": 0.9, "nesterov": False, "weight_decay": 1e-4},
+        "schedule": {"name": "step", "decay_fractions": [150 / 350, 250 / 350], "decay_factor": 0.1},
+        "data": {"crop_padding": 4, "flip": True},
+        "evaluation": {"last_epochs": 10, "temperature_objective": "ece"},
+    },
+    # Ours. With no crop or flip this network grows overconfident, as the large ones do.
+    "small": {
+        "num_epochs": 15,
+        "batch_size": 128,
+        "model": {"name": "small"},
+        "optimizer": {"learning_rate": 0.05, "momentum": 0.9, "nesterov": True, "weight_decay": 5e-4},
+        "schedule": {"name": "cosine", "warmup_epochs": 1},
+    },
+}
+
+# Each data set's default recipe, and the size of its validation split.
+_DATASETS = {"cifar10": ("wrn", 5000), "cifar100": ("wrn", 5000), "quickstart": ("small", 1000)}
+
+
+def make_config(dataset: str, variants: Mapping[str, Mapping[str, Any]], words: str) -> ConfigDict:
+    """A whole config, for a config file's `get_config(words)`.
+
+    Args:
+      dataset: a name that `calib_jax.data.read_dataset` takes.
+      variants: a `method` section for each variant. The first is the default.
+      words: a variant, a recipe, both with a comma between them, or "".
+    """
+    _checks.choice("data set", dataset, _DATASETS)
+    default_recipe, validation_size = _DATASETS[dataset]
+    chosen = [word.strip().lower() for word in words.split(",") if word.strip()]
+    for word in chosen:
+        if word not in variants and word not in RECIPES:
+            raise InputError(
+                f"Unknown variant or recipe {word!r}. This config's variants are "
+                f"{', '.join(variants)}; the recipes are {', '.join(RECIPES)}."
+            )
+    variant = _at_most_one("variant", [w for w in chosen if w in variants]) or next(iter(variants))
+    recipe = _at_most_one("recipe", [w for w in chosen if w in RECIPES]) or default_recipe
+    config = schema.plain({**RECIPES[recipe], "method": variants[variant]})
+    config.setdefault("data", {}).update(name=dataset, validation_size=validation_size)
+    # Types are checked when the run starts, so an integer's key can take a fraction.
+    return ConfigDict(schema.resolve(config), type_safe=False)
+
+
+def _at_most_one(kind: str, words: list[str]) -> str | None:
+    if len(set(words)) > 1:
+        raise InputError(f"Choose one {kind}, not {' and '.join(words)}.")
+    return words[0] if words else None

@@ -1,0 +1,166 @@
+"""The keys of every config, with their defaults and their checks."""
+
+import copy
+import functools
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calib_jax import _checks
+from calib_jax.calibrators.temperature import OBJECTIVES
+from calib_jax.errors import InputError
+from calib_jax.training.optimizers import SCHEDULES
+
+Config = dict[str, Any]
+Check = Callable[[str, Any], None]
+
+# Their other keys go to the factory that `name` chooses, which checks them.
+FACTORY_SECTIONS = ("method", "model", "optimizer")
+
+
+class Key(NamedTuple):
+    default: Any
+    check: Check
+
+
+def _integer(**bounds: float) -> Check:
+    return functools.partial(_checks.integer, **bounds)
+
+
+def _number(**bounds: float) -> Check:
+    return functools.partial(_checks.number, **bounds)
+
+
+def _choice(*options: str) -> Check:
+    return functools.partial(_checks.choice, options=options)
+
+
+def _numbers(**bounds: float) -> Check:
+    def check(name: str, values: Any) -> None:
+        if not isinstance(values, list):
+            raise InputError(f"{name} must be a list, such as [0.5, 0.75], got {values!r}.")
+        for value in values:
+            _checks.number(f"Each of {name}", value, **bounds)
+
+    return check
+
+
+def _name(name: str, value: Any) -> None:
+    if value is not None and not isinstance(value, str):
+        raise InputError(f"{name} must be a name, got {value!r}.")
+
+
+def _size(name: str, value: Any) -> None:
+    is_fraction = isinstance(value, float) and 0 < value < 1
+    if not (value is None or is_fraction or (type(value) is int and value >= 0)):
+        raise InputError(
+            f"{name} must be a count, a fraction between 0 and 1, or None, got {value!r}."
+        )
+
+
+_SEED = _integer(at_least=0, below=2**32)
+
+# A default is what a config or a stored run that lacks the key means, so it can never change.
+KEYS = {
+    "seed": Key(0, _SEED),
+    "num_epochs": Key(15, _integer(at_least=1)),
+    "batch_size": Key(128, _integer(at_least=1)),
+    "dtype": Key("float32", _choice("float32", "bfloat16")),
+    "sync_batch_norm": Key(False, _checks.boolean),
+    "method.name": Key("erm", _name),
+    "model.name": Key("small", _name),
+    "optimizer.name": Key("sgd", _name),
+    "optimizer.learning_rate": Key(0.1, _number(above=0)),
+    "schedule.name": Key("cosine", _choice(*SCHEDULES)),
+    "schedule.reference_batch_size": Key(0, _integer(at_least=0)),
+    "schedule.warmup_epochs": Key(0, _number(at_least=0)),
+    "schedule.decay_fractions": Key([], _numbers(above=0, below=1)),
+    "schedule.decay_factor": Key(0.1, _number(above=0, at_most=1)),
+    "data.name": Key("quickstart", _name),
+    "data.train_size": Key(None, _size),
+    "data.validation_size": Key(None, _size),
+    "data.calibration_size": Key(0, _size),
+    "data.test_size": Key(None, _size),
+    "data.split_seed": Key(0, _SEED),
+    "data.crop_padding": Key(0, _integer(at_least=0)),
+    "data.flip": Key(False, _checks.boolean),
+    "evaluation.batch_size": Key(256, _integer(at_least=1)),
+    "evaluation.last_epochs": Key(1, _integer(at_least=1)),
+    "evaluation.num_bins": Key(15, _integer(at_least=1)),
+    "evaluation.threshold": Key(0.6, _number(at_least=0, at_most=1)),
+    "evaluation.temperature_objective": Key("nll", _choice(*OBJECTIVES)),
+}
+_SECTIONS = {key.rpartition(".")[0] for key in KEYS} - {""}
+
+
+def resolve(config: Any) -> Config:
+    """A checked copy of a `ConfigDict` or dict, as plain JSON values, with every key filled in."""
+    resolved = plain(config)
+    for path, value in flatten(resolved):
+        if path in _SECTIONS:
+            if value != {}:
+                raise InputError(f"{path} is a section of the config: set {path}.KEY, not {path}.")
+        elif path not in KEYS and path.partition(".")[0] not in FACTORY_SECTIONS:
+            raise InputError(f"Unknown config key {path!r}. {_nearest_keys(path, resolved)}")
+    for path, key in KEYS.items():
+        section, name = locate(resolved, path)
+        key.check(path, section.setdefault(name, copy.copy(key.default)))
+    return resolved
+
+
+def plain(config: Any) -> Config:
+    """A deep copy in dicts and lists, as it would read back from config.json."""
+
+    def convert(value: Any) -> Any:
+        if hasattr(value, "to_dict"):
+            return value.to_dict()
+        if isinstance(value, np.generic):
+            return value.item()
+        raise InputError(
+            f"A config holds numbers, text, lists and sections, not {value!r}. Name your own code "
+            "as 'module:factory', or pass it to calib_jax.train as method= or model=."
+        )
+
+    copied = json.loads(json.dumps(config, default=convert))
+    if not isinstance(copied, dict):
+        raise InputError(f"A config must be a ConfigDict, as get_config returns, not {config!r}.")
+    return copied
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in config.items():
+        if isinstance(value, dict) and value:
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def locate(config: Config, path: str) -> tuple[Config, str]:
+    """The section that holds a dotted path, made if need be, and the key within it."""
+    *sections, name = path.split(".")
+    for section in sections:
+        config = config.setdefault(section, {})
+        if not isinstance(config, dict):
+            raise InputError(f"Unknown config key {path!r}: {section} is a value, not a section.")
+    return config, name
+
+
+def training_differences(a: Config, b: Config) -> list[str]:
+    """The keys that alter training and differ, with both values."""
+    first, second = dict(flatten(a)), dict(flatten(b))
+    return [
+        f"{key} ({first.get(key)!r}, not {second.get(key)!r})"
+        for key in sorted(first.keys() | second.keys())
+        if not key.startswith("evaluation.") and first.get(key) != second.get(key)
+    ]
+
+
+def _nearest_keys(path: str, config: Config) -> str:
+    factory_keys = [key for key, _ in flatten(config) if key.partition(".")[0] in FACTORY_SECTIONS]
+    known = list(dict.fromkeys([*KEYS, *factory_keys]))
+    name = path.rpartition(".")[2]
+    if elsewhere := [key for key in known if key.endswith(f".{name}") or key == name]:
+        return f"Did you mean {' or '.join(map(repr, elsewhere))}?"
+    return _checks.suggestion(path, known)

@@ -1,0 +1,7 @@
+"""Image transformations in compiled code. Batches are `[B, H, W, C]`."""
+
+from calib_jax.images.chains import apply_chains
+from calib_jax.images.crops import random_crop, random_flip
+from calib_jax.images.operations import OPERATIONS
+
+__all__ = ["OPERATIONS", "apply_chains", "random_crop", "random_flip"]

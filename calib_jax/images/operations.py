@@ -1,0 +1,102 @@
+"""AugMix's operations on one `[H, W, C]` uint8 image, with Pillow's arithmetic.
+
+A `level` runs from 0 to 10. Its sign is the direction of a geometric operation, and the others
+ignore it.
+"""
+
+import jax
+import jax.numpy as jnp
+
+OPERATIONS = (
+    "autocontrast",
+    "equalize",
+    "posterize",
+    "solarize",
+    "rotate",
+    "shear_x",
+    "shear_y",
+    "translate_x",
+    "translate_y",
+)
+_FIRST_WARP = OPERATIONS.index("rotate")
+
+
+def apply_operation(image: jax.Array, operation: jax.Array, level: jax.Array) -> jax.Array:
+    """Applies `OPERATIONS[operation]`."""
+    # The geometric operations share a branch, because under vmap every branch runs.
+    branches = [
+        lambda: _autocontrast(image),
+        lambda: _equalize(image),
+        lambda: _posterize(image, abs(level)),
+        lambda: _solarize(image, abs(level)),
+        lambda: _warp(image, _affine_maps(level, *image.shape[:2])[operation - _FIRST_WARP]),
+    ]
+    return jax.lax.switch(jnp.minimum(operation, _FIRST_WARP), branches)
+
+
+def _autocontrast(image: jax.Array) -> jax.Array:
+    low, high = image.min(axis=(0, 1), keepdims=True), image.max(axis=(0, 1), keepdims=True)
+    # The half keeps float division from landing just under a whole number.
+    stretched = ((image - low).astype(jnp.float32) * 255 + 0.5) / jnp.maximum(high - low, 1)
+    return jnp.where(high > low, stretched.astype(jnp.uint8), image)
+
+
+def _equalize(image: jax.Array) -> jax.Array:
+    height, width, channels = image.shape
+    slots = image.astype(jnp.int32) + 256 * jnp.arange(channels).reshape(1, 1, -1)
+    counts = jnp.zeros(channels * 256, jnp.int32).at[slots].add(1).reshape(channels, 256)
+    brightest = counts[jnp.arange(channels), image.max(axis=(0, 1))]
+    step = ((height * width - brightest) // 255)[:, None]
+    darker = jnp.cumsum(counts, axis=1) - counts
+    spread = jnp.minimum((darker + step // 2) // jnp.maximum(step, 1), 255)
+    table = jnp.where(step > 0, spread, jnp.arange(256)[None])
+    return table.astype(jnp.uint8).ravel()[slots]
+
+
+def _posterize(image: jax.Array, level: jax.Array) -> jax.Array:
+    dropped_bits = jnp.minimum(4 + jnp.floor(0.4 * level), 7).astype(jnp.uint8)
+    return image >> dropped_bits << dropped_bits
+
+
+def _solarize(image: jax.Array, level: jax.Array) -> jax.Array:
+    return jnp.where(image < 256 - jnp.floor(25.6 * level), image, 255 - image)
+
+
+def _affine_maps(level: jax.Array, height: int, width: int) -> jax.Array:
+    """For each geometric operation, (a, b, c, d, e, f): (x, y) reads (ax + by + c, dx + ey + f)."""
+    angle = jnp.deg2rad(jnp.trunc(3 * level))
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    x, y = width / 2, height / 2
+    shear = 0.03 * level
+    return jnp.array(
+        [
+            [cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y],
+            [1, shear, 0, 0, 1, 0],
+            [1, 0, 0, shear, 1, 0],
+            [1, 0, jnp.trunc(level * width / 30), 0, 1, 0],
+            [1, 0, 0, 0, 1, jnp.trunc(level * height / 30)],
+        ]
+    )
+
+
+def _warp(image: jax.Array, affine: jax.Array) -> jax.Array:
+    """Bilinear sampling at pixel centres. A centre that falls outside the image is black."""
+    height, width, channels = image.shape
+    rows, columns = jnp.indices((height, width), jnp.float32) + 0.5
+    x = affine[0] * columns + affine[1] * rows + affine[2]
+    y = affine[3] * columns + affine[4] * rows + affine[5]
+    inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    left, top = jnp.floor(x - 0.5), jnp.floor(y - 0.5)
+    pixels = image.reshape(-1, channels)
+
+    def at(row: jax.Array, column: jax.Array) -> jax.Array:
+        index = jnp.clip(row, 0, height - 1).astype(jnp.int32) * width
+        index += jnp.clip(column, 0, width - 1).astype(jnp.int32)
+        return pixels.at[index].get(mode="promise_in_bounds").astype(jnp.float32)
+
+    def between(start: jax.Array, end: jax.Array, fraction: jax.Array) -> jax.Array:
+        return start + (end - start) * fraction[..., None]
+
+    upper = between(at(top, left), at(top, left + 1), x - 0.5 - left)
+    lower = between(at(top + 1, left), at(top + 1, left + 1), x - 0.5 - left)
+    return jnp.where(inside[..., None], between(upper, lower, y - 0.5 - top), 0).astype(jnp.uint8)

@@ -1,0 +1,51 @@
+"""Mixup Inference in Training as a `Method`."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+
+import jax
+
+from calib_jax import _checks
+from calib_jax._mixing import mix, random_partners
+from calib_jax.losses import cross_entropy
+from calib_jax.mit import decouple, sample_lambdas
+from calib_jax.types import Batch, Context, Info, Method, Stage
+
+# Decoupling multiplies rounding by up to 1 / margin, which bfloat16's 8 bits can't spare below this.
+_LOW_PRECISION_MARGIN = 0.25
+
+
+def mit(*, concentration: float = 1.0, margin: float = 0.5, every_stage: bool = True) -> Method:
+    """Passes two mixtures of each pair through the network, and scores the decoupled outputs.
+
+    Args:
+      concentration: of the Beta distribution that the lambdas come from.
+      margin: the least `lam1 - lam2`. Below 0.25 the network runs at full matmul precision, and
+        a config refuses bfloat16.
+      every_stage: mix and decouple around each stage, with fresh lambdas (MIT-A), instead of once
+        around the network (MIT-L).
+    """
+    _checks.number("concentration", concentration, above=0)
+    _checks.number("margin", margin, at_least=0, below=1)
+    _checks.boolean("every_stage", every_stage)
+    needs_float32 = margin < _LOW_PRECISION_MARGIN
+    sample = jax.vmap(functools.partial(sample_lambdas, concentration=concentration, margin=margin))
+
+    def loss(context: Context, stages: Sequence[Stage], batch: Batch) -> tuple[jax.Array, Info]:
+        partner_key, dropout_key = jax.random.split(context.key)
+        partners = random_partners(partner_key, batch.mask)
+        a, b = batch.inputs, batch.inputs[partners]
+        # Both passes get the same key for a stage, and so the same dropout mask.
+        keyed = list(zip(stages, jax.random.split(dropout_key, len(stages)), strict=True))
+        spans = [[stage] for stage in keyed] if every_stage else [keyed]
+        lambdas = sample(jax.random.split(context.shared_key, len(spans)))
+        with jax.default_matmul_precision("highest") if needs_float32 else contextlib.nullcontext():
+            for span, lam1, lam2 in zip(spans, *lambdas, strict=True):
+                out1, out2 = mix(a, b, lam1), mix(a, b, lam2)
+                for stage, key in span:
+                    out1, out2 = stage(out1, key), stage(out2, key)
+                a, b = decouple(out1, out2, lam1, lam2)
+        return (cross_entropy(a, batch.targets) + cross_entropy(b, batch.targets[partners])) / 2, {}
+
+    return Method(loss=loss, needs_float32=needs_float32)

@@ -1,0 +1,46 @@
+"""The few operations that differ between concrete arrays (NumPy) and traced ones (JAX)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array = Any  # a NumPy or JAX array
+
+# A float32 running sum stops growing at 2**24 terms, and drifts long before.
+_CHUNK = 1024
+
+
+def is_traced(*arrays: Array) -> bool:
+    return any(isinstance(array, jax.core.Tracer) for array in arrays)
+
+
+def namespace(*arrays: Array) -> Any:
+    """`jax.numpy` if any of the arrays is JAX's, else `numpy`."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def widen(array: Array) -> Array:
+    """As float64 in NumPy, and as at least float32 in JAX."""
+    if isinstance(array, jax.Array):
+        return array.astype(jnp.promote_types(array.dtype, jnp.float32))
+    return array.astype(np.float64, copy=False)
+
+
+def segment_sum(values: Array, segments: Array, size: int) -> Array:
+    """The sum of `values` in each of `size` segments, free of drift. Booleans are counted."""
+    if namespace(values, segments) is np:
+        return np.bincount(segments, values, minlength=size)
+    if values.dtype == bool:
+        return jnp.zeros(size, int).at[segments].add(values)
+    chunks = jnp.arange(len(values)) // _CHUNK
+    partial = jnp.zeros((-(-len(values) // _CHUNK), size), values.dtype)
+    return partial.at[chunks, segments].add(values).sum(axis=0)
+
+
+def ratio(numerator: Array, denominator: Array, empty: float = np.nan) -> Array:
+    """The quotient, or `empty` where the denominator is 0."""
+    xp = namespace(numerator, denominator)
+    filled = denominator > 0
+    return xp.where(filled, numerator / xp.where(filled, denominator, 1), empty)[()]

@@ -1,0 +1,141 @@
+"""Checks predictions and reduces them to a few numbers a row, where they already lie."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from calib_jax.errors import InputError
+from calib_jax.metrics.arrays import Array, is_traced, namespace, ratio, widen
+
+# Predictions saved as text or in half precision sum to 1 only roughly.
+SUM_TOLERANCE = 0.01
+
+Faults = dict[str, Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Per-row values, 0 where masked. They are NumPy arrays unless traced.
+
+    Attributes:
+      values: `[N]` arrays.
+      mask: `[N]`, the rows that count.
+      sound: false if traced input was bad. Concrete input raises instead.
+    """
+
+    values: tuple[Array, ...]
+    mask: Array
+    sound: Array
+
+    def result(self, value: Array) -> Array:
+        """The value, or NaN for bad input."""
+        return namespace(value, self.sound).where(self.sound, value, np.nan)[()]
+
+    def mean(self, value: Array) -> Array:
+        return self.result(ratio(widen(value).sum(), self.mask.sum()))
+
+
+def top_label(probs: Array, labels: Array, mask: Array | None) -> Rows:
+    """Each row's confidence, in the dtype that it came in, and whether it is right."""
+    return read(_confidence_and_correct, "probs", probs, labels, mask)
+
+
+def read(
+    reduce: Callable[[Array, Array], tuple[Array, ...]],
+    kind: str,
+    scores: Array,
+    labels: Array,
+    mask: Array | None,
+) -> Rows:
+    """Applies `reduce(scores, labels)` to checked "probs" or "logits"."""
+    scores, labels = as_array(scores), as_array(labels)
+    if scores.ndim != 2 or scores.shape[1] < 2:
+        raise InputError(
+            f"{kind} must have shape [rows, classes] with at least 2 classes, got {scores.shape}."
+        )
+    _require_one_per_row("labels", labels, len(scores))
+    if not jnp.issubdtype(scores.dtype, jnp.floating):
+        scores = widen(scores)
+    if is_traced(labels, mask) or isinstance(scores, jax.Array):
+        values, faults = _jitted_reduce(reduce, kind, scores, labels)
+    else:
+        with np.errstate(all="ignore"):
+            values, faults = _reduce(reduce, kind, scores, np.asarray(labels))
+    return checked(values, faults, mask)
+
+
+def checked(values: tuple[Array, ...], faults: Faults, mask: Array | None) -> Rows:
+    """Masks the values. `faults` maps a description to the rows that it is true of."""
+    size = len(values[0])
+    mask = np.ones(size, bool) if mask is None else as_array(mask).astype(bool)
+    _require_one_per_row("mask", mask, size)
+    xp: Any = jnp if is_traced(*values, mask) else np
+    mask = xp.asarray(mask)
+    sound = mask.any()
+    if xp is np and not sound:
+        raise InputError("There are no rows to score: the input is empty or wholly masked.")
+    for description, rows in faults.items():
+        bad = xp.asarray(rows) & mask
+        if xp is np and bad.any():
+            raise InputError(f"Row {bad.argmax()} {description} ({bad.sum()} of {size} rows do).")
+        sound &= ~bad.any()
+    values = tuple(xp.where(mask, xp.asarray(value), xp.zeros((), value.dtype)) for value in values)
+    return Rows(values, mask, sound)
+
+
+def as_array(array: Any) -> Array:
+    return array if isinstance(array, jax.Array) else np.asarray(array)
+
+
+def pick(scores: Array, columns: Array) -> Array:
+    """One column of each row."""
+    return namespace(scores).take_along_axis(scores, columns[:, None], axis=1)[:, 0]
+
+
+def _require_one_per_row(name: str, array: Array, size: int) -> None:
+    if array.shape != (size,):
+        raise InputError(f"{name} must have shape ({size},), one for each row, got {array.shape}.")
+
+
+def _confidence_and_correct(probs: Array, labels: Array) -> tuple[Array, Array]:
+    predicted = probs.argmax(axis=1)
+    return pick(probs, predicted), predicted == labels
+
+
+def _reduce(
+    reduce: Callable[[Array, Array], tuple[Array, ...]], kind: str, scores: Array, labels: Array
+) -> tuple[tuple[Array, ...], Faults]:
+    xp = namespace(scores)
+    last = scores.shape[1] - 1
+    known = (labels >= 0) & (labels <= last) & (labels == xp.floor(labels))
+    faults = {
+        **(_probability_faults(scores) if kind == "probs" else _logit_faults(scores)),
+        f"has a label that is not a whole number from 0 to {last}": ~known,
+    }
+    return reduce(scores, xp.where(known, labels, 0).astype(int)), faults
+
+
+_jitted_reduce = jax.jit(_reduce, static_argnums=(0, 1))
+
+
+def _probability_faults(probs: Array) -> Faults:
+    xp = namespace(probs)
+    total = xp.einsum("nk->n", probs.astype(jnp.promote_types(probs.dtype, "float32"), copy=False))
+    # NumPy reduces short rows slowly, so look at the rows only if the whole has a fault.
+    clean = xp is np and probs.size and probs.min() >= 0
+    negative = np.zeros(len(probs), bool) if clean else (probs < 0).any(axis=1)
+    advice = "; if these are logits, apply softmax first"
+    return {
+        "has NaN among its probabilities": xp.isnan(total),
+        f"has a negative probability{advice}": negative,
+        f"has probabilities that don't sum to 1{advice}": abs(total - 1) > SUM_TOLERANCE,
+    }
+
+
+def _logit_faults(logits: Array) -> Faults:
+    finite_top = namespace(logits).isfinite(logits.max(axis=1))
+    return {"has NaN or +inf among its logits, or only -inf": ~finite_top}

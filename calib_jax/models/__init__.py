@@ -1,0 +1,11 @@
+"""Linen networks, split into stages. A config's `model.name` is a name from here.
+
+Each factory takes `num_classes`, and as keywords the fields of `Network`.
+"""
+
+from calib_jax.models.network import Network
+from calib_jax.models.resnet import resnet18
+from calib_jax.models.small import small
+from calib_jax.models.wide_resnet import wide_resnet
+
+__all__ = ["Network", "resnet18", "small", "wide_resnet"]

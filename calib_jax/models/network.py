@@ -1,0 +1,133 @@
+"""What our networks share: a stem, groups of blocks and a head, each a stage."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from calib_jax import _checks
+from calib_jax.errors import InputError
+
+Part = Callable[..., jax.Array]  # called as part(x, train=...)
+
+# PyTorch's default: uniform within 1 / sqrt(fan_in).
+TORCH_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
+
+@dataclasses.dataclass(frozen=True)
+class Layers:
+    """Makes the layers of one network, inside a compact method."""
+
+    dtype: Any
+    axis_name: str | None
+    kernel_init: Any = TORCH_UNIFORM
+    same_padding: bool = False  # TensorFlow's padding, which is uneven at stride 2
+
+    def conv(self, x: jax.Array, features: int, size: int, stride: int = 1) -> jax.Array:
+        return nn.Conv(
+            features,
+            (size, size),
+            stride,
+            "SAME" if self.same_padding else size // 2,
+            use_bias=False,
+            dtype=self.dtype,
+            kernel_init=self.kernel_init,
+        )(x)
+
+    def norm(self, x: jax.Array, train: bool) -> jax.Array:
+        return nn.BatchNorm(
+            not train, momentum=0.9, epsilon=1e-5, dtype=self.dtype, axis_name=self.axis_name
+        )(x)
+
+
+class Convolution(nn.Module):
+    """A 3x3 convolution, then BatchNorm and ReLU if `activated`."""
+
+    layers: Layers
+    features: int
+    stride: int = 1
+    activated: bool = True
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        x = self.layers.conv(x, self.features, 3, self.stride)
+        return nn.relu(self.layers.norm(x, train)) if self.activated else x
+
+
+class Head(nn.Module):
+    """Global pooling or flattening, then float32 logits."""
+
+    layers: Layers
+    num_classes: int
+    activate_first: bool = False
+    flatten: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        if self.activate_first:
+            x = nn.relu(self.layers.norm(x, train))
+        x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        x = x.reshape(len(x), -1) if self.flatten else x.mean(axis=(1, 2))
+        bound = x.shape[-1] ** -0.5 if self.layers.kernel_init is TORCH_UNIFORM else 0
+        return nn.Dense(
+            self.num_classes,
+            kernel_init=self.layers.kernel_init,
+            bias_init=lambda key, shape, dtype: jax.random.uniform(key, shape, dtype, -bound, bound),
+        )(x)
+
+
+class Network(nn.Module):
+    """Maps `[B, H, W, C]` images in [0, 1] to float32 logits, as `model(x, train)`.
+
+    Attributes:
+      num_classes: K.
+      mean, std: subtracted from and divided into the images; one value, or one a channel.
+      dtype: of the computation. Parameters stay in float32.
+      axis_name: the device axis over which BatchNorm pools its statistics, or None.
+    """
+
+    num_classes: int
+    mean: Sequence[float] = (0.0,)
+    std: Sequence[float] = (1.0,)
+    dtype: Any = jnp.float32
+    axis_name: str | None = None
+
+    def __post_init__(self) -> None:
+        _checks.integer("num_classes", self.num_classes, at_least=2)
+        super().__post_init__()
+
+    def setup(self) -> None:
+        self.stem, self.groups, self.head = self._parts()
+
+    @nn.nowrap
+    def _parts(self) -> tuple[Part, list[list[Part]], Part]:
+        raise NotImplementedError
+
+    @property
+    def stages(self) -> list[Part]:
+        """Callables `(x, train)` whose composition is the network."""
+        spans = [[self._normalize, self.stem], *self.groups, [self.head]]
+        return [functools.partial(_in_turn, span) for span in spans]
+
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        return _in_turn(self.stages, x, train)
+
+    @nn.nowrap
+    def _normalize(self, x: jax.Array, train: bool) -> jax.Array:
+        if x.ndim != 4:
+            raise InputError(
+                f"This network takes images of shape [batch, height, width, channels], got "
+                f"{x.shape}. For other inputs, pass a model of your own."
+            )
+        mean, std = (jnp.asarray(v).reshape(1, 1, 1, -1) for v in (self.mean, self.std))
+        return (x - mean) / std
+
+
+def _in_turn(parts: Sequence[Part], x: jax.Array, train: bool) -> jax.Array:
+    for part in parts:
+        x = part(x, train=train)
+    return x

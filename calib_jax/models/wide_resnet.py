@@ -1,0 +1,54 @@
+"""Wide ResNets (Zagoruyko and Komodakis, 2016), laid out as in uncertainty-baselines."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+from calib_jax import _checks
+from calib_jax.errors import InputError
+from calib_jax.models.network import Convolution, Head, Layers, Network, Part
+
+_HE_NORMAL = nn.initializers.he_normal()
+
+
+class PreActivationBlock(nn.Module):
+    layers: Layers
+    features: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        layers = self.layers
+        y = layers.conv(nn.relu(layers.norm(x, train)), self.features, 3, self.stride)
+        y = layers.conv(nn.relu(layers.norm(y, train)), self.features, 3)
+        if self.stride > 1 or x.shape[-1] != self.features:
+            x = layers.conv(x, self.features, 1, self.stride)
+        return x.astype(y.dtype) + y
+
+
+class WideResNet(Network):
+    depth: int = 28
+    width: int = 10
+
+    @nn.nowrap
+    def _parts(self) -> tuple[Part, list[list[Part]], Part]:
+        layers = Layers(self.dtype, self.axis_name, _HE_NORMAL, same_padding=True)
+        groups: list[list[Part]] = [
+            [
+                PreActivationBlock(layers, features * self.width, stride if block == 0 else 1)
+                for block in range((self.depth - 4) // 6)
+            ]
+            for features, stride in ((16, 1), (32, 2), (64, 2))
+        ]
+        stem = Convolution(layers, 16, activated=False)
+        return stem, groups, Head(layers, self.num_classes, activate_first=True)
+
+
+def wide_resnet(num_classes: int, *, depth: int = 28, width: int = 10, **options: Any) -> Network:
+    """WRN-`depth`-`width`, with no dropout."""
+    _checks.integer("depth", depth, at_least=10)
+    _checks.integer("width", width, at_least=1)
+    if (depth - 4) % 6:
+        raise InputError(f"depth must be 6n + 4, such as 16, 22, 28 or 40, got {depth}.")
+    return WideResNet(num_classes, depth=depth, width=width, **options)

@@ -1,0 +1,113 @@
+"""report.html: one file, with its figures inside it."""
+
+import base64
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from calib_jax import plots
+from calib_jax.calibrators import Temperature
+from calib_jax.reports import text
+from calib_jax.runs import files
+from calib_jax.runs.directory import Record, RunDirectory
+from calib_jax.runs.predictions import Predictions
+
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("calib_jax.reports"), autoescape=True)
+_CURVES = {
+    "train/loss": "Training loss",
+    "validation/accuracy": "Validation accuracy",
+    "validation/negative_log_likelihood": "Validation NLL",
+    "validation/ece": "Validation ECE",
+}
+_MOST_LEGEND_ENTRIES = 20
+
+
+def write_report(run: RunDirectory, results: Mapping[str, Any]) -> None:
+    config, history = run.read_config(), run.read_history()
+    # Names are the user's text, never Matplotlib's mathematics.
+    with matplotlib.rc_context({"text.parse_math": False}):
+        figures = [
+            *_reliability(run.read_predictions(), results, config["evaluation"]["num_bins"]),
+            *_curves(history),
+            *_probe_curves(history, results.get("probe_names", [])),
+        ]
+        pictures = [(title, _data_uri(figure)) for title, figure in figures]
+    page = _TEMPLATES.get_template("run.html").render(
+        name=run.path.name,
+        config=config,
+        config_text=json.dumps(config, indent=2, ensure_ascii=False),
+        rows=text.results_rows(results),
+        note=text.temperature_note(results),
+        pictures=pictures,
+    )
+    files.write_whole(run.report, page.encode())
+
+
+def _reliability(
+    predictions: Mapping[str, Predictions], results: Mapping[str, Any], num_bins: int
+) -> Iterator[tuple[str, Figure]]:
+    split = next((name for name in ("test", "validation") if name in predictions), None)
+    if split is None:
+        return
+    panels = {"Raw": 1.0}
+    if "temperature" in results:
+        panels["After temperature scaling"] = results["temperature"]
+    figure, axes = _figure(len(panels), width=10, height=4.4)
+    for ax, (title, temperature) in zip(axes, panels.items(), strict=True):
+        probs = Temperature(temperature).apply(predictions[split].logits)
+        plots.reliability_diagram(probs, predictions[split].labels, num_bins=num_bins, ax=ax)
+        ax.set(title=title, box_aspect=1)
+    yield f"Reliability on the {split} set", figure
+
+
+def _curves(history: Sequence[Record]) -> Iterator[tuple[str, Figure]]:
+    shown = {key: title for key, title in _CURVES.items() if history and key in history[0]}
+    if shown:
+        figure, axes = _figure(len(shown), width=10, height=2.6)
+        for ax, (key, title) in zip(axes, shown.items(), strict=True):
+            _plot_by_epoch(ax, history, key)
+            ax.set_title(title, fontsize="medium")
+        yield "Training curves", figure
+
+
+def _probe_curves(history: Sequence[Record], names: list[str]) -> Iterator[tuple[str, Figure]]:
+    """A figure for each vector that the method logged, such as a table of confidences."""
+    vectors = [key for key, value in history[0].items() if np.ndim(value) == 1] if history else []
+    for key in vectors:
+        figure, (ax,) = _figure(1, width=10, height=3.8)
+        size = len(history[0][key])
+        ax.set_prop_cycle(color=matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, size)))
+        lines = _plot_by_epoch(ax, history, key)
+        labels = names if len(names) == size else [str(i) for i in range(size)]
+        every = -(-size // _MOST_LEGEND_ENTRIES)
+        figure.legend(
+            lines[::every], labels[::every], loc="outside right", frameon=False, fontsize="small"
+        )
+        yield f"{key} over time", figure
+
+
+def _plot_by_epoch(ax: Axes, history: Sequence[Record], key: str) -> list[Any]:
+    values = np.array([record[key] for record in history], float)
+    ax.set_xlabel("Epoch")
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    marker = "." if len(history) <= 30 else None
+    return ax.plot([record["epoch"] for record in history], values, marker=marker)
+
+
+def _figure(columns: int, *, width: float, height: float) -> tuple[Figure, Sequence[Axes]]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, list(figure.subplots(1, columns, squeeze=False)[0])
+
+
+def _data_uri(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

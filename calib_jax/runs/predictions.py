@@ -1,0 +1,40 @@
+"""A split's saved logits: an `.npz` that NumPy opens without pickles."""
+
+import dataclasses
+import io
+import zipfile
+
+import numpy as np
+from etils import epath
+
+from calib_jax.errors import InputError
+from calib_jax.runs import files
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Predictions:
+    logits: np.ndarray
+    labels: np.ndarray
+    ids: np.ndarray
+    class_names: tuple[str, ...]
+    fingerprint: str
+
+    def save(self, path: epath.Path) -> None:
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, format_version=files.FORMAT_VERSION, **vars(self))
+        files.write_whole(path, buffer.getvalue())
+
+    @classmethod
+    def load(cls, path: epath.Path) -> "Predictions":
+        try:
+            arrays = dict(np.load(io.BytesIO(path.read_bytes())))
+        except (zipfile.BadZipFile, ValueError, EOFError) as error:
+            raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+        files.check_version(np.asarray(arrays.get("format_version")).item(), path)
+        return cls(
+            logits=arrays["logits"],
+            labels=arrays["labels"],
+            ids=arrays["ids"],
+            class_names=tuple(arrays["class_names"].tolist()),
+            fingerprint=arrays["fingerprint"].item(),
+        )

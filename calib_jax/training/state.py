@@ -1,0 +1,83 @@
+"""Everything that a train step reads and writes."""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from calib_jax._keys import step_key
+from calib_jax.errors import InputError
+from calib_jax.models.calling import Variables, predict
+from calib_jax.types import DataInfo, Method, Record
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainState(Record):
+    """A pytree of arrays, the same on every device.
+
+    Attributes:
+      step: the number of steps taken.
+      num_steps: the number of steps in the whole run.
+      seed: with `step`, the source of every random key.
+      params: the model's parameters.
+      model_state: its other collections, such as `batch_stats`.
+      optimizer_state: optax's state.
+      method_state: the method's state, such as AutoLabel's table.
+    """
+
+    step: jax.Array
+    num_steps: jax.Array
+    seed: jax.Array
+    params: Any
+    model_state: Variables
+    optimizer_state: Any
+    method_state: Any
+
+    @property
+    def variables(self) -> Variables:
+        """What `model.apply` takes."""
+        return {"params": self.params, **self.model_state}
+
+
+def init_state(
+    model: nn.Module,
+    method: Method,
+    optimizer: optax.GradientTransformation,
+    data_info: DataInfo,
+    *,
+    num_steps: int,
+    seed: int = 0,
+) -> TrainState:
+    """The state before the first step."""
+    example = jax.ShapeDtypeStruct((1, *data_info.input_shape), jnp.float32)
+
+    @jax.jit
+    def initialize(seed: jax.Array) -> tuple[Any, Variables, Any]:
+        inputs = jnp.zeros(example.shape, example.dtype)
+        variables = dict(model.init(step_key(seed, 0, "init"), inputs, train=False))
+        shape = jax.eval_shape(lambda: predict(model, variables, inputs)).shape
+        if shape != (1, data_info.num_classes):
+            raise InputError(
+                f"The model must return [batch, {data_info.num_classes}] logits for this data, "
+                f"but for one example it returns shape {shape}."
+            )
+        params = variables.pop("params")
+        return params, variables, optimizer.init(params)
+
+    params, model_state, optimizer_state = initialize(jnp.uint32(seed))
+    state = TrainState(
+        step=jnp.int32(0),
+        num_steps=jnp.int32(num_steps),
+        seed=jnp.uint32(seed),
+        params=params,
+        model_state=model_state,
+        optimizer_state=optimizer_state,
+        method_state=method.init(data_info),
+    )
+    # Copies, so that donating the state spares the method's own arrays; and no weak types, which
+    # would change after a step and compile it again.
+    return jax.tree.map(lambda leaf: jnp.array(leaf, jnp.asarray(leaf).dtype), state)

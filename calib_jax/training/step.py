@@ -1,0 +1,120 @@
+"""Pure functions of one device's share of a batch. Map them with `jax.pmap` or `jax.shard_map`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+
+from calib_jax._keys import device_key, step_key, subkey
+from calib_jax.errors import InputError
+from calib_jax.models.calling import TrainingPass, predict
+from calib_jax.training.state import TrainState
+from calib_jax.types import Batch, Context, Info, Method
+
+
+def make_train_step(
+    model: nn.Module,
+    method: Method,
+    optimizer: optax.GradientTransformation,
+    *,
+    axis_name: str | None = None,
+) -> Callable[[TrainState, Batch], tuple[TrainState, Info]]:
+    """Returns `step(state, batch) -> (state, info)`; `info` has `loss` and the method's scalars.
+
+    With an `axis_name`, gradients, `info` and BatchNorm's running statistics are averaged over
+    that axis, so every device keeps the same state.
+    """
+
+    def average(tree: Any) -> Any:
+        if axis_name is None:
+            return tree
+        return jax.tree.map(lambda x: jax.lax.pmean(x, axis_name).astype(x.dtype), tree)
+
+    def step(state: TrainState, batch: Batch) -> tuple[TrainState, Info]:
+        context = functools.partial(_context, model, state, batch.targets.shape[-1], axis_name)
+        batch = jax.lax.stop_gradient(method.prepare(context("prepare"), batch))
+
+        def objective(params: Any) -> tuple[jax.Array, tuple[Info, Any]]:
+            network = TrainingPass(model, params, state.model_state, context("dropout").key)
+            loss, info = _checked(method.loss(context("loss"), network.stages, batch))
+            # Averaging both the loss and its gradients is right under pmap and under shard_map;
+            # either alone is wrong under one of them.
+            return average(loss), (info, network.model_state)
+
+        (loss, (info, model_state)), grads = jax.value_and_grad(objective, has_aux=True)(
+            state.params
+        )
+        grads, info, model_state = average((grads, info, model_state))
+        updates, optimizer_state = optimizer.update(grads, state.optimizer_state, state.params)
+        state = state.replace(
+            step=state.step + 1,
+            params=optax.apply_updates(state.params, updates),
+            model_state=model_state,
+            optimizer_state=optimizer_state,
+        )
+        return state, {**info, "loss": loss}
+
+    return step
+
+
+def make_measure_step(
+    model: nn.Module, method: Method, *, axis_name: str | None = None
+) -> Callable[[TrainState, Batch, ArrayLike, ArrayLike], Any]:
+    """Returns `measure(state, batch, probe, batch_index) -> sums`, added over the devices.
+
+    `batch_index` numbers the validation batches, so that each gets its own random draws.
+    """
+
+    def measure(state: TrainState, batch: Batch, probe: ArrayLike, batch_index: ArrayLike) -> Any:
+        context = _context(model, state, batch.targets.shape[-1], axis_name, "measure")
+        sums = method.measure(context.fold_in(probe).fold_in(batch_index), batch, jnp.asarray(probe))
+        return sums if axis_name is None else jax.lax.psum(sums, axis_name)
+
+    return measure
+
+
+def make_adapt_step(
+    model: nn.Module, method: Method, num_classes: int
+) -> Callable[[TrainState, Any], tuple[TrainState, Info]]:
+    """Returns `adapt(state, sums) -> (state, info)`, for sums stacked by probe."""
+
+    def adapt(state: TrainState, sums: Any) -> tuple[TrainState, Info]:
+        adapted, info = method.adapt(_context(model, state, num_classes, None, "adapt"), sums)
+        adapted = jax.tree.map(
+            lambda old, new: jnp.asarray(new, old.dtype), state.method_state, adapted
+        )
+        return state.replace(method_state=adapted), info
+
+    return adapt
+
+
+def _context(
+    model: nn.Module, state: TrainState, num_classes: int, axis_name: str | None, purpose: str
+) -> Context:
+    key = step_key(state.seed, state.step, purpose)
+    return Context(
+        key=device_key(subkey(key, "device"), axis_name),
+        shared_key=subkey(key, "shared"),
+        num_classes=num_classes,
+        state=state.method_state,
+        step=state.step,
+        num_steps=state.num_steps,
+        axis_name=axis_name,
+        predict=functools.partial(predict, model, state.variables),
+    )
+
+
+def _checked(result: Any) -> tuple[jax.Array, Info]:
+    if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict):
+        loss, info = result
+        if all(jnp.ndim(value) == 0 for value in (loss, *info.values())):
+            return loss, {name: jnp.asarray(value, float) for name, value in info.items()}
+    raise InputError(
+        "A method's loss must return a scalar and a dict of scalars to log, as in "
+        "`return loss, {}`."
+    )

@@ -1,0 +1,18 @@
+"""AutoLabel: soft labels learned for each distance bucket.
+
+Data: CIFAR-10. Variants: augmix, mixup.
+
+Under the AutoLabel paper's recipe:
+
+    python baselines/cifar/autolabel.py --config=configs/cifar10/autolabel.py \\
+        --data_dir=DATA
+"""
+
+from ml_collections import ConfigDict
+
+from calib_jax.experiment import families, make_config
+
+
+def get_config(words: str = "") -> ConfigDict:
+    variants = families.autolabel(augmix_step_size=0.01, mixup_step_size=0.005)
+    return make_config("cifar10", variants, words)

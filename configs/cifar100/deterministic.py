@@ -1,0 +1,17 @@
+"""Plain training.
+
+Data: CIFAR-100. Variants: erm.
+
+Under the MIT paper's recipe:
+
+    python baselines/cifar/deterministic.py --config=configs/cifar100/deterministic.py:resnet \\
+        --data_dir=DATA
+"""
+
+from ml_collections import ConfigDict
+
+from calib_jax.experiment import families, make_config
+
+
+def get_config(words: str = "") -> ConfigDict:
+    return make_config("cifar100", families.deterministic(), words)

@@ -1,0 +1,15 @@
+"""AutoLabel: soft labels learned for each distance bucket.
+
+Data: the embedded Fashion-MNIST sample. Variants: augmix, mixup.
+
+    calib-jax train --config=quickstart/autolabel
+"""
+
+from ml_collections import ConfigDict
+
+from calib_jax.experiment import families, make_config
+
+
+def get_config(words: str = "") -> ConfigDict:
+    variants = families.autolabel(augmix_step_size=0.02, mixup_step_size=0.008)
+    return make_config("quickstart", variants, words)

@@ -1,0 +1,57 @@
+"""Package metadata. Tool settings are in pyproject.toml."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+
+setup(
+    name="calib-jax",
+    version="0.1.0",
+    description="Train image classifiers whose confidence can be trusted, in JAX.",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["calib_jax*"]), "calib_jax.configs"],
+    package_dir={"calib_jax": "calib_jax", "calib_jax.configs": "configs"},
+    package_data={
+        "calib_jax": ["py.typed"],
+        "calib_jax.configs": ["*/*.py"],
+        "calib_jax.data": ["fashion_mnist/*"],
+        "calib_jax.reports": ["templates/*"],
+    },
+    include_package_data=False,
+    install_requires=[
+        "etils[epath]>=1.13",
+        "flax>=0.12.8",
+        "jax>=0.10.2",
+        "jinja2>=3.1",
+        "matplotlib>=3.9",
+        "ml-collections>=1.1",
+        "numpy>=2.1",
+        "optax>=0.2.6",
+        "orbax-checkpoint>=0.12",
+        "tabulate>=0.9",
+        "tensorboardX>=2.6",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "cuda": ["jax[cuda13]"],
+        "tpu": ["jax[tpu]"],
+        "dev": [
+            "build",
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pillow",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "scipy",
+            "setuptools",
+        ],
+    },
+    entry_points={"console_scripts": ["calib-jax = calib_jax.cli:main"]},
+)
