@@ -45,7 +45,7 @@ def sample_lambdas(
         key, fresh = jax.random.split(carry[0])
         return key, *propose(fresh)
 
-    start = (key, jnp.array(True), room, room)
+    start: tuple[jax.Array, ...] = (key, jnp.array(True), room, room)
     _, _, lam1, lam2 = jax.lax.while_loop(lambda carry: carry[1], attempt, start)
     return lam1, lam2
 

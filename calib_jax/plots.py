@@ -23,7 +23,9 @@ def reliability_diagram(
     accuracy = ratio(bins.correct, bins.count)[filled]
     ax = _axes(ax)
     lefts, shares = np.arange(num_bins) / num_bins, bins.count / bins.count.sum()
-    ax.bar(lefts, shares, 1 / num_bins, align="edge", color="0.85", ec="white", label="Share of rows")
+    ax.bar(
+        lefts, shares, 1 / num_bins, align="edge", color="0.85", ec="white", label="Share of rows"
+    )
     ax.plot([0, 1], [0, 1], color="0.4", linestyle="--", linewidth=1, label="Calibrated")
     mean_confidence = accuracy + bins.gap[filled] / bins.count[filled]
     ax.plot(mean_confidence, accuracy, "o-", label=f"Model, ECE {bins.ece():.2%}", clip_on=False)

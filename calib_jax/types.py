@@ -180,7 +180,9 @@ class Method(Record):
 
 
 class Apply(Protocol):
-    def __call__(self, context: Context, batch: Batch, bucket: ArrayLike | None = None) -> Batch: ...
+    def __call__(
+        self, context: Context, batch: Batch, bucket: ArrayLike | None = None
+    ) -> Batch: ...
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

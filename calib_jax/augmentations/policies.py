@@ -40,7 +40,9 @@ def augmix(
         extra_depths, weight_buckets = jnp.divmod(buckets, num_weight_buckets)
         weights = bucketing.distance_within(weight_key, weight_buckets, num_weight_buckets)
         changed = chains(chain_key, batch.inputs, extra_depths + 1)
-        return batch.replace(inputs=mix(batch.inputs, changed, weights)).with_extras(buckets=buckets)
+        return batch.replace(inputs=mix(batch.inputs, changed, weights)).with_extras(
+            buckets=buckets
+        )
 
     names = tuple(
         f"depth {depth + 1}, {weights}"

@@ -51,7 +51,9 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
     if flags.eval_only:
         experiment.evaluate_run(flags.output_dir, config, data_dir=flags.data_dir)
     else:
-        experiment.train(config, flags.output_dir or _new_folder(str(name)), data_dir=flags.data_dir)
+        experiment.train(
+            config, flags.output_dir or _new_folder(str(name)), data_dir=flags.data_dir
+        )
 
 
 def _config_overrides(words: list[str]) -> dict[str, str]:

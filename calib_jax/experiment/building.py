@@ -1,6 +1,7 @@
 """Makes the parts of a run from its config."""
 
 import dataclasses
+import functools
 import importlib.metadata
 import platform
 from typing import Any
@@ -71,7 +72,8 @@ def describe_data(dataset: Dataset, splits: Splits) -> Config:
 def describe_environment() -> Config:
     versions = {"python": platform.python_version()}
     for package in _RECORDED_PACKAGES:
-        versions |= {package: found.version for found in importlib.metadata.distributions(name=package)}
+        for found in importlib.metadata.distributions(name=package):  # none in a bare checkout
+            versions[package] = found.version
     device = jax.devices()[0]
     devices = {"platform": device.platform, "kind": device.device_kind, "count": jax.device_count()}
     return {"versions": versions, "devices": devices}
@@ -141,7 +143,12 @@ def build_loop(
     optimizer = factories.build("optimizer", config["optimizer"], learning_rate=schedule)
     data_info = DataInfo(num_classes=num_classes, input_shape=np.shape(train.inputs)[1:])
     num_steps = config["num_epochs"] * source.steps_per_epoch
-    state = init_state(model, method, optimizer, data_info, num_steps=num_steps, seed=config["seed"])
+    # This runs once, and optimising its random draws would take ten times as long as running them.
+    initialize = jax.jit(
+        functools.partial(init_state, model, method, optimizer, data_info, num_steps=num_steps),
+        compiler_options={"xla_backend_optimization_level": 0},
+    )
+    state = initialize(seed=np.uint32(config["seed"]))
     return Loop(model, method, optimizer, state, mesh=mesh, source=source, validation=validation)
 
 

@@ -15,7 +15,12 @@ RECIPES: dict[str, dict[str, Any]] = {
         "num_epochs": 200,
         "batch_size": 512,
         "model": {"name": "wide_resnet"},
-        "optimizer": {"learning_rate": 0.1, "momentum": 0.9, "nesterov": True, "weight_decay": 4e-4},
+        "optimizer": {
+            "learning_rate": 0.1,
+            "momentum": 0.9,
+            "nesterov": True,
+            "weight_decay": 4e-4,
+        },
         "schedule": {
             "name": "step",
             "reference_batch_size": 128,
@@ -30,8 +35,17 @@ RECIPES: dict[str, dict[str, Any]] = {
         "num_epochs": 350,
         "batch_size": 128,
         "model": {"name": "resnet18"},
-        "optimizer": {"learning_rate": 0.1, "momentum": 0.9, "nesterov": False, "weight_decay": 1e-4},
-        "schedule": {"name": "step", "decay_fractions": [150 / 350, 250 / 350], "decay_factor": 0.1},
+        "optimizer": {
+            "learning_rate": 0.1,
+            "momentum": 0.9,
+            "nesterov": False,
+            "weight_decay": 1e-4,
+        },
+        "schedule": {
+            "name": "step",
+            "decay_fractions": [150 / 350, 250 / 350],
+            "decay_factor": 0.1,
+        },
         "data": {"crop_padding": 4, "flip": True},
         "evaluation": {"last_epochs": 10, "temperature_objective": "ece"},
     },
@@ -40,7 +54,12 @@ RECIPES: dict[str, dict[str, Any]] = {
         "num_epochs": 15,
         "batch_size": 128,
         "model": {"name": "small"},
-        "optimizer": {"learning_rate": 0.05, "momentum": 0.9, "nesterov": True, "weight_decay": 5e-4},
+        "optimizer": {
+            "learning_rate": 0.05,
+            "momentum": 0.9,
+            "nesterov": True,
+            "weight_decay": 5e-4,
+        },
         "schedule": {"name": "cosine", "warmup_epochs": 1},
     },
 }

@@ -57,7 +57,9 @@ def train(
     model = building.build_model(config, config["dataset"], model)
     held_out = scoring.HeldOut(config, model, splits, mesh)
     validation, num_classes = held_out.sources.get("validation"), len(dataset.class_names)
-    loop = building.build_loop(config, model, method, splits["train"], validation, num_classes, mesh)
+    loop = building.build_loop(
+        config, model, method, splits["train"], validation, num_classes, mesh
+    )
 
     run.create(config | building.describe_environment())
     print(_opening(config, loop.state, run), flush=True)
@@ -91,7 +93,9 @@ def _run_epochs(
             names = HELD_OUT_SPLITS if epoch in kept or epoch == num_epochs else ["validation"]
             predictions = held_out.predict(loop.state.variables, names)
             if not all(np.isfinite(p.logits.max(axis=1)).all() for p in predictions.values()):
-                raise DivergenceError.at(record["step"], "The network's output stopped being finite")
+                raise DivergenceError.at(
+                    record["step"], "The network's output stopped being finite"
+                )
             if epoch in kept:
                 run.write_predictions(predictions, epoch)
             if validation := predictions.get("validation"):

@@ -26,11 +26,11 @@ class Key(NamedTuple):
 
 
 def _integer(**bounds: float) -> Check:
-    return functools.partial(_checks.integer, **bounds)
+    return lambda name, value: _checks.integer(name, value, **bounds)
 
 
 def _number(**bounds: float) -> Check:
-    return functools.partial(_checks.number, **bounds)
+    return lambda name, value: _checks.number(name, value, **bounds)
 
 
 def _choice(*options: str) -> Check:

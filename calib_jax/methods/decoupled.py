@@ -12,7 +12,7 @@ from calib_jax.losses import cross_entropy
 from calib_jax.mit import decouple, sample_lambdas
 from calib_jax.types import Batch, Context, Info, Method, Stage
 
-# Decoupling multiplies rounding by up to 1 / margin, which bfloat16's 8 bits can't spare below this.
+# Decoupling multiplies rounding by up to 1 / margin. Below this, bfloat16 can't spare that.
 _LOW_PRECISION_MARGIN = 0.25
 
 

@@ -76,7 +76,9 @@ class Head(nn.Module):
         return nn.Dense(
             self.num_classes,
             kernel_init=self.layers.kernel_init,
-            bias_init=lambda key, shape, dtype: jax.random.uniform(key, shape, dtype, -bound, bound),
+            bias_init=lambda key, shape, dtype: jax.random.uniform(
+                key, shape, dtype, -bound, bound
+            ),
         )(x)
 
 

@@ -89,7 +89,11 @@ def _probe_curves(history: Sequence[Record], names: list[str]) -> Iterator[tuple
         labels = names if len(names) == size else [str(i) for i in range(size)]
         every = -(-size // _MOST_LEGEND_ENTRIES)
         figure.legend(
-            lines[::every], labels[::every], loc="outside right", frameon=False, fontsize="small"
+            lines[::every],
+            labels[::every],
+            loc="outside right upper",
+            frameon=False,
+            fontsize="small",
         )
         yield f"{key} over time", figure
 

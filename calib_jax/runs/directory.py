@@ -73,7 +73,10 @@ class RunDirectory:
             files.write_whole(self._history, "".join(lines).encode())
             for name, value in record.items():
                 for index, entry in np.ndenumerate(value):
-                    writer.add_scalar("/".join([name, *map(str, index)]), entry, record["epoch"])
+                    if np.isfinite(entry):
+                        writer.add_scalar(
+                            "/".join([name, *map(str, index)]), entry, record["epoch"]
+                        )
             writer.flush()
 
         with SummaryWriter(str(self._summaries)) as writer:

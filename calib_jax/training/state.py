@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 from calib_jax._keys import step_key
 from calib_jax.errors import InputError
@@ -50,7 +51,7 @@ def init_state(
     data_info: DataInfo,
     *,
     num_steps: int,
-    seed: int = 0,
+    seed: ArrayLike = 0,
 ) -> TrainState:
     """The state before the first step."""
     example = jax.ShapeDtypeStruct((1, *data_info.input_shape), jnp.float32)

@@ -72,7 +72,9 @@ def make_measure_step(
 
     def measure(state: TrainState, batch: Batch, probe: ArrayLike, batch_index: ArrayLike) -> Any:
         context = _context(model, state, batch.targets.shape[-1], axis_name, "measure")
-        sums = method.measure(context.fold_in(probe).fold_in(batch_index), batch, jnp.asarray(probe))
+        sums = method.measure(
+            context.fold_in(probe).fold_in(batch_index), batch, jnp.asarray(probe)
+        )
         return sums if axis_name is None else jax.lax.psum(sums, axis_name)
 
     return measure

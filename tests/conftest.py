@@ -1,0 +1,53 @@
+"""Tests run on four simulated CPU devices, and never look for a cluster."""
+
+import os
+from pathlib import Path
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["MPLBACKEND"] = "Agg"
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache/compiled")
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+import hypothesis
+import jax
+import pytest
+
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of the tests' time
+jax.config.update("jax_numpy_rank_promotion", "raise")
+hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture
+def optimized():
+    """Compiles as users' runs do, for tests of exact rounding or of long loops."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever XLA is asked to compile."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            seen.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    """A small AutoLabel run and its results. Copy it before changing it."""
+    from helpers import tiny_config
+
+    import calib_jax
+
+    folder = tmp_path_factory.mktemp("finished") / "run"
+    config = tiny_config("autolabel", **{"num_epochs": 3, "evaluation.last_epochs": 2})
+    return folder, calib_jax.train(config, folder)

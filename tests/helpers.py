@@ -1,0 +1,72 @@
+"""Small configs, batches and comparisons that several test files use."""
+
+import functools
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import calib_jax
+from calib_jax.experiment import schema
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="needs the reference data in ../shared"
+)
+
+TINY = {
+    "num_epochs": 2,
+    "batch_size": 32,
+    "model.width": 4,
+    "data.train_size": 256,
+    "data.validation_size": 50,
+    "data.test_size": 101,
+    "evaluation.batch_size": 32,
+}
+
+
+def tiny_config(family, **changes):
+    """A quickstart config that trains in seconds."""
+    config = schema.plain(calib_jax.get_config(f"quickstart/{family}"))
+    for path, value in {**TINY, **changes}.items():
+        section, name = schema.locate(config, path)
+        section[name] = value
+    return config
+
+
+@functools.cache
+def fashion():
+    return calib_jax.data.read_dataset("quickstart")
+
+
+def image_batch(size=16, num_classes=10, start=0):
+    examples = fashion().train.take(np.arange(start, start + size))
+    inputs = examples.inputs.astype(np.float32) / 255
+    return calib_jax.Batch.create(inputs, examples.labels % num_classes, num_classes)
+
+
+def make_context(seed=0, num_classes=10, **fields):
+    key, shared_key = jax.random.split(jax.random.key(seed))
+    return calib_jax.Context(key=key, shared_key=shared_key, num_classes=num_classes, **fields)
+
+
+def replicate(tree, count=4):
+    return jax.tree.map(lambda x: np.stack([x] * count), tree)
+
+
+def shard(tree, count=4):
+    return jax.tree.map(lambda x: np.reshape(np.asarray(x), (count, -1, *x.shape[1:])), tree)
+
+
+def assert_trees_close(actual, expected, atol=0.0, rtol=0.0):
+    check = functools.partial(np.testing.assert_allclose, atol=atol, rtol=rtol, equal_nan=False)
+    assert jax.tree.leaves(actual)
+    jax.tree.map(check, actual, expected)
+
+
+def binary_predictions(confidence, correct, dtype=np.float64):
+    """Two-class probabilities and labels with these confidences, right where `correct` is 1."""
+    confidence = np.asarray(confidence, dtype)
+    return np.stack([confidence, 1 - confidence], axis=1), 1 - np.asarray(correct, int)

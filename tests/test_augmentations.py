@@ -1,0 +1,75 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import make_context
+from scipy import stats
+
+from calib_jax import Batch, augmentations, images
+from calib_jax.augmentations.buckets import bucket_of
+
+
+def one_hot_batch(size, num_classes=10):
+    labels = np.arange(size) % num_classes
+    return Batch.create(np.eye(num_classes, dtype=np.float32)[labels], labels, num_classes)
+
+
+def constant_batch(size, value):
+    return Batch.create(jnp.full((size, 2, 2, 1), value), np.zeros(size, int), 10)
+
+
+def test_buckets_are_closed_above_and_zero_joins_the_first():
+    assert bucket_of(jnp.array([0, 0.1, 0.25, 0.26, 1]), 4).tolist() == [0, 0, 0, 1, 3]
+
+
+@pytest.mark.parametrize("per_example", [False, True])
+@pytest.mark.parametrize("concentration", [0.1, 1.0])
+def test_mixup_mixes_inputs_and_targets_alike(per_example, concentration):
+    mixup = augmentations.mixup(concentration=concentration, per_example=per_example)
+    batch = one_hot_batch(32)
+    mixed = jax.jit(jax.vmap(lambda seed: mixup.apply(make_context(seed), batch)))(jnp.arange(50))
+    np.testing.assert_allclose(mixed.inputs, mixed.targets, atol=1e-7)
+    assert np.all(np.asarray(mixed.targets)[:, np.arange(32), batch.labels] >= 0.5)
+    assert (np.ptp(mixed.extras["minor_weights"], axis=1).max() > 0) == per_example
+    expected = np.maximum(np.ceil(10 * np.asarray(mixed.extras["minor_weights"])) - 1, 0)
+    np.testing.assert_array_equal(mixed.extras["buckets"], expected)
+
+
+def test_mixup_draws_uniformly_inside_a_bucket():
+    mixed = augmentations.mixup(concentration=0.1).apply(make_context(), one_hot_batch(2000), 3)
+    assert stats.kstest(mixed.extras["minor_weights"], stats.uniform(0.3, 0.1).cdf).pvalue > 0.01
+
+
+def test_padding_is_never_a_partner():
+    batch = one_hot_batch(10)
+    mask = np.array([1, 0, 1, 1, 0, 0, 1, 0, 0, 0], bool)
+    batch = batch.replace(mask=mask, inputs=jnp.where(mask[:, None], batch.inputs, np.nan))
+    for seed in range(10):
+        mixed = augmentations.mixup().apply(make_context(seed), batch, 2)
+        assert sorted(mixed.extras["minor_labels"][mask].tolist()) == [0, 2, 3, 6]
+        assert np.isfinite(mixed.inputs[mask]).all()
+
+
+def test_augmix_buckets_fix_the_depth_and_the_clean_weight(monkeypatch):
+    def depth_as_pixels(inputs, operations, levels, depths):
+        seen.update(operations=operations, levels=levels, depths=depths)
+        return jnp.zeros_like(inputs)
+
+    seen = {}
+    monkeypatch.setattr(images, "apply_chains", depth_as_pixels)
+    for bucket in (None, np.arange(3000) % 15):
+        batch = augmentations.augmix().apply(make_context(), constant_batch(3000, 1.0), bucket)
+        weights, buckets = np.asarray(batch.inputs[:, 0, 0, 0]), batch.extras["buckets"]
+        np.testing.assert_array_equal(buckets, (seen["depths"] - 1) * 5 + np.ceil(5 * weights) - 1)
+        assert bucket is None or np.array_equal(buckets, bucket)
+        assert stats.chisquare(np.bincount(buckets, minlength=15)).pvalue > 0.01
+        assert stats.kstest(weights, "uniform").pvalue > 0.01
+    assert np.unique(seen["operations"]).tolist() == list(range(9))
+    levels = np.ravel(seen["levels"])
+    assert stats.kstest(abs(levels), stats.uniform(0.1, 2.9).cdf).pvalue > 0.01
+    assert 0.47 < np.mean(levels > 0) < 0.53
+
+
+def test_augmix_refuses_pixels_that_are_not_floats():
+    with pytest.raises(ValueError, match="floats in"):
+        augmentations.augmix().apply(make_context(), constant_batch(2, np.uint8(3)))

@@ -1,0 +1,106 @@
+"""The recipes against the papers, and finding and overriding configs."""
+
+import numpy as np
+import optax
+import pytest
+from helpers import ROOT
+
+import calib_jax
+from calib_jax.errors import InputError
+from calib_jax.experiment import building, factories, schema
+from calib_jax.experiment.lookup import override
+from calib_jax.training import optimizers
+
+CONFIG_FILES = sorted(ROOT.glob("configs/*/*.py"))
+
+
+def rates(name, epochs, **changes):
+    config = schema.resolve(override(calib_jax.get_config(name), changes))
+    schedule = building.build_schedule(config, steps_per_epoch=100)
+    return [float(schedule(round(100 * epoch))) for epoch in epochs]
+
+
+@pytest.mark.parametrize("path", CONFIG_FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_path_and_a_name_give_one_config_under_any_recipe(path):
+    for recipe in ("", "wrn", "resnet", "small"):
+        config = schema.resolve(calib_jax.get_config(f"{path}:{recipe}"))
+        assert config == schema.resolve(
+            calib_jax.get_config(f"{path.parent.name}/{path.stem}:{recipe}")
+        )
+        assert config["data"]["name"] == path.parent.name
+        assert isinstance(factories.build("method", config["method"]), calib_jax.Method)
+
+
+def test_the_wrn_recipe():
+    config = calib_jax.get_config("cifar100/autolabel")
+    assert (config.num_epochs, config.batch_size, config.model.name) == (200, 512, "wide_resnet")
+    assert (config.optimizer.weight_decay, config.optimizer.nesterov) == (4e-4, True)
+    assert (config.data.crop_padding, config.data.validation_size) == (2, 5000)
+    expected = [0.2, 0.4, 0.4, 0.08, 0.016, 0.0032]
+    assert rates("cifar100/autolabel", [0.49, 1, 59.99, 60, 120, 160]) == pytest.approx(expected)
+    assert rates("cifar10/mit", [5.99, 6], num_epochs="20") == pytest.approx([0.4, 0.08])
+
+
+def test_the_resnet_recipe():
+    config = calib_jax.get_config("cifar10/mit:l,resnet")
+    assert (config.num_epochs, config.batch_size, config.model.name) == (350, 128, "resnet18")
+    assert (config.optimizer.weight_decay, config.optimizer.nesterov) == (1e-4, False)
+    assert (config.evaluation.last_epochs, config.evaluation.temperature_objective) == (10, "ece")
+    expected = [0.1, 0.1, 0.01, 0.001]
+    assert rates("cifar10/mit:resnet", [0, 149.99, 150, 250]) == pytest.approx(expected)
+
+
+def test_the_cosine_runs_from_the_warm_up_to_zero():
+    peak = calib_jax.get_config("quickstart/mit").optimizer.learning_rate
+    values = rates("quickstart/mit", [1, 6, 11], num_epochs="11")
+    assert values == pytest.approx([peak, peak / 2, 0], abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "step_size"),
+    [
+        ("cifar10/autolabel", 0.01),
+        ("cifar100/autolabel", 0.02),
+        ("cifar10/autolabel:mixup", 0.005),
+        ("cifar100/autolabel: Small, mixup", 0.008),
+    ],
+)
+def test_autolabel_takes_the_papers_step_sizes(name, step_size):
+    assert calib_jax.get_config(name).method.step_size == step_size
+
+
+def test_sgd_decay_goes_through_the_momentum():
+    optimizer = optimizers.sgd(lambda step: 0.1, momentum=0.9, weight_decay=0.5)
+    weight = np.float32(2)
+    state = optimizer.init(weight)
+    for _ in range(2):
+        updates, state = optimizer.update(np.float32(1), state, weight)
+        weight = optax.apply_updates(weight, updates)
+    assert weight == pytest.approx(1.8 - 0.1 * (0.9 * 2 + 1 + 0.5 * 1.8))
+
+
+def test_overrides_take_lists_none_and_fractions():
+    texts = {
+        "schedule.decay_fractions": "0.5,0.75",
+        "schedule.warmup_epochs": ".5",
+        "data.validation_size": "none",
+        "data.flip": "TRUE",
+        "model.width": "8",
+    }
+    config = schema.resolve(override(calib_jax.get_config("quickstart/mit"), texts))
+    values = dict(schema.flatten(config))
+    assert [values[key] for key in texts] == [[0.5, 0.75], 0.5, None, True, 8]
+
+
+def test_a_new_name_drops_only_the_old_factorys_keys():
+    texts = {"method.most": "0.3", "method.name": "user_code:annealed_smoothing"}
+    config = override(calib_jax.get_config("quickstart/mit"), texts)
+    assert config["method"] == {"name": "user_code:annealed_smoothing", "most": 0.3}
+
+
+def test_a_users_config_file_needs_only_the_keys_it_changes(tmp_path):
+    (tmp_path / "mine.py").write_text("def get_config():\n    return {'seed': 3}\n")
+    config = schema.resolve(calib_jax.get_config(tmp_path / "mine.py"))
+    assert (config["seed"], config["method"]) == (3, {"name": "erm"})
+    with pytest.raises(InputError, match="takes no words"):
+        calib_jax.get_config(f"{tmp_path}/mine.py:small")

@@ -1,0 +1,168 @@
+"""The papers' metrics against values worked by hand, with and without jit."""
+
+import functools
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import SHARED, binary_predictions, needs_shared
+
+from calib_jax import metrics
+from calib_jax.metrics.bins import bin_index
+
+BASIC = [
+    metrics.accuracy,
+    metrics.mean_confidence,
+    metrics.nll,
+    metrics.brier,
+    metrics.ece,
+    metrics.ace,
+    metrics.adaptive_ece,
+    metrics.thresholded_ece,
+]
+
+
+@pytest.fixture(params=["numpy", "jax", "jit"])
+def call(request):
+    def run(metric, probs, labels, mask=None, **options):
+        convert = np.asarray if request.param == "numpy" else jnp.asarray
+        function = functools.partial(metric, **options)
+        function = jax.jit(function) if request.param == "jit" else function
+        return float(function(convert(probs), convert(labels), mask=mask))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("metric", "confidence", "correct", "num_bins", "expected"),
+    [
+        (metrics.ece, [0.75, 0.875], [1, 0], 4, 0.5625),
+        (metrics.ece, [0.875, 1], [1, 0], 4, 0.4375),
+        (metrics.ece, [0.6, 0.55], [1, 0], 15, 0.075),
+        (metrics.ece, [0.55, 0.9, 0.9, 0.9], [1, 1, 1, 0], 15, 0.2875),
+        (metrics.ace, [0.55, 0.9, 0.9, 0.9], [1, 1, 1, 0], 15, 0.341667),
+        (metrics.thresholded_ece, [0.55, 0.9, 0.9, 0.9], [1, 1, 1, 0], 15, 0.233333),
+        (metrics.thresholded_ece, [0.6, 0.55], [1, 0], 15, 0.4),
+        (metrics.adaptive_ece, [0.75] * 4, [1, 1, 0, 0], 2, 0.25),
+        (metrics.adaptive_ece, [0.75] * 4, [0, 1, 0, 1], 2, 0.25),
+        (metrics.adaptive_ece, [0.6, 0.7, 0.8, 0.9], [1, 1, 0, 1], 2, 0.35),
+        (metrics.ece, [0.6, 0.7, 0.8, 0.9], [1, 1, 0, 1], 2, 0),
+        (metrics.adaptive_ece, [0.6, 0.7, 0.9], [0, 0, 1], 2, 0.466667),
+        (metrics.adaptive_ece, [0.6, 0.7, 0.9], [0, 0, 1], 15, 0.466667),
+    ],
+)
+def test_worked_values(call, metric, confidence, correct, num_bins, expected):
+    for dtype in (np.float32, np.float64):
+        value = call(metric, *binary_predictions(confidence, correct, dtype), num_bins=num_bins)
+        assert value == pytest.approx(expected, abs=1e-6)
+
+
+def test_means_over_rows(call):
+    probs, labels = [[0.7, 0.2, 0.1], [0.5, 0.25, 0.25]], [0, 2]
+    assert call(metrics.accuracy, probs, labels) == 0.5
+    assert call(metrics.mean_confidence, probs, labels) == pytest.approx(0.6)
+    assert call(metrics.nll, probs, labels) == pytest.approx(-np.log(0.7 * 0.25) / 2)
+    assert call(metrics.brier, probs, labels) == pytest.approx((0.14 + 0.875) / 2)
+
+
+def test_nll_from_logits_does_not_underflow(call):
+    assert call(metrics.nll_from_logits, [[0.0, -2000.0, -np.inf]], [1]) == pytest.approx(2000)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("num_bins", [2, 7, 10, 15, 20, 100])
+def test_every_edge_joins_the_bin_below(dtype, num_bins):
+    edges = (np.arange(num_bins + 1) / num_bins).astype(dtype)
+    expected = [0, *range(num_bins)]
+    assert bin_index(edges, num_bins).tolist() == expected
+    with jax.enable_x64(dtype is np.float64):
+        assert jax.jit(bin_index, static_argnums=1)(edges, num_bins).tolist() == expected
+
+
+def test_a_class_that_never_occurs(call):
+    assert call(metrics.ece, [[0.7, 0.2, 0.1]] * 4, [0, 0, 0, 1]) == pytest.approx(0.05, abs=1e-6)
+
+
+def test_rounding_above_one_joins_the_last_bin(call):
+    probs = np.float32([[0.8, 0.1, 0.1]] * 3 + [[1.0000001, 0, 0]])
+    assert call(metrics.ece, probs, [0, 1, 2, 0]) == pytest.approx(0.35, abs=1e-6)
+
+
+def test_half_precision_does_not_saturate(call):
+    predictions = binary_predictions([0.75] * 100_000, np.arange(100_000) % 2, np.float16)
+    assert call(metrics.ece, *predictions) == pytest.approx(0.25, abs=1e-6)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_float32_sums_do_not_drift(shuffled, optimized):
+    rows = np.arange(30_000_000, dtype=np.int32)
+    labels = (rows % 100 >= 88 if shuffled else rows >= 26_400_000).astype(np.int8)
+    probs = np.broadcast_to(np.float32([0.9, 0.1]), (len(rows), 2))
+    assert metrics.ece(probs, labels) == pytest.approx(0.02, abs=1e-5)
+    assert jax.jit(metrics.ece)(probs, labels) == pytest.approx(0.02, abs=1e-5)
+
+
+def test_tece_with_no_confident_row_is_nan(call):
+    assert np.isnan(call(metrics.thresholded_ece, *binary_predictions([0.55], [1])))
+
+
+@pytest.mark.parametrize("metric", BASIC)
+def test_masked_rows_are_ignored_whatever_they_hold(call, metric):
+    probs, labels = binary_predictions([0.9, 0.8, 0.7, 0.65, 0.95], [1, 1, 1, 1, 0])
+    padded = np.concatenate([np.full((3, 2), np.nan), probs]), np.concatenate([[-1, 9, 0], labels])
+    assert call(metric, *padded, mask=np.arange(8) >= 3) == pytest.approx(metric(probs, labels))
+
+
+@pytest.mark.parametrize("metric", BASIC)
+@pytest.mark.parametrize(
+    ("probs", "labels", "cause"),
+    [
+        ([[3.0, 1, -1]], [0], "negative probability.*logits"),
+        ([[0.5, 0.3, 0.1]], [0], "sum to 1"),
+        ([[1.0, 0, 0], [np.nan] * 3], [0, 0], "Row 1 has NaN"),
+        ([[1.0, 0, 0]], [3], "label.*0 to 2"),
+        ([[1.0, 0, 0]], [-1], "label.*0 to 2"),
+        (np.empty((0, 3)), np.empty(0, int), "no rows"),
+    ],
+)
+def test_bad_input_raises_or_is_nan_under_jit(metric, probs, labels, cause):
+    for convert in (np.asarray, jnp.asarray):
+        with pytest.raises(ValueError, match=cause):
+            metric(convert(probs), convert(labels))
+    assert np.isnan(jax.jit(metric)(jnp.asarray(probs), jnp.asarray(labels)))
+
+
+def test_shapes_are_checked():
+    with pytest.raises(ValueError, match=r"labels must have shape \(2,\)"):
+        metrics.ece([[0.5, 0.5]] * 2, [0, 1, 1])
+    with pytest.raises(ValueError, match=r"\[rows, classes\]"):
+        metrics.ece([0.5, 0.5], [0, 1])
+    with pytest.raises(ValueError, match="num_bins"):
+        metrics.ece([[0.5, 0.5]], [0], num_bins=0)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("cifar10_vgg.npz", [0.039780, 0.125546, 0.039717, 0.039736]),
+        ("imdb.npz", [0.040396, 0.056059, 0.040396, 0.040658]),
+    ],
+)
+def test_real_predictions(call, name, expected):
+    saved = np.load(SHARED / "data/predictions" / name)
+    values = [call(metric, saved["probs"], saved["labels"]) for metric in BASIC[-4:]]
+    assert values == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_algorithms_load_nothing_heavy():
+    code = (
+        "import sys, calib_jax.metrics, calib_jax.calibrators, calib_jax.methods; "
+        "print(*{name.partition('.')[0] for name in sys.modules})"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "jax" in loaded
+    assert not {"flax", "orbax", "tensorflow_datasets", "tensorflow", "matplotlib"} & set(loaded)

@@ -1,0 +1,147 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from helpers import assert_trees_close, image_batch, make_context
+from scipy import stats
+from user_code import Transformer
+
+from calib_jax import Batch, DataInfo, Method, methods, models
+from calib_jax.methods import decoupled
+from calib_jax.mit import decouple, sample_lambdas
+from calib_jax.models.calling import TrainingPass
+from calib_jax.training import init_state, make_train_step
+
+RNG = np.random.default_rng(0)
+WEIGHTS = [jnp.asarray(RNG.normal(size=shape), jnp.float32) for shape in [(6, 5), (5, 4)]]
+BATCH = Batch.create(RNG.normal(size=(8, 6)).astype(np.float32), RNG.integers(4, size=8), 4)
+
+
+def stages_of(weights, activation):
+    return [lambda x, key=None, w=w: activation(x @ w + 0.3) for w in weights]
+
+
+def erm_loss(stages):
+    return float(Method().loss(make_context(), stages, BATCH)[0])
+
+
+@jax.jit
+def many_lambdas(concentration, margin):
+    keys = jax.random.split(jax.random.key(0), 4000)
+    return jax.vmap(sample_lambdas, (0, None, None))(keys, concentration, margin)
+
+
+def test_decouple_worked_value():
+    assert decouple(0.6, -2.9, 0.8, 0.3) == pytest.approx((2, -5))
+
+
+def test_decouple_works_in_float32_with_a_lambda_per_example():
+    a, b = RNG.normal(size=(2, 3, 4))
+    lam1, lam2 = np.array([0.9, 0.7, 1.0]), np.array([0.1, 0.2, 0.0])
+    outputs = [jnp.bfloat16(lam[:, None] * a + (1 - lam[:, None]) * b) for lam in (lam1, lam2)]
+    decoupled_outputs = decouple(*outputs, lam1, lam2)
+    assert decoupled_outputs[0].dtype == jnp.float32
+    assert_trees_close(decoupled_outputs, (a, b), atol=0.03)
+
+
+@pytest.mark.parametrize("margin", [0, 0.5, 0.8])
+@pytest.mark.parametrize("concentration", [0.3, 1.0, 1.4, 3.0])
+def test_lambdas_follow_rejection_sampling(concentration, margin):
+    first, second = np.random.default_rng(1).beta(concentration, concentration, (2, 1_000_000))
+    first, second = np.maximum(first, 1 - first), np.minimum(second, 1 - second)
+    kept = first - second >= margin
+    lam1, lam2 = map(np.asarray, many_lambdas(concentration, float(margin)))
+    for ours, theirs in [(lam1, first), (lam2, second), (lam1 - lam2, first - second)]:
+        assert stats.ks_2samp(ours, theirs[kept][:20_000].astype(np.float32)).pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    ("concentration", "margin"), [(50.0, 0.5), (1.0, 0.99999), (1000.0, 0.0), (0.01, 0.9)]
+)
+def test_a_margin_that_is_rarely_met_still_returns(concentration, margin):
+    lam1, lam2 = many_lambdas(concentration, margin)
+    assert np.all((lam1 >= 0.5) & (lam1 <= 1) & (lam2 >= 0) & (lam2 <= 0.5))
+    assert np.all(lam1 - lam2 >= margin - 1e-6)
+
+
+@pytest.mark.parametrize("every_stage", [False, True])
+@pytest.mark.parametrize("margin", [0, 0.5])
+def test_on_an_affine_network_it_is_erm(every_stage, margin):
+    stages = stages_of(WEIGHTS, lambda x: x)
+    loss, _ = methods.mit(margin=margin, every_stage=every_stage).loss(
+        make_context(), stages, BATCH
+    )
+    assert loss == pytest.approx(erm_loss(stages), rel=1e-5)
+
+
+def test_with_lambdas_one_and_zero_it_is_erm(monkeypatch):
+    monkeypatch.setattr(decoupled, "sample_lambdas", lambda key, **_: (1.0, 0.0))
+    stages = stages_of(WEIGHTS, jnp.tanh)
+    loss, _ = methods.mit().loss(make_context(), stages, BATCH)
+    assert loss == pytest.approx(erm_loss(stages), rel=1e-6)
+
+
+def test_margin_zero_asks_for_full_precision():
+    def program(margin):
+        method, stages = methods.mit(margin=margin), stages_of(WEIGHTS, jnp.tanh)
+        return str(jax.make_jaxpr(lambda: method.loss(make_context(), stages, BATCH))())
+
+    assert "HIGHEST" in program(0)
+    assert "HIGHEST" not in program(0.5)
+
+
+def test_both_passes_share_one_dropout_mask():
+    # Identical examples make the two mixtures equal, so the outputs differ only by their masks.
+    batch = jax.tree.map(lambda x: jnp.repeat(x[:1], 4, axis=0), image_batch())
+    model = Transformer(10, dropout=0.5)
+    params = jax.jit(model.init, static_argnums=2)(jax.random.key(0), batch.inputs, False)["params"]
+
+    @jax.jit
+    def outputs():
+        (stage,), seen = TrainingPass(model, params, {}, jax.random.key(1)).stages, []
+
+        def spy(x, key=None):
+            seen.append(stage(x, key))
+            return seen[-1]
+
+        methods.mit().loss(make_context(), [spy], batch)
+        return *seen, stage(batch.inputs), stage(batch.inputs)
+
+    first, second, unkeyed, another_unkeyed = outputs()
+    np.testing.assert_allclose(first, second, atol=1e-5)
+    assert np.abs(first[0] - first[1]).max() > 0.01
+    assert np.abs(unkeyed - another_unkeyed).max() > 0.01
+
+
+def test_running_statistics_update_twice_a_step():
+    class Normalized(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            return nn.BatchNorm(not train, momentum=0.9)(x)
+
+    model, method, optimizer = Normalized(), methods.mit(), optax.sgd(0.1)
+    info = DataInfo(num_classes=3, input_shape=(3,))
+    state = init_state(model, method, optimizer, info, num_steps=1)
+    batch = Batch.create(jnp.ones((4, 3)), jnp.zeros(4, int), 3)
+    state, _ = jax.jit(make_train_step(model, method, optimizer))(state, batch)
+    mean = state.model_state["batch_stats"]["BatchNorm_0"]["mean"]
+    np.testing.assert_allclose(mean, 1 - 0.9**2, rtol=1e-5)
+
+
+def test_mit_a_draws_lambdas_for_each_stage(monkeypatch):
+    seen = []
+
+    def spy(out1, out2, lam1, lam2):
+        seen.append(float(lam1))
+        return decouple(out1, out2, lam1, lam2)
+
+    monkeypatch.setattr(decoupled, "decouple", spy)
+    model, batch = models.small(10, width=2), image_batch(4)
+    variables = dict(jax.jit(model.init)(jax.random.key(0), batch.inputs))
+    stages = TrainingPass(model, variables.pop("params"), variables, jax.random.key(0)).stages
+    methods.mit().loss(make_context(), stages, batch)
+    assert len(set(seen)) == len(stages) == 4
+    methods.mit(every_stage=False).loss(make_context(), stages, batch)
+    assert len(seen) == 5

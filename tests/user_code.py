@@ -1,0 +1,66 @@
+"""What a researcher might write outside the package, named in configs as `user_code:...`."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+import calib_jax
+from calib_jax.losses import cross_entropy
+
+
+def annealed_smoothing(most=0.2):
+    """A loss that reads the step: label smoothing that grows over the run."""
+
+    def loss(context, stages, batch):
+        amount = most * context.step / context.num_steps
+        x = batch.inputs
+        for stage in stages:
+            x = stage(x)
+        return cross_entropy(x, optax.smooth_labels(batch.targets, amount)), {"smoothing": amount}
+
+    return calib_jax.Method(loss=loss)
+
+
+def breaks_at(step):
+    def loss(context, stages, batch):
+        value, info = calib_jax.Method().loss(context, stages, batch)
+        return jnp.where(context.step + 1 >= step, jnp.nan, value), info
+
+    return calib_jax.Method(loss=loss)
+
+
+def dimming():
+    def apply(context, batch, bucket=None):
+        drawn = jax.random.randint(context.key, batch.labels.shape, 0, 2)
+        buckets = drawn if bucket is None else jnp.broadcast_to(bucket, drawn.shape)
+        dimmed = batch.inputs / (1 + buckets[:, None, None, None])
+        return batch.replace(inputs=dimmed).with_extras(buckets=buckets)
+
+    return calib_jax.Augmentation(num_buckets=2, apply=apply)
+
+
+class Transformer(nn.Module):
+    """Dropout, LayerNorm, no BatchNorm and no stages."""
+
+    num_classes: int
+    width: int = 16
+    dropout: float = 0.1
+
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.Conv(self.width, (7, 7), 7)(x).reshape(len(x), -1, self.width)
+        x += self.param("position", nn.initializers.normal(0.1), (1, *x.shape[1:]))
+        attention = nn.MultiHeadDotProductAttention(2, dropout_rate=self.dropout)
+        x += attention(nn.LayerNorm()(x), deterministic=not train)
+        hidden = nn.gelu(nn.Dense(2 * self.width)(nn.LayerNorm()(x)))
+        x += nn.Dense(self.width)(nn.Dropout(self.dropout, deterministic=not train)(hidden))
+        return nn.Dense(self.num_classes)(x.reshape(len(x), -1))
+
+
+class Perceptron(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(self.num_classes)(nn.tanh(nn.Dense(16)(x.reshape(len(x), -1))))
