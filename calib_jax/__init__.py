@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 __all__ = ["Augmentation", "Batch", "Context", "DataInfo", "Method", "get_config", "load", "train"]
 
 _PUBLIC_MODULES = (
+    "attacks",
     "augmentations",
     "autolabel",
     "calibrators",

@@ -3,14 +3,18 @@
 Wang, Li, Zhao, Heng and Zhang, "On the Pitfall of Mixup for Uncertainty Calibration", CVPR 2023.
 """
 
+import contextlib
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from calib_jax import _checks
-from calib_jax._mixing import per_example
+from calib_jax._mixing import mix, per_example
+from calib_jax.images.pixels import to_model_inputs
 
-__all__ = ["decouple", "sample_lambdas"]
+__all__ = ["decouple", "mixup_inference", "sample_lambdas"]
 
 
 def sample_lambdas(
@@ -66,3 +70,46 @@ def decouple(
     lam1, lam2 = per_example(lam1, out1), per_example(lam2, out1)
     a_minus_b = (out1 - out2) / (lam1 - lam2)
     return out1 + (1 - lam1) * a_minus_b, out2 - lam2 * a_minus_b
+
+
+def mixup_inference(
+    key: jax.Array,
+    predict: Callable[[jax.Array], jax.Array],
+    images: ArrayLike,
+    pool: ArrayLike,
+    *,
+    num_draws: int = 15,
+    concentration: float = 1.0,
+    margin: float = 0.0,
+    pool_logits: ArrayLike | None = None,
+) -> jax.Array:
+    """Logits for a mixup-trained model: the mean of `out_a` over draws of partners and lambdas.
+
+    Every example draws its own. `predict` should compute in float32.
+
+    Args:
+      pool: the inputs to mix with, usually training data. It may stay uint8.
+      concentration: the one that the model trained with.
+      margin: the least `lam1 - lam2`; the paper has none.
+      pool_logits: `predict(pool)`. Given these, `lam2` is 0 and a draw costs one pass, not two.
+    """
+    _checks.integer("num_draws", num_draws, at_least=1)
+    images, pool = jnp.asarray(images), jnp.asarray(pool)
+    # With lam2 = 0 the gap is lam1, which is at least 0.5, so rounding does no harm.
+    one_pass = pool_logits is not None
+    if one_pass:
+        margin = 0.0
+
+    def draw(key: jax.Array) -> jax.Array:
+        partner_key, lambda_key = jax.random.split(key)
+        rows = jax.random.randint(partner_key, (len(images),), 0, len(pool))
+        partners = to_model_inputs(pool[rows])
+        keys = jax.random.split(lambda_key, len(images))
+        lam1, lam2 = jax.vmap(lambda key: sample_lambdas(key, concentration, margin))(keys)
+        out1 = predict(mix(images, partners, lam1))
+        if one_pass:
+            return decouple(out1, jnp.asarray(pool_logits)[rows], lam1, 0.0)[0]
+        return decouple(out1, predict(mix(images, partners, lam2)), lam1, lam2)[0]
+
+    with contextlib.nullcontext() if one_pass else jax.default_matmul_precision("highest"):
+        return jax.lax.map(draw, jax.random.split(key, num_draws)).mean(axis=0)

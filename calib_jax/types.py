@@ -15,6 +15,7 @@ from calib_jax.losses import cross_entropy
 __all__ = ["Augmentation", "Batch", "Context", "DataInfo", "Method", "Stage"]
 
 Info = dict[str, jax.Array]
+NEEDS = ("mean_image", "mean_label", "partner")
 
 
 class Record:
@@ -106,10 +107,14 @@ class DataInfo(Record):
     Attributes:
       num_classes: K.
       input_shape: the shape of one example.
+      mean_image: the training split's mean input, if the method `needs` it.
+      mean_label: its `[K]` class frequencies, likewise.
     """
 
     num_classes: int
     input_shape: tuple[int, ...]
+    mean_image: ArrayLike | None = None
+    mean_label: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         _checks.integer("num_classes", self.num_classes, at_least=2)
@@ -163,6 +168,9 @@ class Method(Record):
         and devices and stacked by probe. `info` is logged, and the last goes into the results.
       num_probes: the passes over the validation set after each epoch.
       probe_names: a label for each probe, for the report.
+      needs: what else the data must supply: "mean_image" and "mean_label" in the `DataInfo`, or
+        "partner", another training input of the same class, in a training batch's `extras`.
+      batch_multiple: a number that must divide each device's share of the batch.
       needs_float32: whether lower precision would ruin the method, so a config must refuse it.
     """
 
@@ -173,10 +181,15 @@ class Method(Record):
     adapt: Callable[[Context, Any], tuple[Any, Info]] = _same_state
     num_probes: int = 0
     probe_names: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    batch_multiple: int = 1
     needs_float32: bool = False
 
     def __post_init__(self) -> None:
         _checks.integer("num_probes", self.num_probes, at_least=int(self.measure is not _no_sums))
+        _checks.integer("batch_multiple", self.batch_multiple, at_least=1)
+        for need in self.needs:
+            _checks.choice("need", need, NEEDS)
 
 
 class Apply(Protocol):

@@ -73,3 +73,39 @@ def test_augmix_buckets_fix_the_depth_and_the_clean_weight(monkeypatch):
 def test_augmix_refuses_pixels_that_are_not_floats():
     with pytest.raises(ValueError, match="floats in"):
         augmentations.augmix().apply(make_context(), constant_batch(2, np.uint8(3)))
+
+
+def test_three_identity_chains_leave_an_image_alone(monkeypatch):
+    monkeypatch.setattr(images, "apply_chains", lambda inputs, *chains: inputs)
+    batch = augmentations.augmix(width=3).apply(make_context(), constant_batch(50, 0.25))
+    np.testing.assert_allclose(batch.inputs, 0.25, rtol=1e-6)
+
+
+def test_three_chains_get_dirichlet_weights(monkeypatch):
+    def only_the_first_is_white(inputs, *chains):
+        return jnp.zeros_like(inputs).at[::3].set(1)
+
+    monkeypatch.setattr(images, "apply_chains", only_the_first_is_white)
+    augmix = augmentations.augmix(width=3, num_weight_buckets=1000)
+    batch = augmix.apply(make_context(), constant_batch(2000, 0.0), bucket=0)  # almost no clean
+    assert stats.kstest(batch.inputs[:, 0, 0, 0], stats.beta(1, 2).cdf).pvalue > 0.01
+
+
+def test_randaugment_has_a_bucket_for_each_operation_and_strength(monkeypatch):
+    seen = []
+    monkeypatch.setattr(images, "apply_chains", lambda x, *chains: seen.extend(chains) or x)
+    randaugment = augmentations.randaugment()
+    batch = randaugment.apply(make_context(), constant_batch(2000, 0.5))
+    operations, levels, depths = map(np.ravel, seen)
+    np.testing.assert_array_equal(batch.extras["buckets"], 10 * operations + abs(levels) - 1)
+    assert len(np.unique(batch.extras["buckets"])) == randaugment.num_buckets == 100
+    assert set(depths) == {1} and set(np.sign(levels)) == {-1, 1}
+
+
+def test_a_users_function_gets_strengths_inside_the_bucket():
+    shift = augmentations.from_function(lambda key, x, s: x + s, max_strength=8.0, num_buckets=4)
+    batch = Batch.create(jnp.zeros(500), np.zeros(500, int), 2)
+    shifted = shift.apply(make_context(), batch, 2)
+    assert stats.kstest(shifted.inputs, stats.uniform(4, 2).cdf).pvalue > 0.01
+    drawn = shift.apply(make_context(), batch)
+    np.testing.assert_array_equal(drawn.extras["buckets"], np.ceil(drawn.inputs / 2) - 1)

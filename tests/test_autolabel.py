@@ -1,12 +1,21 @@
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
-from helpers import assert_trees_close, tiny_config
+from helpers import assert_trees_close, image_batch, make_context, tiny_config
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 
 import calib_jax
+from calib_jax import Augmentation, DataInfo, _devices, augmentations, methods
 from calib_jax.autolabel import soft_labels, update_table
+from calib_jax.data import from_arrays
+from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource
+from calib_jax.training import init_state
+from calib_jax.training.loop import Loop
 
 
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
@@ -64,3 +73,80 @@ def test_a_step_of_zero_gives_the_baselines_weights(tmp_path):
     assert results["autolabel/table"] == [1.0] * 15
     baseline, learned = (calib_jax.load(tmp_path / name).variables for name in ("augmix", "zero"))
     assert_trees_close(learned, baseline, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "augmentation",
+    [
+        augmentations.randaugment(),
+        augmentations.pgd(uniform_eps=True),
+        augmentations.mixup(per_example=True),
+    ],
+    ids=["randaugment", "pgd", "mixup"],
+)
+def test_a_step_of_zero_is_the_augmentation_with_one_hot_labels(augmentation):
+    method, batch = methods.autolabel(augmentation, step_size=0), image_batch()
+    table = method.init(DataInfo(num_classes=10, input_shape=(28, 28, 1)))
+
+    @jax.jit
+    def after_an_epoch():
+        context = make_context(state=table, predict=lambda x: 9 * x[:, 14, 9:19, 0])
+        sums = jax.lax.map(
+            lambda probe: method.measure(context, batch, probe), jnp.arange(len(table))
+        )
+        context = context.replace(state=method.adapt(context, sums)[0])
+        return method.prepare(context, batch), augmentation.apply(context, batch)
+
+    learned, plain = after_an_epoch()
+    np.testing.assert_array_equal(learned.inputs, plain.inputs)
+    np.testing.assert_array_equal(learned.targets, batch.targets)
+
+
+def algorithm_1(weights, train, validation, shifts, num_epochs):
+    """Full-batch softmax regression in float64, where example i trains in bucket i % 3."""
+    table = np.ones(3)
+    for _ in range(num_epochs):
+        buckets = train.ids % 3
+        inputs, true = train.inputs + shifts[buckets], table[buckets, None]
+        targets = np.where(np.eye(3)[train.labels], true, (1 - true) / 2)
+        gradient = inputs.T @ (special.softmax(inputs @ weights, 1) - targets) / len(inputs)
+        weights = weights - 2.0 * gradient
+        for bucket in range(3):
+            probs = special.softmax((validation.inputs + shifts[bucket]) @ weights, 1)
+            confidence, correct = probs.max(1), probs.argmax(1) == validation.labels
+            bins = np.ceil(15 * confidence)
+            ece = sum(abs((confidence - correct)[bins == b].sum()) for b in set(bins)) / len(bins)
+            moved = table[bucket] - 0.5 * ece * np.sign(confidence.mean() - correct.mean())
+            table[bucket] = np.clip(moved, correct.mean(), 1)
+        yield table.copy()
+
+
+def test_the_loop_follows_algorithm_1():
+    class Linear(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            return nn.Dense(3, use_bias=False, kernel_init=nn.initializers.normal(2))(x)
+
+    def shift(context, batch, bucket=None):
+        buckets = batch.ids % 3 if bucket is None else jnp.full_like(batch.ids, bucket)
+        shifted = batch.inputs + jnp.asarray(shifts)[buckets]
+        return batch.replace(inputs=shifted).with_extras(buckets=buckets)
+
+    rng = np.random.default_rng(0)
+    inputs, shifts = rng.normal(size=(290, 3)), np.arange(3)[:, None] * rng.normal(size=(3, 3))
+    labels = (inputs + 0.5 * rng.normal(size=inputs.shape)).argmax(axis=1)
+    data = from_arrays(inputs[:120], labels[:120], validation=(inputs[120:], labels[120:]))
+    method = methods.autolabel(Augmentation(num_buckets=3, apply=shift), step_size=0.5)
+    optimizer, mesh = optax.sgd(2.0), _devices.all_devices()
+    state = init_state(
+        Linear(), method, optimizer, DataInfo(num_classes=3, input_shape=(3,)), num_steps=12
+    )
+    weights = np.array(state.params["Dense_0"]["kernel"], np.float64)
+    expected = np.array(list(algorithm_1(weights, data.train, data.validation, shifts, 12)))
+    source = DeviceTrainingSource(data.train, 3, mesh, batch_size=120, seed=0)
+    validation = DeviceEvaluationSource(data.validation, 3, mesh)
+    loop = Loop(Linear(), method, optimizer, state, mesh=mesh, source=source, validation=validation)
+    for table in expected:
+        loop.train_epoch()
+        np.testing.assert_allclose(loop.adapt()["autolabel/table"], table, atol=1e-5)
+    assert np.diff(expected, axis=0).min() < -0.01 and np.diff(expected, axis=0).max() > 0.01

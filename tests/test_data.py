@@ -10,7 +10,8 @@ from user_code import Perceptron
 from calib_jax import _devices
 from calib_jax.data import Examples, from_arrays, read_dataset
 from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource
-from calib_jax.data.splits import channel_moments, split_dataset
+from calib_jax.data.splits import split_dataset
+from calib_jax.data.statistics import channel_moments, data_info
 from calib_jax.errors import InputError
 from calib_jax.evaluation.passes import Pass
 
@@ -139,3 +140,19 @@ def test_every_example_is_evaluated_exactly_once(size, batch_size, devices):
     batches = DeviceEvaluationSource(numbered(size), 2, mesh).batches(batch_size)
     seen = Pass(Perceptron(2), mesh, nan_in_the_padding)({}, batches)
     np.testing.assert_array_equal(seen, np.arange(size))
+
+
+def test_a_partner_is_another_example_of_the_same_class():
+    source = DeviceTrainingSource(numbered(40), 2, mesh_of(4), batch_size=40, seed=0, partners=True)
+    first, second = (source.batch(step) for step in range(2))
+    difference = np.ravel(first.extras["partner"] - first.inputs)
+    assert np.all(difference % 2 == 0) and np.all(difference != 0)
+    by_id = [np.asarray(b.extras["partner"])[np.argsort(b.ids)] for b in (first, second)]
+    assert not np.array_equal(*by_id)
+
+
+def test_means_are_supplied_on_the_models_scale():
+    examples = from_arrays(np.uint8([[0, 255], [102, 255], [51, 255]]), [0, 0, 1]).train
+    info = data_info(examples, 3, needs=("mean_image", "mean_label"))
+    np.testing.assert_allclose(info.mean_image, [0.2, 1])
+    np.testing.assert_allclose(info.mean_label, [2 / 3, 1 / 3, 0])

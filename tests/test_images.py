@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import SHARED, fashion, needs_shared
-from PIL import Image, ImageOps
+from PIL import Image, ImageEnhance, ImageOps
 
 from calib_jax import images
 from calib_jax.images import chains
@@ -33,6 +33,7 @@ def with_pillow(pixels, name, level):
         "shear_y": lambda: affine(1, 0, 0, 0.03 * level, 1, 0),
         "translate_x": lambda: affine(1, 0, sign * int(size * image.width / 30), 0, 1, 0),
         "translate_y": lambda: affine(1, 0, 0, 0, 1, sign * int(size * image.height / 30)),
+        "color": lambda: ImageEnhance.Color(image).enhance(0.1 + 0.18 * size),
     }[name]()
     return np.asarray(result).reshape(pixels.shape)
 

@@ -5,12 +5,12 @@ import numpy as np
 import optax
 import pytest
 from helpers import assert_trees_close, image_batch, make_context
-from scipy import stats
+from scipy import optimize, special, stats
 from user_code import Transformer
 
 from calib_jax import Batch, DataInfo, Method, methods, models
 from calib_jax.methods import decoupled
-from calib_jax.mit import decouple, sample_lambdas
+from calib_jax.mit import decouple, mixup_inference, sample_lambdas
 from calib_jax.models.calling import TrainingPass
 from calib_jax.training import init_state, make_train_step
 
@@ -68,9 +68,10 @@ def test_a_margin_that_is_rarely_met_still_returns(concentration, margin):
 
 @pytest.mark.parametrize("every_stage", [False, True])
 @pytest.mark.parametrize("margin", [0, 0.5])
-def test_on_an_affine_network_it_is_erm(every_stage, margin):
+@pytest.mark.parametrize("pairing", ["permutation", "halves"])
+def test_on_an_affine_network_it_is_erm(every_stage, margin, pairing):
     stages = stages_of(WEIGHTS, lambda x: x)
-    loss, _ = methods.mit(margin=margin, every_stage=every_stage).loss(
+    loss, _ = methods.mit(margin=margin, every_stage=every_stage, pairing=pairing).loss(
         make_context(), stages, BATCH
     )
     assert loss == pytest.approx(erm_loss(stages), rel=1e-5)
@@ -145,3 +146,72 @@ def test_mit_a_draws_lambdas_for_each_stage(monkeypatch):
     assert len(set(seen)) == len(stages) == 4
     methods.mit(every_stage=False).loss(make_context(), stages, batch)
     assert len(seen) == 5
+
+
+def listing_loss(flat_weights, partners, lambdas):
+    """The appendix's listing in float64 NumPy, once for each pair of lambdas."""
+    layers = [flat_weights[:30].reshape(6, 5), flat_weights[30:].reshape(5, 4)]
+    a, labels = np.asarray(BATCH.inputs, np.float64), np.asarray(BATCH.labels)
+    b = a[partners]
+    for span, (l1, l2) in zip(
+        [layers] if len(lambdas) == 1 else [[w] for w in layers], lambdas, strict=True
+    ):
+        out1, out2 = l1 * a + (1 - l1) * b, l2 * a + (1 - l2) * b
+        for weights in span:
+            out1, out2 = np.tanh(out1 @ weights + 0.3), np.tanh(out2 @ weights + 0.3)
+        a = (out1 - (1 - l1) / (1 - l2) * out2) / (l1 - l2 * (1 - l1) / (1 - l2))
+        b = (out2 - l2 / l1 * out1) / (1 - l2 - (1 - l1) * l2 / l1)
+    pairs = [(a, labels), (b, labels[partners])]
+    return -np.mean([special.log_softmax(out, axis=1)[np.arange(8), y] for out, y in pairs])
+
+
+@pytest.mark.parametrize("every_stage", [False, True])
+@pytest.mark.parametrize("margin", [0, 0.5])
+def test_loss_and_gradients_match_the_appendixs_listing(every_stage, margin, monkeypatch):
+    partners, lambdas = np.roll(np.arange(8), 3), []
+
+    def spy(out1, out2, lam1, lam2):
+        lambdas.append((float(lam1), float(lam2)))
+        return decouple(out1, out2, lam1, lam2)
+
+    monkeypatch.setattr(decoupled, "random_partners", lambda key, mask: partners)
+    monkeypatch.setattr(decoupled, "decouple", spy)
+    method = methods.mit(margin=margin, every_stage=every_stage)
+    loss, gradients = jax.value_and_grad(
+        lambda weights: method.loss(make_context(), stages_of(weights, jnp.tanh), BATCH)[0]
+    )(WEIGHTS)
+    flat = np.concatenate([np.ravel(w) for w in WEIGHTS]).astype(np.float64)
+    assert loss == pytest.approx(listing_loss(flat, partners, lambdas), abs=1e-5)
+    expected = optimize.approx_fprime(flat, listing_loss, 1e-8, partners, lambdas)
+    np.testing.assert_allclose(
+        np.concatenate([np.ravel(g) for g in gradients]), expected, atol=1e-5
+    )
+
+
+def test_halves_passes_each_example_once_and_refuses_an_odd_batch():
+    method, sizes = methods.mit(pairing="halves"), []
+    method.loss(make_context(), [lambda x, key: sizes.append(len(x)) or x[:, :4]], BATCH)
+    assert sizes == [4, 4]
+    with pytest.raises(ValueError, match="even batch"):
+        method.loss(make_context(), [], jax.tree.map(lambda x: x[:7], BATCH))
+
+
+@pytest.mark.parametrize("one_pass", [False, True])
+def test_mixup_inference_on_an_affine_network_is_plain_inference(one_pass):
+    def predict(x):
+        return x @ WEIGHTS[0] + 0.3
+
+    pool = np.random.default_rng(2).integers(256, size=(20, 6), dtype=np.uint8)
+    known = {"pool_logits": predict(jnp.asarray(pool) / 255)} if one_pass else {}
+    logits = mixup_inference(jax.random.key(0), predict, BATCH.inputs, pool, **known)
+    np.testing.assert_allclose(logits, predict(BATCH.inputs), atol=1e-4)
+
+
+@pytest.mark.parametrize(("one_pass", "expected"), [(False, 0.8125), (True, 0.75)])
+def test_mixup_inference_on_a_square(one_pass, expected):
+    # With x = 1 and a partner of 0, out_a is lam1 + lam2 - lam1 lam2, or lam1 where lam2 is 0.
+    known = {"pool_logits": jnp.zeros((1, 1))} if one_pass else {}
+    logits = mixup_inference(
+        jax.random.key(0), jnp.square, jnp.ones((400, 1)), jnp.zeros((1, 1)), **known
+    )
+    assert logits.mean() == pytest.approx(expected, abs=0.006)

@@ -15,7 +15,14 @@ def shapes(model, shape=(2, 32, 32, 3)):
 
 @pytest.mark.parametrize(
     ("name", "parameters", "num_stages"),
-    [("wide_resnet", 36_479_194, 5), ("resnet18", 11_173_962, 6)],
+    [
+        ("wide_resnet", 36_479_194, 5),
+        ("resnet18", 11_173_962, 6),
+        ("resnet50", 23_520_842, 6),
+        ("resnet110", 45_864_522, 6),
+        ("resnet152", 58_156_618, 6),
+        ("densenet121", 6_956_298, 6),
+    ],
 )
 def test_parameter_and_stage_counts(name, parameters, num_stages):
     model = getattr(models, name)(10)
@@ -43,6 +50,13 @@ def test_the_stages_compose_to_the_network():
         return by_stage, model.apply(variables, inputs, True, mutable=["batch_stats"])
 
     assert_trees_close(*both(), atol=1e-6)
+
+
+def test_a_stage_for_each_block_keeps_the_parameters():
+    model = models.resnet18(10, stage_per_block=True)
+    _, variables = shapes(model)
+    assert variables == shapes(models.resnet18(10))[1]
+    assert len(TrainingPass(model, variables["params"], {}, None).stages) == 1 + 8 + 1
 
 
 def test_normalisation_is_inside_the_model():

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 import user_code
-from helpers import assert_trees_close, fashion, tiny_config
+from helpers import assert_trees_close, fashion, image_batch, make_context, tiny_config
 from scipy import special
 
 import calib_jax
@@ -186,3 +186,33 @@ def test_a_nan_loss_stops_the_run_and_names_the_step(tmp_path):
         calib_jax.train(tiny_config("deterministic"), tmp_path, method=method, model=model)
     assert len(history(tmp_path)) == 1
     assert not (tmp_path / "results.json").exists()
+
+
+def test_attacks_and_mixup_inference_add_to_a_finished_run(finished_run, tmp_path):
+    folder = shutil.copytree(finished_run[0], tmp_path / "run")
+    config = tiny_config("autolabel", num_epochs=3)
+    config["evaluation"].update(mixup_inference="general", mixup_draws=2)
+    evaluate_run(folder, config)
+    config["evaluation"].update(
+        mixup_inference="one_pass", attack_eps=[0.1, 0, 0.02], attack_steps=5, attack_restarts=1
+    )
+    results = evaluate_run(folder, config)
+    accuracies = [results[f"test_pgd_{eps}/accuracy"] for eps in (0, 0.02, 0.1)]
+    assert results["test/accuracy"] == accuracies[0] > accuracies[1] > accuracies[2]
+    assert (
+        results["test_pgd_0.1/error_after_rejection"] > results["test_pgd_0/error_after_rejection"]
+    )
+    for name in ("mixup_inference", "mixup_inference_one_pass"):
+        assert results[f"test_{name}/num_examples"] == 101
+        assert results[f"test_{name}/accuracy"] > 0.3
+        assert results[f"{name}/temperature"] != results["temperature"]
+        assert f"test_{name}" in (folder / "report.html").read_text()
+
+
+def test_ccat_trains_and_its_weights_are_not_all_at_the_ends(tmp_path):
+    model = user_code.Perceptron(10)
+    calib_jax.train(tiny_config("adversarial:ccat", num_epochs=10), tmp_path, model=model)
+    variables, batch = calib_jax.load(tmp_path, model=model).variables, image_batch(256)
+    context = make_context(predict=lambda x: model.apply(variables, x, False))
+    weights = calib_jax.methods.ccat().prepare(context, batch).extras["label_weights"][128:]
+    assert np.mean((weights > 0.05) & (weights < 0.95)) > 0.05

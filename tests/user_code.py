@@ -64,3 +64,27 @@ class Perceptron(nn.Module):
     @nn.compact
     def __call__(self, x, train):
         return nn.Dense(self.num_classes)(nn.tanh(nn.Dense(16)(x.reshape(len(x), -1))))
+
+
+class Layer(nn.Module):
+    features: int
+    hidden: bool
+
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.Dense(self.features)(x.reshape(len(x), -1))
+        return nn.tanh(nn.BatchNorm(not train)(x)) if self.hidden else x
+
+
+class Staged(nn.Module):
+    """Two stages, the first with BatchNorm."""
+
+    num_classes: int
+
+    def setup(self):
+        self.stages = [Layer(8, hidden=True), Layer(self.num_classes, hidden=False)]
+
+    def __call__(self, x, train):
+        for stage in self.stages:
+            x = stage(x, train)
+        return x

@@ -1,6 +1,6 @@
-"""AugMix, with one-hot labels, on CIFAR-10 or CIFAR-100.
+"""AugMix and RandAugment, with fixed labels, on CIFAR-10 or CIFAR-100.
 
-Variants: standard.
+Variants: standard, label_smoothing, jsd, randaugment.
 
 The AutoLabel paper's recipe, then one that takes minutes on a CPU:
 

@@ -1,6 +1,6 @@
 """AutoLabel: soft labels learned for each distance bucket, on CIFAR-10 or CIFAR-100.
 
-Variants: augmix, mixup.
+Variants: augmix, mixup, adversarial, adversarial_robust, randaugment, mit.
 
 The AutoLabel paper's recipe, then one that takes minutes on a CPU:
 

@@ -1,6 +1,6 @@
-"""Plain training, on CIFAR-10 or CIFAR-100.
+"""Plain training, and the losses that replace cross-entropy, on CIFAR-10 or CIFAR-100.
 
-Variants: erm.
+Variants: erm, label_smoothing, focal, brier, mmce, dca.
 
 The MIT paper's recipe, then one that takes minutes on a CPU:
 

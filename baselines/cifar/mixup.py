@@ -1,6 +1,6 @@
-"""Mixup, on CIFAR-10 or CIFAR-100.
+"""Mixup and its ablations, on CIFAR-10 or CIFAR-100.
 
-Variants: standard.
+Variants: standard, dt, to, sc, io.
 
 The MIT paper's recipe, then one that takes minutes on a CPU:
 

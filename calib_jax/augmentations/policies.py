@@ -5,48 +5,78 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from calib_jax import _checks, images
-from calib_jax._mixing import mix
+from calib_jax._mixing import mix, per_example
 from calib_jax.augmentations import buckets as bucketing
 from calib_jax.types import Augmentation, Batch, Context
 
-_NUM_AUGMIX_OPERATIONS = 9
+_NUM_AUGMIX_OPERATIONS = images.OPERATIONS.index("color")
+_NUM_STRENGTHS = 10
 
 
 def augmix(
-    *, severity: float = 3.0, max_depth: int = 3, num_weight_buckets: int = 5
+    *, severity: float = 3.0, max_depth: int = 3, width: int = 1, num_weight_buckets: int = 5
 ) -> Augmentation:
-    """AugMix (Hendrycks et al., 2020) with one chain: `w * x + (1 - w) * chain(x)`.
+    """AugMix (Hendrycks et al., 2020): `w * x + (1 - w) * chain(x)`.
 
-    The chain's depth d is uniform on 1 to `max_depth`, and w on [0, 1]. The bucket is
+    A chain's depth d is uniform on 1 to `max_depth`, and w on [0, 1]. The bucket is
     `(d - 1) * num_weight_buckets + ceil(w * num_weight_buckets) - 1`.
 
     Args:
       severity: each operation's level is uniform on [0.1, severity], of at most 10.
+      width: 1 as in the AutoLabel paper, or 3 as in the original, which averages that many chains
+        with Dirichlet(1) weights. Each has its own depth, so w alone then sets the bucket.
     """
     _checks.number("severity", severity, at_least=0.1, at_most=10)
     _checks.integer("max_depth", max_depth, at_least=1)
+    _checks.integer("width", width, at_least=1)
     _checks.integer("num_weight_buckets", num_weight_buckets, at_least=1)
-    num_buckets = max_depth * num_weight_buckets
+    names = bucketing.range_names("clean weight", num_weight_buckets)
+    if width == 1:
+        names = tuple(f"depth {d + 1}, {weights}" for d in range(max_depth) for weights in names)
 
-    def chains(key: jax.Array, inputs: jax.Array, depths: jax.Array) -> jax.Array:
+    def one_chain(key: jax.Array, inputs: jax.Array, depths: jax.Array) -> jax.Array:
         operation, level, sign = jax.random.uniform(key, (3, len(inputs), max_depth))
         operations = (operation * _NUM_AUGMIX_OPERATIONS).astype(jnp.int32)
         levels = (0.1 + level * (severity - 0.1)) * jnp.where(sign < 0.5, -1, 1)
         return images.apply_chains(inputs, operations, levels, depths)
 
+    def several_chains(key: jax.Array, inputs: jax.Array) -> jax.Array:
+        depth_key, share_key, chain_key = jax.random.split(key, 3)
+        depths = jax.random.randint(depth_key, (len(inputs) * width,), 1, max_depth + 1)
+        chains = one_chain(chain_key, jnp.repeat(inputs, width, axis=0), depths)
+        chains = chains.reshape(len(inputs), width, *inputs.shape[1:])
+        # The gaps between sorted uniform draws are Dirichlet(1).
+        cuts = jnp.sort(jax.random.uniform(share_key, (len(inputs), width - 1)))
+        return (per_example(jnp.diff(cuts, prepend=0, append=1), chains) * chains).sum(axis=1)
+
     def apply(context: Context, batch: Batch, bucket: ArrayLike | None = None) -> Batch:
         bucket_key, weight_key, chain_key = jax.random.split(context.key, 3)
-        buckets = bucketing.given_or_uniform(bucket_key, bucket, len(batch.labels), num_buckets)
+        buckets = bucketing.given_or_uniform(bucket_key, bucket, len(batch.labels), len(names))
         extra_depths, weight_buckets = jnp.divmod(buckets, num_weight_buckets)
         weights = bucketing.distance_within(weight_key, weight_buckets, num_weight_buckets)
-        changed = chains(chain_key, batch.inputs, extra_depths + 1)
-        return batch.replace(inputs=mix(batch.inputs, changed, weights)).with_extras(
-            buckets=buckets
-        )
+        if width == 1:
+            changed = one_chain(chain_key, batch.inputs, extra_depths + 1)
+        else:
+            changed = several_chains(chain_key, batch.inputs)
+        inputs = mix(batch.inputs, changed, weights)
+        return batch.replace(inputs=inputs).with_extras(buckets=buckets)
 
-    names = tuple(
-        f"depth {depth + 1}, {weights}"
-        for depth in range(max_depth)
-        for weights in bucketing.range_names("clean weight", num_weight_buckets)
-    )
-    return Augmentation(num_buckets=num_buckets, apply=apply, bucket_names=names)
+    return Augmentation(num_buckets=len(names), apply=apply, bucket_names=names)
+
+
+def randaugment() -> Augmentation:
+    """One of ten operations at a strength from 1 to 10, after Cubuk et al., 2020.
+
+    The bucket is `10 * operation + strength - 1`, in the order of `calib_jax.images.OPERATIONS`.
+    """
+    names = tuple(f"{name} {s + 1}" for name in images.OPERATIONS for s in range(_NUM_STRENGTHS))
+
+    def apply(context: Context, batch: Batch, bucket: ArrayLike | None = None) -> Batch:
+        bucket_key, sign_key = jax.random.split(context.key)
+        buckets = bucketing.given_or_uniform(bucket_key, bucket, len(batch.labels), len(names))
+        operations, strengths = jnp.divmod(buckets[:, None], _NUM_STRENGTHS)
+        levels = (strengths + 1) * jax.random.rademacher(sign_key, strengths.shape, jnp.float32)
+        inputs = images.apply_chains(batch.inputs, operations, levels, jnp.ones_like(buckets))
+        return batch.replace(inputs=inputs).with_extras(buckets=buckets)
+
+    return Augmentation(num_buckets=len(names), apply=apply, bucket_names=names)

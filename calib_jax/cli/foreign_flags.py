@@ -25,6 +25,8 @@ REPLACEMENTS = {
     "num_bins": "--config.evaluation.num_bins={}",
     "augmix": "the augmix config, as in --config=cifar10/augmix",
     "augmix_depth": "--config.method.augmentation.max_depth={} with the augmix config",
+    "augmix_width": "--config.method.augmentation.width={} with the augmix config",
+    "label_smoothing": "--config.method.smoothing={} with a label_smoothing variant",
     "mixup_alpha": "--config.method.concentration={} with the mixup config",
 }
 

@@ -2,10 +2,9 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
@@ -13,6 +12,7 @@ from calib_jax import _devices, images
 from calib_jax._keys import step_key
 from calib_jax.data.dataset import Examples
 from calib_jax.errors import InputError
+from calib_jax.images.pixels import to_model_inputs
 from calib_jax.types import Batch
 
 Arrays = tuple[jax.Array, jax.Array, jax.Array]  # inputs, labels and ids
@@ -32,10 +32,6 @@ class EvaluationSource(Protocol):
     def batches(self, batch_size: int, shuffle_seed: int | None = None) -> Iterator[Batch]: ...
 
 
-def to_model_inputs(inputs: Any) -> Any:
-    return inputs.astype(jnp.float32) / 255 if inputs.dtype == jnp.uint8 else inputs
-
-
 class DeviceEvaluationSource:
     def __init__(self, examples: Examples, num_classes: int, mesh: Mesh):
         self._arrays = _on_devices(examples, mesh)
@@ -53,7 +49,10 @@ class DeviceEvaluationSource:
 
 
 class DeviceTrainingSource:
-    """Shuffles each epoch, drops the examples that don't fill a batch, crops and flips."""
+    """Shuffles each epoch, drops the examples that don't fill a batch, crops and flips.
+
+    With `partners`, `extras["partner"]` holds another example of each example's class.
+    """
 
     def __init__(
         self,
@@ -65,6 +64,7 @@ class DeviceTrainingSource:
         seed: int,
         crop_padding: int = 0,
         flip: bool = False,
+        partners: bool = False,
     ):
         if batch_size > len(examples):
             raise InputError(
@@ -78,28 +78,44 @@ class DeviceTrainingSource:
             )
         self.steps_per_epoch = len(examples) // batch_size
         self._arrays = _on_devices(examples, mesh)
-        self._size, self._batch_size, self._seed = len(examples), batch_size, seed
+        self._labels, self._batch_size, self._seed = examples.labels, batch_size, seed
+        self._partners = partners
         self._order = functools.lru_cache(maxsize=1)(self._shuffle)
 
-        def make_batch(arrays: Arrays, rows: jax.Array, seed: jax.Array, step: jax.Array) -> Batch:
-            batch = _gather(arrays, rows, num_classes, mesh)
-            crop_key, flip_key = jax.random.split(step_key(seed, step, "crop and flip"))
-            inputs = batch.inputs
+        def view(key: jax.Array, inputs: jax.Array) -> jax.Array:
+            crop_key, flip_key = jax.random.split(key)
             if crop_padding:
                 inputs = images.random_crop(crop_key, inputs, crop_padding)
             if flip:
                 inputs = images.random_flip(flip_key, inputs)
-            return batch.replace(inputs=to_model_inputs(inputs))
+            return to_model_inputs(inputs)
+
+        def make_batch(arrays: Arrays, rows: jax.Array, seed: jax.Array, step: jax.Array) -> Batch:
+            batch = _gather(arrays, rows[0], num_classes, mesh)
+            if partners:
+                others = _gather(arrays, rows[1], num_classes, mesh).inputs
+                batch = batch.with_extras(partner=view(step_key(seed, step, "partner"), others))
+            return batch.replace(inputs=view(step_key(seed, step, "crop and flip"), batch.inputs))
 
         self._make_batch = jax.jit(make_batch, out_shardings=NamedSharding(mesh, _devices.SPLIT))
 
     def batch(self, step: int) -> Batch:
         epoch, position = divmod(step, self.steps_per_epoch)
-        rows = self._order(epoch)[position * self._batch_size :][: self._batch_size]
+        start = position * self._batch_size
+        rows = self._order(epoch)[:, start : start + self._batch_size]
         return self._make_batch(self._arrays, rows, np.uint32(self._seed), np.int32(step))
 
     def _shuffle(self, epoch: int) -> np.ndarray:
-        return np.random.RandomState([self._seed, epoch]).permutation(self._size).astype(np.int32)
+        """The epoch's rows and, if asked for, their partners' rows beneath them."""
+        rng = np.random.RandomState([self._seed, epoch])
+        orders = [rng.permutation(len(self._labels))]
+        if self._partners:
+            partner_of = np.empty(len(self._labels), int)
+            for label in np.unique(self._labels):
+                ring = rng.permutation(np.flatnonzero(self._labels == label))
+                partner_of[ring] = np.roll(ring, 1)
+            orders.append(partner_of[orders[0]])
+        return np.array(orders, np.int32)
 
 
 def _on_devices(examples: Examples, mesh: Mesh) -> Arrays:

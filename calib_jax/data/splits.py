@@ -34,10 +34,15 @@ def split_dataset(
             splits[name], pool = dataset.train.take(np.sort(pool[:count])), pool[count:]
         else:
             count = _count(name, size, len(own), available=len(own))
-            splits[name] = own.take(np.sort(_stratified_order(own.labels, split_seed)[:count]))
+            splits[name] = stratified_sample(own, count, split_seed)
     count = _count("train", train_size, len(pool), available=len(pool))
     splits["train"] = dataset.train.take(np.sort(pool[:count]))
     return {name: examples for name, examples in splits.items() if len(examples)}
+
+
+def stratified_sample(examples: Examples, count: int | None, seed: int = 0) -> Examples:
+    """At most `count` examples, with the classes in proportion and in source order."""
+    return examples.take(np.sort(_stratified_order(examples.labels, seed)[:count]))
 
 
 def _count(name: str, size: Size, total: int, available: int) -> int:
@@ -61,16 +66,3 @@ def _stratified_order(labels: np.ndarray, seed: int) -> np.ndarray:
         members = np.flatnonzero(labels[shuffled] == label)
         position[members] = (np.arange(len(members)) + 0.5) / len(members)
     return shuffled[np.argsort(position, kind="stable")]
-
-
-def channel_moments(examples: Examples) -> tuple[list[float], list[float]]:
-    """The mean and deviation along the last axis, on the scale that the model sees."""
-    count, total, squares = 0, np.zeros(1), np.zeros(1)
-    for chunk in np.array_split(examples.inputs, -(-examples.inputs.size // 2**22)):
-        values = chunk.reshape(-1, chunk.shape[-1]).T.astype(np.float64, order="C")
-        count, total = count + values.shape[1], total + values.sum(axis=1)
-        squares = squares + np.einsum("cn,cn->c", values, values)
-    scale = 255 if examples.inputs.dtype == np.uint8 else 1
-    mean = total / count
-    std = np.sqrt(np.maximum(squares / count - mean**2, 0)) / scale
-    return (mean / scale).tolist(), np.where(std > 1e-6, std, 1).tolist()

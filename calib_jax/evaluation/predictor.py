@@ -10,8 +10,8 @@ import numpy as np
 
 from calib_jax import _devices
 from calib_jax.calibrators import Temperature
-from calib_jax.data.sources import to_model_inputs
 from calib_jax.errors import InputError
+from calib_jax.images.pixels import to_model_inputs
 from calib_jax.models.calling import Variables, predict
 
 _MAX_BATCH = 256

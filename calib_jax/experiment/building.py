@@ -17,7 +17,8 @@ from jax.sharding import Mesh
 from calib_jax import _devices
 from calib_jax.data import Dataset, Examples, read_dataset
 from calib_jax.data.sources import DeviceTrainingSource, EvaluationSource
-from calib_jax.data.splits import channel_moments, split_dataset
+from calib_jax.data.splits import split_dataset
+from calib_jax.data.statistics import channel_moments, data_info
 from calib_jax.errors import InputError
 from calib_jax.experiment import factories
 from calib_jax.experiment.schema import Config
@@ -25,7 +26,7 @@ from calib_jax.models import Network
 from calib_jax.training import init_state
 from calib_jax.training.loop import Loop
 from calib_jax.training.optimizers import make_schedule
-from calib_jax.types import DataInfo, Method
+from calib_jax.types import Method
 
 Splits = dict[str, Examples]
 _RECORDED_PACKAGES = ("calib-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -138,24 +139,30 @@ def build_loop(
         seed=config["seed"],
         crop_padding=config["data"]["crop_padding"],
         flip=config["data"]["flip"],
+        partners="partner" in method.needs,
     )
     schedule = build_schedule(config, source.steps_per_epoch)
     optimizer = factories.build("optimizer", config["optimizer"], learning_rate=schedule)
-    data_info = DataInfo(num_classes=num_classes, input_shape=np.shape(train.inputs)[1:])
+    info = data_info(train, num_classes, method.needs)
     num_steps = config["num_epochs"] * source.steps_per_epoch
     # This runs once, and optimising its random draws would take ten times as long as running them.
     initialize = jax.jit(
-        functools.partial(init_state, model, method, optimizer, data_info, num_steps=num_steps),
+        functools.partial(init_state, model, method, optimizer, info, num_steps=num_steps),
         compiler_options={"xla_backend_optimization_level": 0},
     )
     state = initialize(seed=np.uint32(config["seed"]))
     return Loop(model, method, optimizer, state, mesh=mesh, source=source, validation=validation)
 
 
-def require_even_shares(batch_size: int, mesh: Mesh) -> None:
-    if batch_size % mesh.size:
+def require_even_shares(batch_size: int, method: Method, mesh: Mesh) -> None:
+    multiple = mesh.size * method.batch_multiple
+    if batch_size % multiple:
+        cause = (
+            f"the {mesh.size} devices don't divide it"
+            if batch_size % mesh.size
+            else f"this method splits each device's share into {method.batch_multiple} equal parts"
+        )
         raise InputError(
-            f"batch_size is {batch_size}, which the {mesh.size} devices don't divide. It is the "
-            f"global batch: use a multiple of {mesh.size}, such as "
-            f"{batch_size + -batch_size % mesh.size}."
+            f"batch_size is {batch_size}, but {cause}. It is the global batch: use a multiple of "
+            f"{multiple}, such as {batch_size + -batch_size % multiple}."
         )

@@ -18,14 +18,16 @@ from calib_jax.types import Augmentation, Method
 Factory = Callable[..., Any]
 
 
-def _exported(module: Any) -> dict[str, Factory]:
-    return {name: getattr(module, name) for name in module.__all__ if name.islower()}
+def _exported(module: Any, but: str = "") -> dict[str, Factory]:
+    return {
+        name: getattr(module, name) for name in module.__all__ if name.islower() and name != but
+    }
 
 
 # For each kind of section: our factories, and the type that any factory must return.
 _KINDS: dict[str, tuple[dict[str, Factory], type]] = {
     "method": (_exported(methods), Method),
-    "augmentation": (_exported(augmentations), Augmentation),
+    "augmentation": (_exported(augmentations, but="from_function"), Augmentation),
     "model": (_exported(models), nn.Module),
     "optimizer": ({"sgd": optimizers.sgd, "adamw": optimizers.adamw}, optax.GradientTransformation),
 }
@@ -43,10 +45,11 @@ def build(path: str, section: Config, **supplied: Any) -> Any:
         raise InputError(
             f"Unknown config key '{path}.{foreign[0]}' for {section['name']!r}. {advice}"
         )
-    if "augmentation" in keywords and _kind(path) == "method":
-        inner = keywords["augmentation"]
-        inner = inner if isinstance(inner, dict) else {"name": inner}
-        keywords["augmentation"] = build(f"{path}.augmentation", inner)
+    for key, value in keywords.items() if _kind(path) == "method" else ():
+        if key == "augmentation" or factory is methods.combine:
+            keywords[key] = build(
+                f"{path}.{key}", value if isinstance(value, dict) else {"name": value}
+            )
     keywords |= supplied
     try:
         inspect.signature(factory).bind(**keywords)

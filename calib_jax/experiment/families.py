@@ -2,36 +2,91 @@
 
 from typing import Any
 
-__all__ = ["augmix", "autolabel", "deterministic", "mit", "mixup"]
+__all__ = ["adversarial", "augmix", "autolabel", "deterministic", "mit", "mixup"]
 
-Variants = dict[str, dict[str, Any]]
+Section = dict[str, Any]
+Variants = dict[str, Section]
 
-_AUGMIX = {"name": "augmix", "severity": 3.0, "max_depth": 3}
+_AUGMIX = {"name": "augmix", "severity": 3.0, "max_depth": 3, "width": 1}
+_RANDAUGMENT = {"name": "randaugment"}
+_MIT = {"name": "mit", "concentration": 1.0, "margin": 0.5, "pairing": "permutation"}
 
 
 def deterministic() -> Variants:
-    return {"erm": {"name": "erm"}}
+    return {
+        "erm": {"name": "erm"},
+        "label_smoothing": {"name": "label_smoothing", "smoothing": 0.05},
+        "focal": {"name": "focal", "gamma": 3.0},
+        "brier": {"name": "brier"},
+        "mmce": {"name": "mmce", "weight": 0.1},
+        "dca": {"name": "dca", "weight": 0.5},
+    }
 
 
 def mixup() -> Variants:
-    return {"standard": {"name": "mixup", "concentration": 1.0}}
+    standard = {"name": "mixup", "concentration": 1.0}
+    ablations = {name: {**standard, "ablation": name} for name in ("dt", "to", "sc", "io")}
+    return {"standard": standard, **ablations}
 
 
 def mit() -> Variants:
-    common = {"name": "mit", "concentration": 1.0, "margin": 0.5}
-    return {"a": {**common, "every_stage": True}, "l": {**common, "every_stage": False}}
+    return {"a": {**_MIT, "every_stage": True}, "l": {**_MIT, "every_stage": False}}
 
 
-def augmix() -> Variants:
-    return {"standard": {"name": "augmented", "augmentation": _AUGMIX}}
-
-
-def autolabel(*, augmix_step_size: float, mixup_step_size: float) -> Variants:
-    def over(augmentation: dict[str, Any], step_size: float) -> dict[str, Any]:
-        return {"name": "autolabel", "step_size": step_size, "augmentation": augmentation}
-
-    mixing = {"name": "mixup", "concentration": 1.0, "per_example": True, "num_buckets": 5}
+def augmix(*, smoothing: float) -> Variants:
     return {
-        "augmix": over({**_AUGMIX, "num_weight_buckets": 5}, augmix_step_size),
-        "mixup": over(mixing, mixup_step_size),
+        "standard": _fixed_labels(_AUGMIX),
+        "label_smoothing": _fixed_labels(_AUGMIX, smoothing),
+        "jsd": {"name": "jsd", "weight": 12.0, "augmentation": {**_AUGMIX, "width": 3}},
+        "randaugment": _fixed_labels(_RANDAUGMENT),
+    }
+
+
+def adversarial() -> Variants:
+    return {
+        "standard": _fixed_labels(_pgd(0.01, uniform_eps=False)),
+        "label_smoothing": _fixed_labels(_pgd(0.01, uniform_eps=False), smoothing=0.1),
+        "multi_eps": _fixed_labels(_pgd(0.01, uniform_eps=True)),
+        "ccat": {"name": "ccat", "eps": 0.1, "num_steps": 40, "step_size": 0.005, "power": 10.0},
+    }
+
+
+def autolabel(
+    *,
+    augmix_step_size: float,
+    mixup_step_size: float,
+    adversarial_step_size: float,
+    robust_step_size: float,
+    robust_eps: float,
+) -> Variants:
+    def over(augmentation: Section, step_size: float, **buckets: int) -> Section:
+        return {"name": "autolabel", "step_size": step_size, "augmentation": augmentation | buckets}
+
+    mixing = {"name": "mixup", "concentration": 1.0, "per_example": True}
+    variants = {
+        "augmix": over(_AUGMIX, augmix_step_size, num_weight_buckets=5),
+        "mixup": over(mixing, mixup_step_size, num_buckets=5),
+        "adversarial": over(_pgd(0.01, uniform_eps=True), adversarial_step_size, num_buckets=10),
+        "adversarial_robust": over(
+            _pgd(robust_eps, uniform_eps=True), robust_step_size, num_buckets=10
+        ),
+        "randaugment": over(_RANDAUGMENT, augmix_step_size),
+    }
+    return {
+        **variants,
+        "mit": {"name": "combine", "labels": variants["augmix"], "loss": mit()["a"]},
+    }
+
+
+def _fixed_labels(augmentation: Section, smoothing: float = 0.0) -> Section:
+    return {"name": "augmented", "smoothing": smoothing, "augmentation": augmentation}
+
+
+def _pgd(eps: float, *, uniform_eps: bool) -> Section:
+    return {
+        "name": "pgd",
+        "eps": eps,
+        "uniform_eps": uniform_eps,
+        "num_steps": 10,
+        "step_fraction": 0.25,
     }

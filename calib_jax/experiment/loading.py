@@ -11,7 +11,8 @@ from calib_jax import _devices
 from calib_jax.data import Dataset
 from calib_jax.errors import InputError
 from calib_jax.evaluation.predictor import Predictor
-from calib_jax.experiment import building, schema, scoring
+from calib_jax.experiment import building, extras, schema, scoring
+from calib_jax.experiment.held_out import HeldOut
 from calib_jax.models.calling import Variables
 from calib_jax.runs import checkpoints
 from calib_jax.runs.directory import HELD_OUT_SPLITS, RunDirectory
@@ -69,12 +70,12 @@ def evaluate_run(
             f"This data is not what the run in {run.path} was trained and scored on. Give the "
             "--data_dir that it used."
         )
+    extras.require_possible(config, splits)
     model, variables = _restore(run, config, records["dataset"], model)
     variables = _devices.replicate(variables, mesh)
-    predictions = scoring.HeldOut(config, model, splits, mesh).predict(variables, HELD_OUT_SPLITS)
-    results |= scoring.score_run(run, config, predictions)
-    run.write_config(config)
-    return scoring.publish(run, results)
+    held_out = HeldOut(config, model, splits, mesh)
+    predictions = held_out.predict(variables, HELD_OUT_SPLITS)
+    return scoring.finish(run, config, held_out, variables, predictions, results)
 
 
 def read_config(run: RunDirectory) -> tuple[schema.Config, schema.Config]:

@@ -13,7 +13,8 @@ from calib_jax import _devices
 from calib_jax.data import Dataset
 from calib_jax.errors import DivergenceError
 from calib_jax.evaluation import scores
-from calib_jax.experiment import building, schema, scoring
+from calib_jax.experiment import building, extras, schema, scoring
+from calib_jax.experiment.held_out import HeldOut
 from calib_jax.reports import text
 from calib_jax.runs import checkpoints
 from calib_jax.runs.directory import HELD_OUT_SPLITS, Record, RunDirectory
@@ -45,23 +46,25 @@ def train(
     config = schema.resolve(config)
     run, mesh = RunDirectory(output_dir), _devices.all_devices()
     run.require_unused()
-    building.require_even_shares(config["batch_size"], mesh)
     # A name of None records that the object itself was passed.
     config |= {key: {"name": None} for key, x in (("method", method), ("model", model)) if x}
     if data is not None:
         config["data"]["name"] = None
     method = building.build_method(config, method)
+    building.require_even_shares(config["batch_size"], method, mesh)
     dataset, splits = building.build_splits(config, data, data_dir)
+    extras.require_possible(config, splits)
+    config |= building.describe_environment()
     config["dataset"] = building.describe_data(dataset, splits)
     config["dataset"]["data_dir"] = data_dir and str(epath.Path(data_dir).expanduser().resolve())
     model = building.build_model(config, config["dataset"], model)
-    held_out = scoring.HeldOut(config, model, splits, mesh)
+    held_out = HeldOut(config, model, splits, mesh)
     validation, num_classes = held_out.sources.get("validation"), len(dataset.class_names)
     loop = building.build_loop(
         config, model, method, splits["train"], validation, num_classes, mesh
     )
 
-    run.create(config | building.describe_environment())
+    run.create(config)
     print(_opening(config, loop.state, run), flush=True)
     with run.open_log() as log:
         predictions, adapted = _run_epochs(config, loop, held_out, run, log)
@@ -72,19 +75,18 @@ def train(
     run.write_predictions(predictions)
     if method.probe_names:
         adapted["probe_names"] = list(method.probe_names)
-    return scoring.publish(run, scoring.score_run(run, config, predictions) | adapted)
+    return scoring.finish(run, config, held_out, loop.state.variables, predictions, adapted)
 
 
 def _run_epochs(
     config: schema.Config,
     loop: Loop,
-    held_out: scoring.HeldOut,
+    held_out: HeldOut,
     run: RunDirectory,
     log: Callable[[Record], None],
 ) -> tuple[dict[str, Predictions], Record]:
     """Returns the final predictions, and the info from the method's last `adapt`."""
     num_epochs, kept = config["num_epochs"], scoring.earlier_kept_epochs(config)
-    settings = {key: config["evaluation"][key] for key in ("num_bins", "threshold")}
     with Progress(int(loop.state.num_steps)) as progress:
         for epoch in range(1, num_epochs + 1):
             started = time.perf_counter()
@@ -99,7 +101,9 @@ def _run_epochs(
             if epoch in kept:
                 run.write_predictions(predictions, epoch)
             if validation := predictions.get("validation"):
-                scored = scores.score(validation.logits, validation.labels, **settings)
+                scored = scores.score(
+                    validation.logits, validation.labels, **schema.binning(config)
+                )
                 record |= scores.prefixed("validation", scored)
             record |= {**adapted, "seconds": time.perf_counter() - started}
             log(record)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax import _checks, attacks
 from calib_jax.calibrators.temperature import OBJECTIVES
 from calib_jax.errors import InputError
 from calib_jax.training.optimizers import SCHEDULES
@@ -37,14 +37,18 @@ def _choice(*options: str) -> Check:
     return functools.partial(_checks.choice, options=options)
 
 
-def _numbers(**bounds: float) -> Check:
-    def check(name: str, values: Any) -> None:
-        if not isinstance(values, list):
-            raise InputError(f"{name} must be a list, such as [0.5, 0.75], got {values!r}.")
+def _list_of(check_item: Check, at_least: int = 0) -> Check:
+    def check(name: str, values: list[Any]) -> None:
+        if len(values) < at_least:
+            raise InputError(f"{name} must not be empty.")
         for value in values:
-            _checks.number(f"Each of {name}", value, **bounds)
+            check_item(name, value)
 
     return check
+
+
+def _optional(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)
 
 
 def _name(name: str, value: Any) -> None:
@@ -76,7 +80,7 @@ KEYS = {
     "schedule.name": Key("cosine", _choice(*SCHEDULES)),
     "schedule.reference_batch_size": Key(0, _integer(at_least=0)),
     "schedule.warmup_epochs": Key(0, _number(at_least=0)),
-    "schedule.decay_fractions": Key([], _numbers(above=0, below=1)),
+    "schedule.decay_fractions": Key([], _list_of(_number(above=0, below=1))),
     "schedule.decay_factor": Key(0.1, _number(above=0, at_most=1)),
     "data.name": Key("quickstart", _name),
     "data.train_size": Key(None, _size),
@@ -91,6 +95,16 @@ KEYS = {
     "evaluation.num_bins": Key(15, _integer(at_least=1)),
     "evaluation.threshold": Key(0.6, _number(at_least=0, at_most=1)),
     "evaluation.temperature_objective": Key("nll", _choice(*OBJECTIVES)),
+    "evaluation.attack_eps": Key([], _list_of(_number(at_least=0, at_most=1))),
+    "evaluation.attack_steps": Key(50, _integer(at_least=1)),
+    "evaluation.attack_restarts": Key(3, _integer(at_least=1)),
+    "evaluation.attack_objectives": Key(
+        ["cross_entropy", "margin"], _list_of(_choice(*attacks.OBJECTIVES), at_least=1)
+    ),
+    "evaluation.attack_size": Key(None, _optional(_integer(at_least=1))),
+    "evaluation.mixup_inference": Key("off", _choice("off", "general", "one_pass")),
+    "evaluation.mixup_draws": Key(15, _integer(at_least=1)),
+    "evaluation.mixup_concentration": Key(None, _optional(_number(above=0))),
 }
 _SECTIONS = {key.rpartition(".")[0] for key in KEYS} - {""}
 
@@ -106,7 +120,10 @@ def resolve(config: Any) -> Config:
             raise InputError(f"Unknown config key {path!r}. {_nearest_keys(path, resolved)}")
     for path, key in KEYS.items():
         section, name = locate(resolved, path)
-        key.check(path, section.setdefault(name, copy.copy(key.default)))
+        value = section.setdefault(name, copy.copy(key.default))
+        if isinstance(key.default, list) and not isinstance(value, list):
+            section[name] = value.split(",") if isinstance(value, str) else [value]
+        key.check(path, section[name])
     return resolved
 
 
@@ -145,6 +162,11 @@ def locate(config: Config, path: str) -> tuple[Config, str]:
         if not isinstance(config, dict):
             raise InputError(f"Unknown config key {path!r}: {section} is a value, not a section.")
     return config, name
+
+
+def binning(config: Config) -> Config:
+    """The keywords of the binned metrics."""
+    return {key: config["evaluation"][key] for key in ("num_bins", "threshold")}
 
 
 def training_differences(a: Config, b: Config) -> list[str]:

@@ -1,4 +1,4 @@
-"""AugMix's operations on one `[H, W, C]` uint8 image, with Pillow's arithmetic.
+"""AugMix's and RandAugment's operations on one `[H, W, C]` uint8 image, as Pillow does them.
 
 A `level` runs from 0 to 10. Its sign is the direction of a geometric operation, and the others
 ignore it.
@@ -17,8 +17,9 @@ OPERATIONS = (
     "shear_y",
     "translate_x",
     "translate_y",
+    "color",  # RandAugment only
 )
-_FIRST_WARP = OPERATIONS.index("rotate")
+_FIRST_WARP, _COLOR = OPERATIONS.index("rotate"), OPERATIONS.index("color")
 
 
 def apply_operation(image: jax.Array, operation: jax.Array, level: jax.Array) -> jax.Array:
@@ -30,8 +31,9 @@ def apply_operation(image: jax.Array, operation: jax.Array, level: jax.Array) ->
         lambda: _posterize(image, abs(level)),
         lambda: _solarize(image, abs(level)),
         lambda: _warp(image, _affine_maps(level, *image.shape[:2])[operation - _FIRST_WARP]),
+        lambda: _color(image, abs(level)),
     ]
-    return jax.lax.switch(jnp.minimum(operation, _FIRST_WARP), branches)
+    return jax.lax.switch(jnp.minimum(operation, _FIRST_WARP) + (operation == _COLOR), branches)
 
 
 def _autocontrast(image: jax.Array) -> jax.Array:
@@ -60,6 +62,15 @@ def _posterize(image: jax.Array, level: jax.Array) -> jax.Array:
 
 def _solarize(image: jax.Array, level: jax.Array) -> jax.Array:
     return jnp.where(image < 256 - jnp.floor(25.6 * level), image, 255 - image)
+
+
+def _color(image: jax.Array, level: jax.Array) -> jax.Array:
+    if image.shape[-1] != 3:
+        return image
+    # ITU-R 601 luma in 16-bit fixed point.
+    luma = (image.astype(jnp.int32) * jnp.array([[[19595, 38470, 7471]]])).sum(-1, keepdims=True)
+    grey = ((luma + 0x8000) >> 16).astype(jnp.float32)
+    return jnp.clip(grey + (0.1 + 0.18 * level) * (image - grey), 0, 255).astype(jnp.uint8)
 
 
 def _affine_maps(level: jax.Array, height: int, width: int) -> jax.Array:

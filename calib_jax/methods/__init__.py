@@ -1,8 +1,25 @@
 """Each way to train, as a factory of a `Method`. A config's `method.name` is a name from here."""
 
-from calib_jax.methods.baselines import augmented, erm, mixup
+from calib_jax.methods.adversarial import ccat
+from calib_jax.methods.augmenting import augmented, jsd
 from calib_jax.methods.combination import combine
 from calib_jax.methods.decoupled import mit
 from calib_jax.methods.learned_labels import autolabel
+from calib_jax.methods.mixing import mixup
+from calib_jax.methods.objectives import brier, dca, erm, focal, label_smoothing, mmce
 
-__all__ = ["augmented", "autolabel", "combine", "erm", "mit", "mixup"]
+__all__ = [
+    "augmented",
+    "autolabel",
+    "brier",
+    "ccat",
+    "combine",
+    "dca",
+    "erm",
+    "focal",
+    "jsd",
+    "label_smoothing",
+    "mit",
+    "mixup",
+    "mmce",
+]

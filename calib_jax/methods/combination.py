@@ -1,5 +1,6 @@
 """Makes one method of several."""
 
+import math
 from typing import Any
 
 from calib_jax.errors import InputError
@@ -12,8 +13,12 @@ _SINGLE_OWNER = {
 }
 
 
-def combine(*methods: Method) -> Method:
-    """Runs each method's `prepare` in turn. At most one may own the loss, and one the state."""
+def combine(*methods: Method, **named: Method) -> Method:
+    """Runs each method's `prepare` in turn. At most one may own the loss, and one the state.
+
+    Methods given by name, as a config gives them, follow in the alphabetical order of the names.
+    """
+    methods = (*methods, *(named[name] for name in sorted(named)))
     fields: dict[str, Any] = {}
     for part, names in _SINGLE_OWNER.items():
         owners = [m for m in methods if any(getattr(m, n) != getattr(_ERM, n) for n in names)]
@@ -30,6 +35,8 @@ def combine(*methods: Method) -> Method:
 
     return Method(
         prepare=prepare if preparing else _ERM.prepare,
+        needs=tuple(dict.fromkeys(need for method in methods for need in method.needs)),
+        batch_multiple=math.lcm(*(method.batch_multiple for method in methods)),
         needs_float32=any(method.needs_float32 for method in methods),
         **fields,
     )

@@ -8,6 +8,7 @@ import jax
 
 from calib_jax import _checks
 from calib_jax._mixing import mix, random_partners
+from calib_jax.errors import InputError
 from calib_jax.losses import cross_entropy
 from calib_jax.mit import decouple, sample_lambdas
 from calib_jax.types import Batch, Context, Info, Method, Stage
@@ -16,7 +17,13 @@ from calib_jax.types import Batch, Context, Info, Method, Stage
 _LOW_PRECISION_MARGIN = 0.25
 
 
-def mit(*, concentration: float = 1.0, margin: float = 0.5, every_stage: bool = True) -> Method:
+def mit(
+    *,
+    concentration: float = 1.0,
+    margin: float = 0.5,
+    every_stage: bool = True,
+    pairing: str = "permutation",
+) -> Method:
     """Passes two mixtures of each pair through the network, and scores the decoupled outputs.
 
     Args:
@@ -25,17 +32,20 @@ def mit(*, concentration: float = 1.0, margin: float = 0.5, every_stage: bool = 
         a config refuses bfloat16.
       every_stage: mix and decouple around each stage, with fresh lambdas (MIT-A), instead of once
         around the network (MIT-L).
+      pairing: "permutation" pairs the batch with a shuffle of itself, as the paper does. "halves"
+        is ours: it pairs the batch's two halves, so a step costs one pass instead of two.
     """
     _checks.number("concentration", concentration, above=0)
     _checks.number("margin", margin, at_least=0, below=1)
     _checks.boolean("every_stage", every_stage)
+    _checks.choice("pairing", pairing, ("permutation", "halves"))
     needs_float32 = margin < _LOW_PRECISION_MARGIN
     sample = jax.vmap(functools.partial(sample_lambdas, concentration=concentration, margin=margin))
 
     def loss(context: Context, stages: Sequence[Stage], batch: Batch) -> tuple[jax.Array, Info]:
         partner_key, dropout_key = jax.random.split(context.key)
-        partners = random_partners(partner_key, batch.mask)
-        a, b = batch.inputs, batch.inputs[partners]
+        first, second = _pairs(partner_key, batch, pairing)
+        a, b = first.inputs, second.inputs
         # Both passes get the same key for a stage, and so the same dropout mask.
         keyed = list(zip(stages, jax.random.split(dropout_key, len(stages)), strict=True))
         spans = [[stage] for stage in keyed] if every_stage else [keyed]
@@ -46,6 +56,21 @@ def mit(*, concentration: float = 1.0, margin: float = 0.5, every_stage: bool = 
                 for stage, key in span:
                     out1, out2 = stage(out1, key), stage(out2, key)
                 a, b = decouple(out1, out2, lam1, lam2)
-        return (cross_entropy(a, batch.targets) + cross_entropy(b, batch.targets[partners])) / 2, {}
+        return (cross_entropy(a, first.targets) + cross_entropy(b, second.targets)) / 2, {}
 
-    return Method(loss=loss, needs_float32=needs_float32)
+    batch_multiple = 2 if pairing == "halves" else 1
+    return Method(loss=loss, batch_multiple=batch_multiple, needs_float32=needs_float32)
+
+
+def _pairs(key: jax.Array, batch: Batch, pairing: str) -> tuple[Batch, Batch]:
+    def rows(index: slice | jax.Array) -> Batch:
+        return batch.replace(inputs=batch.inputs[index], targets=batch.targets[index])
+
+    if pairing == "permutation":
+        return batch, rows(random_partners(key, batch.mask))
+    half, odd = divmod(len(batch.labels), 2)
+    if odd:
+        raise InputError(
+            f'pairing="halves" needs an even batch on each device, got {2 * half + 1}.'
+        )
+    return rows(slice(half)), rows(slice(half, None))

@@ -90,6 +90,8 @@ class Network(nn.Module):
       mean, std: subtracted from and divided into the images; one value, or one a channel.
       dtype: of the computation. Parameters stay in float32.
       axis_name: the device axis over which BatchNorm pools its statistics, or None.
+      stage_per_block: make each block a stage, instead of each group of blocks. The parameters
+        are the same either way.
     """
 
     num_classes: int
@@ -97,9 +99,11 @@ class Network(nn.Module):
     std: Sequence[float] = (1.0,)
     dtype: Any = jnp.float32
     axis_name: str | None = None
+    stage_per_block: bool = False
 
     def __post_init__(self) -> None:
         _checks.integer("num_classes", self.num_classes, at_least=2)
+        _checks.boolean("stage_per_block", self.stage_per_block)
         super().__post_init__()
 
     def setup(self) -> None:
@@ -112,7 +116,9 @@ class Network(nn.Module):
     @property
     def stages(self) -> list[Part]:
         """Callables `(x, train)` whose composition is the network."""
-        spans = [[self._normalize, self.stem], *self.groups, [self.head]]
+        blocks = [[block] for group in self.groups for block in group]
+        middle = blocks if self.stage_per_block else self.groups
+        spans = [[self._normalize, self.stem], *middle, [self.head]]
         return [functools.partial(_in_turn, span) for span in spans]
 
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:

@@ -9,7 +9,6 @@ from tabulate import tabulate
 from calib_jax.evaluation.scores import METRIC_TITLES
 
 _NOT_PERCENTAGES = ("negative_log_likelihood", "brier", "num_examples")
-_SCORED_SETS_LAST = ("validation", "calibration")
 
 
 def format_metric(name: str, value: float) -> str:
@@ -31,7 +30,7 @@ def results_rows(results: Mapping[str, Any]) -> list[list[str]]:
     """A header, then a raw and a calibrated row for each set that was scored."""
     sets = [key.removesuffix("/num_examples") for key in results if key.endswith("/num_examples")]
     rows = [["", "", "Examples", *METRIC_TITLES.values()]]
-    for name in sorted(sets, key=lambda name: name in _SCORED_SETS_LAST):
+    for name in sorted(sets, key=lambda name: not name.startswith("test")):
         for title, prefix in (("raw", ""), ("calibrated", "calibrated_")):
             if f"{name}/{prefix}ece" in results:
                 values = (
@@ -48,7 +47,12 @@ def temperature_note(results: Mapping[str, Any]) -> str:
         return "No temperature was fitted, because the run has no validation set."
     split = "calibration" if "calibration/num_examples" in results else "validation"
     note = f"Calibrated rows use a temperature of {results['temperature']:.3f}, fitted on {split}."
-    return note if results["temperature_converged"] else f"{note} That fit did not converge."
+    if not results["temperature_converged"]:
+        note += " That fit did not converge."
+    for key, value in results.items():
+        if key.endswith("/temperature"):
+            note += f" For {key.removesuffix('/temperature')} it is {value:.3f}."
+    return note
 
 
 def results_table(results: Mapping[str, Any]) -> str:

@@ -1,6 +1,6 @@
-"""Mixup.
+"""Mixup and its ablations.
 
-Data: CIFAR-10. Variants: standard.
+Data: CIFAR-10. Variants: standard, dt, to, sc, io.
 
 Under the MIT paper's recipe:
 

@@ -1,6 +1,6 @@
-"""AugMix, with one-hot labels.
+"""AugMix and RandAugment, with fixed labels.
 
-Data: CIFAR-100. Variants: standard.
+Data: CIFAR-100. Variants: standard, label_smoothing, jsd, randaugment.
 
 Under the AutoLabel paper's recipe:
 
@@ -14,4 +14,5 @@ from calib_jax.experiment import families, make_config
 
 
 def get_config(words: str = "") -> ConfigDict:
-    return make_config("cifar100", families.augmix(), words)
+    variants = families.augmix(smoothing=0.02)
+    return make_config("cifar100", variants, words)

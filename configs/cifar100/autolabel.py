@@ -1,6 +1,6 @@
 """AutoLabel: soft labels learned for each distance bucket.
 
-Data: CIFAR-100. Variants: augmix, mixup.
+Data: CIFAR-100. Variants: augmix, mixup, adversarial, adversarial_robust, randaugment, mit.
 
 Under the AutoLabel paper's recipe:
 
@@ -14,5 +14,11 @@ from calib_jax.experiment import families, make_config
 
 
 def get_config(words: str = "") -> ConfigDict:
-    variants = families.autolabel(augmix_step_size=0.02, mixup_step_size=0.008)
+    variants = families.autolabel(
+        augmix_step_size=0.02,
+        mixup_step_size=0.008,
+        adversarial_step_size=0.01,
+        robust_step_size=1.0,
+        robust_eps=0.1,
+    )
     return make_config("cifar100", variants, words)

@@ -1,6 +1,6 @@
-"""Plain training.
+"""Plain training, and the losses that replace cross-entropy.
 
-Data: CIFAR-100. Variants: erm.
+Data: CIFAR-100. Variants: erm, label_smoothing, focal, brier, mmce, dca.
 
 Under the MIT paper's recipe:
 

@@ -1,6 +1,6 @@
-"""AugMix, with one-hot labels.
+"""AugMix and RandAugment, with fixed labels.
 
-Data: the embedded Fashion-MNIST sample. Variants: standard.
+Data: the embedded Fashion-MNIST sample. Variants: standard, label_smoothing, jsd, randaugment.
 
     calib-jax train --config=quickstart/augmix
 """
@@ -11,4 +11,5 @@ from calib_jax.experiment import families, make_config
 
 
 def get_config(words: str = "") -> ConfigDict:
-    return make_config("quickstart", families.augmix(), words)
+    variants = families.augmix(smoothing=0.02)
+    return make_config("quickstart", variants, words)

@@ -1,6 +1,7 @@
-"""Plain training.
+"""Plain training, and the losses that replace cross-entropy.
 
-Data: the embedded Fashion-MNIST sample. Variants: erm.
+Data: the embedded Fashion-MNIST sample. Variants: erm, label_smoothing, focal, brier, mmce,
+dca.
 
     calib-jax train --config=quickstart/deterministic
 """

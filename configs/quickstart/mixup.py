@@ -1,6 +1,6 @@
-"""Mixup.
+"""Mixup and its ablations.
 
-Data: the embedded Fashion-MNIST sample. Variants: standard.
+Data: the embedded Fashion-MNIST sample. Variants: standard, dt, to, sc, io.
 
     calib-jax train --config=quickstart/mixup
 """

@@ -1,0 +1,65 @@
+"""Mixup, and the MIT paper's four ablations of it."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from calib_jax import _checks, augmentations
+from calib_jax._mixing import mix
+from calib_jax.errors import InputError
+from calib_jax.types import Batch, Context, DataInfo, Method
+
+
+def mixup(*, concentration: float = 1.0, ablation: str | None = None) -> Method:
+    """Mixup with one lambda a batch, folded into [0.5, 1].
+
+    Args:
+      ablation: "to" mixes targets only, and "io" inputs only. "sc" mixes inputs with another of
+        the same class. "dt" mixes nothing, but pulls inputs and targets towards their means by
+        the mean lambda.
+    """
+    apply = augmentations.mixup(concentration=concentration).apply
+    if ablation is None:
+        return Method(prepare=apply)
+
+    def targets_only(context: Context, batch: Batch) -> Batch:
+        return batch.replace(targets=apply(context, batch).targets)
+
+    def inputs_only(context: Context, batch: Batch) -> Batch:
+        return batch.replace(inputs=apply(context, batch).inputs)
+
+    def same_class(context: Context, batch: Batch) -> Batch:
+        if "partner" not in batch.extras:
+            raise InputError("SC needs batch.extras['partner']: an input of each example's class.")
+        minor = apply(context, batch).extras["minor_weights"]
+        return batch.replace(inputs=mix(batch.extras["partner"], batch.inputs, minor))
+
+    ablations = {
+        "dt": _towards_the_means(concentration),
+        "to": Method(prepare=targets_only),
+        "sc": Method(prepare=same_class, needs=("partner",)),
+        "io": Method(prepare=inputs_only),
+    }
+    _checks.choice("ablation", ablation, ablations)
+    return ablations[ablation]
+
+
+def _towards_the_means(concentration: float) -> Method:
+    # The mean of max(lambda, 1 - lambda).
+    gamma_ratio = math.exp(math.lgamma(concentration + 0.5) - math.lgamma(concentration + 1))
+    mean_lambda = 0.5 + gamma_ratio / (2 * math.sqrt(math.pi))
+
+    def init(data_info: DataInfo) -> tuple[jax.Array, jax.Array]:
+        if data_info.mean_image is None or data_info.mean_label is None:
+            raise InputError("DT needs the mean_image and mean_label of its DataInfo.")
+        return jnp.asarray(data_info.mean_image)[None], jnp.asarray(data_info.mean_label)[None]
+
+    def prepare(context: Context, batch: Batch) -> Batch:
+        mean_image, mean_label = context.state
+        return batch.replace(
+            inputs=mix(batch.inputs, mean_image, mean_lambda),
+            targets=mix(batch.targets, mean_label, mean_lambda),
+        )
+
+    return Method(init=init, prepare=prepare, needs=("mean_image", "mean_label"))
