@@ -96,7 +96,7 @@ def ccat_attack(
 def ccat_weights(
     attacked: jax.Array, images: jax.Array, eps: ArrayLike, *, power: float = 10.0
 ) -> jax.Array:
-    """The label's weight in CCAT's target: `(1 - min(1, max|attacked - images| / eps)) ** power`."""
+    """The label's weight in the target: `(1 - min(1, max|attacked - images| / eps)) ** power`."""
     distance = _largest(attacked - images)
     return (1 - jnp.where(distance > 0, jnp.minimum(distance / eps, 1), 0)) ** power
 

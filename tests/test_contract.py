@@ -113,7 +113,7 @@ def test_on_four_devices_with_a_hundred_classes(method, compilations):
         return adapt(state, sums)[0]
 
     between_epochs = jax.pmap(between_epochs, "i")
-    state = jax.pmap(lambda x: x)(replicate(make_state(method, 100)))
+    state = jax.pmap(lambda x: x, "i")(replicate(make_state(method, 100)))
     for index in range(3):
         state, info = jax.block_until_ready(step(state, batch))
         if method.num_probes:

@@ -58,7 +58,7 @@ def resnet50(num_classes: int, **options: Any) -> Network:
 
 
 def resnet110(num_classes: int, **options: Any) -> Network:
-    """Bottleneck blocks: 3, 4, 26, 3, as in the MIT paper. It is not He et al.'s thin ResNet-110."""
+    """Bottleneck blocks: 3, 4, 26, 3, as in the MIT paper: not the thin network of this name."""
     return ResNet(num_classes, blocks=(3, 4, 26, 3), bottleneck=True, **options)
 
 

@@ -23,7 +23,7 @@ def save(folder: epath.Path, step: int, *, variables: Any, training: Any) -> Non
 
 def restore_variables(folder: epath.Path, like: Any) -> Any:
     """The latest variables as NumPy arrays. `like` gives their structure, shapes and dtypes."""
-    options = ocp.CheckpointManagerOptions(read_only=True, create=False)
+    options = ocp.CheckpointManagerOptions(create=False)
     with ocp.CheckpointManager(folder, options=options) as manager:
         step = manager.latest_step()
         if step is None:
