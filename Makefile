@@ -17,7 +17,9 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmark: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[benchmark]'
 	$(BIN)/python benchmarks/loop_overhead.py
+	$(BIN)/python benchmarks/metrics_speed.py
 
 install: $(VENV)/.installed
 

@@ -24,6 +24,7 @@ setup(
     },
     include_package_data=False,
     install_requires=[
+        "charset-normalizer>=3.4",
         "etils[epath]>=1.13",
         "flax>=0.12.8",
         "jax>=0.10.2",
@@ -33,6 +34,8 @@ setup(
         "numpy>=2.1",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.12",
+        "pandas>=2.2",
+        "scipy>=1.14",
         "tabulate>=0.9",
         "tensorboardX>=2.6",
         "tqdm>=4.66",
@@ -40,6 +43,7 @@ setup(
     extras_require={
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],
+        "benchmark": ["scikit-learn", "torch", "torchmetrics"],
         "dev": [
             "build",
             "hypothesis",
@@ -49,7 +53,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
-            "scipy",
+            "scikit-learn",
             "setuptools",
         ],
     },

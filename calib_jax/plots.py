@@ -1,37 +1,96 @@
-"""Plots of predictions. Each draws on the Matplotlib axes given, or new ones, and returns them."""
+"""Plots of predictions. Each draws on the Matplotlib axes given, or new ones, and returns them.
+
+Each takes `[N, K]` probabilities with labels, or a `calib_jax.metrics.TopLabel` alone.
+"""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy import stats
 
-from calib_jax.metrics.arrays import ratio
-from calib_jax.metrics.bins import equal_width
-from calib_jax.metrics.rows import top_label
+from calib_jax.metrics.bins import Bins
+from calib_jax.metrics.outcomes import as_top_label, bins_of
 
-__all__ = ["reliability_diagram"]
+__all__ = ["confidence_histogram", "reliability_diagram", "thresholded_ece_curve"]
+
+_MOST_COUNTS_SHOWN = 25
 
 
 def reliability_diagram(
-    probs: Any, labels: Any, *, mask: Any = None, num_bins: int = 15, ax: Axes | None = None
+    probs: Any, labels: Any = None, *, mask: Any = None, num_bins: int = 15, ax: Axes | None = None
 ) -> Axes:
-    """Each bin's accuracy against its mean confidence, over bars for its share of the rows."""
-    rows = top_label(probs, labels, mask)
-    confidence, correct = rows.values
-    bins = equal_width(confidence, correct, rows.mask, num_bins)
-    filled = bins.count > 0
-    accuracy = ratio(bins.correct, bins.count)[filled]
-    ax = _axes(ax)
-    lefts, shares = np.arange(num_bins) / num_bins, bins.count / bins.count.sum()
-    ax.bar(
-        lefts, shares, 1 / num_bins, align="edge", color="0.85", ec="white", label="Share of rows"
-    )
+    """Each bin's accuracy against its mean confidence, over bars that give its count.
+
+    A calibrated model's accuracy would fall inside the band 95% of the time, bin by bin.
+    """
+    bins, ax = bins_of(as_top_label(probs, labels, mask), num_bins), _axes(ax)
+    heights = 0.25 * bins.count / bins.count.max()
+    bars = _bars(ax, heights, color="0.85", label="Rows")
+    if num_bins <= _MOST_COUNTS_SHOWN:
+        counts = [f"{count:,.0f}" if count else "" for count in bins.count]
+        ax.bar_label(bars, counts, padding=2, fontsize="x-small", color="0.4", rotation=90)
+    filled = Bins(*(sums[bins.count > 0, None] for sums in bins))
+    confidence, count = np.minimum(filled.confidence(), 1), filled.count[:, 0]
+    low, high = np.array(stats.binom.interval(0.95, count, confidence)) / count
+    ax.fill_between(confidence, low, high, color="C0", alpha=0.18, lw=1.5, label="95% noise band")
     ax.plot([0, 1], [0, 1], color="0.4", linestyle="--", linewidth=1, label="Calibrated")
-    mean_confidence = accuracy + bins.gap[filled] / bins.count[filled]
-    ax.plot(mean_confidence, accuracy, "o-", label=f"Model, ECE {bins.ece():.2%}", clip_on=False)
+    name = f"Model, ECE {bins.ece():.2%}"
+    ax.plot(confidence, filled.accuracy(), "o-", color="C3", ms=4, label=name, clip_on=False)
     ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence", ylabel="Accuracy")
-    ax.legend(loc="upper left", frameon=False)
+    ax.legend(loc="upper left", frameon=False, fontsize="small")
     return ax
+
+
+def confidence_histogram(
+    probs: Any, labels: Any = None, *, mask: Any = None, num_bins: int = 15, ax: Axes | None = None
+) -> Axes:
+    """Right and wrong predictions by confidence, with the accuracy and the mean confidence."""
+    bins, ax = bins_of(as_top_label(probs, labels, mask), num_bins), _axes(ax)
+    wrong = bins.count - bins.correct
+    _bars(ax, wrong, color="C1", label="Wrong")
+    _bars(ax, bins.correct, bottom=wrong, color="C0", label="Right")
+    for name, value, style in (
+        ("Accuracy", bins.accuracy(), "-"),
+        ("Mean confidence", bins.confidence(), ":"),
+    ):
+        ax.axvline(value, color="0.2", linestyle=style, linewidth=1, label=f"{name} {value:.1%}")
+    ax.set(xlim=(0, 1), xlabel="Confidence", ylabel="Rows")
+    ax.legend(loc="upper left", frameon=False, fontsize="small")
+    return ax
+
+
+def thresholded_ece_curve(
+    probs: Any,
+    labels: Any = None,
+    *,
+    mask: Any = None,
+    num_bins: int = 15,
+    thresholds: Any = None,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """TECE against its threshold, by default 0, 0.05, ..., 0.95. `label` names the line."""
+    thresholds = np.arange(20) / 20 if thresholds is None else thresholds
+    values = as_top_label(probs, labels, mask).thresholded_ece_curve(thresholds, num_bins=num_bins)
+    ax = _axes(ax)
+    ax.plot(thresholds, values, ".-", label=label)
+    ax.set(xlim=(0, 1), xlabel="Threshold", ylabel="TECE")
+    ax.update_datalim([(0, 0)])
+    ax.autoscale(axis="y")
+    if label is not None:
+        # Handles are passed, or a name that begins with "_" would be hidden.
+        legend = ax.legend(ax.lines, [str(line.get_label()) for line in ax.lines], frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return ax
+
+
+def _bars(ax: Axes, heights: np.ndarray, **style: Any) -> Any:
+    width = 1 / len(heights)
+    return ax.bar(
+        np.arange(len(heights)) * width, heights, width, align="edge", ec="white", **style
+    )
 
 
 def _axes(ax: Axes | None) -> Axes:

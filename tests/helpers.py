@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from scipy import special
 
 import calib_jax
 from calib_jax.experiment import schema
@@ -70,3 +71,11 @@ def binary_predictions(confidence, correct, dtype=np.float64):
     """Two-class probabilities and labels with these confidences, right where `correct` is 1."""
     confidence = np.asarray(confidence, dtype)
     return np.stack([confidence, 1 - confidence], axis=1), 1 - np.asarray(correct, int)
+
+
+def simulated(seed, size, num_classes, sharpen=1.0):
+    """Probabilities and labels drawn from them; `sharpen` above 1 makes them overconfident."""
+    rng = np.random.default_rng(seed)
+    logits = 2 * rng.normal(size=(size, num_classes))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    return special.softmax(sharpen * logits, axis=1), labels

@@ -4,10 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import make_context
+from helpers import image_batch, make_context
 
 from calib_jax import Batch, attacks, augmentations, methods
 from calib_jax.evaluation import robustness
+from calib_jax.losses import cross_entropy
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(size=(12, 2)).astype(np.float32)
@@ -140,3 +141,29 @@ def test_rejection_worked_values():
     assert (scores["error_after_rejection"], scores["rejection_rate"]) == pytest.approx(
         (2 / 4, 2 / 5)
     )
+
+
+def test_on_a_trained_network_ccats_weights_reach_inside_where_pgds_do_not(monkeypatch, optimized):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # the attacks as compiled loops
+    batch, optimizer = image_batch(512), optax.adam(1e-2)
+    images, model = (
+        batch.inputs.reshape(512, -1),
+        nn.Sequential([nn.Dense(64), nn.relu, nn.Dense(10)]),
+    )
+
+    def step(_, carry):
+        grads = jax.grad(lambda p: cross_entropy(model.apply(p, images), batch.targets))(carry[0])
+        updates, optimizer_state = optimizer.update(grads, carry[1])
+        return optax.apply_updates(carry[0], updates), optimizer_state
+
+    params = model.init(KEY, images)
+    params, _ = jax.lax.fori_loop(0, 200, step, (params, optimizer.init(params)))
+
+    def share_inside(attack):
+        # The attack stops early once a wrong class is certain, which takes a roomy ball here.
+        attacked = attack(KEY, lambda x: model.apply(params, x), images, batch.labels, 0.3)
+        weights = attacks.ccat_weights(attacked, images, 0.3)
+        return np.mean((weights > 0.05) & (weights < 0.95))
+
+    assert share_inside(attacks.ccat_attack) > 0.05
+    assert share_inside(attacks.pgd) == 0

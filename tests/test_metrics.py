@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SHARED, binary_predictions, needs_shared
+from helpers import SHARED, binary_predictions, needs_shared, simulated
+from scipy import stats
+from sklearn.metrics import roc_auc_score
 
 from calib_jax import metrics
 from calib_jax.metrics.bins import bin_index
@@ -156,6 +158,80 @@ def test_real_predictions(call, name, expected):
     saved = np.load(SHARED / "data/predictions" / name)
     values = [call(metric, saved["probs"], saved["labels"]) for metric in BASIC[-4:]]
     assert values == pytest.approx(expected, abs=1e-5)
+
+
+def test_classwise_ece_counts_zeros(call):
+    assert call(metrics.classwise_ece, [[1.0, 0, 0]] * 4, [0, 0, 1, 2]) == pytest.approx(1 / 3)
+
+
+def test_top_label_and_positive_class_have_their_own_names(call):
+    positive, labels = np.array([0.2, 0.2, 0.8, 0.8]), [0, 1, 1, 1]
+    both = np.stack([1 - positive, positive], axis=1)
+    assert call(metrics.top_label_ece, both, labels) == pytest.approx(0.05, abs=1e-6)
+    for probs in (positive, both):
+        assert call(metrics.positive_class_ece, probs, labels) == pytest.approx(0.25)
+
+
+def test_maximum_and_debiased_rms_worked_values(call):
+    # Gaps: 0.45 in a bin of 1, and 0.65 in a bin of 4 whose accuracy is 0.25.
+    predictions = binary_predictions([0.55, 0.9, 0.9, 0.9, 0.9], [1, 1, 0, 0, 0])
+    assert call(metrics.maximum_calibration_error, *predictions) == pytest.approx(0.65)
+    rms = np.sqrt(4 / 5 * (0.65**2 - 0.25 * 0.75 / 3))
+    assert call(metrics.debiased_rms_calibration_error, *predictions) == pytest.approx(rms)
+
+
+def test_aurc_worked_values(call):
+    ranked = binary_predictions([0.9, 0.8, 0.7, 0.6], [1, 0, 1, 0])
+    assert call(metrics.aurc, *ranked) == pytest.approx((0 + 1 / 2 + 1 / 3 + 2 / 4) / 4)
+    tied = binary_predictions([0.9, 0.7, 0.7], [1, 0, 1])
+    assert call(metrics.aurc, *tied) == pytest.approx((0 + 0.5 / 2 + 1 / 3) / 3)
+
+
+def test_auroc_agrees_with_scikit_learn_on_ties(call):
+    probs, labels = simulated(0, 500, 2)
+    probs = probs.round(1)
+    expected = roc_auc_score(probs.argmax(1) == labels, probs.max(1))
+    assert call(metrics.auroc, probs, labels) == pytest.approx(expected)
+    assert np.isnan(call(metrics.auroc, *binary_predictions([0.9, 0.8], [1, 1])))
+
+
+@pytest.mark.parametrize("num_bins", [1, 15])
+def test_classwise_ece_agrees_with_a_plain_loop(call, num_bins):
+    probs, labels = simulated(0, 300, 4, sharpen=1.5)
+    gaps, bins = probs - np.eye(4)[labels], np.ceil(num_bins * probs)
+    total = sum(abs(gaps[bins[:, k] == b, k].sum()) for k in range(4) for b in range(num_bins + 1))
+    assert call(metrics.classwise_ece, probs, labels, num_bins=num_bins) == pytest.approx(
+        total / 1200, abs=1e-7
+    )
+
+
+def test_smooth_ece_is_the_fixed_point_of_its_integral(call):
+    probs, labels = simulated(1, 200, 3, sharpen=1.3)
+    confidence, correct = probs.max(1), probs.argmax(1) == labels
+    value = call(metrics.smooth_ece, probs, labels)
+    t = np.linspace(0, 1, 4001)[:, None]
+    kernel = sum(
+        stats.norm.pdf(t, image, value) for image in (confidence, -confidence, 2 - confidence)
+    )
+    integral = np.trapezoid(abs((kernel * (correct - confidence)).mean(axis=1)), t[:, 0])
+    assert value == pytest.approx(integral, abs=1e-5)
+
+
+def test_the_tece_curve_runs_from_ece_to_nan():
+    probs, labels = binary_predictions([0.55, 0.9, 0.9, 0.9], [1, 1, 1, 0])
+    for curve in (metrics.thresholded_ece_curve, jax.jit(metrics.thresholded_ece_curve)):
+        values = curve(probs, labels, np.array([0, 0.9, 0.95]))
+        np.testing.assert_allclose(values, [0.2875, 0.233333, np.nan], atol=1e-6)
+
+
+def test_confidence_alone_is_checked():
+    with pytest.raises(ValueError, match=r"Row 1 .* outside \[0, 1\]"):
+        metrics.from_confidence([0.5, 95], [1, 0])
+    with pytest.raises(ValueError, match="0 or 1"):
+        metrics.from_confidence([0.5, 0.9], [1, 3])
+    assert np.isnan(
+        jax.jit(lambda c: metrics.from_confidence(c, jnp.ones(1)).ece())(jnp.array([95.0]))
+    )
 
 
 def test_the_algorithms_load_nothing_heavy():

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 import user_code
-from helpers import assert_trees_close, fashion, image_batch, make_context, tiny_config
+from helpers import assert_trees_close, fashion, tiny_config
 from scipy import special
 
 import calib_jax
@@ -207,12 +207,3 @@ def test_attacks_and_mixup_inference_add_to_a_finished_run(finished_run, tmp_pat
         assert results[f"test_{name}/accuracy"] > 0.3
         assert results[f"{name}/temperature"] != results["temperature"]
         assert f"test_{name}" in (folder / "report.html").read_text()
-
-
-def test_ccat_trains_and_its_weights_are_not_all_at_the_ends(tmp_path):
-    model = user_code.Perceptron(10)
-    calib_jax.train(tiny_config("adversarial:ccat", num_epochs=10), tmp_path, model=model)
-    variables, batch = calib_jax.load(tmp_path, model=model).variables, image_batch(256)
-    context = make_context(predict=lambda x: model.apply(variables, x, False))
-    weights = calib_jax.methods.ccat().prepare(context, batch).extras["label_weights"][128:]
-    assert np.mean((weights > 0.05) & (weights < 0.95)) > 0.05

@@ -1,5 +1,34 @@
-"""Calibrators: fitted on held-out predictions, then applied as pure functions."""
+"""Calibrators: fitted on held-out predictions, then applied as pure functions.
 
+Each is fitted and applied on `logits`, or on `probs=`. Which one you have is never guessed.
+"""
+
+from calib_jax.calibrators.base import Calibrator, load
+from calib_jax.calibrators.curves import (
+    BetaCalibration,
+    HistogramBinning,
+    IsotonicRegression,
+    fit_beta,
+    fit_histogram,
+    fit_isotonic,
+)
+from calib_jax.calibrators.cutoff import Cutoff, fit_cutoff
 from calib_jax.calibrators.temperature import Temperature, fit_temperature
+from calib_jax.calibrators.vector import VectorScaling, fit_vector
 
-__all__ = ["Temperature", "fit_temperature"]
+__all__ = [
+    "BetaCalibration",
+    "Calibrator",
+    "Cutoff",
+    "HistogramBinning",
+    "IsotonicRegression",
+    "Temperature",
+    "VectorScaling",
+    "fit_beta",
+    "fit_cutoff",
+    "fit_histogram",
+    "fit_isotonic",
+    "fit_temperature",
+    "fit_vector",
+    "load",
+]

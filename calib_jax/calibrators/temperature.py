@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from calib_jax import _checks
-from calib_jax.metrics.arrays import Array, namespace, widen
+from calib_jax.calibrators.base import Calibrator, as_logits, one_of
+from calib_jax.metrics.arrays import Array, softmax, widen
 from calib_jax.metrics.bins import equal_width
-from calib_jax.metrics.rows import as_array, pick, read
+from calib_jax.metrics.rows import only_labels, pick, read
 
 OBJECTIVES = ("nll", "ece")
 _ECE_GRID = np.arange(1, 500) / 100
@@ -20,24 +21,29 @@ _LAST_STEP = 3e-4
 
 
 @dataclasses.dataclass(frozen=True)
-class Temperature:
+class Temperature(Calibrator):
     """Divides logits by `temperature`. `converged` is false if the fit found no inner optimum."""
 
+    kind = "temperature"
     temperature: float
     converged: bool = True
 
     def __post_init__(self) -> None:
         _checks.number("temperature", self.temperature, above=0)
 
-    def apply(self, logits: Array) -> Array:
-        """Calibrated probabilities."""
-        return softmax(widen(as_array(logits)) / self.temperature)
+    def _apply(self, form: str, values: Array) -> Array:
+        return softmax(widen(as_logits(form, values, self.kind)) / self.temperature)
 
 
 def fit_temperature(
-    logits: Array, labels: Array, *, objective: str = "nll", num_bins: int = 15
+    logits: Array | None = None,
+    labels: Array | None = None,
+    *,
+    probs: Array | None = None,
+    objective: str = "nll",
+    num_bins: int = 15,
 ) -> Temperature:
-    """Fits one temperature to held-out `[N, K]` logits.
+    """Fits one temperature to held-out `[N, K]` logits, or `probs=`.
 
     Args:
       objective: "nll" minimises the negative log-likelihood. Where no temperature does, because
@@ -50,17 +56,15 @@ def fit_temperature(
     1.82048
     """
     _checks.choice("objective", objective, OBJECTIVES)
-    logits = as_array(logits)
+    form, values = one_of(logits=logits, probs=probs)
+    if form == "probs":
+        read(only_labels, form, values, labels, None)
+    logits = as_logits(form, values, "temperature")
     top, true, correct = read(_top_true_and_correct, "logits", logits, labels, None).values
     shifted = jnp.asarray(logits - top[:, None], jnp.result_type(float))
     if objective == "ece":
         return _lowest_ece(shifted, correct, num_bins)
     return _lowest_nll(shifted, widen(true) - widen(top))
-
-
-def softmax(logits: Array) -> Array:
-    weights = namespace(logits).exp(logits - logits.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def _top_true_and_correct(logits: Array, labels: Array) -> tuple[Array, Array, Array]:

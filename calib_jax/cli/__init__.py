@@ -4,12 +4,12 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from calib_jax.cli import train
+from calib_jax.cli import compare, evaluate, train
 from calib_jax.errors import DivergenceError, InputError
 
 __all__ = ["launch", "main"]
 
-_COMMANDS = {"train": train}
+_COMMANDS = {"train": train, "evaluate": evaluate, "compare": compare}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -21,7 +21,7 @@ def split_dataset(
 ) -> dict[str, Examples]:
     """The non-empty splits by name, each with the classes in proportion and in source order."""
     splits = {}
-    pool = _stratified_order(dataset.train.labels, split_seed)
+    pool = stratified_order(dataset.train.labels, split_seed)
     # Training comes last, so that its size never moves a held-out split.
     for name, own, size in (
         ("test", dataset.test, test_size),
@@ -42,7 +42,7 @@ def split_dataset(
 
 def stratified_sample(examples: Examples, count: int | None, seed: int = 0) -> Examples:
     """At most `count` examples, with the classes in proportion and in source order."""
-    return examples.take(np.sort(_stratified_order(examples.labels, seed)[:count]))
+    return examples.take(np.sort(stratified_order(examples.labels, seed)[:count]))
 
 
 def _count(name: str, size: Size, total: int, available: int) -> int:
@@ -57,7 +57,7 @@ def _count(name: str, size: Size, total: int, available: int) -> int:
     return count
 
 
-def _stratified_order(labels: np.ndarray, seed: int) -> np.ndarray:
+def stratified_order(labels: np.ndarray, seed: int) -> np.ndarray:
     """A shuffle in which every stretch has the classes in proportion."""
     # RandomState, because NumPy promises that its stream will never change.
     shuffled = np.random.RandomState(seed).permutation(len(labels))

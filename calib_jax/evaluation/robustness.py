@@ -11,7 +11,7 @@ import numpy as np
 
 from calib_jax import _devices, attacks
 from calib_jax._keys import step_key
-from calib_jax.calibrators.temperature import softmax
+from calib_jax.metrics.arrays import softmax
 from calib_jax.models.calling import Variables, predict
 from calib_jax.types import Batch
 
@@ -103,4 +103,4 @@ def scores_after_rejection(
 
 
 def _confidence(logits: np.ndarray) -> np.ndarray:
-    return softmax(logits.astype(np.float64)).max(axis=1)
+    return softmax(logits).max(axis=1)

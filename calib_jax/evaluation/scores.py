@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from calib_jax import calibrators, metrics
-from calib_jax.calibrators.temperature import softmax
+from calib_jax.metrics.arrays import softmax
 from calib_jax.runs.predictions import Predictions
 
 METRIC_TITLES = {
@@ -31,16 +31,15 @@ def score(
     """Each metric and, given a temperature, the calibrated form of all but accuracy."""
     logits = logits.astype(np.float64)
     probs = softmax(logits)
+    top = metrics.top_label(probs, labels)
     scores = {
-        "accuracy": metrics.accuracy(probs, labels),
+        "accuracy": top.accuracy(),
         "negative_log_likelihood": metrics.nll_from_logits(logits, labels),
         "brier": metrics.brier(probs, labels),
-        "ece": metrics.ece(probs, labels, num_bins=num_bins),
-        "ace": metrics.ace(probs, labels, num_bins=num_bins),
-        "adaptive_ece": metrics.adaptive_ece(probs, labels, num_bins=num_bins),
-        "thresholded_ece": metrics.thresholded_ece(
-            probs, labels, num_bins=num_bins, threshold=threshold
-        ),
+        "ece": top.ece(num_bins=num_bins),
+        "ace": top.ace(num_bins=num_bins),
+        "adaptive_ece": top.adaptive_ece(num_bins=num_bins),
+        "thresholded_ece": top.thresholded_ece(num_bins=num_bins, threshold=threshold),
     }
     if temperature is not None:
         scaled = score(logits / temperature, labels, num_bins=num_bins, threshold=threshold)

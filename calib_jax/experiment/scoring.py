@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from calib_jax import _files
 from calib_jax.errors import InputError
 from calib_jax.evaluation import scores
 from calib_jax.experiment import extras
@@ -11,7 +12,6 @@ from calib_jax.experiment.held_out import HeldOut
 from calib_jax.experiment.schema import Config
 from calib_jax.models.calling import Variables
 from calib_jax.reports import text
-from calib_jax.runs import files
 from calib_jax.runs.directory import Record, RunDirectory
 from calib_jax.runs.predictions import Predictions
 
@@ -34,7 +34,7 @@ def finish(
         results |= extras.score_mixup_inference(config, held_out, variables)
     _publish(run, config, results)
     print(f"\n{text.results_table(results)}\nReport: {run.report}", flush=True)
-    return {"format_version": files.FORMAT_VERSION, **results}
+    return {"format_version": _files.FORMAT_VERSION, **results}
 
 
 def _score_last_epochs(

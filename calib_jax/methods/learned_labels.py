@@ -1,5 +1,7 @@
 """AutoLabel as a `Method`."""
 
+import collections
+
 import jax
 import jax.numpy as jnp
 
@@ -51,7 +53,9 @@ def autolabel(augmentation: Augmentation, *, step_size: float = 0.02, num_bins: 
     def adapt(context: Context, sums: Bins) -> tuple[jax.Array, Info]:
         found = {"accuracy": sums.accuracy(), "confidence": sums.confidence(), "ece": sums.ece()}
         table = update_table(context.state, step_size=step_size, **found)
-        return table, {f"autolabel/{name}": x for name, x in {"table": table, **found}.items()}
+        # JAX sorts a plain dict's keys, and the table should lead in logs and reports.
+        logged = {"table": table, **found}.items()
+        return table, collections.OrderedDict((f"autolabel/{name}", x) for name, x in logged)
 
     return Method(
         init=init,

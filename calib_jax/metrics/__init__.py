@@ -1,21 +1,63 @@
 """Calibration metrics as pure functions, `f(probs, labels, *, mask=None)`.
 
 `probs` is `[N, K]`, `labels` is `[N]` integers, and rows where `mask` is false are ignored
-whatever they hold. Results are fractions. Outside `jit` they are computed in float64 and bad
+whatever they hold. Results are fractions. Outside `jit` they are summed in float64 and bad
 input raises a `ValueError`; under `jit` or `vmap` bad input gives NaN.
 """
 
-from calib_jax.metrics.calibration import ace, adaptive_ece, ece, thresholded_ece
+from calib_jax.metrics.calibration import (
+    ace,
+    adaptive_ece,
+    aurc,
+    auroc,
+    debiased_rms_calibration_error,
+    ece,
+    maximum_calibration_error,
+    smooth_ece,
+    thresholded_ece,
+    thresholded_ece_curve,
+    top_label_ece,
+)
+from calib_jax.metrics.classwise import classwise_ece, positive_class_ece
+from calib_jax.metrics.outcomes import TopLabel, from_confidence, top_label
 from calib_jax.metrics.scores import accuracy, brier, mean_confidence, nll, nll_from_logits
+from calib_jax.metrics.significance import (
+    Comparison,
+    Interval,
+    NoiseFloor,
+    intervals,
+    noise_floor,
+    paired_test,
+)
+from calib_jax.metrics.streaming import Streaming
 
 __all__ = [
+    "Comparison",
+    "Interval",
+    "NoiseFloor",
+    "Streaming",
+    "TopLabel",
     "accuracy",
     "ace",
     "adaptive_ece",
+    "aurc",
+    "auroc",
     "brier",
+    "classwise_ece",
+    "debiased_rms_calibration_error",
     "ece",
+    "from_confidence",
+    "intervals",
+    "maximum_calibration_error",
     "mean_confidence",
     "nll",
     "nll_from_logits",
+    "noise_floor",
+    "paired_test",
+    "positive_class_ece",
+    "smooth_ece",
     "thresholded_ece",
+    "thresholded_ece_curve",
+    "top_label",
+    "top_label_ece",
 ]

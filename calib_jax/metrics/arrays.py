@@ -28,19 +28,27 @@ def widen(array: Array) -> Array:
     return array.astype(np.float64, copy=False)
 
 
-def segment_sum(values: Array, segments: Array, size: int) -> Array:
+def segment_sum(values: Array, segments: Array, size: int, chunk: int = _CHUNK) -> Array:
     """The sum of `values` in each of `size` segments, free of drift. Booleans are counted."""
     if namespace(values, segments) is np:
         return np.bincount(segments, values, minlength=size)
     if values.dtype == bool:
         return jnp.zeros(size, int).at[segments].add(values)
-    chunks = jnp.arange(len(values)) // _CHUNK
-    partial = jnp.zeros((-(-len(values) // _CHUNK), size), values.dtype)
+    chunks = jnp.arange(len(values)) // chunk
+    partial = jnp.zeros((-(-len(values) // chunk), size), values.dtype)
     return partial.at[chunks, segments].add(values).sum(axis=0)
 
 
-def ratio(numerator: Array, denominator: Array, empty: float = np.nan) -> Array:
+def ratio(numerator: Array, denominator: Array, empty: Array = np.nan) -> Array:
     """The quotient, or `empty` where the denominator is 0."""
     xp = namespace(numerator, denominator)
     filled = denominator > 0
     return xp.where(filled, numerator / xp.where(filled, denominator, 1), empty)[()]
+
+
+def softmax(logits: Array) -> Array:
+    """Over the last axis, in `widen`'s precision."""
+    weights = widen(logits) - logits.max(axis=-1, keepdims=True)
+    weights = jnp.exp(weights) if namespace(weights) is jnp else np.exp(weights, out=weights)
+    weights /= weights.sum(axis=-1, keepdims=True)
+    return weights

@@ -1,6 +1,6 @@
 """Sorts confidences into bins and sums over each."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,12 +31,30 @@ class Bins(NamedTuple):
         gaps = ratio(abs(self.gap), self.count, empty=0)
         return ratio(gaps.sum(axis=-1), (self.count > 0).sum(axis=-1))
 
+    def maximum(self) -> Array:
+        largest = ratio(abs(self.gap), self.count, empty=0).max(axis=-1)
+        return namespace(largest).where(self.count.sum(axis=-1) > 0, largest, np.nan)[()]
+
+    def debiased_rms(self) -> Array:
+        xp = namespace(self.gap)
+        accuracy, gap = (ratio(sums, self.count, empty=0) for sums in (self.correct, self.gap))
+        squares = xp.where(
+            self.count > 1, gap**2 - ratio(accuracy * (1 - accuracy), self.count - 1), 0
+        )
+        return xp.sqrt(
+            xp.maximum(ratio((self.count * squares).sum(axis=-1), self.count.sum(axis=-1)), 0)
+        )
+
+
+def bin_edges(num_bins: int, dtype: Any) -> np.ndarray:
+    """The inner edges, rounded as the confidences were, so that 0.6 equals 9/15 in any dtype."""
+    _checks.integer("num_bins", num_bins, at_least=1)
+    return widen((np.arange(1, num_bins) / num_bins).astype(dtype))
+
 
 def bin_index(confidence: Array, num_bins: int) -> Array:
     """Each confidence's `(lo, hi]` bin. 0 joins the first, and rounding above 1 the last."""
-    _checks.integer("num_bins", num_bins, at_least=1)
-    # Edges are rounded as the confidences were, so that 0.6 equals 9/15 in any dtype.
-    edges = widen((np.arange(1, num_bins) / num_bins).astype(confidence.dtype))
+    edges = bin_edges(num_bins, confidence.dtype)
     return namespace(confidence).searchsorted(edges, widen(confidence), side="left")
 
 

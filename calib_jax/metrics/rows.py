@@ -39,43 +39,41 @@ class Rows:
         return self.result(ratio(widen(value).sum(), self.mask.sum()))
 
 
-def top_label(probs: Array, labels: Array, mask: Array | None) -> Rows:
-    """Each row's confidence, in the dtype that it came in, and whether it is right."""
-    return read(_confidence_and_correct, "probs", probs, labels, mask)
-
-
 def read(
     reduce: Callable[[Array, Array], tuple[Array, ...]],
     kind: str,
     scores: Array,
     labels: Array,
     mask: Array | None,
+    allow_empty: bool = False,
 ) -> Rows:
     """Applies `reduce(scores, labels)` to checked "probs" or "logits"."""
-    scores, labels = as_array(scores), as_array(labels)
+    scores, labels = as_floats(scores), as_array(labels)
     if scores.ndim != 2 or scores.shape[1] < 2:
         raise InputError(
             f"{kind} must have shape [rows, classes] with at least 2 classes, got {scores.shape}."
         )
     _require_one_per_row("labels", labels, len(scores))
-    if not jnp.issubdtype(scores.dtype, jnp.floating):
-        scores = widen(scores)
+    if labels.dtype.kind in "OSU":
+        raise InputError("labels must be class numbers from 0, not names.")
     if is_traced(labels, mask) or isinstance(scores, jax.Array):
         values, faults = _jitted_reduce(reduce, kind, scores, labels)
     else:
         with np.errstate(all="ignore"):
             values, faults = _reduce(reduce, kind, scores, np.asarray(labels))
-    return checked(values, faults, mask)
+    return checked(values, faults, mask, allow_empty)
 
 
-def checked(values: tuple[Array, ...], faults: Faults, mask: Array | None) -> Rows:
+def checked(
+    values: tuple[Array, ...], faults: Faults, mask: Array | None, allow_empty: bool = False
+) -> Rows:
     """Masks the values. `faults` maps a description to the rows that it is true of."""
     size = len(values[0])
     mask = np.ones(size, bool) if mask is None else as_array(mask).astype(bool)
     _require_one_per_row("mask", mask, size)
     xp: Any = jnp if is_traced(*values, mask) else np
     mask = xp.asarray(mask)
-    sound = mask.any()
+    sound = mask.any() | allow_empty
     if xp is np and not sound:
         raise InputError("There are no rows to score: the input is empty or wholly masked.")
     for description, rows in faults.items():
@@ -91,6 +89,16 @@ def as_array(array: Any) -> Array:
     return array if isinstance(array, jax.Array) else np.asarray(array)
 
 
+def as_floats(array: Any) -> Array:
+    array = as_array(array)
+    return array if jnp.issubdtype(array.dtype, jnp.floating) else widen(array)
+
+
+def only_labels(scores: Array, labels: Array) -> tuple[Array]:
+    """A `reduce` for when the checks are all that is wanted."""
+    return (labels,)
+
+
 def pick(scores: Array, columns: Array) -> Array:
     """One column of each row."""
     return namespace(scores).take_along_axis(scores, columns[:, None], axis=1)[:, 0]
@@ -99,11 +107,6 @@ def pick(scores: Array, columns: Array) -> Array:
 def _require_one_per_row(name: str, array: Array, size: int) -> None:
     if array.shape != (size,):
         raise InputError(f"{name} must have shape ({size},), one for each row, got {array.shape}.")
-
-
-def _confidence_and_correct(probs: Array, labels: Array) -> tuple[Array, Array]:
-    predicted = probs.argmax(axis=1)
-    return pick(probs, predicted), predicted == labels
 
 
 def _reduce(
@@ -132,7 +135,7 @@ def _probability_faults(probs: Array) -> Faults:
     return {
         "has NaN among its probabilities": xp.isnan(total),
         f"has a negative probability{advice}": negative,
-        f"has probabilities that don't sum to 1{advice}": abs(total - 1) > SUM_TOLERANCE,
+        f"has probabilities that don't sum to 1{advice}": abs(total - 1) > SUM_TOLERANCE + 1e-6,
     }
 
 

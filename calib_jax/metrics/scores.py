@@ -1,19 +1,18 @@
 """Metrics that are a mean over rows."""
 
 from calib_jax.metrics.arrays import Array, namespace, widen
-from calib_jax.metrics.rows import pick, read, top_label
+from calib_jax.metrics.outcomes import top_label
+from calib_jax.metrics.rows import pick, read
 
 
 def accuracy(probs: Array, labels: Array, *, mask: Array | None = None) -> Array:
     """The share of rows whose most probable class is the label. The first class wins a tie."""
-    rows = top_label(probs, labels, mask)
-    return rows.mean(rows.values[1])
+    return top_label(probs, labels, mask=mask).accuracy()
 
 
 def mean_confidence(probs: Array, labels: Array, *, mask: Array | None = None) -> Array:
     """The mean top probability."""
-    rows = top_label(probs, labels, mask)
-    return rows.mean(rows.values[0])
+    return top_label(probs, labels, mask=mask).mean_confidence()
 
 
 def nll(probs: Array, labels: Array, *, mask: Array | None = None) -> Array:

@@ -13,10 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from calib_jax import plots
+from calib_jax import _files, plots
 from calib_jax.calibrators import Temperature
 from calib_jax.reports import text
-from calib_jax.runs import files
 from calib_jax.runs.directory import Record, RunDirectory
 from calib_jax.runs.predictions import Predictions
 
@@ -48,7 +47,7 @@ def write_report(run: RunDirectory, results: Mapping[str, Any]) -> None:
         note=text.temperature_note(results),
         pictures=pictures,
     )
-    files.write_whole(run.report, page.encode())
+    _files.write_whole(run.report, page.encode())
 
 
 def _reliability(

@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from calib_jax.evaluation.scores import METRIC_TITLES
 
-_NOT_PERCENTAGES = ("negative_log_likelihood", "brier", "num_examples")
+_NOT_PERCENTAGES = ("negative_log_likelihood", "brier", "auroc", "aurc")
 
 
 def format_metric(name: str, value: float) -> str:

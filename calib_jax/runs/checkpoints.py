@@ -7,8 +7,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
+from calib_jax import _files
 from calib_jax.errors import InputError
-from calib_jax.runs import files
 
 
 def save(folder: epath.Path, step: int, *, variables: Any, training: Any) -> None:
@@ -16,7 +16,7 @@ def save(folder: epath.Path, step: int, *, variables: Any, training: Any) -> Non
         items = ocp.args.Composite(
             variables=ocp.args.StandardSave(variables),
             training=ocp.args.StandardSave(training),
-            about=ocp.args.JsonSave({"format_version": files.FORMAT_VERSION}),
+            about=ocp.args.JsonSave({"format_version": _files.FORMAT_VERSION}),
         )
         manager.save(step, args=items)
 
@@ -39,7 +39,7 @@ def restore_variables(folder: epath.Path, like: Any) -> Any:
                 f"The checkpoint {folder / str(step)} is damaged, or was made by another model: "
                 f"{str(error).splitlines()[0][:300]}"
             ) from error
-    files.check_version(restored["about"].get("format_version"), folder)
+    _files.check_version(restored["about"].get("format_version"), folder)
     if jax.tree.map(np.shape, restored["variables"]) != jax.tree.map(np.shape, target):
         raise InputError(f"The checkpoint in {folder} was made by a model of other sizes.")
     return restored["variables"]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from calib_jax import _files
 from calib_jax.errors import InputError
-from calib_jax.runs import files
 from calib_jax.runs.predictions import Predictions
 
 Record = dict[str, Any]
@@ -50,7 +50,7 @@ class RunDirectory:
             ) from error
 
     def write_config(self, config: Record) -> None:
-        files.write_whole(self._config, files.to_json(config, indent=2).encode())
+        _files.write_whole(self._config, _files.to_json(config, indent=2).encode())
 
     def read_config(self) -> Record:
         if not self._config.exists():
@@ -58,7 +58,7 @@ class RunDirectory:
                 f"{self.path} is not a run directory: it has no config.json. Give the "
                 "--output_dir of a finished run."
             )
-        return files.from_json(self._config.read_bytes(), self._config)
+        return _files.from_json(self._config.read_bytes(), self._config)
 
     @contextlib.contextmanager
     def open_log(self) -> Iterator[Callable[[Record], None]]:
@@ -68,9 +68,9 @@ class RunDirectory:
         lines = []
 
         def log(record: Record) -> None:
-            lines.append(files.to_json(record))
+            lines.append(_files.to_json(record))
             # Written whole each time, because cloud storage can't append.
-            files.write_whole(self._history, "".join(lines).encode())
+            _files.write_whole(self._history, "".join(lines).encode())
             for name, value in record.items():
                 for index, entry in np.ndenumerate(value):
                     if np.isfinite(entry):
@@ -84,29 +84,29 @@ class RunDirectory:
 
     def read_history(self) -> list[Record]:
         lines = self._history.read_bytes().splitlines() if self._history.exists() else []
-        return [files.from_json(line, self._history) for line in lines if line.strip()]
+        return [_files.from_json(line, self._history) for line in lines if line.strip()]
 
     def write_predictions(
         self, predictions: Mapping[str, Predictions], epoch: int | None = None
     ) -> None:
         """Saves the final predictions, or those of an earlier epoch."""
         for split, predicted in predictions.items():
-            predicted.save(self._predictions_file(split, epoch))
+            predicted.save(self.predictions_file(split, epoch))
 
     def read_predictions(self, epoch: int | None = None) -> dict[str, Predictions]:
-        paths = {split: self._predictions_file(split, epoch) for split in HELD_OUT_SPLITS}
+        paths = {split: self.predictions_file(split, epoch) for split in HELD_OUT_SPLITS}
         return {split: Predictions.load(path) for split, path in paths.items() if path.exists()}
 
     def write_results(self, results: Record) -> None:
-        files.write_whole(self._results, files.to_json(results, indent=2).encode())
+        _files.write_whole(self._results, _files.to_json(results, indent=2).encode())
 
     def read_results(self) -> Record:
         """The results, with NaN where the file has null."""
         if not self._results.exists():
             raise InputError(f"The run in {self.path} didn't finish: it has no results.json.")
-        results = files.from_json(self._results.read_bytes(), self._results)
+        results = _files.from_json(self._results.read_bytes(), self._results)
         return {key: math.nan if value is None else value for key, value in results.items()}
 
-    def _predictions_file(self, split: str, epoch: int | None) -> epath.Path:
+    def predictions_file(self, split: str, epoch: int | None = None) -> epath.Path:
         folder = self._predictions if epoch is None else self._predictions / f"epoch_{epoch}"
         return folder / f"{split}.npz"

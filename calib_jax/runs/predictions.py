@@ -7,8 +7,8 @@ import zipfile
 import numpy as np
 from etils import epath
 
+from calib_jax import _files
 from calib_jax.errors import InputError
-from calib_jax.runs import files
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,8 +21,8 @@ class Predictions:
 
     def save(self, path: epath.Path) -> None:
         buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, format_version=files.FORMAT_VERSION, **vars(self))
-        files.write_whole(path, buffer.getvalue())
+        np.savez(buffer, allow_pickle=False, format_version=_files.FORMAT_VERSION, **vars(self))
+        _files.write_whole(path, buffer.getvalue())
 
     @classmethod
     def load(cls, path: epath.Path) -> "Predictions":
@@ -30,7 +30,7 @@ class Predictions:
             arrays = dict(np.load(io.BytesIO(path.read_bytes())))
         except (zipfile.BadZipFile, ValueError, EOFError) as error:
             raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
-        files.check_version(np.asarray(arrays.get("format_version")).item(), path)
+        _files.check_version(np.asarray(arrays.get("format_version")).item(), path)
         return cls(
             logits=arrays["logits"],
             labels=arrays["labels"],

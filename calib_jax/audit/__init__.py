@@ -1,0 +1,1 @@
+"""Reads any model's saved predictions, and says how well calibrated they are."""

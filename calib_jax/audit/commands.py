@@ -1,0 +1,162 @@
+"""What `calib-jax evaluate` and `calib-jax compare` do, once their flags are parsed."""
+
+import dataclasses
+from argparse import Namespace
+
+import numpy as np
+
+from calib_jax import _files, calibrators
+from calib_jax.audit import analysis, display, sources
+from calib_jax.audit.analysis import Record, Settings
+from calib_jax.audit.saved import ReadOptions, Saved, aligned, ensemble
+from calib_jax.audit.sources import HeldOut
+from calib_jax.calibrators import Calibrator, Temperature
+from calib_jax.calibrators.cutoff import rows_needed
+from calib_jax.errors import InputError
+from calib_jax.runs.directory import RunDirectory
+
+_FLAGS_THAT_FIT = ("calibrator", "objective", "top_label", "target_risk", "save_calibrator")
+
+
+def evaluate(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
+    saved = ensemble([sources.read_scored(path, options) for path in flags.files])
+    saved, held_out = _held_out(flags, options, saved)
+    calibrator = _calibrator(flags, held_out, settings)
+    cutoff, sample = calibrator.cutoff if calibrator else None, saved.sample()
+    record = {"num_examples": len(saved.labels), **analysis.measure(sample, settings)}
+    plotted = {"Raw": sample.top}
+    if calibrator:
+        after = analysis.calibrated(saved, calibrator).sample()
+        record |= analysis.describe(calibrator) | analysis.measure(after, settings, "calibrated_")
+        plotted["Calibrated"] = after.top
+    if cutoff:
+        record |= analysis.selection(sample, cutoff)
+    elif flags.target_risk:
+        record |= {"cutoff": None, "target_risk": flags.target_risk, "cutoff_level": settings.level}
+    if flags.per_class or cutoff:
+        record["per_class"] = analysis.by_class(saved, sample, settings.num_bins, cutoff)
+    if calibrator and flags.save_calibrator:
+        calibrator.save(flags.save_calibrator)
+    if flags.plot:
+        display.save_figure(flags.plot, saved.name, plotted, settings.num_bins)
+    _show(flags, record, _audit_paragraphs(saved, held_out, record, settings))
+
+
+def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
+    a = sources.read_scored(flags.a, options)
+    (b,) = aligned(a, [sources.read_scored(flags.b, options)])
+    record = {"num_examples": len(a.labels), **analysis.compare(a, b, settings)}
+    runs = [RunDirectory(path).read_results() for path in (flags.a, flags.b) if path.is_dir()]
+    if len(temperatures := [run["temperature"] for run in runs if "temperature" in run]) == 2:
+        scaled = map(analysis.calibrated, (a, b), map(Temperature, temperatures))
+        record |= analysis.compare(next(scaled), next(scaled), settings, "calibrated_")
+        del record["calibrated_accuracy"]
+    paragraphs = [
+        f"A: {display.printable(a.name)}\nB: {display.printable(b.name)}",
+        display.comparison_table(record, settings.level),
+        f"* differs by more than the noise of these {len(a.labels):,} examples. Each row is a test "
+        "of its own, and none counts the noise between training runs.",
+    ]
+    _show(flags, record, paragraphs)
+
+
+def _held_out(flags: Namespace, options: ReadOptions, saved: Saved) -> tuple[Saved, HeldOut | None]:
+    """The predictions to score, and those to fit on."""
+    if flags.split:
+        return sources.split_by_class(saved, flags.split, flags.seed)
+    paths = flags.validation or flags.files
+    if flags.load_calibrator or not (flags.validation or all(path.is_dir() for path in paths)):
+        return saved, None
+    options = dataclasses.replace(options, labels=flags.validation_labels)
+    members = [x for path in paths if (x := sources.read_held_out(path, options))]
+    if len(members) < len(paths):
+        if flags.validation:
+            raise InputError("A run given as --validation has no validation or calibration split.")
+        return saved, None
+    fitted = ensemble([member.saved for member in members])
+    if np.array_equal(fitted.values, saved.values):
+        raise InputError(
+            f"{fitted.name} holds the very predictions that are scored, and a fit to those would "
+            "flatter them. Give other data, or use --split."
+        )
+    if saved.form != "confidence":
+        fitted = fitted.in_class_order(saved.class_names, saved.name)
+    return saved, HeldOut(fitted, all(member.unseen for member in members), members[0].objective)
+
+
+def _calibrator(
+    flags: Namespace, held_out: HeldOut | None, settings: Settings
+) -> Calibrator | None:
+    if held_out is None:
+        if asked := [name for name in _FLAGS_THAT_FIT if getattr(flags, name)]:
+            raise InputError(
+                f"--{asked[0]} needs data to fit on. Give --validation FILE or --split."
+            )
+        if flags.load_calibrator and not flags.load_calibrator.is_file():
+            raise InputError(f"There is no calibrator file {flags.load_calibrator}.")
+        return flags.load_calibrator and calibrators.load(flags.load_calibrator)
+    if flags.target_risk and not held_out.unseen:
+        raise InputError(
+            "--target_risk needs data that training never saw, and this run set none aside: a "
+            "method may learn from its validation split. Train with --config.data.calibration_size"
+            "=N, or use --split to fit on part of the test split."
+        )
+    calibrator = analysis.fit_calibrator(
+        held_out.saved,
+        flags.calibrator,
+        objective=flags.objective or held_out.objective,
+        top_label=flags.top_label,
+        num_bins=settings.num_bins,
+    )
+    if not flags.target_risk:
+        return calibrator
+    top = held_out.saved.sample().top
+    cutoff = calibrators.fit_cutoff(
+        top.confidence, top.correct, target_risk=flags.target_risk, level=settings.level
+    )
+    return dataclasses.replace(calibrator, cutoff=cutoff)
+
+
+def _audit_paragraphs(
+    saved: Saved, held_out: HeldOut | None, record: Record, settings: Settings
+) -> list[str]:
+    shape = f"{len(saved.labels):,} rows, {len(saved.class_names):,} classes"
+    paragraphs = [
+        f"{display.printable(saved.name)}: {shape}",
+        display.metrics_table(record, settings.level),
+        record["verdict"],
+    ]
+    size = len(held_out.saved.labels) if held_out else 0
+    if "calibrator" in record:
+        line = f"Calibrator: {record['calibrator']}"
+        line += f" {record['temperature']:.4g}" if "temperature" in record else ""
+        line += (
+            f", fitted on {size:,} rows of {display.printable(held_out.saved.name)}"
+            if held_out
+            else ""
+        )
+        line += "" if record.get("converged", True) else " (the fit found no optimum)"
+        paragraphs.append(f"{line}.\nWith it: {record['calibrated_verdict']}")
+    if "target_risk" in record:
+        risk, level = (f"{100 * record[key]:g}%" for key in ("target_risk", "cutoff_level"))
+        if record["cutoff"] is None:
+            needed = rows_needed(record["target_risk"], settings.level)
+            paragraphs.append(
+                f"No cut-off keeps the error under {risk} with {level} confidence. That takes at "
+                f"least {needed:,} confident rows with no error, and there were {size:,} in all."
+            )
+        else:
+            error = display.format_metric("accepted_error", record["accepted_error"])
+            paragraphs.append(
+                f"Accept a raw confidence above {record['cutoff']!r}, and ask a person about the "
+                f"rest.\nWith {level} confidence, at most {risk} of accepted predictions are "
+                "wrong, over all classes together.\n"
+                f"On the scored rows it accepts {record['coverage']:.2%}, with an error of {error}."
+            )
+    if "per_class" in record:
+        paragraphs.append(display.class_table(record["per_class"]))
+    return paragraphs
+
+
+def _show(flags: Namespace, record: Record, paragraphs: list[str]) -> None:
+    print(_files.to_json(record).strip() if flags.json else "\n\n".join(paragraphs))

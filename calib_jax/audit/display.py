@@ -1,0 +1,121 @@
+"""Shows an audit's records to a person: tables for a terminal, and one figure."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from calib_jax.audit.analysis import Record
+from calib_jax.evaluation.scores import METRIC_TITLES
+from calib_jax.metrics import TopLabel
+from calib_jax.reports.text import format_metric
+
+_TITLES = {
+    "accuracy": "Accuracy",
+    "mean_confidence": "Mean confidence",
+    **METRIC_TITLES,
+    "maximum_calibration_error": "Maximum error",
+    "debiased_rms_calibration_error": "Debiased RMS error",
+    "smooth_ece": "SmoothECE",
+    "classwise_ece": "Classwise ECE",
+    "positive_class_ece": "Positive-class ECE",
+    "auroc": "AUROC",
+    "aurc": "AURC",
+}
+_CLASS_TITLES = {
+    **_TITLES,
+    "class": "Class",
+    "num_examples": "Rows",
+    "num_predicted": "Predicted",
+    "precision": "Precision",
+    "coverage": "Coverage",
+    "accepted_error": "Accepted error",
+}
+
+
+def metrics_table(record: Record, level: float) -> str:
+    prefixes = {"Raw": "", "Calibrated": "calibrated_"} if "calibrator" in record else {"Value": ""}
+    header = ["", *(cell for title in prefixes for cell in (title, f"{100 * level:g}% interval"))]
+
+    def cells(name: str, prefix: str) -> list[str]:
+        if prefix + name not in record:
+            return ["", ""]
+        return [
+            format_metric(name, record[prefix + name]),
+            _range(name, record[f"{prefix}{name}_interval"]),
+        ]
+
+    rows = [
+        [title, *(cell for prefix in prefixes.values() for cell in cells(name, prefix))]
+        for name, title in _TITLES.items()
+        if name in record
+    ]
+    floors = ([f"{record[prefix + 'noise_floor']:.2%}", ""] for prefix in prefixes.values())
+    return _table(
+        [*rows, ["ECE's noise floor", *(cell for pair in floors for cell in pair)]], header
+    )
+
+
+def class_table(classes: Sequence[Record]) -> str:
+    def cell(name: str, value: Any) -> str:
+        if name == "class":
+            return printable(value)
+        return f"{value:,}" if isinstance(value, int) else format_metric(name, value)
+
+    rows = [[cell(name, value) for name, value in row.items()] for row in classes]
+    return _table(rows, [_CLASS_TITLES[name] for name in classes[0]])
+
+
+def comparison_table(record: Record, level: float) -> str:
+    rows = []
+    for prefix, word in (("", ""), ("calibrated_", "Calibrated ")):
+        for name, title in _TITLES.items():
+            if found := record.get(prefix + name):
+                values = [format_metric(name, found[key]) for key in ("a", "b", "difference")]
+                p_value = found["p_value"]
+                odds = (
+                    "n/a"
+                    if math.isnan(p_value)
+                    else "<0.001"
+                    if p_value < 0.001
+                    else f"{p_value:.3f}"
+                )
+                mark = "*" if p_value <= 1 - level else ""
+                rows.append(
+                    [word + title, *values, _range(name, (found["low"], found["high"])), odds, mark]
+                )
+    return _table(rows, ["", "A", "B", "A - B", f"{100 * level:g}% interval", "p", ""])
+
+
+def printable(text: str) -> str:
+    """With line breaks and terminal escapes spelled out."""
+    return "".join(mark if mark.isprintable() else repr(mark)[1:-1] for mark in text)
+
+
+def save_figure(path: Path, title: str, rows: Mapping[str, TopLabel], num_bins: int) -> None:
+    """The three plots, in a row for each named set of predictions."""
+    from matplotlib.figure import Figure
+
+    from calib_jax import plots
+
+    figure = Figure((13, 4.2 * len(rows)), layout="constrained")
+    figure.suptitle(printable(title), parse_math=False, wrap=False)
+    draw = (plots.reliability_diagram, plots.confidence_histogram, plots.thresholded_ece_curve)
+    for axes, (name, top) in zip(
+        figure.subplots(len(rows), 3, squeeze=False), rows.items(), strict=True
+    ):
+        for ax, plot in zip(axes, draw, strict=True):
+            plot(top, num_bins=num_bins, ax=ax).set_title(name, fontsize="medium")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=110)
+
+
+def _range(name: str, ends: Iterable[float]) -> str:
+    return " to ".join(format_metric(name, end) for end in ends)
+
+
+def _table(rows: Sequence[Sequence[str]], header: Sequence[str]) -> str:
+    alignment = ["left", *["right"] * (len(header) - 1)]
+    return tabulate(rows, header, disable_numparse=True, colalign=alignment)

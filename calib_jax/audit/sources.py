@@ -1,0 +1,84 @@
+"""Opens what a command was pointed at: a file of any kind, or a run directory."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from calib_jax.audit import arrays
+from calib_jax.audit.saved import ReadOptions, Saved
+from calib_jax.data.splits import stratified_order
+from calib_jax.errors import InputError
+from calib_jax.runs.directory import RunDirectory
+
+
+class HeldOut(NamedTuple):
+    """Predictions to fit on.
+
+    Attributes:
+      unseen: false for a run's validation split, which training may have learned from.
+      objective: what the run's own temperature minimised.
+    """
+
+    saved: Saved
+    unseen: bool = True
+    objective: str = "nll"
+
+
+def read_scored(path: Path, options: ReadOptions) -> Saved:
+    """A file's predictions, or a run's on its test split."""
+    if path.is_dir():
+        RunDirectory(path).read_results()
+        return _read_split(path, "test")
+    if not path.exists():
+        raise InputError(f"There is no file or run directory {path}.")
+    if path.suffix.lower() == ".npz":
+        return arrays.read_npz(path, options)
+    if path.suffix.lower() == ".npy":
+        return arrays.read_npy_pair(path, options)
+    if path.suffix.lower() in (".pt", ".pth", ".pkl", ".pickle", ".joblib"):
+        raise InputError(
+            f"{path} is a pickle, and those are never loaded. Save the predictions with "
+            "numpy.savez(path, logits=..., labels=...)."
+        )
+    from calib_jax.audit.tables import read_table  # pandas is slow to import
+
+    return read_table(path, options)
+
+
+def read_held_out(path: Path, options: ReadOptions) -> HeldOut | None:
+    """A file's predictions, or a run's calibration split, else its validation split, else None."""
+    if not path.is_dir():
+        run = path.resolve().parents[1] if len(path.resolve().parents) > 1 else path
+        is_a_runs_validation = path.name == "validation.npz" and (run / "config.json").exists()
+        return HeldOut(read_scored(path, options), unseen=not is_a_runs_validation)
+    objective = RunDirectory(path).read_config()["evaluation"]["temperature_objective"]
+    for split in ("calibration", "validation"):
+        if RunDirectory(path).predictions_file(split).exists():
+            return HeldOut(_read_split(path, split), split == "calibration", objective)
+    return None
+
+
+def split_by_class(saved: Saved, share: float, seed: int) -> tuple[Saved, HeldOut]:
+    """The rows to score and the `share` to fit on, each with the classes in proportion."""
+    order, count = stratified_order(saved.labels, seed), round(share * len(saved.labels))
+    if not 0 < count < len(order):
+        raise InputError(f"--split={share} of {len(order)} rows leaves one of the two parts empty.")
+    fitted = saved.take(np.sort(order[:count])).replace(name=f"a separate part of {saved.name}")
+    return saved.take(np.sort(order[count:])), HeldOut(fitted)
+
+
+def _read_split(folder: Path, split: str) -> Saved:
+    predictions = RunDirectory(folder).read_predictions().get(split)
+    if predictions is None:
+        raise InputError(f"The run in {folder} has no {split} predictions.")
+    return Saved(
+        name=f"{folder} ({split} split)",
+        form="logits",
+        values=predictions.logits,
+        labels=predictions.labels,
+        predicted=predictions.logits.argmax(axis=1),
+        class_names=predictions.class_names,
+        ids=predictions.ids,
+        fingerprint=predictions.fingerprint,
+    )

@@ -1,0 +1,110 @@
+"""What every calibrator shares: how it is applied, saved and loaded."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import numpy as np
+from etils import epath
+
+from calib_jax import _checks, _files
+from calib_jax.calibrators.cutoff import Cutoff
+from calib_jax.errors import InputError
+from calib_jax.metrics.arrays import Array, is_traced, namespace, widen
+from calib_jax.metrics.outcomes import from_confidence
+from calib_jax.metrics.rows import as_floats, only_labels, read
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Calibrator:
+    """A fitted map from a model's outputs to calibrated probabilities.
+
+    Attributes:
+      class_names: of the columns that it was fitted on, if known.
+      cutoff: a cut-off for the same model, saved beside it.
+    """
+
+    kind: ClassVar[str]
+    class_names: tuple[str, ...] | None = None
+    cutoff: Cutoff | None = None
+
+    def apply(
+        self,
+        logits: Array | None = None,
+        *,
+        probs: Array | None = None,
+        confidence: Array | None = None,
+    ) -> Array:
+        """`[N, K]` calibrated probabilities, or `[N]` from `confidence`. It works under `jit`."""
+        form, values = one_of(logits=logits, probs=probs, confidence=confidence)
+        if not is_traced(values) and len(values):
+            anything = np.zeros(len(values), int)
+            if form == "confidence":
+                from_confidence(values, anything)
+            else:
+                read(only_labels, form, values, anything, None)
+        return self._apply(form, values)
+
+    def save(self, path: epath.PathLike) -> None:
+        """Writes JSON that `calib_jax.calibrators.load` opens."""
+        record = {"kind": self.kind, **dataclasses.asdict(self)}
+        _files.write_whole(epath.Path(path), _files.to_json(record, indent=1).encode())
+
+    def _apply(self, form: str, values: Array) -> Array:
+        raise NotImplementedError
+
+
+def load(path: epath.PathLike) -> Calibrator:
+    """Opens a calibrator of any kind."""
+    path = epath.Path(path)
+    record = _files.from_json(path.read_bytes(), path)
+    kinds = {kind.kind: kind for kind in _descendants(Calibrator) if hasattr(kind, "kind")}
+    try:
+        _checks.choice("kind", record.get("kind"), kinds)
+        cutoff = record.pop("cutoff", None)
+        fields = {name: frozen(value) for name, value in record.items() if name != "kind"}
+        return kinds[record["kind"]](**fields, cutoff=cutoff and Cutoff(**cutoff))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a sound calibrator: {error}") from error
+
+
+def one_of(**forms: Array | None) -> tuple[str, Array]:
+    given = [(form, values) for form, values in forms.items() if values is not None]
+    if len(given) != 1:
+        raise InputError(f"Pass exactly one of {', '.join(forms)}.")
+    return given[0][0], as_floats(given[0][1])
+
+
+def as_logits(form: str, values: Array, kind: str) -> Array:
+    """Logits as they are, or the logarithm of probabilities."""
+    if form == "confidence":
+        raise InputError(
+            f"A {kind} calibrator needs logits or every class's probability. On confidence alone, "
+            "use histogram, beta or isotonic."
+        )
+    with np.errstate(divide="ignore"):
+        return values if form == "logits" else namespace(values).log(widen(values))
+
+
+def require_classes(values: Array, num_classes: int) -> None:
+    if values.shape[-1] != num_classes:
+        raise InputError(
+            f"This calibrator was fitted on {num_classes} classes, but the predictions have "
+            f"{values.shape[-1]}."
+        )
+
+
+def finite_array(name: str, values: Any, ndim: int) -> np.ndarray:
+    array = np.asarray(values, float)
+    if array.ndim != ndim or not array.size or not np.isfinite(array).all():
+        raise InputError(f"{name} must be a {ndim}-dimensional list of finite numbers.")
+    return array
+
+
+def frozen(value: Any) -> Any:
+    """Lists and arrays as nested tuples, so that calibrators compare and hash by value."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def _descendants(parent: Any) -> list[Any]:
+    return [kind for child in parent.__subclasses__() for kind in (child, *_descendants(child))]

@@ -1,0 +1,93 @@
+"""Vector scaling (Guo et al., 2017)."""
+
+import dataclasses
+
+import numpy as np
+
+from calib_jax import _checks
+from calib_jax.calibrators.base import (
+    Calibrator,
+    as_logits,
+    finite_array,
+    frozen,
+    one_of,
+    require_classes,
+)
+from calib_jax.calibrators.temperature import fit_temperature
+from calib_jax.errors import InputError
+from calib_jax.metrics.arrays import Array, namespace, softmax, widen
+from calib_jax.metrics.rows import only_labels, pick, read
+
+
+@dataclasses.dataclass(frozen=True)
+class VectorScaling(Calibrator):
+    """`softmax(weights * z + biases)`, where z is the logits or, if so `fitted_on`, `log(probs)`.
+
+    A class whose z is `-inf` stays impossible.
+    """
+
+    kind = "vector"
+    weights: tuple[float, ...]
+    biases: tuple[float, ...]
+    fitted_on: str = "logits"
+    converged: bool = True
+
+    def __post_init__(self) -> None:
+        finite_array("weights and biases", [self.weights, self.biases], ndim=2)
+        _checks.choice("fitted_on", self.fitted_on, ("logits", "probs"))
+
+    def _apply(self, form: str, values: Array) -> Array:
+        if form == "logits" and self.fitted_on == "probs":
+            form, values = "probs", softmax(values)
+        logits = widen(as_logits(form, values, self.kind))
+        if form != self.fitted_on:
+            raise InputError(
+                "This vector scaling was fitted on logits, and probabilities don't determine them. "
+                "Give it logits, or fit it on probabilities."
+            )
+        require_classes(logits, len(self.weights))
+        return softmax(_scaled(logits, np.array(self.weights), np.array(self.biases)))
+
+
+def fit_vector(
+    logits: Array | None = None, labels: Array | None = None, *, probs: Array | None = None
+) -> VectorScaling:
+    """Fits a weight and a bias for each class by NLL, starting from the best temperature."""
+    from scipy import optimize
+
+    form, values = one_of(logits=logits, probs=probs)
+    (labels,) = read(only_labels, form, values, labels, None).values
+    logits = widen(np.asarray(as_logits(form, values, "vector")))
+    num_classes = logits.shape[1]
+    # A label that is impossible costs the same whatever the parameters.
+    possible = np.isfinite(pick(logits, labels))
+    logits, labels = logits[possible], labels[possible]
+    if absent := sorted(set(range(num_classes)) - set(labels.tolist())):
+        raise InputError(
+            f"Vector scaling needs examples of every class, and class {absent[0]} has none: it "
+            "would never be predicted again. Use more data, or a temperature."
+        )
+    inverse = 1 / fit_temperature(logits, labels).temperature
+    logits = logits * inverse
+    finite_logits = np.where(np.isfinite(logits), logits, 0)
+
+    def nll(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        residuals = softmax(_scaled(logits, *np.split(parameters, 2)))
+        value = -np.log(np.maximum(pick(residuals, labels), 1e-300)).mean()
+        residuals[np.arange(len(labels)), labels] -= 1
+        slopes = np.einsum("nk,nk->k", residuals, finite_logits), residuals.sum(axis=0)
+        return value, np.concatenate(slopes) / len(labels)
+
+    start = np.repeat([1.0, 0.0], num_classes)
+    options = {"maxiter": 500, "ftol": 1e-12, "gtol": 1e-7}
+    fit = optimize.minimize(nll, start, jac=True, method="L-BFGS-B", options=options)
+    weights, biases = np.split(fit.x, 2)
+    # An NLL of nearly 0 means that the classes separate, and no finite optimum exists.
+    converged = bool(fit.success and fit.fun > 1e-5)
+    return VectorScaling(frozen(weights * inverse), frozen(biases), form, converged)
+
+
+def _scaled(logits: Array, weights: np.ndarray, biases: np.ndarray) -> Array:
+    xp = namespace(logits)
+    possible = logits != -np.inf
+    return xp.where(possible, xp.where(possible, logits, 0) * weights[None] + biases[None], -np.inf)

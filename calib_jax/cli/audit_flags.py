@@ -1,0 +1,61 @@
+"""The flags that `evaluate` and `compare` share."""
+
+import argparse
+import csv
+import dataclasses
+from typing import TYPE_CHECKING
+
+from calib_jax import _checks
+from calib_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from calib_jax.audit.analysis import Settings
+    from calib_jax.audit.saved import ReadOptions
+
+_MOST_BINS = 1000
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--json", action="store_true", help="print one JSON object and nothing else")
+    add("--num_bins", type=int, default=15, metavar="N", help="default: 15")
+    add("--threshold", type=float, default=0.6, help="TECE's least confidence (default: 0.6)")
+    add(
+        "--level", type=float, default=0.95, help="of intervals, tests and cut-offs (default: 0.95)"
+    )
+    add("--seed", type=int, default=0, help="of the simulations and of --split (default: 0)")
+    add = parser.add_argument_group("where the file doesn't say").add_argument
+    add("--labels", metavar="NPY", help="the labels that go with an .npy of predictions")
+    add("--kind", choices=["logits", "probs"], help="what an .npy holds, or which of both to use")
+    add("--class_names", type=_names, metavar="A,B,...", help="in column order")
+    add("--positive_class", metavar="NAME", help="the class that a single probability is for")
+    for role in ("label", "prediction", "confidence"):
+        add(f"--{role}_column", metavar="NAME")
+    for role in ("logit", "prob"):
+        add(
+            f"--{role}_columns",
+            type=_names,
+            metavar="A,B,...",
+            help="names, or a pattern like 'z*'",
+        )
+
+
+def parse(flags: argparse.Namespace, others: list[str]) -> tuple["ReadOptions", "Settings"]:
+    if others:
+        raise InputError(f"Unexpected argument {others[0]!r}. See --help.")
+    _checks.integer("--num_bins", flags.num_bins, at_least=1, at_most=_MOST_BINS)
+    _checks.number("--threshold", flags.threshold, at_least=0, at_most=1)
+    _checks.number("--level", flags.level, above=0, below=1)
+    _checks.integer("--seed", flags.seed, at_least=0, below=2**32)
+
+    from calib_jax.audit.analysis import Settings
+    from calib_jax.audit.saved import ReadOptions
+
+    def values(record: type) -> dict:
+        return {field.name: getattr(flags, field.name) for field in dataclasses.fields(record)}
+
+    return ReadOptions(**values(ReadOptions)), Settings(**values(Settings))
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]

@@ -1,0 +1,21 @@
+"""Test whether two models differ, on the same examples."""
+
+import argparse
+from pathlib import Path
+
+from calib_jax.cli import audit_flags
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    for name in ("a", "b"):
+        parser.add_argument(name, type=Path, metavar=name.upper(), help="a file or a run directory")
+    audit_flags.configure(parser)
+    parser.set_defaults(run=run)
+
+
+def run(flags: argparse.Namespace, others: list[str]) -> None:
+    options, settings = audit_flags.parse(flags, others)
+
+    from calib_jax.audit import commands
+
+    commands.compare(flags, options, settings)

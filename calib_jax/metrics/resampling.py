@@ -1,0 +1,180 @@
+"""One bootstrap for all the metrics, at a cost that doesn't grow with the number of rows.
+
+The rows are dealt at random into groups, and each metric is written as a function of sums over
+rows. Independent rows make independent groups, so resampling the groups' sums is a bootstrap.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from calib_jax.metrics import smoothing
+from calib_jax.metrics.arrays import ratio, widen
+from calib_jax.metrics.bins import Bins, bin_index, equal_count, sort_sharing_ties
+from calib_jax.metrics.classwise import class_gaps_by_group
+from calib_jax.metrics.outcomes import TopLabel, reaches
+from calib_jax.metrics.scores import brier_of_rows, nll_of_rows
+
+_MAX_GROUPS = 500
+_NUM_RESAMPLES = 1000
+_SMOOTHING_GRID = 256  # enough for the size of an error, though not for the estimate
+_CLEAR_GAP = 2.0  # standard errors
+
+
+class Sample(NamedTuple):
+    """Unmasked, checked predictions on the host. Only `top` is always there."""
+
+    top: TopLabel
+    probs: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    nll: np.ndarray | None = None  # each row's, where logits give it more exactly than `probs`
+
+
+class Resampled(NamedTuple):
+    """A metric's estimate, and two simulations of its error.
+
+    Attributes:
+      errors: the plain bootstrap's.
+      null_errors: those in a world where each gap that could be noise is really 0. There an
+        absolute value turns noise into upward bias, which the plain bootstrap mostly misses.
+        None for a metric with no such bias.
+    """
+
+    estimate: float
+    errors: np.ndarray
+    null_errors: np.ndarray | None = None
+
+
+class Bootstrap:
+    def __init__(self, size: int, seed: int):
+        rng = np.random.default_rng(seed)
+        self._num_groups = min(size, _MAX_GROUPS)
+        self._groups = rng.permutation(size) % self._num_groups
+        drawn = rng.integers(self._num_groups, size=(_NUM_RESAMPLES, self._num_groups))
+        times_drawn = [np.bincount(groups, minlength=self._num_groups) for groups in drawn]
+        self._weights = np.vstack([np.ones(self._num_groups), times_drawn])  # row 0: the sample
+        self._sizes = self._sums(np.ones(size))[:, 0]
+
+    def metrics(
+        self, sample: Sample, num_bins: int, threshold: float
+    ) -> Iterator[tuple[str, Callable[[], Resampled]]]:
+        """Each metric that the sample allows, and a function that resamples it."""
+        top, probs, labels = sample.top, sample.probs, sample.labels
+        confidence, correct = top.confidence, top.correct
+        bins = self._bins(confidence, correct, bin_index(confidence, num_bins), num_bins)
+        yield "accuracy", lambda: self._mean(correct)
+        yield "mean_confidence", lambda: self._mean(confidence)
+        if probs is not None:
+            with np.errstate(divide="ignore"):
+                nll = nll_of_rows(probs, labels)[0] if sample.nll is None else sample.nll
+            yield "negative_log_likelihood", lambda: self._mean(nll)
+            yield "brier", lambda: self._mean(brier_of_rows(probs, labels)[0])
+        yield "ece", lambda: _of_bins(bins, Bins.ece)
+        yield "ace", lambda: _of_bins(bins, Bins.ace)
+        yield "adaptive_ece", lambda: self._adaptive_ece(top, num_bins)
+        yield "thresholded_ece", lambda: self._thresholded_ece(top, num_bins, threshold)
+        yield "maximum_calibration_error", lambda: _of_bins(bins, Bins.maximum)
+        yield "debiased_rms_calibration_error", lambda: _of_bins(bins, Bins.debiased_rms)
+        yield "smooth_ece", lambda: self._smooth_ece(top)
+        if probs is not None and labels is not None:
+            yield "classwise_ece", lambda: self._classwise_ece(probs, labels, num_bins, slice(None))
+            if probs.shape[1] == 2:
+                yield (
+                    "positive_class_ece",
+                    lambda: self._classwise_ece(probs, labels, num_bins, slice(1, 2)),
+                )
+        yield "auroc", lambda: self._linear(top.auroc(), _auroc_influence(top))
+        yield "aurc", lambda: self._linear(top.aurc(), _aurc_influence(top))
+
+    def _sums(self, values: np.ndarray, cells: np.ndarray | int = 0, size: int = 1) -> np.ndarray:
+        """`[1 + resamples, size]`: the sum of the values in each cell."""
+        index = np.ravel(self._groups * size + cells)
+        by_group = np.bincount(index, np.ravel(values), self._num_groups * size)
+        return self._weights @ by_group.reshape(-1, size)
+
+    def _mean(self, values: np.ndarray) -> Resampled:
+        return self._linear(widen(values).mean(), widen(values))
+
+    def _linear(self, estimate: float, influence: np.ndarray) -> Resampled:
+        """For a metric whose error is close to that of the mean of `influence`."""
+        with np.errstate(invalid="ignore"):
+            means = self._sums(influence)[:, 0] / self._sizes
+            return Resampled(float(estimate), means[1:] - means[0])
+
+    def _bins(
+        self,
+        confidence: np.ndarray,
+        correct: np.ndarray,
+        index: np.ndarray,
+        num_bins: int,
+        kept: np.ndarray | bool = True,
+    ) -> Bins:
+        columns = (np.ones(len(correct)), correct, widen(confidence) - correct)
+        return Bins(*(self._sums(column * kept, index, num_bins) for column in columns))
+
+    def _thresholded_ece(self, top: TopLabel, num_bins: int, threshold: float) -> Resampled:
+        index, kept = bin_index(top.confidence, num_bins), reaches(top.confidence, threshold)
+        return _of_bins(self._bins(top.confidence, top.correct, index, num_bins, kept), Bins.ece)
+
+    def _adaptive_ece(self, top: TopLabel, num_bins: int) -> Resampled:
+        ranks = np.empty(len(top.correct), int)
+        ranks[np.argsort(widen(top.confidence))] = np.arange(len(ranks))
+        bins = self._bins(top.confidence, top.correct, ranks * num_bins // len(ranks), num_bins)
+        # Rows keep their own outcomes for the noise, about the gaps in which ties share theirs.
+        shared = equal_count(top.confidence, top.correct, top.mask, num_bins).gap
+        return _of_bins(bins._replace(gap=bins.gap - bins.gap[0] + shared), Bins.ece)
+
+    def _smooth_ece(self, top: TopLabel) -> Resampled:
+        residuals = widen(top.confidence) - top.correct
+        nodes, masses = smoothing.spread_on_grid(top.confidence, residuals, _SMOOTHING_GRID)
+        estimate = float(top.smooth_ece())
+        gaps = smoothing.smoothed(self._sums(masses, nodes, _SMOOTHING_GRID + 1), estimate)
+        return self._of_gaps(gaps)._replace(estimate=estimate)
+
+    def _classwise_ece(
+        self, probs: np.ndarray, labels: np.ndarray, num_bins: int, classes: slice
+    ) -> Resampled:
+        by_group = class_gaps_by_group(probs, labels, self._groups, num_bins)[:, classes]
+        cells = by_group.reshape(self._num_groups, -1)
+        return self._of_gaps(self._weights @ cells[:, cells.any(axis=0)] / by_group.shape[1])
+
+    def _of_gaps(self, gaps: np.ndarray) -> Resampled:
+        return _of_bins(Bins(self._sizes[:, None], self._sizes[:, None], gaps), Bins.ece)
+
+
+def _of_bins(bins: Bins, metric: Callable[[Bins], np.ndarray]) -> Resampled:
+    """`bins` has the sample first on its leading axis, and the resamples after it."""
+    # The part of each gap's change that isn't due to the change in its bin's count.
+    scale = ratio(bins.count, bins.count[:1], empty=0)
+    noise = bins.gap - scale * bins.gap[:1]
+    is_clear = abs(bins.gap[:1]) > _CLEAR_GAP * noise.std(axis=0, keepdims=True)
+    null_gaps = noise + scale * bins.gap[:1] * is_clear
+    values, null_values = metric(bins), metric(bins._replace(gap=null_gaps))
+    return Resampled(float(values[0]), values[1:] - values[0], null_values[1:] - null_values[0])
+
+
+def _auroc_influence(top: TopLabel) -> np.ndarray:
+    """DeLong's placement values."""
+    confidence, influence = widen(top.confidence), np.zeros(len(top.correct))
+    for members, sign in ((top.correct, 1), (~top.correct, -1)):
+        others = np.sort(confidence[~members])
+        if members.any() and len(others):
+            own = confidence[members]
+            below = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
+            influence[members] = sign * (below - below.mean()) / (2 * len(others) * members.mean())
+    return influence
+
+
+def _aurc_influence(top: TopLabel) -> np.ndarray:
+    """A row adds its own point to the curve, and moves the risk at every lower confidence."""
+    confidence, right, _ = sort_sharing_ties(top.confidence, top.correct, top.mask)
+    accepted = np.arange(len(right), 0, -1)
+    risk = np.cumsum(1 - right[::-1])[::-1] / accepted
+    first, last = (
+        np.searchsorted(widen(confidence), widen(top.confidence), s) for s in ("left", "right")
+    )
+    rank = (first + last - 1) // 2
+    return (
+        risk[rank] + ~top.correct * np.cumsum(1 / accepted)[rank] - np.cumsum(risk / accepted)[rank]
+    )

@@ -1,0 +1,146 @@
+import dataclasses
+import json
+
+import jax
+import numpy as np
+import pytest
+from helpers import simulated
+from scipy import optimize, special
+from sklearn.calibration import calibration_curve
+from sklearn.isotonic import IsotonicRegression
+from sklearn.linear_model import LogisticRegression
+
+from calib_jax import calibrators, metrics
+from calib_jax.calibrators import fit_beta, fit_histogram, fit_isotonic, fit_temperature, fit_vector
+from calib_jax.errors import InputError
+
+PROBS, LABELS = simulated(0, 3000, 3, sharpen=2)
+NEW_PROBS, NEW_LABELS = simulated(1, 3000, 3, sharpen=2)
+LOGITS = np.log(PROBS) + np.random.default_rng(0).normal(size=(3000, 1))
+TOP = {"confidence": PROBS.max(axis=1), "correct": PROBS.argmax(axis=1) == LABELS}
+CURVES = [fit_histogram, fit_beta, fit_isotonic]
+
+
+@pytest.mark.parametrize("fit", [fit_temperature, fit_vector, *CURVES])
+@pytest.mark.parametrize("form", ["logits", "probs"])
+def test_each_calibrates_applies_under_jit_and_survives_saving(fit, form, tmp_path):
+    convert = np.log if form == "logits" else np.asarray
+    calibrator = fit(**{form: convert(PROBS)}, labels=LABELS)
+    calibrated = calibrator.apply(**{form: convert(NEW_PROBS)})
+    assert metrics.ece(calibrated, NEW_LABELS) < 0.4 * metrics.ece(NEW_PROBS, NEW_LABELS)
+    compiled = jax.jit(lambda x: calibrator.apply(**{form: x}))(convert(NEW_PROBS))
+    np.testing.assert_allclose(compiled, calibrated, atol=2e-3)
+    with_more = dataclasses.replace(
+        calibrator, class_names=("é", "b", "c"), cutoff=calibrators.Cutoff(0.9, 0.02)
+    )
+    for original in (calibrator, with_more):
+        original.save(tmp_path / "saved.json")
+        assert calibrators.load(tmp_path / "saved.json") == original
+    assert json.loads((tmp_path / "saved.json").read_text())["format_version"] == 1
+
+
+@pytest.mark.parametrize("fit", [fit_temperature, fit_vector, *CURVES])
+def test_zeros_and_ones_stay_distributions(fit):
+    rounded = np.round(PROBS[:, 0], 1)
+    probs, labels = np.stack([rounded, 1 - rounded], axis=1), (LABELS > 0).astype(int)
+    calibrated = fit(probs=probs, labels=labels).apply(probs=probs)
+    np.testing.assert_allclose(calibrated.sum(axis=1), 1)
+    assert calibrated.min() >= 0
+
+
+def test_a_temperature_is_the_same_from_logits_and_probabilities():
+    from_probs = fit_temperature(probs=PROBS, labels=LABELS)
+    assert from_probs.temperature == pytest.approx(
+        fit_temperature(LOGITS, LABELS).temperature, rel=1e-5
+    )
+    np.testing.assert_allclose(from_probs.apply(LOGITS), from_probs.apply(probs=PROBS))
+
+
+def test_vector_scaling_agrees_with_scipy():
+    def calibrated(parameters):
+        return special.softmax(LOGITS * parameters[:3] + np.r_[0, parameters[3:]], axis=1)
+
+    best = optimize.minimize(
+        lambda x: -np.log(calibrated(x)[np.arange(3000), LABELS]).mean(), [1, 1, 1, 0, 0]
+    )
+    fit = fit_vector(LOGITS, LABELS)
+    assert fit.converged
+    np.testing.assert_allclose(fit.apply(LOGITS), calibrated(best.x), atol=1e-3)
+
+
+def test_histogram_binning_agrees_with_scikit_learn():
+    expected, centres = calibration_curve(TOP["correct"], TOP["confidence"], n_bins=15)
+    fit = fit_histogram(**TOP)
+    np.testing.assert_allclose(fit.apply(confidence=centres), expected)
+    assert fit.apply(confidence=[0.01]) == pytest.approx(1 / 30)  # an empty bin
+
+
+def test_beta_calibration_agrees_with_scikit_learn_and_never_falls():
+    features = np.stack([np.log(TOP["confidence"]), -np.log1p(-TOP["confidence"])], axis=1)
+    kept = TOP["confidence"] < 1 - 1e-7
+    peer = LogisticRegression(C=np.inf, tol=1e-10).fit(features[kept], TOP["correct"][kept])
+    (curve,) = fit_beta(**{name: values[kept] for name, values in TOP.items()}).curves
+    assert curve == pytest.approx([*peer.coef_[0], *peer.intercept_], abs=1e-3)
+    (backwards,) = fit_beta(confidence=TOP["confidence"], correct=~TOP["correct"]).curves
+    assert backwards[:2] == (0, 0)
+
+
+def test_isotonic_regression_agrees_with_scikit_learn():
+    def peer(chance, happened, new):
+        return IsotonicRegression(out_of_bounds="clip").fit(chance, happened).predict(new)
+
+    tied, grid = TOP["confidence"].round(2), np.linspace(0, 1, 777)
+    ours = fit_isotonic(confidence=tied, correct=TOP["correct"]).apply(confidence=grid)
+    np.testing.assert_allclose(ours, peer(tied, TOP["correct"], grid), atol=1e-12)
+    by_class = np.stack([peer(PROBS[:, k], k == LABELS, NEW_PROBS[:, k]) for k in range(3)], axis=1)
+    expected = by_class / by_class.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(
+        fit_isotonic(LOGITS, LABELS).apply(probs=NEW_PROBS), expected, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("fit", CURVES)
+def test_the_top_label_form_is_the_confidence_form(fit):
+    calibrator = fit(probs=PROBS, labels=LABELS, top_label=True)
+    assert calibrator == fit(**TOP)
+    (top,) = calibrator.apply(confidence=[0.9])
+    expected = [[0.8 * (1 - top), top, 0.2 * (1 - top)]]
+    np.testing.assert_allclose(calibrator.apply(probs=[[0.08, 0.9, 0.02]]), expected)
+
+
+@pytest.mark.parametrize(
+    ("action", "cause"),
+    [
+        (lambda: fit_temperature(LOGITS, LABELS, probs=PROBS), "exactly one"),
+        (lambda: fit_temperature(probs=LOGITS, labels=LABELS), "negative probability"),
+        (lambda: calibrators.Temperature(2.0).apply(probs=LOGITS), "negative probability"),
+        (
+            lambda: calibrators.Temperature(2.0).apply(confidence=[0.5]),
+            "histogram, beta or isotonic",
+        ),
+        (lambda: fit_vector(LOGITS, LABELS).apply(probs=PROBS), "fitted on logits"),
+        (lambda: fit_vector(LOGITS, LABELS % 2), "class 2 has none"),
+        (lambda: fit_histogram(LOGITS, LABELS).apply(LOGITS[:, :2]), "fitted on 3 classes"),
+        (lambda: fit_histogram(LOGITS, LABELS).apply(confidence=[0.5]), "by class"),
+    ],
+)
+def test_misuse_is_explained(action, cause):
+    with pytest.raises(InputError, match=cause):
+        action()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"format_version": 2, "kind": "temperature"}', "Upgrade"),
+        ('{"format_version": 1, "kind": "temperature", "temperature": -1}', "above 0"),
+        ('{"format_version": 1, "kind": "platt"}', "Unknown kind"),
+        ('{"format_version": 1, "kind": "beta", "curves": [[1, null, 0]]}', "finite"),
+        ('{"temperature": 1.5}', "no format_version"),
+        ('{"format_vers', "damaged"),
+    ],
+)
+def test_an_unsound_file_is_explained(content, cause, tmp_path):
+    (tmp_path / "saved.json").write_text(content)
+    with pytest.raises(InputError, match=cause):
+        calibrators.load(tmp_path / "saved.json")
