@@ -122,7 +122,7 @@ def pgd_step(
 
 
 def objective_values(logits: jax.Array, labels: jax.Array, objective: str) -> jax.Array:
-    """For each example, a value that rises with the objective and whose gradient can't vanish."""
+    """For each example, a value that rises with the objective, on a logarithmic scale."""
     is_label = jax.nn.one_hot(labels, logits.shape[-1], dtype=bool)
     true, wrong = jnp.where(is_label, logits, 0).sum(axis=-1), jnp.where(is_label, -jnp.inf, logits)
     if objective == "margin":

@@ -94,7 +94,7 @@ def mixup_inference(
       pool_logits: `predict(pool)`. Given these, `lam2` is 0 and a draw costs one pass, not two.
     """
     _checks.integer("num_draws", num_draws, at_least=1)
-    images, pool = jnp.asarray(images), jnp.asarray(pool)
+    images, pool = to_model_inputs(jnp.asarray(images)), jnp.asarray(pool)
     # With lam2 = 0 the gap is lam1, which is at least 0.5, so rounding does no harm.
     one_pass = pool_logits is not None
     if one_pass:

@@ -15,7 +15,7 @@ from calib_jax.losses import cross_entropy
 __all__ = ["Augmentation", "Batch", "Context", "DataInfo", "Method", "Stage"]
 
 Info = dict[str, jax.Array]
-NEEDS = ("mean_image", "mean_label", "partner")
+NEEDS = ("mean_image", "mean_label", "partner", "unit_range")
 
 
 class Record:
@@ -168,8 +168,9 @@ class Method(Record):
         and devices and stacked by probe. `info` is logged, and the last goes into the results.
       num_probes: the passes over the validation set after each epoch.
       probe_names: a label for each probe, for the report.
-      needs: what else the data must supply: "mean_image" and "mean_label" in the `DataInfo`, or
-        "partner", another training input of the same class, in a training batch's `extras`.
+      needs: what else the data must supply: "mean_image" and "mean_label" in the `DataInfo`;
+        "partner", another training input of the same class, in a training batch's `extras`; or
+        "unit_range", inputs that lie in [0, 1].
       batch_multiple: a number that must divide each device's share of the batch.
       needs_float32: whether lower precision would ruin the method, so a config must refuse it.
     """
@@ -208,11 +209,13 @@ class Augmentation(Record):
         distribution; with one (from 0; a scalar, or one per example) it draws uniformly inside
         it. It records each example's bucket in `extras["buckets"]`.
       bucket_names: a label for each bucket, for the report.
+      needs: as a `Method`'s.
     """
 
     num_buckets: int
     apply: Apply
     bucket_names: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         _checks.integer("num_buckets", self.num_buckets, at_least=1)

@@ -1,5 +1,7 @@
 """What must hold for every method: each variant of each family, and ours beyond the papers."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 from helpers import ROOT, assert_trees_close, make_context, replicate, shard
 from user_code import Staged
 
-from calib_jax import Batch, DataInfo
+from calib_jax import Batch, DataInfo, Method
 from calib_jax.experiment import factories, families
 from calib_jax.training import init_state, make_adapt_step, make_measure_step, make_train_step
 
@@ -54,6 +56,12 @@ def make_batch(num_classes, pixels=None, labels=None):
     return Batch.create(inputs, labels, num_classes).with_extras(partner=jnp.asarray(partners))
 
 
+@functools.cache
+def plain_state(num_classes):
+    info = DataInfo(num_classes=num_classes, input_shape=SHAPE)
+    return init_state(Staged(num_classes), Method(), OPTIMIZER, info, num_steps=9)
+
+
 def make_state(method, num_classes):
     info = DataInfo(
         num_classes=num_classes,
@@ -61,7 +69,7 @@ def make_state(method, num_classes):
         mean_image=np.full(SHAPE, 0.5, np.float32),
         mean_label=np.full(num_classes, 1 / num_classes, np.float32),
     )
-    state = init_state(Staged(num_classes), method, OPTIMIZER, info, num_steps=9)
+    state = plain_state(num_classes).replace(method_state=method.init(info))
     if method.num_probes:  # a table of ones would leave the labels hard
         state = state.replace(method_state=jnp.linspace(0.3, 1, method.num_probes))
     return state

@@ -242,3 +242,10 @@ def test_the_algorithms_load_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "jax" in loaded
     assert not {"flax", "orbax", "tensorflow_datasets", "tensorflow", "matplotlib"} & set(loaded)
+
+
+@pytest.mark.parametrize("num_classes", [4, 64])
+def test_the_first_class_wins_a_tie(call, num_classes):
+    probs = np.zeros((3, num_classes))
+    probs[:, [1, 3]] = 0.5
+    assert call(metrics.accuracy, probs, [1, 1, 3]) == pytest.approx(2 / 3)

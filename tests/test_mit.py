@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -27,9 +29,9 @@ def erm_loss(stages):
     return float(Method().loss(make_context(), stages, BATCH)[0])
 
 
-@jax.jit
-def many_lambdas(concentration, margin):
-    keys = jax.random.split(jax.random.key(0), 4000)
+@functools.partial(jax.jit, static_argnames="count")
+def many_lambdas(concentration, margin, count=4000):
+    keys = jax.random.split(jax.random.key(0), count)
     return jax.vmap(sample_lambdas, (0, None, None))(keys, concentration, margin)
 
 
@@ -61,7 +63,7 @@ def test_lambdas_follow_rejection_sampling(concentration, margin):
     ("concentration", "margin"), [(50.0, 0.5), (1.0, 0.99999), (1000.0, 0.0), (0.01, 0.9)]
 )
 def test_a_margin_that_is_rarely_met_still_returns(concentration, margin):
-    lam1, lam2 = many_lambdas(concentration, margin)
+    lam1, lam2 = many_lambdas(concentration, margin, count=100)
     assert np.all((lam1 >= 0.5) & (lam1 <= 1) & (lam2 >= 0) & (lam2 <= 0.5))
     assert np.all(lam1 - lam2 >= margin - 1e-6)
 

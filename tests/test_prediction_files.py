@@ -61,6 +61,8 @@ def assert_clean(saved):
         "label,prob_0 (%),prob_1 (%),prob_2 (%)\n0,60,30,10\n2,5,57,38\n",
         "prob_10,prob_2,prob_1,label,pred,confidence\n0.1,0.3,0.6,1,1,0.6\n0.38,0.57,0.05,10,2,0.57\n",
         "label_0,label_1,label_2,prob_0,prob_1,prob_2\n1,0,0,0.6,0.3,0.1\n0,0,1,0.05,0.57,0.38\n",
+        "label,prob_1,prob_0,prob_-1\n-1,0.1,0.3,0.6\n1,0.38,0.57,0.05\n",
+        "label,Prob[0],Prob[1],Prob[2]\n0,0.6,0.3,0.1\n2,0.05,0.57,0.38\n",
         NAMED,
         NAMED.encode("cp1252"),
         NAMED.replace("\ncafé", "\ncafe\N{COMBINING ACUTE ACCENT}"),
@@ -86,6 +88,19 @@ def test_flags_name_the_columns(read):
         )
 
 
+def test_flags_settle_what_the_header_cannot(read, read_npz):
+    assert_clean(
+        read(CLEAN.replace("prob_2", "prob_x").replace("\n2", "\nx"), prob_columns=["prob_*"])
+    )
+    names = {"class_names": ["cat", "dog"]}
+    for saved in (
+        read("label,prob\ncat,0.75\n", positive_class="cat", **names),
+        read("label,prob_cat\ncat,0.75\n", **names),
+        read_npz({"positive_class": "cat"}, probs=[0.75], labels=["cat"], **names),
+    ):
+        assert (saved.values.tolist(), saved.labels.tolist()) == ([[0.75, 0.25]], [0])
+
+
 def test_true_predicted_and_confidence(read):
     saved = read("true_label;pred_label;confidence\nCat;cat;0,9\ndog;Cat;60%\nC++;C;1\n")
     assert (saved.predicted == saved.labels).tolist() == [True, False, False]
@@ -99,6 +114,8 @@ def test_true_predicted_and_confidence(read):
         ("y_true,y_score\nTRUE,0.82\nFALSE,0.18\n", {}),
         ("label,prob_spam\nSpam,0.82\nham,0.18\n", {}),
         ("label,prob_0\n0,0.82\n1,0.18\n", {}),
+        ("label,prob_0,x\n0,0.82,1\n1,0.18,1\n", {"prob_columns": ["prob_0"]}),
+        ("y_test,logit,y_prob\n1,9,0.82\n0,9,0.18\n", {"kind": "probs"}),
         ("label,p\n2,0.82\n1,0.18\n", {"positive_class": "2"}),
         ("label,p\n1,0.82\n-1,0.18\n", {"positive_class": "1"}),
     ],
@@ -144,6 +161,11 @@ def test_a_binary_label_and_one_probability(read, content, options):
         ("label,pred,confidence\n0,0,0.9\nnan,1,0.8\n", "row 3, column 'label'"),
         ("label,pred,confidence\ncat,0,0.9\n", "--class_names"),
         ("label,pred,probability\n0,0,0.9\n", "--confidence_column or with --prob_columns"),
+        ("true_label,label,score\nPOSITIVE,NEGATIVE,0.9\n", "--confidence_column or with"),
+        ("label,pred,confidence\ncat,cat,0.9\nNA,cat,0.8\n", "row 3, column 'label': 'NA' is not"),
+        ("label,pred,confidence\ncat,LABEL_0,0.9\n", "no class in common"),
+        ("label,logit_a,logit_b,logit_max\na,1,0,1\n", "'logit_max': this looks like a summary"),
+        ("label_id,label_name,prob_0,prob_1\n0,a,0.5,0.5\n", "--label_column"),
         ("label,prob\nspam,0.9\nham,0.2\n", "--positive_class"),
         ("label,prob\n0,0.9\n1,0.9\n2,0.2\n", "row 4, column 'label'"),
         ("label;logit_0;logit_1\n0;1.5;0\n0;1,234;0\n", "thousands"),

@@ -112,3 +112,9 @@ def test_a_cutoff_needs_enough_evidence_and_never_splits_ties():
     assert fit(np.ones(1000), np.arange(1000) < 900) is None
     cutoff = fit(np.repeat([1.0, 0.9], 1000), np.arange(2000) < 1800)
     assert cutoff.accepts([1.0, 0.9]).tolist() == [True, False]
+
+
+def test_classwise_ece_over_many_classes_is_resampled_in_parts():
+    probs, labels = simulated(0, 100, 90)
+    found = metrics.intervals(probs, labels, names=["classwise_ece"], num_bins=100)["classwise_ece"]
+    assert found.estimate == pytest.approx(metrics.classwise_ece(probs, labels, num_bins=100))

@@ -24,8 +24,9 @@ def test_worked_value_at_any_scale(dtype, scale):
     assert fit.temperature == pytest.approx(scale * BEST, rel=1e-6)
 
 
-def test_an_impossible_class_changes_nothing():
-    logits = np.column_stack([LOGITS, np.full(4, -np.inf)])
+@pytest.mark.parametrize("masked", [-np.inf, np.finfo(np.float32).min])
+def test_an_impossible_class_changes_nothing(masked):
+    logits = np.column_stack([LOGITS, np.full(4, masked)]).astype(np.float32)
     assert fit_temperature(logits, LABELS).temperature == pytest.approx(BEST, rel=1e-6)
 
 
@@ -42,8 +43,9 @@ def test_nll_never_rises(seed, size, log_factor):
     assert metrics.nll_from_logits(scaled, labels) <= metrics.nll_from_logits(logits, labels) + 1e-9
 
 
-def test_agrees_with_scipy():
-    logits, labels = overconfident(0)
+@pytest.mark.parametrize("size", [500, 60_000])
+def test_agrees_with_scipy(size):
+    logits, labels = overconfident(0, size)
 
     def nll(temperature):
         return -special.log_softmax(logits / temperature, 1)[np.arange(len(labels)), labels].mean()

@@ -102,6 +102,9 @@ def _assemble(name: str, form: str, arrays: dict[str, np.ndarray], options: Read
     given = options.class_names or np.ravel(arrays.get("class_names", [])).astype(str).tolist()
     if values.shape[1] == 1:
         values = both_classes(form, values[:, 0])
+        values = (
+            labelling.in_given_order(values, given, options.positive_class) if given else values
+        )
         given = given or labelling.binary_classes(labels, options.positive_class, where)
     class_names = tuple(given) or numbered(values.shape[1])
     if len(class_names) != values.shape[1]:

@@ -2,20 +2,22 @@
 
 import dataclasses
 import fnmatch
+import itertools
+import math
 import re
 from collections.abc import Sequence
 
-from calib_jax.audit.labels import loosely
+from calib_jax.audit.labels import canonical, loosely
 from calib_jax.audit.saved import ReadOptions, listed
 from calib_jax.errors import InputError
 
 # Names are compared without case, spaces or punctuation. An earlier group outranks a later one.
 _LABEL = (
-    "truelabel ytrue trueclass groundtruth actual actuallabel truth true gt",
+    "truelabel ytrue ytest trueclass groundtruth actual actuallabel truth true gt",
     "label labels target targets y class",
 )
 _PREDICTION = (
-    "predlabel predictedlabel predictedclass predclass prediction predicted pred preds ypred",
+    "predlabel predictedlabel predictedclass predclass prediction predicted pred preds ypred yhat",
 )
 _CONFIDENCE = ("confidence confidences conf maxprob topprob maxprobability",)
 _ONE_PROBABILITY = ("probability prob probs proba p yprob yproba score yscore predprob",)
@@ -49,7 +51,9 @@ class Layout:
 def layout_of(header: Sequence[str], options: ReadOptions) -> Layout:
     label = _one(header, _LABEL, options.label_column, "--label_column", NoLabelColumn)
     one_hot = _by_prefix(header, "one-hot") if label is None else {}
-    if label is None and len(one_hot) < 2:
+    classes = [_by_prefix(header, form).keys() for form in ("logits", "probs")] if one_hot else []
+    is_one_hot = len(one_hot) > 1 and (all(map(str.isdigit, one_hot)) or one_hot.keys() in classes)
+    if label is None and not is_one_hot:
         raise NoLabelColumn(f"has no label column among {listed(header)}. Give --label_column.")
     labels = one_hot if label is None else label
     scores = _named_scores(header, options)
@@ -62,15 +66,17 @@ def layout_of(header: Sequence[str], options: ReadOptions) -> Layout:
         return Layout(labels, {form: x for form, x in scores.items() if len(x) > 1})
     prediction = _one(header, _PREDICTION, options.prediction_column, "--prediction_column")
     confidence = _one(header, _CONFIDENCE, options.confidence_column, "--confidence_column")
+    if prediction is None:  # beside "true_label", a plain "label" is the model's
+        others = ["" if index == label else name for index, name in enumerate(header)]
+        prediction = _one(others, ("label class",), None, "--prediction_column")
     if prediction is not None and confidence is not None:
         return Layout(labels, {}, prediction, confidence)
     for form, names, flag in (
         ("logits", _ONE_LOGIT, "--logit_columns"),
         ("probs", _ONE_PROBABILITY, "--prob_columns"),
     ):
-        if (
-            column := _one(header, names, None, flag)
-        ) is not None and not options.confidence_column:
+        is_wanted = options.kind in (None, form) and not options.confidence_column
+        if is_wanted and (column := _one(header, names, None, flag)) is not None:
             scores.setdefault(form, {"": column})
     if not scores:
         raise InputError(
@@ -110,29 +116,29 @@ def _one(
     return None
 
 
+def _class_of(name: str, kind: str) -> str | None:
+    """The class in a name like `prob_3`, `Prob 3`, `prob3`, `prob[3]` or `prob_cat`."""
+    name = re.sub(r"[\s_]*[(\[]?%[)\]]?$", "", name)
+    suffix = r"[\s_]*[(\[](.+)[)\]]|(?:[\s_.:]+|-|(?=\d))(.+)"
+    match = re.fullmatch(rf"[#\s]*(?:{_BY_CLASS[kind]})(?:{suffix})", name, re.IGNORECASE)
+    if not match:
+        return None
+    return canonical(re.sub(r"(?i)^class[\s_]*(?=\d+$)", "", (match[1] or match[2]).strip()))
+
+
 def _by_prefix(header: Sequence[str], kind: str) -> ByClass:
-    """Columns like `prob_3`, `Prob 3`, `prob3` or `prob_cat`, in class order."""
-    pattern = re.compile(rf"[#\s]*(?:{_BY_CLASS[kind]})(?:[\s_.:\-\[(]+|(?=\d))(.+)", re.IGNORECASE)
-    pairs = []
-    for index, name in enumerate(header):
-        if match := pattern.fullmatch(re.sub(r"[\s_]*[(\[]?%[)\]]?$", "", name)):
-            suffix = match[1].strip()
-            is_bracketed = name[: match.start(1)].rstrip()[-1] in "[("
-            pairs.append((suffix[:-1].strip() if is_bracketed else suffix, index))
-    if kind == "one-hot":  # y_true and y_pred are not classes
-        pairs = [(name, index) for name, index in pairs if name.casefold() not in ("true", "pred")]
-    numbers = [re.fullmatch(r"(?:class[\s_]*)?(\d+)", name, re.IGNORECASE) for name, _ in pairs]
+    """The columns of this kind, in class order."""
+    pairs = [(found, i) for i, name in enumerate(header) if (found := _class_of(name, kind))]
+    numbers = [name.lstrip("-").isdecimal() for name, _ in pairs]
     if any(numbers) and not all(numbers):
-        stray = header[pairs[numbers.index(None)][1]]
-        raise InputError(
-            f"has numbered class columns and also {stray!r}. Rename it, or list the class columns "
-            "with --logit_columns or --prob_columns."
-        )
+        if kind != "one-hot":
+            raise InputError(
+                f"has numbered class columns and also {header[pairs[numbers.index(False)][1]]!r}. "
+                "Rename it, or list the class columns with --logit_columns or --prob_columns."
+            )
+        pairs = list(itertools.compress(pairs, numbers))
     if any(numbers):
-        ranked = sorted(
-            (int(n[1]), index) for n, (_, index) in zip(numbers, pairs, strict=True) if n
-        )
-        pairs = [(str(number), index) for number, index in ranked]
+        pairs.sort(key=lambda pair: int(pair[0]))
     return _without_repeats(pairs, header)
 
 
@@ -151,20 +157,15 @@ def _named_scores(header: Sequence[str], options: ReadOptions) -> dict[str, ByCl
                 if fnmatch.fnmatchcase(name.casefold(), pattern.casefold())
             ]
             if "*" in pattern and matches:
-                columns += sorted(matches, key=lambda i: [*map(int, re.findall(r"\d+", header[i]))])
+                columns += sorted(
+                    matches, key=lambda i: [*map(int, re.findall(r"\d+", header[i])), math.inf]
+                )
             elif (column := _one(header, (), pattern, flag)) is not None:
                 columns.append(column)
-        if len(columns) == 1:
-            scores[form] = {"": columns[0]}
-        elif columns:
-            known = {
-                index: name
-                for name, index in _by_prefix([header[i] for i in columns], form).items()
-            }
-            names = [
-                known[i] if len(known) == len(columns) else header[column]
-                for i, column in enumerate(columns)
-            ]
+        if columns:
+            plain = [""] if len(columns) == 1 else [header[i] for i in columns]
+            found = [name for i in columns if (name := _class_of(header[i], form))]
+            names = found if len(found) == len(columns) else plain
             scores[form] = _without_repeats(list(zip(names, columns, strict=True)), header)
     return scores
 

@@ -13,6 +13,7 @@ from calib_jax.errors import InputError
 Where = Callable[[int], str]  # says where a row's label stands in its file
 
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?", re.IGNORECASE)
+_MISSING = {"nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL", "?"}
 _USUAL_PAIRS = [
     ("0", "1"),
     ("false", "true"),
@@ -47,11 +48,11 @@ def indices(labels: np.ndarray, class_names: Sequence[str], where: Where) -> np.
             known |= {"false": 0, "true": 1}
     elif names == ["0", "1"]:
         known = {"false": 0, "true": 1}
-    loose = [_key(name) for name in names]
+    loose = [name_key(name) for name in names]
     if len(set(loose)) == len(loose):
         known |= {key: index for index, key in enumerate(loose)}
     exact = {name: index for index, name in enumerate(names)}
-    found = np.array([exact.get(text, known.get(_key(text), -1)) for text in texts])[inverse]
+    found = np.array([exact.get(text, known.get(name_key(text), -1)) for text in texts])[inverse]
     if (found < 0).any():
         row = int(np.argmax(found < 0))
         text = texts[inverse[row]]
@@ -73,11 +74,11 @@ def observed_classes(columns: Sequence[tuple[np.ndarray, Where]]) -> tuple[str, 
     for labels, where in columns:
         for label, row in zip(*np.unique(labels, return_index=True), strict=True):
             text = canonical(label)
-            if text.casefold() == "nan" or (
-                _NUMBER.fullmatch(text) and not text.lstrip("-").isdigit()
-            ):
-                raise InputError(f"{where(row)}: {text!r} is neither a class number nor a name.")
-            spellings.setdefault(_key(text), text)
+            if text in _MISSING or (_NUMBER.fullmatch(text) and not text.lstrip("-").isdigit()):
+                raise InputError(
+                    f"{where(row)}: {text!r} is no class, unless --class_names lists it."
+                )
+            spellings.setdefault(name_key(text), text)
     names = list(spellings.values())
     if not all(map(_NUMBER.fullmatch, names)):
         return tuple(sorted(names))
@@ -90,14 +91,14 @@ def observed_classes(columns: Sequence[tuple[np.ndarray, Where]]) -> tuple[str, 
 def binary_classes(labels: np.ndarray, positive: str | None, where: Where) -> tuple[str, str]:
     """The negative and the positive class, for a file with one probability."""
     distinct, rows = np.unique(labels, return_index=True)
-    seen = {_key(canonical(label)): canonical(label) for label in distinct[np.argsort(rows)]}
+    seen = {name_key(canonical(label)): canonical(label) for label in distinct[np.argsort(rows)]}
     for pair in _USUAL_PAIRS:
         if seen.keys() <= set(pair) or (pair[0] == "0" and seen.keys() > set(pair)):
-            if positive is None or _key(canonical(positive)) in (pair[1], "1"):
+            if positive is None or name_key(canonical(positive)) in (pair[1], "1"):
                 return pair
-            if _key(canonical(positive)) in (pair[0], "0"):
+            if name_key(canonical(positive)) in (pair[0], "0"):
                 return pair[1], pair[0]
-    wanted = None if positive is None else _key(canonical(positive))
+    wanted = None if positive is None else name_key(canonical(positive))
     if wanted not in seen:
         raise InputError(
             f"{where(0)}: with one probability, it must be clear which class it is for. Give "
@@ -107,15 +108,23 @@ def binary_classes(labels: np.ndarray, positive: str | None, where: Where) -> tu
     return others[0] if others else f"not {positive}", seen[wanted]
 
 
+def in_given_order(values: np.ndarray, names: Sequence[str], positive: str | None) -> np.ndarray:
+    """The result of `both_classes`, swapped if its positive class is the first of `names`."""
+    if positive is None:
+        return values
+    (index,) = indices(np.array([positive]), names, lambda row: "The positive class")
+    return values if index else values[:, ::-1]
+
+
 def from_one_hot(rows: np.ndarray, where: Where) -> np.ndarray:
     sound = ((rows == 0) | (rows == 1)).all(axis=1) & (rows.sum(axis=1) == 1)
     if not sound.all():
         raise InputError(
-            f"{where(int(sound.argmin()))}: a one-hot label needs a single 1, and 0 elsewhere."
+            f"{where(int(sound.argmin()))}: a one-hot label needs a single 1 among zeros."
         )
     return rows.argmax(axis=1)
 
 
-def _key(text: str) -> str:
+def name_key(text: str) -> str:
     """Equal for names that differ only in case, spacing or Unicode form. C and C++ differ."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", text).casefold())

@@ -106,7 +106,7 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 
 def both_classes(form: str, positive: np.ndarray) -> np.ndarray:
-    """`[N, 2]` scores from the positive class's logit or probability."""
+    """`[N, 2]` scores from the second class's logit or probability."""
     # Rounded, so that 1 - 0.18 is the 0.82 that a file with both columns would hold.
     negative = np.zeros_like(positive) if form == "logits" else 1 - positive
     return np.stack([negative.round(15) if negative.dtype == float else negative, positive], axis=1)

@@ -1,6 +1,5 @@
 """Reads predictions from a CSV or TSV file."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +7,11 @@ import numpy as np
 from calib_jax.audit import labels as labelling
 from calib_jax.audit.cells import Cells
 from calib_jax.audit.columns import ByClass
-from calib_jax.audit.saved import ReadOptions, Saved, both_classes, require_agreement
+from calib_jax.audit.saved import ReadOptions, Saved, both_classes, listed, require_agreement
 from calib_jax.errors import InputError
 from calib_jax.metrics.rows import SUM_TOLERANCE
+
+_SUMMARIES = {"max", "min", "mean", "sum", "top", "margin", "diff", "true", "pred", "label"}
 
 
 def read_table(path: Path, options: ReadOptions) -> Saved:
@@ -32,20 +33,23 @@ def read_table(path: Path, options: ReadOptions) -> Saved:
     values = {form: _scores(cells, form, columns) for form, columns in layout.scores.items()}
     if len(values) == 2:
         require_agreement(str(path), values["logits"], values["probs"], "Choose one with --kind.")
-    names: Sequence[str] = tuple(by_class)
-    if len(names) == 1:
-        names = labelling.binary_classes(labels, options.positive_class or names[0] or None, where)
-    names = tuple(options.class_names or names)
-    if len(names) != values[form].shape[1]:
-        raise InputError(
-            f"{path} has {values[form].shape[1]} classes, but {len(names)} class names."
-        )
+    scores, names = values[form], tuple(options.class_names or by_class)
+    if len(by_class) == 1:
+        positive = options.positive_class or next(iter(by_class)) or None
+        if options.class_names:
+            scores = labelling.in_given_order(scores, names, positive)
+        else:
+            names = labelling.binary_classes(labels, positive, where)
+    elif not (options.logit_columns or options.prob_columns):
+        _refuse_summaries(cells, by_class, labels)
+    if len(names) != scores.shape[1]:
+        raise InputError(f"{path} has {scores.shape[1]} classes, but {len(names)} class names.")
     return Saved(
         name=str(path),
         form=form,
-        values=values[form],
+        values=scores,
         labels=labelling.indices(labels, names, where),
-        predicted=values[form].argmax(axis=1),
+        predicted=scores.argmax(axis=1),
         class_names=names,
     )
 
@@ -54,16 +58,15 @@ def _top_label(
     path: Path, cells: Cells, prediction: int, confidence: int, options: ReadOptions
 ) -> Saved:
     both = [_labels(cells, cells.layout.label), _labels(cells, prediction)]
-    true_names, predicted_names = (labelling.observed_classes([column]) for column in both)
-    if (
-        not options.class_names
-        and true_names[0].isdigit() != predicted_names[0].isdigit()
-        and not {*true_names} & {*predicted_names}
-    ):
-        raise InputError(
-            f"{path} gives one of its true and predicted labels as names and the other as numbers. "
-            "Give --class_names in the order of the numbers."
-        )
+    if not options.class_names:
+        true, guessed = (labelling.observed_classes([column]) for column in both)
+        shared = {*map(labelling.name_key, true)} & {*map(labelling.name_key, guessed)}
+        if not shared and not (true[0].isdigit() and guessed[0].isdigit()):
+            raise InputError(
+                f"{path} has no class in common between its true labels, {listed(true)}, and its "
+                f"predicted ones, {listed(guessed)}. Spell them alike or, if one column holds "
+                "numbers, give --class_names in their order."
+            )
     names = tuple(options.class_names or labelling.observed_classes(both))
     labels, predicted = (labelling.indices(column, names, where) for column, where in both)
     return Saved(
@@ -74,6 +77,17 @@ def _top_label(
         predicted=predicted,
         class_names=names,
     )
+
+
+def _refuse_summaries(cells: Cells, by_class: ByClass, labels: np.ndarray) -> None:
+    """A column like `logit_max` would otherwise pass for a class."""
+    for name, index in by_class.items():
+        key = labelling.name_key(name)
+        if key in _SUMMARIES and key not in map(labelling.name_key, np.unique(labels)):
+            raise InputError(
+                f"{cells.where(0, [index])}: this looks like a summary, not a class. List the "
+                "class columns with --logit_columns or --prob_columns."
+            )
 
 
 def _labels(cells: Cells, column: int | ByClass) -> tuple[np.ndarray, labelling.Where]:

@@ -61,7 +61,9 @@ def augmix(
         inputs = mix(batch.inputs, changed, weights)
         return batch.replace(inputs=inputs).with_extras(buckets=buckets)
 
-    return Augmentation(num_buckets=len(names), apply=apply, bucket_names=names)
+    return Augmentation(
+        num_buckets=len(names), apply=apply, bucket_names=names, needs=("unit_range",)
+    )
 
 
 def randaugment() -> Augmentation:
@@ -79,4 +81,6 @@ def randaugment() -> Augmentation:
         inputs = images.apply_chains(batch.inputs, operations, levels, jnp.ones_like(buckets))
         return batch.replace(inputs=inputs).with_extras(buckets=buckets)
 
-    return Augmentation(num_buckets=len(names), apply=apply, bucket_names=names)
+    return Augmentation(
+        num_buckets=len(names), apply=apply, bucket_names=names, needs=("unit_range",)
+    )

@@ -67,7 +67,8 @@ def pgd(
             step_fraction=step_fraction,
         )
 
-    return _by_strength(change, num_buckets, "eps", eps, train_at_top=not uniform_eps)
+    attack = _by_strength(change, num_buckets, "eps", eps, train_at_top=not uniform_eps)
+    return attack.replace(needs=("unit_range",))
 
 
 def _by_strength(

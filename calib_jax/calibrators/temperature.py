@@ -3,21 +3,24 @@
 import dataclasses
 import math
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from calib_jax import _checks
 from calib_jax.calibrators.base import Calibrator, as_logits, one_of
-from calib_jax.metrics.arrays import Array, softmax, widen
+from calib_jax.metrics.arrays import Array, softmax, transposed_blocks, widen
 from calib_jax.metrics.bins import equal_width
 from calib_jax.metrics.rows import only_labels, pick, read
 
 OBJECTIVES = ("nll", "ece")
-_ECE_GRID = np.arange(1, 500) / 100
+_ECE_GRID = [hundredths / 100 for hundredths in range(1, 500)]
 _MAX_NEWTON_STEPS = 100
 # Newton's error after a step is about the square of that step.
 _LAST_STEP = 3e-4
+# This far below a row's top, a logit is a mask, like -inf, and not a prediction.
+_IMPOSSIBLE = -1e15
+_WARM_START_STRIDE = 16
+
+Blocks = list[np.ndarray]  # each is [K, rows], less each row's top
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,64 +60,64 @@ def fit_temperature(
     """
     _checks.choice("objective", objective, OBJECTIVES)
     form, values = one_of(logits=logits, probs=probs)
-    if form == "probs":
-        read(only_labels, form, values, labels, None)
-    logits = as_logits(form, values, "temperature")
-    top, true, correct = read(_top_true_and_correct, "logits", logits, labels, None).values
-    shifted = jnp.asarray(logits - top[:, None], jnp.result_type(float))
+    (labels,) = read(only_labels, form, values, labels, None).values
+    logits = np.asarray(as_logits(form, values, "temperature"))
     if objective == "ece":
-        return _lowest_ece(shifted, correct, num_bins)
-    return _lowest_nll(shifted, widen(true) - widen(top))
+        return _lowest_ece(_blocks(logits), logits.argmax(axis=1) == labels, num_bins)
+    inverse = _best_inverse(logits, labels)
+    return Temperature(1 / inverse) if inverse else Temperature(1.0, converged=False)
 
 
-def _top_true_and_correct(logits: Array, labels: Array) -> tuple[Array, Array, Array]:
-    predicted = logits.argmax(axis=1)
-    return pick(logits, predicted), pick(logits, labels), predicted == labels
+def _blocks(logits: np.ndarray) -> Blocks:
+    blocks = list(
+        transposed_blocks(logits, np.float64 if logits.dtype == np.float64 else np.float32)
+    )
+    for block in blocks:
+        with np.errstate(over="ignore"):
+            np.maximum(block - block.max(axis=0), _IMPOSSIBLE, out=block)
+    return blocks
 
 
-def _lowest_nll(shifted: jax.Array, true: np.ndarray) -> Temperature:
+def _best_inverse(logits: np.ndarray, labels: np.ndarray) -> float | None:
     """Newton's method on the inverse temperature, in which the NLL is convex."""
-    # A label with logit -inf costs the same at every temperature.
-    usable = np.isfinite(true)
-    true = true[usable]
-    if not (true < 0).any():
-        return Temperature(1.0, converged=False)
-    # Starting at 0 makes the steps independent of the logits' scale.
+    blocks = _blocks(logits)
+    labels_by_block = np.array_split(labels, len(blocks))
+    true = np.concatenate([pick(x.T, y) for x, y in zip(blocks, labels_by_block, strict=True)])
+    usable = true > _IMPOSSIBLE  # an impossible label costs the same at every temperature
+    if not (true[usable] < 0).any():
+        return None
+    # Starting at 0, or at a subsample's answer, makes the steps independent of the logits' scale.
     inverse, low, high = 0.0, 0.0, math.inf
+    if len(blocks) > 1 and len(labels) > _WARM_START_STRIDE**2:
+        inverse = _best_inverse(logits[::_WARM_START_STRIDE], labels[::_WARM_START_STRIDE]) or 0.0
     for _ in range(_MAX_NEWTON_STEPS):
-        mean, variance = (widen(np.asarray(x))[usable] for x in _moments(shifted, inverse))
-        slope, curvature = float(np.mean(mean - true)), float(np.mean(variance))
+        mean, variance = np.hstack([_moments(block, inverse) for block in blocks])
+        slope, curvature = (
+            float(x.sum(where=usable, dtype=float)) for x in (mean - true, variance)
+        )
         if slope >= 0 and inverse == 0:
-            return Temperature(1.0, converged=False)
+            return None
         low, high = (inverse, high) if slope < 0 else (low, inverse)
         proposal = inverse - slope / max(curvature, 1e-300)
         if abs(proposal - inverse) < _LAST_STEP * inverse:
-            return Temperature(1 / proposal)
+            return proposal
         inverse = proposal if low < proposal < high else (low + high) / 2
-    return Temperature(1.0, converged=False)
+    return None
 
 
-@jax.jit
-def _moments(shifted: jax.Array, inverse: float) -> tuple[jax.Array, jax.Array]:
+def _moments(block: np.ndarray, inverse: float) -> np.ndarray:
     """Each row's mean and variance of the logit, under its own tempered probabilities."""
-    possible = jnp.isfinite(shifted)
-    shifted = jnp.where(possible, shifted, 0)
-    weights = jnp.where(possible, jnp.exp(inverse * shifted), 0)
-    total = weights.sum(axis=1)
-    mean = (weights * shifted).sum(axis=1) / total
-    return mean, (weights * shifted * shifted).sum(axis=1) / total - mean**2
+    weights = np.exp(inverse * block) if inverse else (block > _IMPOSSIBLE).astype(block.dtype)
+    total = weights.sum(axis=0)
+    weights *= block
+    mean = weights.sum(axis=0) / total
+    return np.stack([mean, np.einsum("kn,kn->n", weights, block) / total - mean**2])
 
 
-def _lowest_ece(shifted: jax.Array, correct: np.ndarray, num_bins: int) -> Temperature:
-    everyone = np.ones(len(correct), bool)
-    errors = [
-        equal_width(np.asarray(_confidence(shifted, value)), correct, everyone, num_bins).ece()
-        for value in _ECE_GRID
-    ]
-    best = int(np.argmin(errors))
-    return Temperature(float(_ECE_GRID[best]), converged=0 < best < len(_ECE_GRID) - 1)
+def _lowest_ece(blocks: Blocks, correct: np.ndarray, num_bins: int) -> Temperature:
+    def ece(temperature: float) -> float:
+        totals = np.concatenate([np.exp(block / temperature).sum(axis=0) for block in blocks])
+        return equal_width(1 / totals, correct, np.ones(len(correct), bool), num_bins).ece()
 
-
-@jax.jit
-def _confidence(shifted: jax.Array, temperature: float) -> jax.Array:
-    return 1 / jnp.exp(shifted / temperature).sum(axis=1)
+    best = int(np.argmin([ece(temperature) for temperature in _ECE_GRID]))
+    return Temperature(_ECE_GRID[best], converged=0 < best < len(_ECE_GRID) - 1)

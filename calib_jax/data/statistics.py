@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from calib_jax.data.dataset import Examples
+from calib_jax.errors import InputError
 from calib_jax.types import DataInfo
 
 
@@ -22,6 +23,8 @@ def channel_moments(examples: Examples) -> tuple[list[float], list[float]]:
 
 def data_info(examples: Examples, num_classes: int, needs: Collection[str]) -> DataInfo:
     info = DataInfo(num_classes=num_classes, input_shape=examples.inputs.shape[1:])
+    if "unit_range" in needs:
+        require_unit_range(examples, "This method")
     if "mean_image" in needs:
         mean = examples.inputs.mean(axis=0, dtype=np.float64) / _scale(examples)
         info = info.replace(mean_image=mean.astype(np.float32))
@@ -29,6 +32,15 @@ def data_info(examples: Examples, num_classes: int, needs: Collection[str]) -> D
         shares = np.bincount(examples.labels, minlength=num_classes) / len(examples)
         info = info.replace(mean_label=shares.astype(np.float32))
     return info
+
+
+def require_unit_range(examples: Examples, user: str) -> None:
+    low, high = examples.inputs.min(), examples.inputs.max()
+    if low < 0 or high > _scale(examples):
+        raise InputError(
+            f"{user} needs inputs in [0, 1], but these run from {low:.3g} to {high:.3g}. Pass "
+            "uint8 pixels or scale them; our networks do their own normalisation."
+        )
 
 
 def _scale(examples: Examples) -> int:

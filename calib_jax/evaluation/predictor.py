@@ -66,7 +66,9 @@ class Predictor:
                 f"This run takes a batch of shape [N, {', '.join(map(str, self.input_shape))}], "
                 f"got {inputs.shape}."
             )
-        if self._takes_pixels and inputs.dtype == np.uint8:
+        if inputs.dtype == np.uint8:
+            if not self._takes_pixels:
+                raise InputError("This run trained on floats: pass floats on the same scale.")
             return inputs
         if self._takes_pixels and not np.all((inputs >= 0) & (inputs <= 1)):
             raise InputError(

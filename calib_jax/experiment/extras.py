@@ -6,11 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from calib_jax import _devices, mit
 from calib_jax.data.sources import DeviceEvaluationSource
 from calib_jax.data.splits import stratified_sample
+from calib_jax.data.statistics import require_unit_range
 from calib_jax.errors import InputError
 from calib_jax.evaluation import robustness, scores
 from calib_jax.evaluation.passes import Pass, Predict
@@ -29,9 +29,7 @@ def require_possible(config: schema.Config, splits: Splits) -> None:
         return
     if "test" not in splits:
         raise InputError("evaluation.attack_eps needs test examples. Raise data.test_size.")
-    inputs = splits["test"].inputs
-    if inputs.dtype != np.uint8 and (inputs.min() < 0 or inputs.max() > 1):
-        raise InputError("evaluation.attack_eps needs inputs in [0, 1]. Scale them, or unset it.")
+    require_unit_range(splits["test"], "evaluation.attack_eps")
 
 
 def score_attacks(

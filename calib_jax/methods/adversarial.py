@@ -36,4 +36,4 @@ def ccat(
         targets = mix(batch.targets, 1 / context.num_classes, weights)
         return batch.replace(inputs=inputs, targets=targets).with_extras(label_weights=weights)
 
-    return Method(prepare=prepare, batch_multiple=2)
+    return Method(prepare=prepare, needs=("unit_range",), batch_multiple=2)

@@ -13,7 +13,8 @@ from calib_jax.types import Augmentation, Batch, Context, Info, Method, Stage, f
 
 def augmented(augmentation: Augmentation, *, smoothing: float = 0.0) -> Method:
     """Cross-entropy on augmented data, with the targets it leaves, optionally smoothed."""
-    return combine(Method(prepare=augmentation.apply), label_smoothing(smoothing=smoothing))
+    plain = Method(prepare=augmentation.apply, needs=augmentation.needs)
+    return combine(plain, label_smoothing(smoothing=smoothing))
 
 
 def jsd(augmentation: Augmentation, *, weight: float = 12.0) -> Method:
@@ -35,4 +36,4 @@ def jsd(augmentation: Augmentation, *, weight: float = 12.0) -> Method:
             "penalty": penalty
         }
 
-    return Method(prepare=prepare, loss=loss)
+    return Method(prepare=prepare, loss=loss, needs=augmentation.needs)

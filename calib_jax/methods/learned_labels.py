@@ -63,5 +63,6 @@ def autolabel(augmentation: Augmentation, *, step_size: float = 0.02, num_bins: 
         measure=measure,
         adapt=adapt,
         num_probes=augmentation.num_buckets,
+        needs=augmentation.needs,
         probe_names=augmentation.bucket_names,
     )

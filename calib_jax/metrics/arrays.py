@@ -1,5 +1,6 @@
 """The few operations that differ between concrete arrays (NumPy) and traced ones (JAX)."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -10,6 +11,8 @@ Array = Any  # a NumPy or JAX array
 
 # A float32 running sum stops growing at 2**24 terms, and drifts long before.
 _CHUNK = 1024
+_BLOCK_VALUES = 2**17  # a block and its temporaries stay in the processor's cache
+_FEW_CLASSES = 32
 
 
 def is_traced(*arrays: Array) -> bool:
@@ -52,3 +55,22 @@ def softmax(logits: Array) -> Array:
     weights = jnp.exp(weights) if namespace(weights) is jnp else np.exp(weights, out=weights)
     weights /= weights.sum(axis=-1, keepdims=True)
     return weights
+
+
+def transposed_blocks(scores: np.ndarray, dtype: Any = None) -> Iterator[np.ndarray]:
+    """Copies of a few rows at a time, as `[K, rows]`: NumPy reduces short rows slowly."""
+    count = max(1, min(len(scores), scores.size // _BLOCK_VALUES))
+    return (np.array(rows.T, dtype, order="C") for rows in np.array_split(scores, count))
+
+
+def max_and_argmax(scores: Array) -> tuple[Array, Array]:
+    """Of each row. The first column wins a tie."""
+    xp, width = namespace(scores), scores.shape[1]
+    if xp is jnp or width > _FEW_CLASSES:
+        best = scores.argmax(axis=1)
+        return xp.take_along_axis(scores, best[:, None], axis=1)[:, 0], best
+    countdown, tops, bests = np.arange(width, 0, -1, dtype=np.uint8)[:, None], [], []
+    for block in transposed_blocks(scores):
+        tops.append(block.max(axis=0))
+        bests.append(width - ((block == tops[-1]).view(np.uint8) * countdown).max(axis=0))
+    return np.concatenate(tops), np.concatenate(bests)

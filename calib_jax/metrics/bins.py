@@ -7,6 +7,8 @@ import numpy as np
 from calib_jax import _checks
 from calib_jax.metrics.arrays import Array, namespace, ratio, segment_sum, widen
 
+_FEW_BINS = 32  # up to here, comparing with every edge is faster than a binary search
+
 
 class Bins(NamedTuple):
     """Sums for each bin, along the last axis. They add over batches; ECE itself does not.
@@ -55,7 +57,11 @@ def bin_edges(num_bins: int, dtype: Any) -> np.ndarray:
 def bin_index(confidence: Array, num_bins: int) -> Array:
     """Each confidence's `(lo, hi]` bin. 0 joins the first, and rounding above 1 the last."""
     edges = bin_edges(num_bins, confidence.dtype)
-    return namespace(confidence).searchsorted(edges, widen(confidence), side="left")
+    xp, confidence = namespace(confidence), widen(confidence)
+    if xp is np and num_bins <= _FEW_BINS:
+        start = np.zeros(confidence.shape, np.uint8)
+        return sum(((confidence > edge).view(np.uint8) for edge in edges), start).astype(int)
+    return xp.searchsorted(edges, confidence, side="left")
 
 
 def equal_width(confidence: Array, correct: Array, mask: Array, num_bins: int) -> Bins:

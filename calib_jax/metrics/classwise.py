@@ -76,7 +76,8 @@ def class_gaps_by_group(
     gaps = binned(rows, classes, widen(probs[rows, classes]))
     membership = sparse.csc_array((np.ones(size), groups, np.arange(size + 1)), (shape[0], size))
     gaps[..., 0] = membership @ widen(probs) - gaps.sum(axis=-1)
-    return gaps - binned(np.arange(size), labels, None)
+    rows = np.flatnonzero((labels >= 0) & (labels < num_classes))  # `probs` may be some columns
+    return gaps - binned(rows, labels[rows], None)
 
 
 def _positive(probs: Array, labels: Array) -> tuple[Array, Array]:

@@ -5,9 +5,9 @@ import dataclasses
 from calib_jax import _checks
 from calib_jax.errors import InputError
 from calib_jax.metrics import ranking, smoothing
-from calib_jax.metrics.arrays import Array, namespace, widen
+from calib_jax.metrics.arrays import Array, max_and_argmax, namespace, widen
 from calib_jax.metrics.bins import Bins, equal_count, equal_width
-from calib_jax.metrics.rows import SUM_TOLERANCE, Rows, as_array, as_floats, checked, pick, read
+from calib_jax.metrics.rows import SUM_TOLERANCE, Rows, as_array, as_floats, checked, read
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,8 +113,8 @@ def binary_rows(name: str, chance: Array, outcome_name: str, outcome: Array, mas
 
 
 def confidence_and_correct(scores: Array, labels: Array) -> tuple[Array, Array]:
-    predicted = scores.argmax(axis=1)
-    return pick(scores, predicted), predicted == labels
+    confidence, predicted = max_and_argmax(scores)
+    return confidence, predicted == labels
 
 
 def bins_of(top: TopLabel, num_bins: int, threshold: float | None = None) -> Bins:

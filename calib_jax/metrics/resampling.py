@@ -19,6 +19,7 @@ from calib_jax.metrics.scores import brier_of_rows, nll_of_rows
 _MAX_GROUPS = 500
 _NUM_RESAMPLES = 1000
 _SMOOTHING_GRID = 256  # enough for the size of an error, though not for the estimate
+_MAX_CELLS = 4000
 _CLEAR_GAP = 2.0  # standard errors
 
 
@@ -78,11 +79,11 @@ class Bootstrap:
         yield "debiased_rms_calibration_error", lambda: _of_bins(bins, Bins.debiased_rms)
         yield "smooth_ece", lambda: self._smooth_ece(top)
         if probs is not None and labels is not None:
-            yield "classwise_ece", lambda: self._classwise_ece(probs, labels, num_bins, slice(None))
+            yield "classwise_ece", lambda: self._classwise_ece(probs, labels, num_bins)
             if probs.shape[1] == 2:
                 yield (
                     "positive_class_ece",
-                    lambda: self._classwise_ece(probs, labels, num_bins, slice(1, 2)),
+                    lambda: self._classwise_ece(probs[:, 1:], labels - 1, num_bins),
                 )
         yield "auroc", lambda: self._linear(top.auroc(), _auroc_influence(top))
         yield "aurc", lambda: self._linear(top.aurc(), _aurc_influence(top))
@@ -132,12 +133,18 @@ class Bootstrap:
         gaps = smoothing.smoothed(self._sums(masses, nodes, _SMOOTHING_GRID + 1), estimate)
         return self._of_gaps(gaps)._replace(estimate=estimate)
 
-    def _classwise_ece(
-        self, probs: np.ndarray, labels: np.ndarray, num_bins: int, classes: slice
-    ) -> Resampled:
-        by_group = class_gaps_by_group(probs, labels, self._groups, num_bins)[:, classes]
-        cells = by_group.reshape(self._num_groups, -1)
-        return self._of_gaps(self._weights @ cells[:, cells.any(axis=0)] / by_group.shape[1])
+    def _classwise_ece(self, probs: np.ndarray, labels: np.ndarray, num_bins: int) -> Resampled:
+        """The mean over the columns given, a few at a time so that memory stays bounded."""
+        width, parts = max(1, _MAX_CELLS // num_bins), []
+        for start in range(0, probs.shape[1], width):
+            columns = probs[:, start : start + width]
+            cells = class_gaps_by_group(columns, labels - start, self._groups, num_bins)
+            cells = cells.reshape(self._num_groups, -1) / probs.shape[1]
+            parts.append(self._of_gaps(self._weights @ cells[:, cells.any(axis=0)]))
+        estimate, errors, null_errors = (
+            np.sum(field, axis=0) for field in zip(*parts, strict=True)
+        )
+        return Resampled(float(estimate), errors, null_errors)
 
     def _of_gaps(self, gaps: np.ndarray) -> Resampled:
         return _of_bins(Bins(self._sizes[:, None], self._sizes[:, None], gaps), Bins.ece)

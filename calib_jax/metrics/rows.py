@@ -81,7 +81,9 @@ def checked(
         if xp is np and bad.any():
             raise InputError(f"Row {bad.argmax()} {description} ({bad.sum()} of {size} rows do).")
         sound &= ~bad.any()
-    values = tuple(xp.where(mask, xp.asarray(value), xp.zeros((), value.dtype)) for value in values)
+    values = tuple(map(xp.asarray, values))
+    if xp is jnp or not mask.all():
+        values = tuple(xp.where(mask, value, xp.zeros((), value.dtype)) for value in values)
     return Rows(values, mask, sound)
 
 
@@ -114,12 +116,14 @@ def _reduce(
 ) -> tuple[tuple[Array, ...], Faults]:
     xp = namespace(scores)
     last = scores.shape[1] - 1
-    known = (labels >= 0) & (labels <= last) & (labels == xp.floor(labels))
+    known = (labels >= 0) & (labels <= last)
+    if jnp.issubdtype(labels.dtype, jnp.floating):
+        known &= labels == xp.floor(labels)
     faults = {
         **(_probability_faults(scores) if kind == "probs" else _logit_faults(scores)),
         f"has a label that is not a whole number from 0 to {last}": ~known,
     }
-    return reduce(scores, xp.where(known, labels, 0).astype(int)), faults
+    return reduce(scores, xp.where(known, labels, 0).astype(int, copy=False)), faults
 
 
 _jitted_reduce = jax.jit(_reduce, static_argnums=(0, 1))
@@ -140,5 +144,7 @@ def _probability_faults(probs: Array) -> Faults:
 
 
 def _logit_faults(logits: Array) -> Faults:
-    finite_top = namespace(logits).isfinite(logits.max(axis=1))
-    return {"has NaN or +inf among its logits, or only -inf": ~finite_top}
+    xp = namespace(logits)
+    clean = xp is np and np.isfinite(logits).all()
+    bad = np.zeros(len(logits), bool) if clean else ~xp.isfinite(logits.max(axis=1))
+    return {"has NaN or +inf among its logits, or only -inf": bad}
