@@ -69,7 +69,9 @@ def test_vector_scaling_agrees_with_scipy():
 
 
 def test_histogram_binning_agrees_with_scikit_learn():
-    expected, centres = calibration_curve(TOP["correct"], TOP["confidence"], n_bins=15)
+    expected, centres = calibration_curve(
+        TOP["correct"], TOP["confidence"], n_bins=15, strategy="uniform"
+    )
     fit = fit_histogram(**TOP)
     np.testing.assert_allclose(fit.apply(confidence=centres), expected)
     assert fit.apply(confidence=[0.01]) == pytest.approx(1 / 30)  # an empty bin

@@ -2,8 +2,13 @@
 
 import re
 
+import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, simulated
+
+from calib_jax import calibrators
+from calib_jax.cli import main
+from calib_jax.experiment.schema import KEYS
 
 
 def examples(page):
@@ -34,8 +39,6 @@ def test_adding_a_method(tmp_path, monkeypatch):
 
 
 def test_every_config_key_is_in_the_manual():
-    from calib_jax.experiment.schema import KEYS
-
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     assert [key for key in KEYS if f"`{key}`" not in manual] == []
 
@@ -44,3 +47,23 @@ def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("baselines/**/*.md")]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_metrics_examples():
+    names = run("".join(examples("docs/metrics.md")))
+    assert names["streamed"]["ece"] == pytest.approx(names["error"], abs=1e-6)
+    assert names["noise"].p_value < 0.01
+
+
+def test_serving_with_numpy_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    probs, labels = simulated(0, 2000, 3, sharpen=2)
+    np.savez("validation.npz", logits=np.log(probs), labels=labels)
+    flags = ["--split", "--target_risk=0.1", "--save_calibrator=calibrator.json"]
+    assert main(["evaluate", "validation.npz", *flags]) == 0
+    code = examples("docs/calibrators.md")[-1]
+    assert "calib_jax" not in code
+    calibrated, ask_a_person = run(code)["serve"](np.log(probs))
+    calibrator = calibrators.load("calibrator.json")
+    np.testing.assert_allclose(calibrated, calibrator.apply(probs=probs))
+    np.testing.assert_array_equal(ask_a_person, ~calibrator.cutoff.accepts(probs.max(axis=1)))

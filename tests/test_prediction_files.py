@@ -162,7 +162,10 @@ def test_a_binary_label_and_one_probability(read, content, options):
         ("label,pred,confidence\ncat,0,0.9\n", "--class_names"),
         ("label,pred,probability\n0,0,0.9\n", "--confidence_column or with --prob_columns"),
         ("true_label,label,score\nPOSITIVE,NEGATIVE,0.9\n", "--confidence_column or with"),
-        ("label,pred,confidence\ncat,cat,0.9\nNA,cat,0.8\n", "row 3, column 'label': 'NA' is not"),
+        (
+            "label,pred,confidence\ncat,cat,0.9\nNA,cat,0.8\n",
+            "row 3, column 'label': 'NA' is no class",
+        ),
         ("label,pred,confidence\ncat,LABEL_0,0.9\n", "no class in common"),
         ("label,logit_a,logit_b,logit_max\na,1,0,1\n", "'logit_max': this looks like a summary"),
         ("label_id,label_name,prob_0,prob_1\n0,a,0.5,0.5\n", "--label_column"),

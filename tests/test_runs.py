@@ -177,7 +177,7 @@ def test_arrays_with_no_validation_get_no_temperature_and_names_stay_text(tmp_pa
     assert results["test/accuracy"] > 0.8
     assert not [key for key in results if "temperature" in key or "calibrated" in key]
     with pytest.raises(InputError, match=r"needs inputs in \[0, 1\]"):
-        calib_jax.train(tiny_config("adversarial"), tmp_path / "refused", data=data)
+        calib_jax.train({**config, "method": {"name": "ccat"}}, tmp_path / "refused", data=data)
     with pytest.raises(InputError, match="trained on floats"):
         calib_jax.load(tmp_path, model=user_code.Perceptron(2)).logits(np.ones((1, 3), np.uint8))
     page = (tmp_path / "report.html").read_text()
