@@ -118,3 +118,10 @@ def test_classwise_ece_over_many_classes_is_resampled_in_parts():
     probs, labels = simulated(0, 100, 90)
     found = metrics.intervals(probs, labels, names=["classwise_ece"], num_bins=100)["classwise_ece"]
     assert found.estimate == pytest.approx(metrics.classwise_ece(probs, labels, num_bins=100))
+
+
+def test_one_stray_row_in_a_bin_of_its_own_proves_nothing():
+    top = metrics.from_confidence([0.3] + [0.9] * 100, [1] * 91 + [0] * 10)
+    found = metrics.intervals(top, names=["ace", "maximum_calibration_error"])
+    assert [interval.estimate for interval in found.values()] == pytest.approx([0.35, 0.7])
+    assert [interval.low for interval in found.values()] == pytest.approx([0, 0], abs=1e-9)

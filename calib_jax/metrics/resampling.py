@@ -20,6 +20,7 @@ _MAX_GROUPS = 500
 _NUM_RESAMPLES = 1000
 _SMOOTHING_GRID = 256  # enough for the size of an error, though not for the estimate
 _MAX_CELLS = 4000
+_FEW_ROWS = 30
 _CLEAR_GAP = 2.0  # standard errors
 
 
@@ -49,7 +50,7 @@ class Resampled(NamedTuple):
 
 class Bootstrap:
     def __init__(self, size: int, seed: int):
-        rng = np.random.default_rng(seed)
+        self._seed, rng = seed, np.random.default_rng(seed)
         self._num_groups = min(size, _MAX_GROUPS)
         self._groups = rng.permutation(size) % self._num_groups
         drawn = rng.integers(self._num_groups, size=(_NUM_RESAMPLES, self._num_groups))
@@ -72,10 +73,10 @@ class Bootstrap:
             yield "negative_log_likelihood", lambda: self._mean(nll)
             yield "brier", lambda: self._mean(brier_of_rows(probs, labels)[0])
         yield "ece", lambda: _of_bins(bins, Bins.ece)
-        yield "ace", lambda: _of_bins(bins, Bins.ace)
+        yield "ace", lambda: self._of_unweighted_bins(bins, Bins.ace)
         yield "adaptive_ece", lambda: self._adaptive_ece(top, num_bins)
         yield "thresholded_ece", lambda: self._thresholded_ece(top, num_bins, threshold)
-        yield "maximum_calibration_error", lambda: _of_bins(bins, Bins.maximum)
+        yield "maximum_calibration_error", lambda: self._of_unweighted_bins(bins, Bins.maximum)
         yield "debiased_rms_calibration_error", lambda: _of_bins(bins, Bins.debiased_rms)
         yield "smooth_ece", lambda: self._smooth_ece(top)
         if probs is not None and labels is not None:
@@ -145,6 +146,19 @@ class Bootstrap:
             np.sum(field, axis=0) for field in zip(*parts, strict=True)
         )
         return Resampled(float(estimate), errors, null_errors)
+
+    def _of_unweighted_bins(self, bins: Bins, metric: Callable[[Bins], np.ndarray]) -> Resampled:
+        """A bin of a few rows counts in full here, and resampling them can't show their noise."""
+        count, correct, gap = (sums[0] for sums in bins)
+        confidence = np.clip(ratio(correct + gap, count, empty=0), 0, 1)
+        error = np.sqrt(count * confidence * (1 - confidence))
+        null_gap = gap * ((count >= _FEW_ROWS) & (abs(gap) > _CLEAR_GAP * error))
+        chance = np.clip(confidence - ratio(null_gap, count, empty=0), 0, 1)
+        shape = (_NUM_RESAMPLES, len(count))
+        right = np.random.default_rng(self._seed).binomial(count.astype(int), chance, shape)
+        simulated = metric(Bins(count[None], right, correct + gap - right))
+        null_errors = simulated - metric(Bins(count, correct, null_gap))
+        return _of_bins(bins, metric)._replace(null_errors=null_errors)
 
     def _of_gaps(self, gaps: np.ndarray) -> Resampled:
         return _of_bins(Bins(self._sizes[:, None], self._sizes[:, None], gaps), Bins.ece)
