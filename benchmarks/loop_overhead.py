@@ -19,6 +19,9 @@ import calib_jax
 from calib_jax import _devices
 from calib_jax.data import from_arrays
 from calib_jax.experiment import building, factories, schema
+from calib_jax.experiment.held_out import HeldOut
+from calib_jax.experiment.run_data import RunData
+from calib_jax.training.preemption import StopRequest
 
 
 def bare_epoch(model: nn.Module, config: schema.Config, num_steps: int) -> Callable[[], None]:
@@ -56,11 +59,12 @@ def bare_epoch(model: nn.Module, config: schema.Config, num_steps: int) -> Calla
 def loop_epoch(model: nn.Module, config: schema.Config, num_steps: int) -> Callable[[], Any]:
     rng, size = np.random.default_rng(0), num_steps * config["batch_size"]
     pixels = rng.integers(256, size=(size, 32, 32, 3), dtype=np.uint8)
-    examples = from_arrays(pixels, rng.integers(10, size=size)).train
+    dataset = from_arrays(pixels, rng.integers(10, size=size))
+    config["data"].update(validation_size=0, test_size=0)
     mesh = Mesh(np.array(jax.devices()[:1]), (_devices.AXIS,))
-    return building.build_loop(
-        config, model, calib_jax.Method(), examples, None, 10, mesh
-    ).train_epoch
+    held_out = HeldOut(model, RunData(config, mesh, dataset, None, False), 1, StopRequest())
+    loop = building.build_loop(config, calib_jax.Method(), held_out)
+    return lambda: (loop.train_epoch(), loop.adapt())
 
 
 def main() -> None:

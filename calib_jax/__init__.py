@@ -17,6 +17,7 @@ _PUBLIC_MODULES = (
     "augmentations",
     "autolabel",
     "calibrators",
+    "corruptions",
     "data",
     "errors",
     "experiment",

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "batch"
@@ -19,12 +20,50 @@ _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_RED
 
 
 def all_devices() -> Mesh:
+    """Host by host, so that each host's share of a batch is one stretch."""
+    devices = sorted(jax.devices(), key=lambda device: device.process_index)
     # Not jax.make_mesh: its explicit axes break dropout and indexing by a permutation.
-    return Mesh(np.array(jax.devices()), (AXIS,))
+    return Mesh(np.array(devices), (AXIS,))
+
+
+def host_share(batch_size: int, mesh: Mesh) -> range:
+    """The places in a global batch that belong to this host's devices."""
+    mine = np.flatnonzero([device in mesh.local_devices for device in mesh.devices])
+    share = batch_size // mesh.size
+    return range(mine[0] * share, (mine[-1] + 1) * share)
 
 
 def replicate(tree: Any, mesh: Mesh) -> Any:
-    return jax.device_put(tree, NamedSharding(mesh, WHOLE))
+    """A copy on every device, of values that are the same on every host."""
+    # Not device_put, which would send the values between hosts to compare them.
+    return jax.make_array_from_process_local_data(NamedSharding(mesh, WHOLE), jax.device_get(tree))
+
+
+def gather(tree: Any) -> Any:
+    """Arrays that are split over the devices, whole and as NumPy, on every host."""
+    return multihost_utils.process_allgather(tree, tiled=True)
+
+
+def to_host(tree: Any) -> Any:
+    """A NumPy copy of replicated arrays, which outlives their donation. Keys become their bits."""
+    return jax.tree.map(lambda x: np.array(jax.random.key_data(x) if _is_key(x) else x), tree)
+
+
+def from_host(tree: Any, like: Any, mesh: Mesh) -> Any:
+    """Undoes `to_host(like)`."""
+
+    def typed(array: jax.Array, old: jax.Array) -> jax.Array:
+        return (
+            jax.random.wrap_key_data(array, impl=jax.random.key_impl(old))
+            if _is_key(old)
+            else array
+        )
+
+    return jax.tree.map(typed, replicate(tree, mesh), like)
+
+
+def _is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:

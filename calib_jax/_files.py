@@ -2,6 +2,9 @@
 
 import json
 import math
+import os
+import zlib
+from pathlib import Path
 from typing import Any
 
 from etils import epath
@@ -9,21 +12,42 @@ from etils import epath
 from calib_jax.errors import InputError
 
 FORMAT_VERSION = 1
+Json = dict[str, Any]
+
+
+def cache_folder() -> Path:
+    """For what can be made again: compiled code, unpacked archives and converted records."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "calib_jax"
+
+
+def is_local(path: epath.PathLike) -> bool:
+    return "://" not in os.fspath(path)
 
 
 def write_whole(path: epath.Path, content: bytes) -> None:
+    if not is_local(path):  # an object appears only once its upload has ended
+        path.write_bytes(content)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+    # Not the file's own name, or TensorBoard would read it.
+    partial = Path(path).with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
-def to_json(record: dict[str, Any], indent: int | None = None) -> str:
+def to_json(record: Json, indent: int | None = None) -> str:
     """The record with its format version, as strict JSON: NaN and infinity become null."""
     return json.dumps(_finite({"format_version": FORMAT_VERSION, **record}), indent=indent) + "\n"
 
 
-def from_json(content: bytes, path: epath.Path) -> dict[str, Any]:
+def from_json(content: bytes, path: epath.Path) -> Json:
     try:
         record = json.loads(content)
     except ValueError as error:

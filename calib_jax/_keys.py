@@ -14,6 +14,9 @@ def subkey(key: jax.Array, purpose: str) -> jax.Array:
     return jax.random.fold_in(key, zlib.crc32(purpose.encode()))
 
 
-def device_key(key: jax.Array, axis_name: str | None) -> jax.Array:
-    """A key that differs on each device along the axis."""
-    return jax.random.fold_in(key, 0 if axis_name is None else jax.lax.axis_index(axis_name))
+def device_key(
+    key: jax.Array, axis_name: str | None, part: ArrayLike = 0, num_parts: int = 1
+) -> jax.Array:
+    """A key for each device along the axis. A part of a device's share counts as a device."""
+    device = 0 if axis_name is None else jax.lax.axis_index(axis_name)
+    return jax.random.fold_in(key, device * num_parts + part)

@@ -1,10 +1,14 @@
 """The errors that the commands print as one message, with no traceback."""
 
-__all__ = ["DivergenceError", "InputError"]
+__all__ = ["DivergenceError", "InputError", "Stopped"]
 
 
 class InputError(ValueError):
     """A value, config, file or directory that can't be used. The message says what to change."""
+
+
+class UnreadableImageError(InputError):
+    """An image that can't be decoded, or is too large. The message begins with its name."""
 
 
 class DivergenceError(FloatingPointError):
@@ -16,3 +20,14 @@ class DivergenceError(FloatingPointError):
             f"{what} at step {step}, so training stopped. Lower optimizer.learning_rate, or "
             "look for a division by zero in a custom loss or model."
         )
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal stopped the run, after it had saved what it needs to resume.
+
+    Like Ctrl-C, it passes through `except Exception`, so a loop over runs ends too.
+    """
+
+    def __init__(self, signal_number: int):
+        super().__init__(signal_number)
+        self.signal_number = signal_number

@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from calib_jax import calibrators, metrics
+from calib_jax._files import Json
 from calib_jax.audit.saved import Saved, numbered
 from calib_jax.calibrators import Calibrator, Cutoff, Temperature
 from calib_jax.errors import InputError
@@ -15,8 +15,6 @@ from calib_jax.metrics.arrays import ratio, widen
 from calib_jax.metrics.bins import bin_index
 from calib_jax.metrics.classwise import class_gaps
 from calib_jax.metrics.resampling import Sample
-
-Record = dict[str, Any]
 
 _CURVES: dict[str, Callable[..., Calibrator]] = {
     "histogram": calibrators.fit_histogram,
@@ -33,9 +31,9 @@ class Settings:
     seed: int
 
 
-def measure(sample: Sample, settings: Settings, prefix: str = "") -> Record:
+def measure(sample: Sample, settings: Settings, prefix: str = "") -> Json:
     """Each metric and its interval, the noise floor, and the verdict."""
-    record: Record = {}
+    record: Json = {}
     for name, interval in significance.sample_intervals(sample, None, **vars(settings)).items():
         record |= {name: interval.estimate, f"{name}_interval": [interval.low, interval.high]}
     noise = metrics.noise_floor(sample.top, num_bins=settings.num_bins, seed=settings.seed)
@@ -44,7 +42,7 @@ def measure(sample: Sample, settings: Settings, prefix: str = "") -> Record:
     return {prefix + name: value for name, value in record.items()}
 
 
-def compare(a: Saved, b: Saved, settings: Settings, prefix: str = "") -> Record:
+def compare(a: Saved, b: Saved, settings: Settings, prefix: str = "") -> Json:
     found = significance.compare_samples(a.sample(), b.sample(), None, **vars(settings))
     return {prefix + name: comparison._asdict() for name, comparison in found.items()}
 
@@ -53,7 +51,7 @@ def fit_calibrator(
     held_out: Saved, kind: str | None, *, objective: str, top_label: bool, num_bins: int
 ) -> Calibrator:
     """By default a temperature, or isotonic regression where there is only a confidence."""
-    inputs: Record = {held_out.form: held_out.values, "labels": held_out.labels}
+    inputs: Json = {held_out.form: held_out.values, "labels": held_out.labels}
     if held_out.form == "confidence":
         inputs = {"confidence": held_out.values, "correct": held_out.predicted == held_out.labels}
     kind = kind or ("isotonic" if top_label or held_out.form == "confidence" else "temperature")
@@ -87,12 +85,12 @@ def calibrated(saved: Saved, calibrator: Calibrator) -> Saved:
     return saved.replace(form="probs", values=probs, predicted=probs.argmax(axis=1))
 
 
-def describe(calibrator: Calibrator) -> Record:
+def describe(calibrator: Calibrator) -> Json:
     fields = {name: getattr(calibrator, name, None) for name in ("temperature", "converged")}
     return {"calibrator": calibrator.kind, **{k: x for k, x in fields.items() if x is not None}}
 
 
-def selection(sample: Sample, cutoff: Cutoff) -> Record:
+def selection(sample: Sample, cutoff: Cutoff) -> Json:
     accepted = cutoff.accepts(sample.top.confidence)
     return {
         "cutoff": cutoff.raw_confidence,
@@ -103,7 +101,7 @@ def selection(sample: Sample, cutoff: Cutoff) -> Record:
     }
 
 
-def by_class(saved: Saved, sample: Sample, num_bins: int, cutoff: Cutoff | None) -> list[Record]:
+def by_class(saved: Saved, sample: Sample, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
     """Confidence is judged by predicted class: by true class, even a calibrated model looks off."""
     top, size = sample.top, len(saved.class_names)
 
@@ -136,7 +134,7 @@ def by_class(saved: Saved, sample: Sample, num_bins: int, cutoff: Cutoff | None)
     ]
 
 
-def _verdict(found: Record, size: int, level: float) -> str:
+def _verdict(found: Json, size: int, level: float) -> str:
     ece, floor, p_value = found["ece"], found["noise_floor"], found["p_value"]
     if p_value > 1 - level:
         return (

@@ -1,15 +1,18 @@
 """What `calib-jax evaluate` and `calib-jax compare` do, once their flags are parsed."""
 
 import dataclasses
+import sys
 from argparse import Namespace
 
 import numpy as np
 
 from calib_jax import _files, calibrators
+from calib_jax._files import Json
+from calib_jax._text import printable
 from calib_jax.audit import analysis, display, sources
-from calib_jax.audit.analysis import Record, Settings
+from calib_jax.audit.analysis import Settings
 from calib_jax.audit.saved import ReadOptions, Saved, aligned, ensemble
-from calib_jax.audit.sources import HeldOut
+from calib_jax.audit.sources import FittingData
 from calib_jax.calibrators import Calibrator, Temperature
 from calib_jax.calibrators.cutoff import rows_needed
 from calib_jax.errors import InputError
@@ -52,7 +55,7 @@ def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
         record |= analysis.compare(next(scaled), next(scaled), settings, "calibrated_")
         del record["calibrated_accuracy"]
     paragraphs = [
-        f"A: {display.printable(a.name)}\nB: {display.printable(b.name)}",
+        f"A: {printable(a.name)}\nB: {printable(b.name)}",
         display.comparison_table(record, settings.level),
         f"* differs by more than the noise of these {len(a.labels):,} examples. Each row is a test "
         "of its own, and none counts the noise between training runs.",
@@ -60,12 +63,21 @@ def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
     _show(flags, record, paragraphs)
 
 
-def _held_out(flags: Namespace, options: ReadOptions, saved: Saved) -> tuple[Saved, HeldOut | None]:
+def _held_out(
+    flags: Namespace, options: ReadOptions, saved: Saved
+) -> tuple[Saved, FittingData | None]:
     """The predictions to score, and those to fit on."""
     if flags.split:
         return sources.split_by_class(saved, flags.split, flags.seed)
     paths = flags.validation or flags.files
-    if flags.load_calibrator or not (flags.validation or all(path.is_dir() for path in paths)):
+    runs = [path for path in paths if path.is_dir()]
+    if flags.load_calibrator or not (flags.validation or len(runs) == len(paths)):
+        if runs and not flags.load_calibrator:
+            print(
+                "No calibrator is fitted, because only some of the members are runs. Give "
+                "--validation for each, or --split.",
+                file=sys.stderr,
+            )
         return saved, None
     options = dataclasses.replace(options, labels=flags.validation_labels)
     members = [x for path in paths if (x := sources.read_held_out(path, options))]
@@ -81,17 +93,19 @@ def _held_out(flags: Namespace, options: ReadOptions, saved: Saved) -> tuple[Sav
         )
     if saved.form != "confidence":
         fitted = fitted.in_class_order(saved.class_names, saved.name)
-    return saved, HeldOut(fitted, all(member.unseen for member in members), members[0].objective)
+    return saved, FittingData(
+        fitted, all(member.unseen for member in members), members[0].objective
+    )
 
 
 def _calibrator(
-    flags: Namespace, held_out: HeldOut | None, settings: Settings
+    flags: Namespace, held_out: FittingData | None, settings: Settings
 ) -> Calibrator | None:
     if held_out is None:
         if asked := [name for name in _FLAGS_THAT_FIT if getattr(flags, name)]:
-            raise InputError(
-                f"--{asked[0]} needs data to fit on. Give --validation FILE or --split."
-            )
+            remedy = "Give --validation FILE or --split"
+            remedy += " in place of --load_calibrator" * bool(flags.load_calibrator)
+            raise InputError(f"--{asked[0]} needs data to fit on. {remedy}.")
         if flags.load_calibrator and not flags.load_calibrator.is_file():
             raise InputError(f"There is no calibrator file {flags.load_calibrator}.")
         return flags.load_calibrator and calibrators.load(flags.load_calibrator)
@@ -118,11 +132,11 @@ def _calibrator(
 
 
 def _audit_paragraphs(
-    saved: Saved, held_out: HeldOut | None, record: Record, settings: Settings
+    saved: Saved, held_out: FittingData | None, record: Json, settings: Settings
 ) -> list[str]:
     shape = f"{len(saved.labels):,} rows, {len(saved.class_names):,} classes"
     paragraphs = [
-        f"{display.printable(saved.name)}: {shape}",
+        f"{printable(saved.name)}: {shape}",
         display.metrics_table(record, settings.level),
         record["verdict"],
     ]
@@ -130,11 +144,7 @@ def _audit_paragraphs(
     if "calibrator" in record:
         line = f"Calibrator: {record['calibrator']}"
         line += f" {record['temperature']:.4g}" if "temperature" in record else ""
-        line += (
-            f", fitted on {size:,} rows of {display.printable(held_out.saved.name)}"
-            if held_out
-            else ""
-        )
+        line += f", fitted on {size:,} rows of {printable(held_out.saved.name)}" if held_out else ""
         line += "" if record.get("converged", True) else " (the fit found no optimum)"
         paragraphs.append(f"{line}.\nWith it: {record['calibrated_verdict']}")
     if "target_risk" in record:
@@ -158,5 +168,5 @@ def _audit_paragraphs(
     return paragraphs
 
 
-def _show(flags: Namespace, record: Record, paragraphs: list[str]) -> None:
+def _show(flags: Namespace, record: Json, paragraphs: list[str]) -> None:
     print(_files.to_json(record).strip() if flags.json else "\n\n".join(paragraphs))

@@ -7,7 +7,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from calib_jax.audit.analysis import Record
+from calib_jax._files import Json
+from calib_jax._text import printable
 from calib_jax.evaluation.scores import METRIC_TITLES
 from calib_jax.metrics import TopLabel
 from calib_jax.reports.text import format_metric
@@ -35,7 +36,7 @@ _CLASS_TITLES = {
 }
 
 
-def metrics_table(record: Record, level: float) -> str:
+def metrics_table(record: Json, level: float) -> str:
     prefixes = {"Raw": "", "Calibrated": "calibrated_"} if "calibrator" in record else {"Value": ""}
     header = ["", *(cell for title in prefixes for cell in (title, f"{100 * level:g}% interval"))]
 
@@ -58,7 +59,7 @@ def metrics_table(record: Record, level: float) -> str:
     )
 
 
-def class_table(classes: Sequence[Record]) -> str:
+def class_table(classes: Sequence[Json]) -> str:
     def cell(name: str, value: Any) -> str:
         if name == "class":
             return printable(value)
@@ -68,7 +69,7 @@ def class_table(classes: Sequence[Record]) -> str:
     return _table(rows, [_CLASS_TITLES[name] for name in classes[0]])
 
 
-def comparison_table(record: Record, level: float) -> str:
+def comparison_table(record: Json, level: float) -> str:
     rows = []
     for prefix, word in (("", ""), ("calibrated_", "Calibrated ")):
         for name, title in _TITLES.items():
@@ -87,11 +88,6 @@ def comparison_table(record: Record, level: float) -> str:
                     [word + title, *values, _range(name, (found["low"], found["high"])), odds, mark]
                 )
     return _table(rows, ["", "A", "B", "A - B", f"{100 * level:g}% interval", "p", ""])
-
-
-def printable(text: str) -> str:
-    """With line breaks and terminal escapes spelled out."""
-    return "".join(mark if mark.isprintable() else repr(mark)[1:-1] for mark in text)
 
 
 def save_figure(path: Path, title: str, rows: Mapping[str, TopLabel], num_bins: int) -> None:

@@ -10,9 +10,10 @@ from calib_jax.audit.saved import ReadOptions, Saved
 from calib_jax.data.splits import stratified_order
 from calib_jax.errors import InputError
 from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.predictions import Predictions
 
 
-class HeldOut(NamedTuple):
+class FittingData(NamedTuple):
     """Predictions to fit on.
 
     Attributes:
@@ -46,32 +47,33 @@ def read_scored(path: Path, options: ReadOptions) -> Saved:
     return read_table(path, options)
 
 
-def read_held_out(path: Path, options: ReadOptions) -> HeldOut | None:
+def read_held_out(path: Path, options: ReadOptions) -> FittingData | None:
     """A file's predictions, or a run's calibration split, else its validation split, else None."""
     if not path.is_dir():
         run = path.resolve().parents[1] if len(path.resolve().parents) > 1 else path
         is_a_runs_validation = path.name == "validation.npz" and (run / "config.json").exists()
-        return HeldOut(read_scored(path, options), unseen=not is_a_runs_validation)
+        return FittingData(read_scored(path, options), unseen=not is_a_runs_validation)
     objective = RunDirectory(path).read_config()["evaluation"]["temperature_objective"]
     for split in ("calibration", "validation"):
         if RunDirectory(path).predictions_file(split).exists():
-            return HeldOut(_read_split(path, split), split == "calibration", objective)
+            return FittingData(_read_split(path, split), split == "calibration", objective)
     return None
 
 
-def split_by_class(saved: Saved, share: float, seed: int) -> tuple[Saved, HeldOut]:
+def split_by_class(saved: Saved, share: float, seed: int) -> tuple[Saved, FittingData]:
     """The rows to score and the `share` to fit on, each with the classes in proportion."""
     order, count = stratified_order(saved.labels, seed), round(share * len(saved.labels))
     if not 0 < count < len(order):
         raise InputError(f"--split={share} of {len(order)} rows leaves one of the two parts empty.")
     fitted = saved.take(np.sort(order[:count])).replace(name=f"a separate part of {saved.name}")
-    return saved.take(np.sort(order[count:])), HeldOut(fitted)
+    return saved.take(np.sort(order[count:])), FittingData(fitted)
 
 
 def _read_split(folder: Path, split: str) -> Saved:
-    predictions = RunDirectory(folder).read_predictions().get(split)
-    if predictions is None:
+    file = RunDirectory(folder).predictions_file(split)
+    if not file.exists():
         raise InputError(f"The run in {folder} has no {split} predictions.")
+    predictions = Predictions.load(file)
     return Saved(
         name=f"{folder} ({split} split)",
         form="logits",

@@ -1,15 +1,17 @@
 """The `calib-jax` command and the launchers. Nothing heavy is imported until a command runs."""
 
 import argparse
+import signal
 import sys
+import traceback
 from collections.abc import Sequence
 
-from calib_jax.cli import compare, evaluate, train
-from calib_jax.errors import DivergenceError, InputError
+from calib_jax.cli import compare, evaluate, hosts, predict, train
+from calib_jax.errors import DivergenceError, InputError, Stopped, UnreadableImageError
 
 __all__ = ["launch", "main"]
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "compare": compare}
+_COMMANDS = {"train": train, "predict": predict, "evaluate": evaluate, "compare": compare}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -42,10 +44,25 @@ def _run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     flags, others = parser.parse_known_args(argv)
     try:
         flags.run(flags, others)
+        return 0
     except (InputError, DivergenceError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
+        is_skippable = isinstance(error, UnreadableImageError)
+        advice = f" Mend or remove it, or add {flags.skip_flag}." if is_skippable else ""
+        print(f"error: {error}{advice}", file=sys.stderr)
+        status = 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt as stop:
         print("Interrupted.", file=sys.stderr)
-        return 130
-    return 0
+        status = 128 + (stop.signal_number if isinstance(stop, Stopped) else signal.SIGINT)
+    except Exception:
+        if not hosts.have_joined():
+            raise
+        traceback.print_exc()
+        print(
+            "error: This host has stopped. If a connection closed, look for the cause on another "
+            "host. Run the same command again to resume.",
+            file=sys.stderr,
+        )
+        status = 1
+    if hosts.have_joined():
+        hosts.leave(status)
+    return status

@@ -5,7 +5,7 @@ import sys
 from calib_jax import _checks
 from calib_jax.errors import InputError
 
-_OURS = ("config", "output_dir", "data_dir", "eval_only")
+_OURS = ("config", "output_dir", "data_dir", "download_data", "eval_only", "distributed")
 _IGNORED = ("tpu", "use_gpu", "nouse_gpu", "num_cores")
 
 # {} is the value that was given.
@@ -22,6 +22,11 @@ REPLACEMENTS = {
     "train_proportion": "--config.data.validation_size, as 1 minus {}",
     "dataset": "the config in that data set's folder, as in --config={}/deterministic",
     "use_bfloat16": "--config.dtype=bfloat16",
+    "checkpoint_interval": "--config.checkpoint_seconds, which counts seconds, not epochs",
+    "corruptions_interval": "--config.evaluation.corruptions=True, which scores the final model",
+    "cifar100_c_path": "--config.evaluation.corruptions_dir={}",
+    "ood_dataset": "--config.evaluation.ood={}",
+    "eval_on_ood": "--config.evaluation.ood=NAME",
     "num_bins": "--config.evaluation.num_bins={}",
     "augmix": "the augmix config, as in --config=cifar10/augmix",
     "augmix_depth": "--config.method.augmentation.max_depth={} with the augmix config",

@@ -2,13 +2,12 @@
 
 import argparse
 import itertools
-import os
 import re
-import sys
 import time
 from pathlib import Path
+from typing import Any
 
-from calib_jax.cli import foreign_flags
+from calib_jax.cli import foreign_flags, hosts, process
 from calib_jax.errors import InputError
 
 
@@ -19,17 +18,19 @@ def configure(parser: argparse.ArgumentParser, default_config: str | None = None
         "variant and a recipe" + (f" (default: {default_config})" if default_config else ""),
     )
     parser.add_argument("--output_dir", help="the run directory (default: a new one under runs/)")
-    parser.add_argument("--data_dir", help="the folder that holds the data set's files")
     parser.add_argument(
-        "--eval_only",
-        nargs="?",
-        const=True,
-        type=_boolean,
-        metavar="BOOL",
-        help="score the finished run in --output_dir instead of training",
+        "--data_dir", help="the folder that holds the data (default: where TFDS keeps it)"
     )
+    switch: dict[str, Any] = {"nargs": "?", "const": True, "type": _boolean, "metavar": "BOOL"}
+    parser.add_argument("--download_data", **switch, help="fetch missing data into --data_dir")
+    parser.add_argument(
+        "--eval_only", **switch, help="score the finished run in --output_dir instead of training"
+    )
+    hosts.configure(parser)
     parser.epilog = "--config.KEY=VALUE sets any key, as in --config.optimizer.learning_rate=0.05"
-    parser.set_defaults(run=run, default_config=default_config)
+    parser.set_defaults(
+        run=run, default_config=default_config, skip_flag="--config.data.skip_unreadable=True"
+    )
 
 
 def run(flags: argparse.Namespace, others: list[str]) -> None:
@@ -39,21 +40,24 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
         raise InputError("--eval_only needs the --output_dir of a finished run.")
     if not flags.eval_only and not name:
         raise InputError("--config is missing. Try --config=quickstart/autolabel.")
-    _set_up_process()
+    process.set_up()
+    hosts.join(flags)
 
-    from calib_jax import experiment
-    from calib_jax.experiment.loading import read_config
+    from calib_jax import _hosts, experiment
     from calib_jax.experiment.lookup import override
+    from calib_jax.experiment.schema import without_records
     from calib_jax.runs.directory import RunDirectory
 
-    base = experiment.get_config(name) if name else read_config(RunDirectory(flags.output_dir))[0]
-    config = override(base, overrides)
-    if flags.eval_only:
-        experiment.evaluate_run(flags.output_dir, config, data_dir=flags.data_dir)
+    if name:
+        base = experiment.get_config(name)
     else:
-        experiment.train(
-            config, flags.output_dir or _new_folder(str(name)), data_dir=flags.data_dir
-        )
+        base = without_records(_hosts.on_first(RunDirectory(flags.output_dir).read_config))
+    config = override(base, overrides)
+    data = {"data_dir": flags.data_dir, "download_data": bool(flags.download_data)}
+    if flags.eval_only:
+        experiment.evaluate_run(flags.output_dir, config, **data)
+    else:
+        experiment.train(config, flags.output_dir or _new_folder(str(name)), **data)
 
 
 def _config_overrides(words: list[str]) -> dict[str, str]:
@@ -73,18 +77,6 @@ def _config_overrides(words: list[str]) -> dict[str, str]:
         else:
             foreign_flags.ignore_or_refuse(name, value)
     return overrides
-
-
-def _set_up_process() -> None:
-    """Settings for the whole process, which importing the library must leave alone."""
-    import jax
-
-    sys.path.append(str(Path.cwd()))  # for a config's module:factory
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "calib_jax"
-        jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def _new_folder(config_name: str) -> Path:

@@ -2,19 +2,96 @@
 
 import functools
 import importlib.resources
-from collections.abc import Callable
+import shlex
 
 import numpy as np
 from etils import epath
 
 from calib_jax import _checks
-from calib_jax.data.cifar import read_cifar
-from calib_jax.data.dataset import Dataset, Examples
+from calib_jax.data import folders, imagenet, npz, tfds
+from calib_jax.data.cifar import CIFAR10, CIFAR100
+from calib_jax.data.dataset import PARTS, Dataset, Examples
+from calib_jax.data.search import Search
+from calib_jax.data.svhn import find_svhn
+from calib_jax.errors import InputError
 
 _FASHION_CLASSES = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
+_UNPACKED = {
+    "cifar10": CIFAR10.find_unpacked,
+    "cifar100": CIFAR100.find_unpacked,
+    "svhn": find_svhn,
+    "tiny_imagenet": imagenet.find_tiny_imagenet,
+    "imagenet": imagenet.find_imagenet,
+}
+_PACKED = {
+    "cifar10": [CIFAR10.find_archive],
+    "cifar100": [CIFAR100.find_archive],
+    "tiny_imagenet": [imagenet.find_tiny_imagenet_archive],
+}
+_TFDS_NAMES = {"svhn": "svhn_cropped", "imagenet": "imagenet2012"}
+NAMES = ("quickstart", "custom", *_UNPACKED)
 
 
-def _read_quickstart(data_dir: epath.Path | None) -> Dataset:
+def read_dataset(
+    name: str, data_dir: epath.PathLike | None = None, *, download: bool = False
+) -> Dataset:
+    """Reads a data set where it lies.
+
+    Args:
+      name: "quickstart" (embedded), "cifar10", "cifar100", "svhn", "tiny_imagenet", "imagenet",
+        the name of any TFDS set that has been prepared, or "custom" for `data_dir` itself: a
+        folder for each class, or an `.npz`.
+      data_dir: by default `$TFDS_DATA_DIR`, or else `~/tensorflow_datasets`.
+      download: fetch the official files into `data_dir` if the data isn't there.
+    """
+    if name == "quickstart":
+        return _read_quickstart()
+    if name == "custom":
+        return _read_custom(data_dir)
+    if not isinstance(name, str) or not name:
+        raise InputError(f"data.name must name a data set. {_checks.suggestion('', NAMES)}")
+    search = Search(data_dir)
+    finders = [_UNPACKED[name]] if name in _UNPACKED else []
+    finders.append(functools.partial(tfds.find_tfds, _TFDS_NAMES.get(name, name), name=name))
+    return search.first(
+        name,
+        finders,
+        archive_finders=_PACKED.get(name, []),
+        download=download,
+        remedy=_remedy(name, search.root),
+    )
+
+
+def _remedy(name: str, root: epath.Path) -> str:
+    if name == "imagenet":
+        return (
+            "Its terms allow no automatic download: get it from image-net.org, and pass the "
+            "folder that holds train/WNID/ and val/WNID/ as --data_dir."
+        )
+    if name in NAMES:
+        return "Or pass the folder that holds it as --data_dir."
+    command = shlex.join(["tfds", "build", name, f"--data_dir={root}"])
+    return (
+        f"If it is a TFDS set, prepare it with `{command}`, which needs TensorFlow. "
+        f"{_checks.suggestion(name, NAMES)}"
+    )
+
+
+def _read_custom(data_dir: epath.PathLike | None) -> Dataset:
+    expected = "a folder with a folder of images for each class, or an .npz"
+    if not data_dir:
+        raise InputError(f"The custom configs need --data_dir: {expected}.")
+    path = epath.Path(data_dir).expanduser()
+    if not path.exists():
+        raise InputError(f"--data_dir {path} doesn't exist. It should be {expected}.")
+    if path.is_dir():
+        return folders.read_folder(path)
+    if path.suffix.lower() != ".npz":
+        raise InputError(f"--data_dir should be {expected}, and {path} is neither.")
+    return npz.read_npz(path)
+
+
+def _read_quickstart() -> Dataset:
     """The sample of Fashion-MNIST inside the package; its `ids` are rows of the full set."""
     sample = importlib.resources.files("calib_jax.data") / "fashion_mnist" / "sample.npz"
     with sample.open("rb") as file, np.load(file) as arrays:
@@ -30,14 +107,21 @@ def _read_quickstart(data_dir: epath.Path | None) -> Dataset:
     return Dataset(name="quickstart", class_names=names, train=train, test=test)
 
 
-READERS: dict[str, Callable[[epath.Path | None], Dataset]] = {
-    "quickstart": _read_quickstart,
-    "cifar10": functools.partial(read_cifar, "cifar10"),
-    "cifar100": functools.partial(read_cifar, "cifar100"),
-}
-
-
-def read_dataset(name: str, data_dir: epath.PathLike | None = None) -> Dataset:
-    """Reads "quickstart" (embedded), or "cifar10" or "cifar100" from under `data_dir`."""
-    _checks.choice("data.name", name, READERS)
-    return READERS[name](None if data_dir is None else epath.Path(data_dir).expanduser())
+def read_other_distribution(
+    name: str, data_dir: epath.PathLike | None, *, download: bool = False
+) -> Examples:
+    """A named set's test images, or all under a path, each with the label -1."""
+    path = epath.Path(name).expanduser()
+    if name in NAMES or not path.exists():
+        if name.startswith((".", "/", "~")) or "://" in name or name.lower().endswith(".npz"):
+            raise InputError(f"evaluation.ood names {path}, which doesn't exist.")
+        *_, examples = read_dataset(name, data_dir, download=download).parts.values()
+    elif path.is_dir():
+        examples = folders.labelled({"": folders.image_files(path)}, [""])
+    else:
+        parts, _ = npz.read_parts(path)
+        found = [parts[p]["images"] for p in PARTS if "images" in parts.get(p, {})] or [np.empty(0)]
+        examples = Examples.numbered(found[-1], np.zeros(len(found[-1])))
+    if not len(examples):
+        raise InputError(f"evaluation.ood names {path}, which holds no images.")
+    return examples.replace(labels=np.full(len(examples), -1, np.int32))

@@ -1,105 +1,170 @@
-"""CIFAR-10 and CIFAR-100 (Krizhevsky, 2009) from their official binary files."""
+"""CIFAR-10 and CIFAR-100 (Krizhevsky, 2009), from the official binary files or pickles."""
 
 import dataclasses
+import io
+import pickle
+from typing import Any
 
 import numpy as np
 from etils import epath
 
 from calib_jax.data.dataset import Dataset, Examples
+from calib_jax.data.search import Search
 from calib_jax.errors import InputError
 
 _PIXEL_BYTES = 3 * 32 * 32
+_REMEDY = "Move its folder away, and run again with --download_data."
 
 
-@dataclasses.dataclass(frozen=True)
-class _Layout:
-    folder: str
-    url: str
-    train_files: dict[str, int]  # the number of images in each
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Cifar:
+    name: str
+    num_classes: int
+    archive_stem: str
+    binary_folder: str
+    pickle_folder: str
+    train_files: dict[str, int]  # the number of images in each; the binary files add ".bin"
     test_files: dict[str, int]
     names_file: str
-    num_classes: int
-    label_bytes: int  # the last is the class
+    names_pickle: str
+    label_prefix: str  # in the pickles' keys
+    label_bytes: int  # in a binary record; the last is the class
 
-    @property
-    def remedy(self) -> str:
-        return f"Unpack {self.url} and pass the folder that holds {self.folder}/ as --data_dir."
+    def find_unpacked(self, search: Search) -> Dataset | None:
+        first = next(iter(self.train_files))
+        if folder := search.folder([self.binary_folder], [f"{first}.bin"]):
+            return self._read_binary(folder)
+        folder = search.folder([self.pickle_folder], [self.names_pickle])
+        return self._read_pickles(folder) if folder else None
+
+    def find_archive(self, search: Search) -> Dataset | None:
+        if folder := search.archive(f"{self.archive_stem}-binary.tar.gz", self.binary_folder):
+            return self._read_binary(folder)
+        folder = search.archive(f"{self.archive_stem}-python.tar.gz", self.pickle_folder)
+        return self._read_pickles(folder) if folder else None
+
+    def _read_binary(self, folder: epath.Path) -> Dataset:
+        train, test = (
+            _joined([self._records(folder / f"{file}.bin", count) for file, count in files.items()])
+            for files in (self.train_files, self.test_files)
+        )
+        path = folder / self.names_file
+        names = tuple(_read(path).decode("utf-8-sig", errors="replace").split())
+        if len(names) != self.num_classes or not all(name.isprintable() for name in names):
+            raise InputError(
+                f"{path} should be a UTF-8 list of {self.num_classes} class names, one a line. "
+                f"{_REMEDY}"
+            )
+        return Dataset(name=self.name, class_names=names, train=train, test=test)
+
+    def _records(self, path: epath.Path, count: int) -> tuple[np.ndarray, np.ndarray]:
+        content, size = _read(path), count * (self.label_bytes + _PIXEL_BYTES)
+        if len(content) != size:
+            raise InputError(
+                f"The data file {path} is {'cut short' if len(content) < size else 'too long'}: "
+                f"it has {len(content):,} bytes, not {size:,}. {_REMEDY}"
+            )
+        records = np.frombuffer(content, np.uint8).reshape(count, -1)
+        labels = self._checked(records[:, self.label_bytes - 1], path)
+        return records[:, self.label_bytes :], labels
+
+    def _read_pickles(self, folder: epath.Path) -> Dataset:
+        train, test = (
+            _joined([self._pickled(folder / file, count) for file, count in files.items()])
+            for files in (self.train_files, self.test_files)
+        )
+        (names,) = _unpickle(folder / self.names_pickle, f"{self.label_prefix}label_names")
+        return Dataset(name=self.name, class_names=tuple(map(_text, names)), train=train, test=test)
+
+    def _pickled(self, path: epath.Path, count: int) -> tuple[np.ndarray, np.ndarray]:
+        planes, labels = map(np.asarray, _unpickle(path, "data", f"{self.label_prefix}labels"))
+        if (planes.dtype, planes.shape, labels.shape) != (
+            np.uint8,
+            (count, _PIXEL_BYTES),
+            (count,),
+        ):
+            raise InputError(
+                f"The data file {path} should hold {count:,} labelled images, but its data is "
+                f"{planes.dtype} {planes.shape} and its labels are {labels.shape}. {_REMEDY}"
+            )
+        return planes, self._checked(labels, path)
+
+    def _checked(self, labels: np.ndarray, path: epath.Path) -> np.ndarray:
+        if len(bad := np.setdiff1d(labels, range(self.num_classes))):
+            raise InputError(
+                f"The data file {path} is damaged: it has a label of {bad[-1]}. {_REMEDY}"
+            )
+        return labels
 
 
-_LAYOUTS = {
-    "cifar10": _Layout(
-        folder="cifar-10-batches-bin",
-        url="https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
-        train_files={f"data_batch_{i}.bin": 10_000 for i in range(1, 6)},
-        test_files={"test_batch.bin": 10_000},
-        names_file="batches.meta.txt",
-        num_classes=10,
-        label_bytes=1,
-    ),
-    "cifar100": _Layout(
-        folder="cifar-100-binary",
-        url="https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz",
-        train_files={"train.bin": 50_000},
-        test_files={"test.bin": 10_000},
-        names_file="fine_label_names.txt",
-        num_classes=100,
-        label_bytes=2,
-    ),
-}
+CIFAR10 = Cifar(
+    name="cifar10",
+    num_classes=10,
+    archive_stem="cifar-10",
+    binary_folder="cifar-10-batches-bin",
+    pickle_folder="cifar-10-batches-py",
+    train_files={f"data_batch_{i}": 10_000 for i in range(1, 6)},
+    test_files={"test_batch": 10_000},
+    names_file="batches.meta.txt",
+    names_pickle="batches.meta",
+    label_prefix="",
+    label_bytes=1,
+)
+CIFAR100 = Cifar(
+    name="cifar100",
+    num_classes=100,
+    archive_stem="cifar-100",
+    binary_folder="cifar-100-binary",
+    pickle_folder="cifar-100-python",
+    train_files={"train": 50_000},
+    test_files={"test": 10_000},
+    names_file="fine_label_names.txt",
+    names_pickle="meta",
+    label_prefix="fine_",
+    label_bytes=2,
+)
 
 
-def read_cifar(name: str, data_dir: epath.Path | None) -> Dataset:
-    layout = _LAYOUTS[name]
-    if data_dir is None:
-        raise InputError(f"{name} is read from files, but no --data_dir was given. {layout.remedy}")
-    nested = data_dir / layout.folder
-    is_the_folder = any((data_dir / file).exists() for file in layout.train_files)
-    folder = data_dir if is_the_folder and not nested.exists() else nested
-    return Dataset(
-        name=name,
-        train=_read_records(folder, layout.train_files, layout),
-        test=_read_records(folder, layout.test_files, layout),
-        class_names=_read_names(folder / layout.names_file, layout),
-    )
+class _ArraysOnly(pickle.Unpickler):
+    """Builds plain values and NumPy arrays, and can call nothing else."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        module = module.replace("numpy.core", "numpy._core")  # its name before NumPy 2
+        if (module, name) not in {
+            ("numpy", "ndarray"),
+            ("numpy", "dtype"),
+            ("numpy._core.multiarray", "_reconstruct"),
+            ("numpy._core.multiarray", "scalar"),
+            ("numpy._core.numeric", "_frombuffer"),
+            ("_codecs", "encode"),  # how Python 3 spells bytes in protocol 2
+        }:
+            raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which is not allowed")
+        return super().find_class(module, name)
 
 
-def _read(path: epath.Path, layout: _Layout) -> bytes:
+def _unpickle(path: epath.Path, *keys: str) -> list[Any]:
+    content = _read(path)
+    try:
+        stored = _ArraysOnly(io.BytesIO(content), encoding="bytes").load()
+        by_text = {_text(key): value for key, value in stored.items()}
+        return [by_text[key] for key in keys]
+    except Exception as error:  # a damaged pickle can raise anything
+        raise InputError(
+            f"The data file {path} is cut short, or is no CIFAR pickle ({error}). {_REMEDY}"
+        ) from error
+
+
+def _text(value: bytes | str) -> str:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _read(path: epath.Path) -> bytes:
     if not path.exists():
-        raise InputError(f"The data file {path} is missing. {layout.remedy}")
+        raise InputError(f"The data file {path} is missing. {_REMEDY}")
     return path.read_bytes()
 
 
-def _read_records(folder: epath.Path, files: dict[str, int], layout: _Layout) -> Examples:
-    record_bytes = layout.label_bytes + _PIXEL_BYTES
-    parts = []
-    for file, count in files.items():
-        content = _read(folder / file, layout)
-        if len(content) != count * record_bytes:
-            fault = "cut short" if len(content) < count * record_bytes else "too long"
-            raise InputError(
-                f"The data file {folder / file} is {fault}: it has {len(content):,} bytes, not "
-                f"{count * record_bytes:,}. {layout.remedy}"
-            )
-        parts.append(np.frombuffer(content, np.uint8).reshape(count, record_bytes))
-        if (highest := parts[-1][:, layout.label_bytes - 1].max()) >= layout.num_classes:
-            raise InputError(
-                f"The data file {folder / file} is damaged: it has a label of {highest}. "
-                f"{layout.remedy}"
-            )
-    records = np.concatenate(parts)
-    planes = records[:, layout.label_bytes :].reshape(-1, 3, 32, 32)
-    return Examples(
-        inputs=np.ascontiguousarray(planes.transpose(0, 2, 3, 1)),
-        labels=records[:, layout.label_bytes - 1].astype(np.int32),
-        ids=np.arange(len(records), dtype=np.int32),
-    )
-
-
-def _read_names(path: epath.Path, layout: _Layout) -> tuple[str, ...]:
-    names = tuple(_read(path, layout).decode("utf-8-sig", errors="replace").split())
-    if len(names) != layout.num_classes or not all(name.isprintable() for name in names):
-        raise InputError(
-            f"{path} should be a UTF-8 list of {layout.num_classes} class names, one a line. "
-            f"{layout.remedy}"
-        )
-    return names
+def _joined(parts: list[tuple[np.ndarray, np.ndarray]]) -> Examples:
+    planes, labels = map(np.concatenate, zip(*parts, strict=True))
+    pixels = np.ascontiguousarray(planes.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
+    return Examples.numbered(pixels, labels)

@@ -1,39 +1,81 @@
-"""A data set in host memory, before any split is taken from it."""
+"""A data set, before any split is taken from it."""
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
+from calib_jax.types import Record
+
+PARTS = ("train", "validation", "test")
+_SAMPLE_SIZE = 1024
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Examples:
-    """`inputs` (uint8 pixels, or floats used as they are), `labels`, and rows of the source."""
+class Examples(Record):
+    """`inputs`, `labels`, and each example's row in its source.
 
-    inputs: np.ndarray
+    The inputs are uint8 pixels, floats that are used as they are, or images still in their files.
+    """
+
+    inputs: np.ndarray | StoredImages
     labels: np.ndarray
     ids: np.ndarray
+
+    @classmethod
+    def numbered(cls, inputs: np.ndarray | StoredImages, labels: Any) -> Self:
+        ids = np.arange(len(inputs), dtype=np.int32)
+        return cls(inputs=inputs, labels=np.asarray(labels, np.int32), ids=ids)
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, rows: np.ndarray) -> Self:
+    @property
+    def nbytes(self) -> int:
+        """Of the inputs, once decoded."""
+        return math.prod(self.inputs.shape) * self.inputs.dtype.itemsize
+
+    def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(inputs=self.inputs[rows], labels=self.labels[rows], ids=self.ids[rows])
 
+    def sample(self) -> Self:
+        """Up to 1,024 evenly spaced examples."""
+        return self.take(np.linspace(0, len(self) - 1, min(len(self), _SAMPLE_SIZE)).astype(int))
+
+    def decoded(self) -> Self:
+        return self.replace(inputs=np.asarray(self.inputs))
+
+    def chunks(self, most_bytes: int) -> Iterator[Self]:
+        """Consecutive decoded parts."""
+        size = max(1, most_bytes * len(self) // self.nbytes)
+        for start in range(0, len(self), size):
+            yield self.take(slice(start, start + size)).decoded()
+
     def fingerprint(self) -> str:
-        """Equal for equal examples in equal order, wherever they were read from."""
-        digest = hashlib.sha256(str(self.inputs.shape).encode())
-        digest.update(np.ascontiguousarray(self.inputs).data)
+        """Equal for equal examples in equal order, wherever they were read from.
+
+        Of stored images it covers a sample, as stored, and every label.
+        """
+        if isinstance(self.inputs, np.ndarray):
+            digest = hashlib.sha256(str(self.inputs.shape).encode())
+            digest.update(np.ascontiguousarray(self.inputs).data)
+        else:
+            digest, sample = hashlib.sha256(), self.sample().inputs
+            assert isinstance(sample, StoredImages)
+            for index in range(len(sample)):
+                source, _ = sample.source(index)
+                digest.update(source if isinstance(source, bytes) else source.tobytes())
         digest.update(self.labels.astype("<i4").tobytes())
         return digest.hexdigest()[:16]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Dataset:
+class Dataset(Record):
     """A missing `validation` or `test` part is taken out of `train` when a run starts."""
 
     name: str
@@ -41,6 +83,10 @@ class Dataset:
     train: Examples
     validation: Examples | None = None
     test: Examples | None = None
+
+    @property
+    def parts(self) -> dict[str, Examples]:
+        return {name: part for name in PARTS if (part := getattr(self, name)) is not None}
 
 
 def from_arrays(
@@ -98,5 +144,4 @@ def _examples(part: str, inputs: Any, labels: Any) -> Examples:
             f"The {part} inputs are {inputs.dtype}. Convert pixels to uint8, and anything else "
             "to float32."
         )
-    ids = np.arange(len(labels), dtype=np.int32)
-    return Examples(inputs=inputs, labels=labels.astype(np.int32), ids=ids)
+    return Examples.numbered(inputs, labels)

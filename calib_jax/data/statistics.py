@@ -1,6 +1,6 @@
 """What models and methods need to know of a training split as a whole."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -8,11 +8,13 @@ from calib_jax.data.dataset import Examples
 from calib_jax.errors import InputError
 from calib_jax.types import DataInfo
 
+_CHUNK_BYTES = 2**22
+
 
 def channel_moments(examples: Examples) -> tuple[list[float], list[float]]:
     """The mean and deviation along the last axis, on the scale that the model sees."""
     count, total, squares = 0, np.zeros(1), np.zeros(1)
-    for chunk in np.array_split(examples.inputs, -(-examples.inputs.size // 2**22)):
+    for chunk in _chunks(examples):
         values = chunk.reshape(-1, chunk.shape[-1]).T.astype(np.float64, order="C")
         count, total = count + values.shape[1], total + values.sum(axis=1)
         squares = squares + np.einsum("cn,cn->c", values, values)
@@ -26,21 +28,31 @@ def data_info(examples: Examples, num_classes: int, needs: Collection[str]) -> D
     if "unit_range" in needs:
         require_unit_range(examples, "This method")
     if "mean_image" in needs:
-        mean = examples.inputs.mean(axis=0, dtype=np.float64) / _scale(examples)
-        info = info.replace(mean_image=mean.astype(np.float32))
+        total = sum(chunk.sum(axis=0, dtype=np.float64) for chunk in _chunks(examples))
+        info = info.replace(mean_image=np.float32(total / len(examples) / _scale(examples)))
     if "mean_label" in needs:
         shares = np.bincount(examples.labels, minlength=num_classes) / len(examples)
         info = info.replace(mean_label=shares.astype(np.float32))
     return info
 
 
+def in_unit_range(examples: Examples) -> bool:
+    """Whether the model sees only values in [0, 1]."""
+    inputs = examples.inputs
+    return inputs.dtype == np.uint8 or bool(np.min(inputs) >= 0 and np.max(inputs) <= 1)
+
+
 def require_unit_range(examples: Examples, user: str) -> None:
-    low, high = examples.inputs.min(), examples.inputs.max()
-    if low < 0 or high > _scale(examples):
+    if not in_unit_range(examples):
+        low, high = np.min(examples.inputs), np.max(examples.inputs)
         raise InputError(
             f"{user} needs inputs in [0, 1], but these run from {low:.3g} to {high:.3g}. Pass "
             "uint8 pixels or scale them; our networks do their own normalisation."
         )
+
+
+def _chunks(examples: Examples) -> Iterator[np.ndarray]:
+    return (np.asarray(chunk.inputs) for chunk in examples.chunks(_CHUNK_BYTES))
 
 
 def _scale(examples: Examples) -> int:

@@ -12,10 +12,10 @@ from jax.sharding import Mesh
 from calib_jax import _devices
 from calib_jax._devices import AXIS, SPLIT, WHOLE
 from calib_jax._keys import device_key, step_key
+from calib_jax.attacks import Predict
 from calib_jax.models.calling import Variables, predict
 from calib_jax.types import Batch
 
-Predict = Callable[[jax.Array], jax.Array]
 PerExample = Callable[[jax.Array, Predict, Batch, Any], Any]
 
 

@@ -1,20 +1,27 @@
 """A trained model, ready for new inputs."""
 
+import dataclasses
 import functools
+import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
+from PIL import Image
 
 from calib_jax import _devices
 from calib_jax.calibrators import Temperature
+from calib_jax.data import decoding
+from calib_jax.data.preprocessing import Preprocessing, Source
+from calib_jax.data.stored import Files, StoredImages
 from calib_jax.errors import InputError
 from calib_jax.images.pixels import to_model_inputs
 from calib_jax.models.calling import Variables, predict
 
-_MAX_BATCH = 256
+_MOST_EXAMPLES, _MOST_VALUES = 256, 2**23  # in one batch
 
 
 class Predictor:
@@ -36,18 +43,28 @@ class Predictor:
         temperature: float | None,
         input_shape: Sequence[int],
         takes_pixels: bool,
+        preprocessing: Preprocessing | None = None,
     ):
         self.model, self.variables = model, jax.device_put(variables)
         self.class_names, self.temperature = tuple(class_names), temperature
         self.input_shape, self._takes_pixels = tuple(input_shape), takes_pixels
+        self._preprocessing = preprocessing
         self._predict = _devices.jit(functools.partial(predict, model))
 
     def logits(self, inputs: Any) -> np.ndarray:
-        """`[N, K]` raw logits. Images are `[N, H, W, C]`: uint8, or floats in [0, 1]."""
-        inputs = self._checked(np.asarray(inputs))
+        """`[N, K]` raw logits.
+
+        Args:
+          inputs: a list of image files, Pillow images or arrays, of any sizes, which get the
+            run's own preprocessing; or one `[N, H, W, C]` array, of uint8 or of floats in [0, 1],
+            which gets it unless it has `input_shape` already.
+        """
+        inputs = self._prepared(inputs)
         logits = [np.empty((0, len(self.class_names)), np.float32)]
-        for start in range(0, len(inputs), _MAX_BATCH):
-            chunk = inputs[start : start + _MAX_BATCH]
+        fitting = max(1, min(_MOST_EXAMPLES, _MOST_VALUES // math.prod(self.input_shape)))
+        size = 1 << fitting.bit_length() - 1
+        for start in range(0, len(inputs), size):
+            chunk = np.asarray(inputs[start : start + size])
             # Padding to a power of two bounds the number of compilations.
             padded = np.resize(chunk, (1 << (len(chunk) - 1).bit_length(), *self.input_shape))
             outputs = self._predict(self.variables, to_model_inputs(padded))
@@ -58,21 +75,58 @@ class Predictor:
         """`[N, K]` probabilities, calibrated by the run's temperature if it has one."""
         return Temperature(self.temperature or 1.0).apply(self.logits(inputs))
 
-    def _checked(self, inputs: np.ndarray) -> np.ndarray:
+    def _prepared(self, inputs: Any) -> np.ndarray | StoredImages:
+        if isinstance(inputs, str | os.PathLike | Image.Image):
+            inputs = [inputs]
+        kinds = str | os.PathLike | Image.Image | (np.ndarray if self._preprocessing else str)
+        if isinstance(inputs, list | tuple) and all(isinstance(x, kinds) for x in inputs):
+            if self._preprocessing is None and inputs:
+                raise InputError("This run didn't train on pixels, so it takes only arrays.")
+            return StoredImages(_Given(inputs), np.arange(len(inputs)), self._preprocessing)
+        inputs, view = np.asarray(inputs), self._preprocessing
         if (*inputs.shape[1:], 1) == self.input_shape:
             inputs = inputs[..., None]
         if inputs.shape[1:] != self.input_shape:
+            if view and inputs.ndim == 4 and inputs.shape[-1] in (1, 3, view.channels):
+                return self._prepared(list(inputs))
             raise InputError(
                 f"This run takes a batch of shape [N, {', '.join(map(str, self.input_shape))}], "
                 f"got {inputs.shape}."
             )
-        if inputs.dtype == np.uint8:
-            if not self._takes_pixels:
-                raise InputError("This run trained on floats: pass floats on the same scale.")
-            return inputs
-        if self._takes_pixels and not np.all((inputs >= 0) & (inputs <= 1)):
-            raise InputError(
-                f"Images must be uint8, or floats in [0, 1], but these {inputs.dtype} values run "
-                f"from {inputs.min()} to {inputs.max()}."
-            )
-        return inputs.astype(np.float32)
+        if inputs.dtype == np.uint8 and not (self._takes_pixels or view):
+            raise InputError("This run trained on floats: pass floats on the same scale.")
+        if self._takes_pixels:
+            return _checked_pixels(inputs)
+        return inputs if inputs.dtype == np.uint8 else inputs.astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Given:
+    """A user's list of images, as a store."""
+
+    images: Sequence[Any]
+
+    def read(self, row: int) -> Source:
+        image = self.images[row]
+        if isinstance(image, Image.Image):
+            return decoding.as_displayed(image)
+        if not isinstance(image, np.ndarray):
+            return Files([os.fspath(image)]).read(0)
+        if image.ndim not in (2, 3):
+            raise InputError(f"{self.name(row)} must be [H, W] or [H, W, C], got {image.shape}.")
+        return _checked_pixels(np.atleast_3d(image))
+
+    def name(self, row: int) -> str:
+        image = self.images[row]
+        return os.fspath(image) if isinstance(image, str | os.PathLike) else f"Image {row}"
+
+
+def _checked_pixels(images: np.ndarray) -> np.ndarray:
+    if images.dtype == np.uint8:
+        return images
+    if not np.all((images >= 0) & (images <= 1)):
+        raise InputError(
+            f"Images must be uint8, or floats in [0, 1], but these {images.dtype} values run "
+            f"from {images.min()} to {images.max()}."
+        )
+    return images.astype(np.float32)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import flax.linen as nn
 import jax
@@ -28,6 +28,7 @@ def worst_case_logits(
     num_steps: int,
     restarts: int,
     objectives: Sequence[str],
+    between_steps: Callable[[], None] = lambda: None,
 ) -> dict[float, np.ndarray]:
     """For each radius, and for 0, the logits of each example's worst input.
 
@@ -62,7 +63,9 @@ def worst_case_logits(
         for eps in radii:
             for logits in candidates(index, batch, eps) if eps else ():
                 worst = worse(worst, logits, batch.labels)
-            found[eps].append(np.asarray(worst)[np.asarray(batch.mask)])
+                between_steps()
+            rows, mask = _devices.gather((worst, batch.mask))
+            found[eps].append(rows[mask])
     return {eps: np.concatenate(parts) for eps, parts in found.items()}
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -68,5 +69,5 @@ def score_splits(
     return results
 
 
-def prefixed(prefix: str, values: Mapping[str, float]) -> dict[str, float]:
+def prefixed(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
     return {f"{prefix}/{name}": value for name, value in values.items()}

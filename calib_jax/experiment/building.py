@@ -11,24 +11,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from etils import epath
 from jax.sharding import Mesh
 
-from calib_jax import _devices
-from calib_jax.data import Dataset, Examples, read_dataset
-from calib_jax.data.sources import DeviceTrainingSource, EvaluationSource
-from calib_jax.data.splits import split_dataset
-from calib_jax.data.statistics import channel_moments, data_info
+from calib_jax import _devices, _hosts
+from calib_jax.data.statistics import data_info
 from calib_jax.errors import InputError
 from calib_jax.experiment import factories
+from calib_jax.experiment.held_out import HeldOut
 from calib_jax.experiment.schema import Config
 from calib_jax.models import Network
+from calib_jax.models.pretrained import with_pretrained_weights
+from calib_jax.models.resnet import ResNet
 from calib_jax.training import init_state
 from calib_jax.training.loop import Loop
 from calib_jax.training.optimizers import make_schedule
 from calib_jax.types import Method
 
-Splits = dict[str, Examples]
 _RECORDED_PACKAGES = ("calib-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
@@ -42,34 +40,6 @@ def build_method(config: Config, method: Method | None) -> Method:
     return method
 
 
-def build_splits(
-    config: Config, data: Dataset | None, data_dir: epath.PathLike | None
-) -> tuple[Dataset, Splits]:
-    keys = config["data"]
-    dataset = data or read_dataset(keys["name"], data_dir)
-    sizes = {key: value for key, value in keys.items() if key.endswith("_size")}
-    splits = split_dataset(dataset, split_seed=keys["split_seed"], **sizes)
-    if "train" not in splits:
-        raise InputError("data.train_size is 0. Raise it, or set it to None for all the data.")
-    return dataset, splits
-
-
-def describe_data(dataset: Dataset, splits: Splits) -> Config:
-    """What config.json keeps of the data: enough to rebuild the model without it."""
-    inputs = splits["train"].inputs
-    mean, std = channel_moments(splits["train"])
-    return {
-        "name": dataset.name,
-        "class_names": list(dataset.class_names),
-        "input_shape": list(inputs.shape[1:]),
-        "input_dtype": str(inputs.dtype),
-        "mean": mean,
-        "std": std,
-        "sizes": {name: len(examples) for name, examples in splits.items()},
-        "fingerprints": {name: examples.fingerprint() for name, examples in splits.items()},
-    }
-
-
 def describe_environment() -> Config:
     versions = {"python": platform.python_version()}
     for package in _RECORDED_PACKAGES:
@@ -77,7 +47,7 @@ def describe_environment() -> Config:
             versions[package] = found.version
     device = jax.devices()[0]
     devices = {"platform": device.platform, "kind": device.device_kind, "count": jax.device_count()}
-    return {"versions": versions, "devices": devices}
+    return {"versions": versions, "devices": {**devices, "hosts": jax.process_count()}}
 
 
 def build_model(config: Config, described_data: Config, model: nn.Module | None) -> nn.Module:
@@ -86,6 +56,9 @@ def build_model(config: Config, described_data: Config, model: nn.Module | None)
         num_classes = len(described_data["class_names"])
         model = factories.build("model", config["model"], num_classes=num_classes)
     changes: dict[str, Any] = {}
+    channels = described_data["input_shape"][-1]
+    if isinstance(model, ResNet) and model.pretrained and channels not in (1, 3):
+        raise InputError(f"model.pretrained takes grey or RGB images, not {channels} channels.")
     if isinstance(model, Network) and (model.mean, model.std) == (Network.mean, Network.std):
         changes = {name: tuple(described_data[name]) for name in ("mean", "std")}
     fields = {field.name for field in dataclasses.fields(model)}
@@ -117,52 +90,58 @@ def build_schedule(config: Config, steps_per_epoch: int) -> optax.Schedule:
     )
 
 
-def build_loop(
-    config: Config,
-    model: nn.Module,
-    method: Method,
-    train: Examples,
-    validation: EvaluationSource | None,
-    num_classes: int,
-    mesh: Mesh,
-) -> Loop:
-    if method.num_probes and validation is None:
+def build_loop(config: Config, method: Method, held_out: HeldOut, is_fresh: bool = True) -> Loop:
+    """Unless `is_fresh`, a checkpoint will replace the state, so no pretrained weights are read."""
+    model, data, validation = held_out.model, held_out.data, held_out.sources.get("validation")
+    if validation is None and (method.num_probes or config["keep_best"]):
+        user = "This method learns from" if method.num_probes else "keep_best needs"
         raise InputError(
-            "This method learns from a validation set, and the run has none. Raise "
-            "data.validation_size."
+            f"{user} a validation set, and the run has none. Raise data.validation_size."
         )
-    source = DeviceTrainingSource(
-        train,
-        num_classes,
-        mesh,
-        batch_size=config["batch_size"],
-        seed=config["seed"],
-        crop_padding=config["data"]["crop_padding"],
-        flip=config["data"]["flip"],
-        partners="partner" in method.needs,
-    )
-    schedule = build_schedule(config, source.steps_per_epoch)
+    source = data.training_source(partners="partner" in method.needs)
+    schedule = build_schedule(config, source.order.steps_per_epoch)
     optimizer = factories.build("optimizer", config["optimizer"], learning_rate=schedule)
-    info = data_info(train, num_classes, method.needs)
-    num_steps = config["num_epochs"] * source.steps_per_epoch
+    info = data_info(data.splits["train"], len(data.class_names), method.needs)
+    num_steps = config["num_epochs"] * source.order.steps_per_epoch
     # This runs once, and optimising its random draws would take ten times as long as running them.
     initialize = jax.jit(
         functools.partial(init_state, model, method, optimizer, info, num_steps=num_steps),
         compiler_options={"xla_backend_optimization_level": 0},
     )
     state = initialize(seed=np.uint32(config["seed"]))
-    return Loop(model, method, optimizer, state, mesh=mesh, source=source, validation=validation)
+    if is_fresh and isinstance(model, ResNet) and model.pretrained:
+        variables = _devices.to_host(state.variables)
+        _hosts.on_first(lambda: variables.update(with_pretrained_weights(model, variables)))
+        state = state.with_variables(_hosts.arrays_of_first(variables))
+        state = state.replace(optimizer_state=jax.jit(optimizer.init)(state.params))
+    return Loop(
+        model,
+        method,
+        optimizer,
+        state,
+        mesh=data.mesh,
+        source=source,
+        validation=validation,
+        micro_batch_size=config["micro_batch_size"],
+    )
 
 
-def require_even_shares(batch_size: int, method: Method, mesh: Mesh) -> None:
-    multiple = mesh.size * method.batch_multiple
+def slice_size(config: Config, num_devices: int) -> int:
+    """How many examples a device puts through the network at once."""
+    share = config["batch_size"] // num_devices
+    return min(share, config["micro_batch_size"] or share)
+
+
+def require_even_shares(config: Config, method: Method, mesh: Mesh) -> None:
+    batch_size, multiple = config["batch_size"], mesh.size * method.batch_multiple
+    parts = f"this method splits each device's share into {method.batch_multiple} equal parts"
     if batch_size % multiple:
-        cause = (
-            f"the {mesh.size} devices don't divide it"
-            if batch_size % mesh.size
-            else f"this method splits each device's share into {method.batch_multiple} equal parts"
-        )
+        cause = f"the {mesh.size} devices don't divide it" if batch_size % mesh.size else parts
         raise InputError(
             f"batch_size is {batch_size}, but {cause}. It is the global batch: use a multiple of "
             f"{multiple}, such as {batch_size + -batch_size % multiple}."
         )
+    share, size = batch_size // mesh.size, slice_size(config, mesh.size)
+    if share % size or size % method.batch_multiple:
+        cause = f"it doesn't divide each device's {share} examples" if share % size else parts
+        raise InputError(f"micro_batch_size is {size}, but {cause}. Change it, or set it to None.")

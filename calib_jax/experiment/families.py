@@ -33,11 +33,12 @@ def mit() -> Variants:
     return {"a": {**_MIT, "every_stage": True}, "l": {**_MIT, "every_stage": False}}
 
 
-def augmix(*, smoothing: float) -> Variants:
+def augmix(*, smoothing: float, severity: float = 3.0) -> Variants:
+    chain = {**_AUGMIX, "severity": severity}
     return {
-        "standard": _fixed_labels(_AUGMIX),
-        "label_smoothing": _fixed_labels(_AUGMIX, smoothing),
-        "jsd": {"name": "jsd", "weight": 12.0, "augmentation": {**_AUGMIX, "width": 3}},
+        "standard": _fixed_labels(chain),
+        "label_smoothing": _fixed_labels(chain, smoothing),
+        "jsd": {"name": "jsd", "weight": 12.0, "augmentation": {**chain, "width": 3}},
         "randaugment": _fixed_labels(_RANDAUGMENT),
     }
 
@@ -58,13 +59,14 @@ def autolabel(
     adversarial_step_size: float,
     robust_step_size: float,
     robust_eps: float,
+    severity: float = 3.0,
 ) -> Variants:
     def over(augmentation: Section, step_size: float, **buckets: int) -> Section:
         return {"name": "autolabel", "step_size": step_size, "augmentation": augmentation | buckets}
 
     mixing = {"name": "mixup", "concentration": 1.0, "per_example": True}
     variants = {
-        "augmix": over(_AUGMIX, augmix_step_size, num_weight_buckets=5),
+        "augmix": over({**_AUGMIX, "severity": severity}, augmix_step_size, num_weight_buckets=5),
         "mixup": over(mixing, mixup_step_size, num_buckets=5),
         "adversarial": over(_pgd(0.01, uniform_eps=True), adversarial_step_size, num_buckets=10),
         "adversarial_robust": over(

@@ -1,49 +1,74 @@
-"""Predicts the splits that a run never trains on."""
+"""Predicts the splits that a run never trains on, and any other set."""
 
-from collections.abc import Callable, Iterable
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
 
 import flax.linen as nn
 import numpy as np
-from jax.sharding import Mesh
 
-from calib_jax.data.sources import DeviceEvaluationSource
+from calib_jax.data import Examples
+from calib_jax.data.sources import EvaluationSource
 from calib_jax.evaluation.passes import Pass
-from calib_jax.experiment.building import Splits
-from calib_jax.experiment.schema import Config
+from calib_jax.experiment.run_data import RunData
 from calib_jax.models.calling import Variables
 from calib_jax.runs.directory import HELD_OUT_SPLITS
 from calib_jax.runs.predictions import Predictions
+from calib_jax.training.preemption import StopRequest
 from calib_jax.types import Batch
+
+LogitsOf = Callable[[Variables, Iterable[Batch]], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stoppable:
+    source: EvaluationSource
+    stop: StopRequest
+
+    def batches(self, batch_size: int, shuffle_seed: int | None = None) -> Iterator[Batch]:
+        for batch in self.source.batches(batch_size, shuffle_seed):
+            self.stop.check()
+            yield batch
 
 
 class HeldOut:
-    def __init__(self, config: Config, model: nn.Module, splits: Splits, mesh: Mesh):
-        self.model, self.splits, self.mesh = model, splits, mesh
-        self._data, self._batch_size = config["dataset"], config["evaluation"]["batch_size"]
-        self._plain_logits = Pass(model, mesh)
-        self.num_classes = len(self._data["class_names"])
+    def __init__(self, model: nn.Module, data: RunData, batch_size: int, stop: StopRequest):
+        self.model, self.data, self.stop, self._batch_size = model, data, stop, batch_size
+        self._plain_logits = Pass(model, data.mesh)
         self.sources = {
-            name: DeviceEvaluationSource(splits[name], self.num_classes, mesh)
-            for name in HELD_OUT_SPLITS
-            if name in splits
+            name: self._source(data.splits[name]) for name in HELD_OUT_SPLITS if name in data.splits
         }
 
     def predict(
-        self,
-        variables: Variables,
-        names: Iterable[str],
-        logits_of: Callable[[Variables, Iterable[Batch]], np.ndarray] | None = None,
+        self, variables: Variables, names: Iterable[str], logits_of: LogitsOf | None = None
     ) -> dict[str, Predictions]:
         """Predictions for those of the named splits that the run has."""
         logits_of = logits_of or self._plain_logits
         return {
-            name: Predictions(
-                logits=logits_of(variables, self.sources[name].batches(self._batch_size)),
-                labels=self.splits[name].labels,
-                ids=self.splits[name].ids,
-                class_names=tuple(self._data["class_names"]),
-                fingerprint=self._data["fingerprints"][name],
+            name: self.as_predictions(
+                logits_of(variables, self.sources[name].batches(self._batch_size)),
+                self.data.splits[name],
+                self.data.description["fingerprints"][name],
             )
             for name in names
             if name in self.sources
         }
+
+    def batches(self, examples: Examples) -> Iterator[Batch]:
+        return self._source(examples).batches(self._batch_size)
+
+    def logits(self, variables: Variables, examples: Examples) -> np.ndarray:
+        return self._plain_logits(variables, self.batches(examples))
+
+    def as_predictions(
+        self, logits: np.ndarray, examples: Examples, fingerprint: str
+    ) -> Predictions:
+        return Predictions(
+            logits=logits,
+            labels=examples.labels,
+            ids=examples.ids,
+            class_names=self.data.class_names,
+            fingerprint=fingerprint,
+        )
+
+    def _source(self, examples: Examples) -> EvaluationSource:
+        return _Stoppable(self.data.evaluation_source(examples), self.stop)

@@ -1,42 +1,47 @@
 """Opens a finished run, to predict with it or to score it again."""
 
+import contextlib
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from etils import epath
 
-from calib_jax import _devices
+from calib_jax import _devices, _hosts
 from calib_jax.data import Dataset
+from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.errors import InputError
 from calib_jax.evaluation.predictor import Predictor
-from calib_jax.experiment import building, extras, schema, scoring
+from calib_jax.experiment import agreement, building, extras, schema, scoring
 from calib_jax.experiment.held_out import HeldOut
+from calib_jax.experiment.run_data import RunData
 from calib_jax.models.calling import Variables
 from calib_jax.runs import checkpoints
 from calib_jax.runs.directory import HELD_OUT_SPLITS, RunDirectory
-
-# What config.json records beside the config itself.
-_RECORDS = ("dataset", "versions", "devices")
+from calib_jax.training.preemption import StopRequest
 
 
 def load(output_dir: epath.PathLike, *, model: nn.Module | None = None) -> Predictor:
-    """A finished run's model, with its class names and temperature.
+    """A finished run's model, with its preprocessing, class names and temperature.
 
     Pass `model` if the run was given one. A model named as `module:factory` is imported and
     called, so load only runs that you trust.
     """
     run = RunDirectory(output_dir)
-    config, records = read_config(run)
+    stored = run.read_config()
+    config, data = schema.without_records(stored), stored["dataset"]
     temperature = run.read_results().get("temperature")
-    data = records["dataset"]
+    network, like = _network(run, config, data, model)
     return Predictor(
-        *_restore(run, config, data, model),
+        network,
+        _final_variables(run, config, data, like),
         class_names=data["class_names"],
         temperature=temperature,
         input_shape=data["input_shape"],
         takes_pixels=data["input_dtype"] == "uint8",
+        preprocessing=data["preprocessing"] and Preprocessing(**data["preprocessing"]),
     )
 
 
@@ -47,42 +52,41 @@ def evaluate_run(
     model: nn.Module | None = None,
     data: Dataset | None = None,
     data_dir: epath.PathLike | None = None,
+    download_data: bool = False,
 ) -> dict[str, Any]:
     """Scores a finished run's checkpoint, as `--eval_only` does, and adds to its results.
 
     Args:
-      config: the run's own by default. Only its `evaluation` section may differ from that.
+      config: the run's own by default. Only keys that don't alter training may differ from that.
       model, data: needed if the run was given them.
       data_dir: by default, where the run found its data.
+      download_data: fetch data that is missing.
     """
     run, mesh = RunDirectory(output_dir), _devices.all_devices()
-    stored, records = read_config(run)
-    results = run.read_results()
-    config = _with_new_evaluation(stored, config, run) | records
+    stored = _hosts.on_first(run.read_config)
+    described = stored["dataset"]
+    config = _with_new_evaluation(schema.without_records(stored), config, run)
+    agreement.require_same_on_every_host(config, "config")
     if data is None and config["data"]["name"] is None:
         raise InputError(
             f"The run in {run.path} was given its data in Python. Pass it again, as in "
             "calib_jax.experiment.evaluate_run(output_dir, data=...)."
         )
-    _, splits = building.build_splits(config, data, data_dir or records["dataset"]["data_dir"])
-    if {name: x.fingerprint() for name, x in splits.items()} != records["dataset"]["fingerprints"]:
-        raise InputError(
-            f"This data is not what the run in {run.path} was trained and scored on. Give the "
-            "--data_dir that it used."
-        )
-    extras.require_possible(config, splits)
-    model, variables = _restore(run, config, records["dataset"], model)
-    variables = _devices.replicate(variables, mesh)
-    held_out = HeldOut(config, model, splits, mesh)
-    predictions = held_out.predict(variables, HELD_OUT_SPLITS)
-    return scoring.finish(run, config, held_out, variables, predictions, results)
-
-
-def read_config(run: RunDirectory) -> tuple[schema.Config, schema.Config]:
-    """The run's config, and the records stored beside it."""
-    stored = run.read_config()
-    records = {name: stored.pop(name) for name in _RECORDS}
-    return schema.resolve(stored), records
+    with contextlib.ExitStack() as stack:
+        _hosts.on_first(lambda: stack.enter_context(run.locked()))
+        results = _hosts.on_first(run.read_results)
+        _hosts.on_first(lambda: scoring.require_kept_epochs(run, config, config["num_epochs"]))
+        run_data = RunData(config, mesh, data, data_dir or described["data_dir"], download_data)
+        agreement.require_same_data(run_data, stored, run)
+        planned = extras.plan(config, run_data)
+        network, like = _network(run, config, described, model)
+        _hosts.on_first(lambda: like.update(_final_variables(run, config, described, like)))
+        variables = _devices.replicate(_hosts.arrays_of_first(like), mesh)
+        stop = stack.enter_context(StopRequest())
+        held_out = HeldOut(network, run_data, config["evaluation"]["batch_size"], stop)
+        predictions = held_out.predict(variables, HELD_OUT_SPLITS)
+        config = stored | config
+        return scoring.finish(run, config, held_out, variables, predictions, planned, results)
 
 
 def _with_new_evaluation(stored: schema.Config, config: Any, run: RunDirectory) -> schema.Config:
@@ -101,9 +105,10 @@ def _with_new_evaluation(stored: schema.Config, config: Any, run: RunDirectory) 
     return config
 
 
-def _restore(
+def _network(
     run: RunDirectory, config: schema.Config, data: schema.Config, model: nn.Module | None
 ) -> tuple[nn.Module, Variables]:
+    """The run's network, and zeros in the shape of its variables."""
     if model is None and config["model"]["name"] is None:
         raise InputError(
             f"The run in {run.path} was given its model in Python. Pass the same one as model=."
@@ -112,4 +117,13 @@ def _restore(
     like = jax.eval_shape(
         lambda: network.init(jax.random.key(0), jnp.zeros((1, *data["input_shape"])), train=False)
     )
-    return network, checkpoints.restore_variables(run.checkpoints, like)
+    return network, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), dict(like))
+
+
+def _final_variables(
+    run: RunDirectory, config: schema.Config, data: schema.Config, like: Variables
+) -> Variables:
+    """Never an earlier checkpoint's: the temperature and the results belong to the last."""
+    step = config["num_epochs"] * (data["sizes"]["train"] // config["batch_size"])
+    item = "best" if config["keep_best"] else "variables"
+    return checkpoints.restore(run.checkpoints, step, {item: like})[0][item]

@@ -46,7 +46,7 @@ def override(config: Any, texts: Mapping[str, str]) -> schema.Config:
     # Names go first, so that they drop only the old factory's keys and none typed beside them.
     for path in sorted(texts, key=lambda path: not path.endswith(".name")):
         section, name = schema.locate(config, path)
-        section[name] = texts[path] if name == "name" else _parse(texts[path])
+        section[name] = texts[path] if _is_text(name, texts[path]) else _parse(texts[path])
         if name == "name" and path.partition(".")[0] in schema.FACTORY_SECTIONS:
             factories.drop_foreign_keys(path.removesuffix(".name"), section)
     return config
@@ -61,6 +61,11 @@ def _packaged(location: str) -> Path:
             f"There is no config file or name {location!r}. {_checks.suggestion(name, known)}"
         )
     return known[name]
+
+
+def _is_text(key: str, text: str) -> bool:
+    """A folder may well be called 2024."""
+    return key == "name" or (key.endswith("_dir") and text.lower() not in ("none", "null"))
 
 
 def _parse(text: str) -> Any:

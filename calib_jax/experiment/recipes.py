@@ -14,6 +14,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "wrn": {
         "num_epochs": 200,
         "batch_size": 512,
+        "micro_batch_size": 64,
         "model": {"name": "wide_resnet"},
         "optimizer": {
             "learning_rate": 0.1,
@@ -49,6 +50,44 @@ RECIPES: dict[str, dict[str, Any]] = {
         "data": {"crop_padding": 4, "flip": True},
         "evaluation": {"last_epochs": 10, "temperature_objective": "ece"},
     },
+    # uncertainty-baselines' ImageNet recipe, which the AutoLabel paper uses.
+    "imagenet": {
+        "num_epochs": 90,
+        "batch_size": 4096,
+        "micro_batch_size": 128,
+        "model": {"name": "resnet50", "imagenet_stem": True},
+        "optimizer": {
+            "learning_rate": 0.1,
+            "momentum": 0.9,
+            "nesterov": True,
+            "weight_decay": 2e-4,
+            "decay_norm_layers": False,
+        },
+        "schedule": {
+            "name": "step",
+            "reference_batch_size": 256,
+            "warmup_epochs": 5,
+            "decay_fractions": [30 / 90, 60 / 90, 80 / 90],
+            "decay_factor": 0.1,
+        },
+        "data": {"image_size": 224, "center_crop": 224 / 256, "min_crop_area": 0.08, "flip": True},
+    },
+    # Ours, for a few hundred images a class.
+    "finetune": {
+        "num_epochs": 10,
+        "batch_size": 32,
+        "keep_best": "accuracy",
+        "model": {"name": "resnet18", "pretrained": True},
+        "optimizer": {
+            "name": "adamw",
+            "learning_rate": 5e-4,
+            "weight_decay": 0.05,
+            "decay_norm_layers": False,
+        },
+        "schedule": {"name": "cosine", "warmup_epochs": 1},
+        "data": {"min_image_size": 96, "max_image_size": 224, "flip": True},
+        "evaluation": {"batch_size": 64},
+    },
     # Ours. With no crop or flip this network grows overconfident, as the large ones do.
     "small": {
         "num_epochs": 15,
@@ -64,20 +103,42 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 
-# Each data set's default recipe, and the size of its validation split.
-_DATASETS = {"cifar10": ("wrn", 5000), "cifar100": ("wrn", 5000), "quickstart": ("small", 1000)}
+# Each data set's default recipe, and its own `data` keys.
+_DATASETS: dict[str, tuple[str, dict[str, Any]]] = {
+    "cifar10": ("wrn", {"validation_size": 5000}),
+    "cifar100": ("wrn", {"validation_size": 5000}),
+    "svhn": ("resnet", {"validation_size": 5000, "crop_padding": 0, "flip": False}),
+    "tiny_imagenet": ("resnet", {"validation_size": 0.1}),
+    "imagenet": ("imagenet", {"validation_size": 0.02, "center_crop": 224 / 256}),
+    "quickstart": ("small", {"validation_size": 1000}),
+    "custom": ("small", {}),
+}
+# These recipes' networks are made for small images.
+_SHRUNK = {
+    (data, recipe) for data in ("imagenet", "custom") for recipe in ("wrn", "resnet", "small")
+}
+_CHANGES: dict[tuple[str, str], dict[str, Any]] = {
+    ("tiny_imagenet", "resnet"): {
+        "num_epochs": 200,
+        "batch_size": 64,
+        "optimizer.learning_rate": 0.01,
+        "schedule.decay_fractions": [100 / 200, 150 / 200],
+        "data.crop_padding": 8,
+    },
+    ("custom", "small"): {"batch_size": 32, "optimizer.learning_rate": 0.0125},
+}
 
 
 def make_config(dataset: str, variants: Mapping[str, Mapping[str, Any]], words: str) -> ConfigDict:
     """A whole config, for a config file's `get_config(words)`.
 
     Args:
-      dataset: a name that `calib_jax.data.read_dataset` takes.
+      dataset: the name of one of our folders of configs.
       variants: a `method` section for each variant. The first is the default.
       words: a variant, a recipe, both with a comma between them, or "".
     """
     _checks.choice("data set", dataset, _DATASETS)
-    default_recipe, validation_size = _DATASETS[dataset]
+    default_recipe, data_keys = _DATASETS[dataset]
     chosen = [word.strip().lower() for word in words.split(",") if word.strip()]
     for word in chosen:
         if word not in variants and word not in RECIPES:
@@ -88,7 +149,12 @@ def make_config(dataset: str, variants: Mapping[str, Mapping[str, Any]], words: 
     variant = _at_most_one("variant", [w for w in chosen if w in variants]) or next(iter(variants))
     recipe = _at_most_one("recipe", [w for w in chosen if w in RECIPES]) or default_recipe
     config = schema.plain({**RECIPES[recipe], "method": variants[variant]})
-    config.setdefault("data", {}).update(name=dataset, validation_size=validation_size)
+    config.setdefault("data", {}).update(name=dataset, **data_keys)
+    if (dataset, recipe) in _SHRUNK:
+        config["data"]["max_image_size"] = 64
+    for path, value in _CHANGES.get((dataset, recipe), {}).items():
+        section, name = schema.locate(config, path)
+        section[name] = value
     # Types are checked when the run starts, so an integer's key can take a fraction.
     return ConfigDict(schema.resolve(config), type_safe=False)
 

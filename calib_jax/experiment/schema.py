@@ -10,6 +10,8 @@ import numpy as np
 
 from calib_jax import _checks, attacks
 from calib_jax.calibrators.temperature import OBJECTIVES
+from calib_jax.data import decoding
+from calib_jax.data.published_corruptions import ALL_TYPES
 from calib_jax.errors import InputError
 from calib_jax.training.optimizers import SCHEDULES
 
@@ -37,10 +39,12 @@ def _choice(*options: str) -> Check:
     return functools.partial(_checks.choice, options=options)
 
 
-def _list_of(check_item: Check, at_least: int = 0) -> Check:
+def _list_of(check_item: Check, at_least: int = 0, at_most: float = np.inf) -> Check:
     def check(name: str, values: list[Any]) -> None:
         if len(values) < at_least:
             raise InputError(f"{name} must not be empty.")
+        if len(values) > at_most:
+            raise InputError(f"{name} takes at most {at_most} values, got {values}.")
         for value in values:
             check_item(name, value)
 
@@ -64,13 +68,22 @@ def _size(name: str, value: Any) -> None:
         )
 
 
+def _corruptions(name: str, value: Any) -> None:
+    if not isinstance(value, bool | None) and value not in ("published", "generated"):
+        raise InputError(f"{name} must be published, generated, True or False, got {value!r}.")
+
+
 _SEED = _integer(at_least=0, below=2**32)
+_COUNT = _integer(at_least=1)
 
 # A default is what a config or a stored run that lacks the key means, so it can never change.
 KEYS = {
     "seed": Key(0, _SEED),
-    "num_epochs": Key(15, _integer(at_least=1)),
-    "batch_size": Key(128, _integer(at_least=1)),
+    "num_epochs": Key(15, _COUNT),
+    "batch_size": Key(128, _COUNT),
+    "micro_batch_size": Key(None, _optional(_COUNT)),
+    "checkpoint_seconds": Key(300, _optional(_number(at_least=0))),
+    "keep_best": Key(None, _optional(_choice("accuracy", "nll"))),
     "dtype": Key("float32", _choice("float32", "bfloat16")),
     "sync_batch_norm": Key(False, _checks.boolean),
     "method.name": Key("erm", _name),
@@ -90,22 +103,45 @@ KEYS = {
     "data.split_seed": Key(0, _SEED),
     "data.crop_padding": Key(0, _integer(at_least=0)),
     "data.flip": Key(False, _checks.boolean),
-    "evaluation.batch_size": Key(256, _integer(at_least=1)),
-    "evaluation.last_epochs": Key(1, _integer(at_least=1)),
-    "evaluation.num_bins": Key(15, _integer(at_least=1)),
+    "data.min_crop_area": Key(1.0, _number(above=0, at_most=1)),
+    "data.center_crop": Key(1.0, _number(above=0, at_most=1)),
+    "data.image_size": Key([], _list_of(_COUNT, at_most=2)),
+    "data.min_image_size": Key(1, _COUNT),
+    "data.max_image_size": Key(None, _optional(_COUNT)),
+    "data.channels": Key(None, _optional(_COUNT)),
+    "data.max_image_pixels": Key(decoding.MAX_PIXELS, _COUNT),
+    "data.skip_unreadable": Key(False, _checks.boolean),
+    "data.streaming": Key(None, _optional(_checks.boolean)),
+    "data.num_workers": Key(0, _integer(at_least=0)),
+    "evaluation.batch_size": Key(256, _COUNT),
+    "evaluation.last_epochs": Key(1, _COUNT),
+    "evaluation.num_bins": Key(15, _COUNT),
     "evaluation.threshold": Key(0.6, _number(at_least=0, at_most=1)),
     "evaluation.temperature_objective": Key("nll", _choice(*OBJECTIVES)),
     "evaluation.attack_eps": Key([], _list_of(_number(at_least=0, at_most=1))),
-    "evaluation.attack_steps": Key(50, _integer(at_least=1)),
-    "evaluation.attack_restarts": Key(3, _integer(at_least=1)),
+    "evaluation.attack_steps": Key(50, _COUNT),
+    "evaluation.attack_restarts": Key(3, _COUNT),
     "evaluation.attack_objectives": Key(
         ["cross_entropy", "margin"], _list_of(_choice(*attacks.OBJECTIVES), at_least=1)
     ),
-    "evaluation.attack_size": Key(None, _optional(_integer(at_least=1))),
+    "evaluation.attack_size": Key(None, _optional(_COUNT)),
     "evaluation.mixup_inference": Key("off", _choice("off", "general", "one_pass")),
-    "evaluation.mixup_draws": Key(15, _integer(at_least=1)),
+    "evaluation.mixup_draws": Key(15, _COUNT),
     "evaluation.mixup_concentration": Key(None, _optional(_number(above=0))),
+    "evaluation.corruptions": Key(None, _corruptions),
+    "evaluation.corruptions_dir": Key(None, _name),
+    "evaluation.corruption_types": Key([], _list_of(_choice(*ALL_TYPES))),
+    "evaluation.corruptions_size": Key(None, _optional(_COUNT)),
+    "evaluation.corruptions_seed": Key(0, _SEED),
+    "evaluation.ood": Key([], _list_of(_name)),
+    "evaluation.ood_dir": Key(None, _name),
+    "evaluation.ood_size": Key(None, _optional(_COUNT)),
+    "evaluation.save_logits": Key(False, _checks.boolean),
 }
+# With evaluation.*, the keys that may change on resume and under --eval_only.
+_FREE_KEYS = ("checkpoint_seconds", "data.streaming", "data.num_workers", "data.max_image_pixels")
+# What config.json records beside the config itself.
+_RECORDS = ("dataset", "versions", "devices")
 _SECTIONS = {key.rpartition(".")[0] for key in KEYS} - {""}
 
 
@@ -122,9 +158,22 @@ def resolve(config: Any) -> Config:
         section, name = locate(resolved, path)
         value = section.setdefault(name, copy.copy(key.default))
         if isinstance(key.default, list) and not isinstance(value, list):
-            section[name] = value.split(",") if isinstance(value, str) else [value]
+            words = (
+                [word.strip() for word in value.split(",")] if isinstance(value, str) else [value]
+            )
+            section[name] = [word for word in words if word not in ("", None)]
         key.check(path, section[name])
+    if resolved["keep_best"] and resolved["evaluation"]["last_epochs"] > 1:
+        raise InputError(
+            "keep_best reports one epoch, and evaluation.last_epochs a mean of the last. Set "
+            "keep_best to None, or evaluation.last_epochs to 1."
+        )
     return resolved
+
+
+def without_records(stored: Config) -> Config:
+    """The config within a run's config.json."""
+    return resolve({name: value for name, value in stored.items() if name not in _RECORDS})
 
 
 def plain(config: Any) -> Config:
@@ -169,14 +218,18 @@ def binning(config: Config) -> Config:
     return {key: config["evaluation"][key] for key in ("num_bins", "threshold")}
 
 
-def training_differences(a: Config, b: Config) -> list[str]:
-    """The keys that alter training and differ, with both values."""
+def differences(a: Config, b: Config, ignored: tuple[str, ...] = ()) -> list[str]:
+    """The keys that differ, with both values. `ignored` holds the beginnings of keys."""
     first, second = dict(flatten(a)), dict(flatten(b))
     return [
-        f"{key} ({first.get(key)!r}, not {second.get(key)!r})"
+        f"{key} ({first.get(key)!r:.80}, not {second.get(key)!r:.80})"
         for key in sorted(first.keys() | second.keys())
-        if not key.startswith("evaluation.") and first.get(key) != second.get(key)
+        if not key.startswith(ignored) and first.get(key) != second.get(key)
     ]
+
+
+def training_differences(a: Config, b: Config) -> list[str]:
+    return differences(a, b, ignored=("evaluation.", *_FREE_KEYS))
 
 
 def _nearest_keys(path: str, config: Config) -> str:

@@ -65,6 +65,7 @@ class Head(nn.Module):
     num_classes: int
     activate_first: bool = False
     flatten: bool = False
+    kernel_init: Any = None  # by default, the layers' own
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
@@ -75,7 +76,7 @@ class Head(nn.Module):
         bound = x.shape[-1] ** -0.5 if self.layers.kernel_init is TORCH_UNIFORM else 0
         return nn.Dense(
             self.num_classes,
-            kernel_init=self.layers.kernel_init,
+            kernel_init=self.kernel_init or self.layers.kernel_init,
             bias_init=lambda key, shape, dtype: jax.random.uniform(
                 key, shape, dtype, -bound, bound
             ),

@@ -1,11 +1,24 @@
-"""ResNets (He et al., 2016) for small images: a 3x3 stem and no max-pool, as in the MIT paper."""
+"""ResNets (He et al., 2016), with the MIT paper's stem for small images or with ImageNet's."""
 
 from typing import Any
 
 import flax.linen as nn
 import jax
 
+from calib_jax import _checks
+from calib_jax.errors import InputError
 from calib_jax.models.network import Convolution, Head, Layers, Network, Part
+
+_IMAGENET_MOMENTS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+class ImageNetStem(nn.Module):
+    layers: Layers
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        x = nn.relu(self.layers.norm(self.layers.conv(x, 64, 7, stride=2), train))
+        return nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
 
 
 class ResidualBlock(nn.Module):
@@ -31,10 +44,18 @@ class ResidualBlock(nn.Module):
 class ResNet(Network):
     blocks: tuple[int, ...] = (2, 2, 2, 2)
     bottleneck: bool = False
+    imagenet_stem: bool = False
+    pretrained: str | None = None
 
     @nn.nowrap
     def _parts(self) -> tuple[Part, list[list[Part]], Part]:
-        layers = Layers(self.dtype, self.axis_name)
+        if self.imagenet_stem:
+            layers = Layers(self.dtype, self.axis_name, nn.initializers.he_normal())
+            stem: Part = ImageNetStem(layers)
+            head = Head(layers, self.num_classes, kernel_init=nn.initializers.normal(0.01))
+        else:
+            layers = Layers(self.dtype, self.axis_name)
+            stem, head = Convolution(layers, 64), Head(layers, self.num_classes)
         groups: list[list[Part]] = [
             [
                 ResidualBlock(
@@ -44,17 +65,36 @@ class ResNet(Network):
             ]
             for group, size in enumerate(self.blocks)
         ]
-        return Convolution(layers, 64), groups, Head(layers, self.num_classes)
+        return stem, groups, head
 
 
-def resnet18(num_classes: int, **options: Any) -> Network:
-    """Basic blocks: 2, 2, 2, 2."""
-    return ResNet(num_classes, **options)
+def resnet18(
+    num_classes: int,
+    *,
+    imagenet_stem: bool = False,
+    pretrained: str | bool | None = None,
+    **options: Any,
+) -> Network:
+    """Basic blocks: 2, 2, 2, 2.
+
+    Args:
+      imagenet_stem: a 7x7 convolution and a max-pool, each of stride 2, with He's initialisation;
+        otherwise one 3x3 convolution, with PyTorch's.
+      pretrained: the weights that a run starts from: a safetensors file, a Hugging Face name, or
+        True for timm's `a1_in1k` of this depth. It implies ImageNet's stem and normalisation.
+    """
+    return _resnet(18, (2, 2, 2, 2), num_classes, imagenet_stem, pretrained, options)
 
 
-def resnet50(num_classes: int, **options: Any) -> Network:
-    """Bottleneck blocks: 3, 4, 6, 3."""
-    return ResNet(num_classes, blocks=(3, 4, 6, 3), bottleneck=True, **options)
+def resnet50(
+    num_classes: int,
+    *,
+    imagenet_stem: bool = False,
+    pretrained: str | bool | None = None,
+    **options: Any,
+) -> Network:
+    """Bottleneck blocks: 3, 4, 6, 3. The options are `resnet18`'s."""
+    return _resnet(50, (3, 4, 6, 3), num_classes, imagenet_stem, pretrained, options)
 
 
 def resnet110(num_classes: int, **options: Any) -> Network:
@@ -62,6 +102,30 @@ def resnet110(num_classes: int, **options: Any) -> Network:
     return ResNet(num_classes, blocks=(3, 4, 26, 3), bottleneck=True, **options)
 
 
-def resnet152(num_classes: int, **options: Any) -> Network:
-    """Bottleneck blocks: 3, 8, 36, 3."""
-    return ResNet(num_classes, blocks=(3, 8, 36, 3), bottleneck=True, **options)
+def resnet152(
+    num_classes: int,
+    *,
+    imagenet_stem: bool = False,
+    pretrained: str | bool | None = None,
+    **options: Any,
+) -> Network:
+    """Bottleneck blocks: 3, 8, 36, 3. The options are `resnet18`'s."""
+    return _resnet(152, (3, 8, 36, 3), num_classes, imagenet_stem, pretrained, options)
+
+
+def _resnet(
+    depth: int,
+    blocks: tuple[int, ...],
+    num_classes: int,
+    imagenet_stem: bool,
+    pretrained: str | bool | None,
+    options: dict[str, Any],
+) -> Network:
+    _checks.boolean("imagenet_stem", imagenet_stem)
+    if not isinstance(pretrained, str | bool | None):
+        raise InputError(f"pretrained must be a file, a name or True, got {pretrained!r}.")
+    if pretrained:
+        source = f"timm/resnet{depth}.a1_in1k" if pretrained is True else pretrained
+        options = {**_IMAGENET_MOMENTS, **options, "pretrained": source}
+    large = imagenet_stem or bool(pretrained)
+    return ResNet(num_classes, blocks=blocks, bottleneck=depth > 18, imagenet_stem=large, **options)

@@ -11,12 +11,14 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from calib_jax import _files, plots
+from calib_jax._files import Json
 from calib_jax.calibrators import Temperature
+from calib_jax.evaluation import corruption_scores
 from calib_jax.reports import text
-from calib_jax.runs.directory import Record, RunDirectory
+from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.predictions import Predictions
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("calib_jax.reports"), autoescape=True)
@@ -29,12 +31,13 @@ _CURVES = {
 _MOST_LEGEND_ENTRIES = 20
 
 
-def write_report(run: RunDirectory, results: Mapping[str, Any]) -> None:
-    config, history = run.read_config(), run.read_history()
+def write_report(run: RunDirectory, results: Json) -> None:
+    config, history = run.read_config(), run.log.read()
     # Names are the user's text, never Matplotlib's mathematics.
     with matplotlib.rc_context({"text.parse_math": False}):
         figures = [
             *_reliability(run.read_predictions(), results, config["evaluation"]["num_bins"]),
+            *_severity_curves(results),
             *_curves(history),
             *_probe_curves(history, results.get("probe_names", [])),
         ]
@@ -43,8 +46,7 @@ def write_report(run: RunDirectory, results: Mapping[str, Any]) -> None:
         name=run.path.name,
         config=config,
         config_text=json.dumps(config, indent=2, ensure_ascii=False),
-        rows=text.results_rows(results),
-        note=text.temperature_note(results),
+        tables=text.tables(results),
         pictures=pictures,
     )
     _files.write_whole(run.report, page.encode())
@@ -67,7 +69,29 @@ def _reliability(
     yield f"Reliability on the {split} set", figure
 
 
-def _curves(history: Sequence[Record]) -> Iterator[tuple[str, Figure]]:
+def _severity_curves(results: Json) -> Iterator[tuple[str, Figure]]:
+    if not (means := corruption_scores.means_in(results)):
+        return
+    figure, (left, right) = _figure(2, width=10, height=3.8)
+    for index, ((family, mean), title) in enumerate(means.items()):
+        for ax, name, style, label in (
+            (left, "accuracy", "o-", title),
+            (right, "ece", "o-", title),
+            (right, "calibrated_ece", "o--", f"{title}, calibrated"),
+        ):
+            keys = [f"test/{name}", *(f"{family}/{name}_{mean}_{level}" for level in range(1, 6))]
+            if any(key in results for key in keys[1:]):
+                values = [results.get(key, np.nan) for key in keys]
+                ax.plot(values, style, color=f"C{index}", ms=4, label=label)
+    for ax, title in ((left, "Accuracy"), (right, "ECE")):
+        ax.set(title=title, xlabel="Severity", ylim=0)
+        ax.set_xticks(range(6), ["clean", *"12345"])
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        ax.legend(frameon=False, fontsize="small")
+    yield "Accuracy and ECE by severity", figure
+
+
+def _curves(history: Sequence[Json]) -> Iterator[tuple[str, Figure]]:
     shown = {key: title for key, title in _CURVES.items() if history and key in history[0]}
     if shown:
         figure, axes = _figure(len(shown), width=10, height=2.6)
@@ -77,7 +101,7 @@ def _curves(history: Sequence[Record]) -> Iterator[tuple[str, Figure]]:
         yield "Training curves", figure
 
 
-def _probe_curves(history: Sequence[Record], names: list[str]) -> Iterator[tuple[str, Figure]]:
+def _probe_curves(history: Sequence[Json], names: list[str]) -> Iterator[tuple[str, Figure]]:
     """A figure for each vector that the method logged, such as a table of confidences."""
     vectors = [key for key, value in history[0].items() if np.ndim(value) == 1] if history else []
     for key in vectors:
@@ -97,7 +121,7 @@ def _probe_curves(history: Sequence[Record], names: list[str]) -> Iterator[tuple
         yield f"{key} over time", figure
 
 
-def _plot_by_epoch(ax: Axes, history: Sequence[Record], key: str) -> list[Any]:
+def _plot_by_epoch(ax: Axes, history: Sequence[Json], key: str) -> list[Any]:
     values = np.array([record[key] for record in history], float)
     ax.set_xlabel("Epoch")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))

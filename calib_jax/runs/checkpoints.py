@@ -1,6 +1,16 @@
-"""Orbax checkpoints. The model's variables are an item apart, so they open without the method."""
+"""Orbax checkpoints, written by one process from its own copy of the replicated state.
 
-from typing import Any
+So they hold no sharding, and open on any devices. Orbax's CheckpointManager is not used: it polls
+JAX's preemption service with numbers of its own, which would put that one process out of step.
+"""
+
+import json
+import sys
+import time
+import zlib
+from collections.abc import Mapping
+from concurrent import futures
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -8,38 +18,171 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from calib_jax import _files
+from calib_jax._files import Json
 from calib_jax.errors import InputError
 
-
-def save(folder: epath.Path, step: int, *, variables: Any, training: Any) -> None:
-    with ocp.CheckpointManager(folder) as manager:
-        items = ocp.args.Composite(
-            variables=ocp.args.StandardSave(variables),
-            training=ocp.args.StandardSave(training),
-            about=ocp.args.JsonSave({"format_version": _files.FORMAT_VERSION}),
-        )
-        manager.save(step, args=items)
+Items = Mapping[str, Any]  # trees of NumPy arrays, by name
+NUM_KEPT = 3
 
 
-def restore_variables(folder: epath.Path, like: Any) -> Any:
-    """The latest variables as NumPy arrays. `like` gives their structure, shapes and dtypes."""
-    options = ocp.CheckpointManagerOptions(create=False)
-    with ocp.CheckpointManager(folder, options=options) as manager:
-        step = manager.latest_step()
-        if step is None:
-            raise InputError(f"{folder} holds no checkpoint. Train the run to its end first.")
-        target = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), like)
-        items = ocp.args.Composite(
-            variables=ocp.args.StandardRestore(target), about=ocp.args.JsonRestore()
-        )
+class _DamagedError(InputError):
+    pass
+
+
+class Writer:
+    """Saves in the background. Leaving its `with` block waits for the last save."""
+
+    def __init__(self, folder: epath.Path, seconds: float | None):
+        self._folder, self._seconds, self._last = folder, seconds, time.monotonic()
+        self._thread = futures.ThreadPoolExecutor(1)
+        self._saving: futures.Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._thread:
+            self.wait()
+
+    def is_due(self) -> bool:
+        if self._saving and self._saving.done():
+            self.wait()  # so that a failed save stops the run now
+        return self._seconds is not None and time.monotonic() - self._last >= self._seconds
+
+    def save(self, step: int, items: Items, progress: Json) -> None:
+        self.wait()
+        self._last = time.monotonic()
+        self._saving = self._thread.submit(self._write, step, items, json.dumps(progress))
+
+    def wait(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
+
+    def _write(self, step: int, items: Items, progress: str) -> None:
+        if step in saved_steps(self._folder):
+            return
+        about = {
+            "format_version": _files.FORMAT_VERSION,
+            "progress": progress,
+            "checksums": {
+                name: _checksum(x) for name, x in {**items, "progress": progress}.items()
+            },
+        }
+        trees = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
         try:
-            restored = manager.restore(step, args=items)
+            with _checkpointer() as checkpointer:
+                arguments = ocp.args.Composite(about=ocp.args.JsonSave(about), **trees)
+                checkpointer.save(self._folder / str(step), arguments)
         except Exception as error:  # Orbax and TensorStore raise many kinds
-            raise InputError(
-                f"The checkpoint {folder / str(step)} is damaged, or was made by another model: "
-                f"{str(error).splitlines()[0][:300]}"
+            _remove_unfinished(self._folder)
+            raise OSError(
+                f"Can't write the checkpoint of step {step} in {self._folder}: {_reason(error)}. "
+                "Earlier ones are whole: make room, and run the same command again."
             ) from error
-    _files.check_version(restored["about"].get("format_version"), folder)
-    if jax.tree.map(np.shape, restored["variables"]) != jax.tree.map(np.shape, target):
-        raise InputError(f"The checkpoint in {folder} was made by a model of other sizes.")
-    return restored["variables"]
+        for old in saved_steps(self._folder)[:-NUM_KEPT]:
+            (self._folder / str(old)).rmtree()
+
+
+def saved_steps(folder: epath.Path) -> list[int]:
+    """Of the checkpoints whose writing ended, in rising order."""
+    paths = folder.iterdir() if folder.exists() else []
+    return sorted(
+        int(path.name)
+        for path in paths
+        if path.name.isdecimal() and ocp.utils.is_checkpoint_finalized(path)
+    )
+
+
+def restore_newest_sound(folder: epath.Path, like: Items) -> tuple[Items, Json]:
+    """The items and the progress, both empty if nothing was saved. Damaged ones are set aside."""
+    faults: dict[int, str] = {}
+    restored = None
+    for step in reversed(saved_steps(folder)):
+        try:
+            restored = restore(folder, step, like)
+            break
+        except _DamagedError as error:
+            faults[step] = str(error)
+    if faults and not restored:
+        raise InputError(
+            f"No checkpoint is sound, and nothing was deleted. {' '.join(faults.values())} "
+            "Restore one from a copy, or choose another --output_dir."
+        )
+    for step, fault in faults.items():
+        aside = folder / f"damaged-{step}-{time.strftime('%Y%m%dT%H%M%S')}"
+        (folder / str(step)).rename(aside)
+        _warn(f"{fault} It is now {aside.name}, and an earlier one is used.")
+    for name in _remove_unfinished(folder):
+        _warn(f"The checkpoint {folder / name} was half-written, so it is not used.")
+    return restored or ({}, {})
+
+
+def restore(folder: epath.Path, step: int, like: Items) -> tuple[Items, Json]:
+    """The items that `like` names, whose structure, shapes and dtypes it gives."""
+    path = folder / str(step)
+    targets = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), dict(like))
+    try:
+        with _checkpointer() as checkpointer:
+            about = checkpointer.restore(path, ocp.args.Composite(about=ocp.args.JsonRestore()))
+            about = about["about"]
+            _files.check_version(int(about["format_version"]), path)
+            trees = {name: ocp.args.StandardRestore(tree) for name, tree in targets.items()}
+            restored = checkpointer.restore(path, ocp.args.Composite(**trees))
+        items = jax.tree.map(np.asarray, {name: restored[name] for name in targets})
+        if jax.tree.map(np.shape, items) != jax.tree.map(np.shape, targets):
+            raise ValueError("its arrays have other sizes")
+        for name, value in {**items, "progress": about["progress"]}.items():
+            if _checksum(value) != about["checksums"][name]:
+                raise ValueError(f"the checksum of its {name} is wrong")
+    except InputError:
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds
+        raise _DamagedError(
+            f"The checkpoint {path} is damaged, or was made by another model ({_reason(error)})."
+        ) from error
+    return items, json.loads(about["progress"])
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
+    trees = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+    text = ocp.JsonCheckpointHandler(multiprocessing_options=alone)
+    for name in ("variables", "training", "best"):
+        registry.add(name, ocp.args.StandardSave, trees)
+        registry.add(name, ocp.args.StandardRestore, trees)
+    registry.add("about", ocp.args.JsonSave, text)
+    registry.add("about", ocp.args.JsonRestore, text)
+    handler = ocp.CompositeCheckpointHandler(
+        handler_registry=registry,
+        composite_options=ocp.CompositeOptions(multiprocessing_options=alone),
+    )
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _remove_unfinished(folder: epath.Path) -> list[str]:
+    whole = {str(step) for step in saved_steps(folder)}
+    paths = folder.iterdir() if folder.exists() else []
+    names = [p.name for p in paths if p.name.partition(".")[0].isdecimal() and p.name not in whole]
+    names = [name for name in names if name.isdecimal() or ".orbax-checkpoint-tmp" in name]
+    for name in names:
+        (folder / name).rmtree()
+    return names
+
+
+def _checksum(tree: Any) -> int:
+    """Orbax notices a missing or cut file, but not every changed byte."""
+    total = 0
+    for leaf in jax.tree.leaves(tree):
+        total = zlib.crc32(leaf.encode() if isinstance(leaf, str) else leaf.tobytes(), total)
+    return total
+
+
+def _reason(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].partition(" [source locations")[0][:400]
+
+
+def _warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr, flush=True)

@@ -2,17 +2,16 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
-import numpy as np
 from etils import epath
 
 from calib_jax import _files
+from calib_jax._files import Json
 from calib_jax.errors import InputError
+from calib_jax.runs.log import Log
 from calib_jax.runs.predictions import Predictions
 
-Record = dict[str, Any]
 HELD_OUT_SPLITS = ("validation", "calibration", "test")
 
 
@@ -22,69 +21,66 @@ class RunDirectory:
         self.path = epath.Path(path).expanduser().resolve()
         self.checkpoints = self.path / "checkpoints"
         self.report = self.path / "report.html"
+        self.log = Log(self.path)
         self._config = self.path / "config.json"
-        self._history = self.path / "metrics.jsonl"
         self._results = self.path / "results.json"
-        self._summaries = self.path / "summaries"
         self._predictions = self.path / "predictions"
 
+    def exists(self) -> bool:
+        return self._config.exists()
+
+    def is_finished(self) -> bool:
+        return self._results.exists()
+
     def require_unused(self) -> None:
-        ours = (self._config, self._history, self._results, self.report)
-        for path in (*ours, self.checkpoints, self._summaries, self._predictions):
+        ours = (self._config, self._results, self.report, self.checkpoints, self._predictions)
+        for path in (*ours, self.log.lines, self.log.summaries):
             if path.exists():
                 raise InputError(
-                    f"{self.path} already holds a run ({path.name}), and runs are never "
-                    "overwritten. Choose another --output_dir, or add --eval_only to score it."
+                    f"{self.path} already holds a run's {path.name}, and runs are never "
+                    "overwritten. Choose another --output_dir."
                 )
 
-    def create(self, config: Record) -> None:
-        self.require_unused()
-        try:
-            # Only one of two launches at once can make this folder.
-            self.checkpoints.mkdir(parents=True, exist_ok=False)
+    @contextlib.contextmanager
+    def create(self, config: Json) -> Iterator[None]:
+        """Makes the directory, and holds its lock."""
+        with self.locked():
+            self.require_unused()
             self.write_config(config)
-        except OSError as error:
-            raise InputError(
-                f"Can't write to the output directory {self.path}: {error.strerror or error}. "
-                "Choose another --output_dir."
-            ) from error
+            yield
 
-    def write_config(self, config: Record) -> None:
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other launches out of a local directory. The lock dies with its process."""
+        import filelock
+
+        with contextlib.ExitStack() as stack:
+            try:
+                if _files.is_local(self.path):
+                    self.path.mkdir(parents=True, exist_ok=True)
+                    stack.enter_context(filelock.FileLock(str(self.path / ".lock"), timeout=0))
+            except filelock.Timeout as error:
+                raise InputError(
+                    f"Another launch is using {self.path} right now. Stop it or wait for it, or "
+                    "choose another --output_dir."
+                ) from error
+            except OSError as error:
+                raise InputError(
+                    f"Can't write to the output directory {self.path}: {error.strerror or error}. "
+                    "Choose another --output_dir."
+                ) from error
+            yield
+
+    def write_config(self, config: Json) -> None:
         _files.write_whole(self._config, _files.to_json(config, indent=2).encode())
 
-    def read_config(self) -> Record:
+    def read_config(self) -> Json:
         if not self._config.exists():
             raise InputError(
                 f"{self.path} is not a run directory: it has no config.json. Give the "
                 "--output_dir of a finished run."
             )
         return _files.from_json(self._config.read_bytes(), self._config)
-
-    @contextlib.contextmanager
-    def open_log(self) -> Iterator[Callable[[Record], None]]:
-        """Gives a function that adds an epoch to metrics.jsonl and to TensorBoard."""
-        from tensorboardX import SummaryWriter
-
-        lines = []
-
-        def log(record: Record) -> None:
-            lines.append(_files.to_json(record))
-            # Written whole each time, because cloud storage can't append.
-            _files.write_whole(self._history, "".join(lines).encode())
-            for name, value in record.items():
-                for index, entry in np.ndenumerate(value):
-                    if np.isfinite(entry):
-                        writer.add_scalar(
-                            "/".join([name, *map(str, index)]), entry, record["epoch"]
-                        )
-            writer.flush()
-
-        with SummaryWriter(str(self._summaries)) as writer:
-            yield log
-
-    def read_history(self) -> list[Record]:
-        lines = self._history.read_bytes().splitlines() if self._history.exists() else []
-        return [_files.from_json(line, self._history) for line in lines if line.strip()]
 
     def write_predictions(
         self, predictions: Mapping[str, Predictions], epoch: int | None = None
@@ -93,17 +89,20 @@ class RunDirectory:
         for split, predicted in predictions.items():
             predicted.save(self.predictions_file(split, epoch))
 
-    def read_predictions(self, epoch: int | None = None) -> dict[str, Predictions]:
-        paths = {split: self.predictions_file(split, epoch) for split in HELD_OUT_SPLITS}
+    def read_predictions(self) -> dict[str, Predictions]:
+        paths = {split: self.predictions_file(split) for split in HELD_OUT_SPLITS}
         return {split: Predictions.load(path) for split, path in paths.items() if path.exists()}
 
-    def write_results(self, results: Record) -> None:
+    def write_results(self, results: Json) -> None:
         _files.write_whole(self._results, _files.to_json(results, indent=2).encode())
 
-    def read_results(self) -> Record:
+    def read_results(self) -> Json:
         """The results, with NaN where the file has null."""
         if not self._results.exists():
-            raise InputError(f"The run in {self.path} didn't finish: it has no results.json.")
+            raise InputError(
+                f"The run in {self.path} didn't finish: it has no results.json. Run its command "
+                "again to resume it."
+            )
         results = _files.from_json(self._results.read_bytes(), self._results)
         return {key: math.nan if value is None else value for key, value in results.items()}
 

@@ -1,6 +1,7 @@
 """The optimisers and learning-rate schedules that a config can name."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +18,13 @@ def sgd(
     momentum: float = 0.9,
     nesterov: bool = False,
     weight_decay: float = 0.0,
+    decay_norm_layers: bool = True,
 ) -> optax.GradientTransformation:
-    """SGD with coupled decay: `weight_decay * parameter` joins every parameter's gradient."""
-    _check(momentum, nesterov, weight_decay)
+    """SGD with coupled decay: `weight_decay * parameter` joins each parameter's gradient."""
+    _check(momentum, nesterov, weight_decay, decay_norm_layers)
+    mask = None if decay_norm_layers else _outside_norm_layers
     return optax.chain(
-        optax.add_decayed_weights(weight_decay), optax.sgd(learning_rate, momentum, nesterov)
+        optax.add_decayed_weights(weight_decay, mask), optax.sgd(learning_rate, momentum, nesterov)
     )
 
 
@@ -31,16 +34,26 @@ def adamw(
     momentum: float = 0.9,
     nesterov: bool = False,
     weight_decay: float = 0.0,
+    decay_norm_layers: bool = True,
 ) -> optax.GradientTransformation:
     """AdamW with `momentum` as its first beta. `nesterov` belongs to SGD, and has no effect."""
-    _check(momentum, nesterov, weight_decay)
-    return optax.adamw(learning_rate, b1=momentum, weight_decay=weight_decay)
+    _check(momentum, nesterov, weight_decay, decay_norm_layers)
+    mask = None if decay_norm_layers else _outside_norm_layers
+    return optax.adamw(learning_rate, b1=momentum, weight_decay=weight_decay, mask=mask)
 
 
-def _check(momentum: float, nesterov: bool, weight_decay: float) -> None:
+def _outside_norm_layers(params: Any, in_norm_layer: bool = False) -> Any:
+    """Flax's normalisation layers are those with a `scale`."""
+    if not isinstance(params, dict):
+        return not in_norm_layer
+    return {name: _outside_norm_layers(x, "scale" in params) for name, x in params.items()}
+
+
+def _check(momentum: float, nesterov: bool, weight_decay: float, decay_norm_layers: bool) -> None:
     _checks.number("momentum", momentum, at_least=0, below=1)
     _checks.boolean("nesterov", nesterov)
     _checks.number("weight_decay", weight_decay, at_least=0)
+    _checks.boolean("decay_norm_layers", decay_norm_layers)
 
 
 def make_schedule(

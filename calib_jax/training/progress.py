@@ -10,11 +10,17 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 class Progress:
-    def __init__(self, num_steps: int):
-        self._num_steps, self._step = num_steps, 0
+    def __init__(self, num_steps: int, first_step: int = 0, *, shown: bool = True):
+        self._steps, self._taken, self._shown = range(first_step, num_steps), 0, shown
         self._started = self._last_line = time.monotonic()
         # The mean rate since the start, so that the work between epochs counts in the time left.
-        self._bar = tqdm(total=num_steps, unit="step", smoothing=0, leave=False, disable=None)
+        self._bar = tqdm(
+            total=len(self._steps),
+            unit="step",
+            smoothing=0,
+            leave=False,
+            disable=None if shown else True,
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -23,18 +29,19 @@ class Progress:
         self._bar.close()
 
     def advance(self) -> None:
-        self._step += 1
-        if self._step == 1:  # leave compilation out of the estimate
+        self._taken += 1
+        if self._taken == 1:  # leave compilation out of the estimate
             self._started = time.monotonic()
             self._bar.reset()
         self._bar.update()
         if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
-            self.write(f"  step {self._step}/{self._num_steps}")
+            self.write(f"  step {self._steps.start + self._taken}/{self._steps.stop}")
 
     def write(self, line: str) -> None:
-        self._last_line = time.monotonic()
-        if self._bar.disable and 1 < self._step < self._num_steps:
-            pace = (self._last_line - self._started) / (self._step - 1)
-            line += f"  ({tqdm.format_interval(pace * (self._num_steps - self._step))} left)"
-        tqdm.write(line, file=sys.stdout)
-        sys.stdout.flush()
+        self._last_line, left = time.monotonic(), len(self._steps) - self._taken
+        if self._bar.disable and self._taken > 1 and left:
+            pace = (self._last_line - self._started) / (self._taken - 1)
+            line += f"  ({tqdm.format_interval(pace * left)} left)"
+        if self._shown:
+            tqdm.write(line, file=sys.stdout)
+            sys.stdout.flush()

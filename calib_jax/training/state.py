@@ -1,7 +1,7 @@
 """Everything that a train step reads and writes."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -42,6 +42,10 @@ class TrainState(Record):
     def variables(self) -> Variables:
         """What `model.apply` takes."""
         return {"params": self.params, **self.model_state}
+
+    def with_variables(self, variables: Variables) -> Self:
+        others = {name: tree for name, tree in variables.items() if name != "params"}
+        return self.replace(params=variables["params"], model_state=others)
 
 
 def init_state(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
+from calib_jax import _checks
 from calib_jax._keys import device_key, step_key, subkey
 from calib_jax.errors import InputError
 from calib_jax.models.calling import TrainingPass, predict
@@ -23,20 +24,30 @@ def make_train_step(
     optimizer: optax.GradientTransformation,
     *,
     axis_name: str | None = None,
+    micro_batch_size: int | None = None,
 ) -> Callable[[TrainState, Batch], tuple[TrainState, Info]]:
     """Returns `step(state, batch) -> (state, info)`; `info` has `loss` and the method's scalars.
 
     With an `axis_name`, gradients, `info` and BatchNorm's running statistics are averaged over
     that axis, so every device keeps the same state.
+
+    A share larger than `micro_batch_size` goes through in slices of that size. Each is treated
+    as a device's share would be, with its own draws and batch statistics, and they are averaged.
     """
+    if micro_batch_size is not None:
+        _checks.integer("micro_batch_size", micro_batch_size, at_least=1)
 
     def average(tree: Any) -> Any:
         if axis_name is None:
             return tree
         return jax.tree.map(lambda x: jax.lax.pmean(x, axis_name).astype(x.dtype), tree)
 
-    def step(state: TrainState, batch: Batch) -> tuple[TrainState, Info]:
-        context = functools.partial(_context, model, state, batch.targets.shape[-1], axis_name)
+    def differentiate(state: TrainState, batch: Batch, part: ArrayLike, num_parts: int) -> Any:
+        num_classes = batch.targets.shape[-1]
+
+        def context(purpose: str) -> Context:
+            return _context(model, state, num_classes, axis_name, purpose, part, num_parts)
+
         batch = jax.lax.stop_gradient(method.prepare(context("prepare"), batch))
 
         def objective(params: Any) -> tuple[jax.Array, tuple[Info, Any]]:
@@ -46,8 +57,11 @@ def make_train_step(
             # either alone is wrong under one of them.
             return average(loss), (info, network.model_state)
 
-        (loss, (info, model_state)), grads = jax.value_and_grad(objective, has_aux=True)(
-            state.params
+        return jax.value_and_grad(objective, has_aux=True)(state.params)
+
+    def step(state: TrainState, batch: Batch) -> tuple[TrainState, Info]:
+        (loss, (info, model_state)), grads = _mean_over_slices(
+            functools.partial(differentiate, state), batch, micro_batch_size
         )
         grads, info, model_state = average((grads, info, model_state))
         updates, optimizer_state = optimizer.update(grads, state.optimizer_state, state.params)
@@ -95,12 +109,42 @@ def make_adapt_step(
     return adapt
 
 
+def _mean_over_slices(
+    function: Callable[[Batch, ArrayLike, int], Any], batch: Batch, size: int | None
+) -> Any:
+    share = len(batch.labels)
+    if size is None or share <= size:
+        return function(batch, 0, 1)
+    count, rest = divmod(share, size)
+    if rest:
+        raise InputError(f"micro_batch_size is {size}, which doesn't divide a share of {share}.")
+    slices = jax.tree.map(lambda x: x.reshape(count, size, *x.shape[1:]), batch)
+    one = jax.jit(lambda piece, part: function(piece, part, count))  # so that it is traced once
+    like = one.eval_shape(jax.tree.map(lambda x: x[0], slices), jnp.int32(0))
+
+    def add(total: Any, numbered: tuple[Batch, jax.Array]) -> tuple[Any, None]:
+        # The barrier keeps unrolled slices apart, so that only one is in memory at a time.
+        total, numbered = jax.lax.optimization_barrier((total, numbered))
+        return jax.tree.map(jnp.add, total, one(*numbered)), None
+
+    zeros = jax.tree.map(jnp.zeros_like, like)
+    unroll = jax.default_backend() == "cpu"  # there, convolutions are slow in a compiled loop
+    total, _ = jax.lax.scan(add, zeros, (slices, jnp.arange(count, dtype="int32")), unroll=unroll)
+    return jax.tree.map(lambda x: (x / count).astype(x.dtype), total)
+
+
 def _context(
-    model: nn.Module, state: TrainState, num_classes: int, axis_name: str | None, purpose: str
+    model: nn.Module,
+    state: TrainState,
+    num_classes: int,
+    axis_name: str | None,
+    purpose: str,
+    part: ArrayLike = 0,
+    num_parts: int = 1,
 ) -> Context:
     key = step_key(state.seed, state.step, purpose)
     return Context(
-        key=device_key(subkey(key, "device"), axis_name),
+        key=device_key(subkey(key, "device"), axis_name, part, num_parts),
         shared_key=subkey(key, "shared"),
         num_classes=num_classes,
         state=state.method_state,

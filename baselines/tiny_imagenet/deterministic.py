@@ -1,0 +1,22 @@
+"""Plain training, and the losses that replace cross-entropy, on Tiny-ImageNet.
+
+Variants: erm, label_smoothing, focal, brier, mmce, dca.
+
+The MIT paper's recipe, then a small network:
+
+    python baselines/tiny_imagenet/deterministic.py --data_dir=DATA
+    python baselines/tiny_imagenet/deterministic.py --data_dir=DATA \\
+        --config=configs/tiny_imagenet/deterministic.py:small
+
+Its rows that start from torchvision's ImageNet weights:
+
+    python baselines/tiny_imagenet/deterministic.py --data_dir=DATA \\
+        --config.model.pretrained=timm/resnet18.tv_in1k
+"""
+
+import sys
+
+from calib_jax.cli import launch
+
+if __name__ == "__main__":
+    sys.exit(launch("tiny_imagenet/deterministic", __doc__))

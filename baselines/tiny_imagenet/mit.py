@@ -1,0 +1,22 @@
+"""Mixup Inference in Training: MIT-A and MIT-L, on Tiny-ImageNet.
+
+Variants: a, l.
+
+The MIT paper's recipe, then a small network:
+
+    python baselines/tiny_imagenet/mit.py --data_dir=DATA
+    python baselines/tiny_imagenet/mit.py --data_dir=DATA \\
+        --config=configs/tiny_imagenet/mit.py:small
+
+Its rows that start from torchvision's ImageNet weights:
+
+    python baselines/tiny_imagenet/mit.py --data_dir=DATA \\
+        --config.model.pretrained=timm/resnet18.tv_in1k
+"""
+
+import sys
+
+from calib_jax.cli import launch
+
+if __name__ == "__main__":
+    sys.exit(launch("tiny_imagenet/mit", __doc__))

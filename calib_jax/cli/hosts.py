@@ -1,0 +1,126 @@
+"""The flags that join several processes into one run, and how such a process ends."""
+
+import argparse
+import ipaddress
+import os
+import sys
+import threading
+from typing import NoReturn
+
+from calib_jax import _checks
+from calib_jax.errors import InputError
+
+HEARTBEAT_SECONDS = 30  # a host that is silent for this long ends the others
+_FAREWELL_SECONDS = 5
+_BY_HAND = ("coordinator_address", "num_processes", "process_id")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("several hosts (run the same command on each)").add_argument
+    add("--distributed", action="store_true", help="detect a TPU pod, SLURM or Open MPI")
+    add("--coordinator_address", metavar="HOST:PORT", help="of process 0")
+    add("--num_processes", type=int, metavar="N")
+    add("--process_id", type=int, metavar="I", help="from 0")
+    add("--local_device_ids", type=_device_ids, metavar="0,1,...", help="this process's GPUs")
+    add(
+        "--coordinator_timeout",
+        type=int,
+        default=300,
+        metavar="SECONDS",
+        help="to wait for every process at the start (default: 300)",
+    )
+
+
+def join(flags: argparse.Namespace) -> None:
+    """Starts `jax.distributed`, if a flag asks for it."""
+    given = {name: getattr(flags, name) for name in _BY_HAND}
+    if not flags.distributed and all(value is None for value in given.values()):
+        if flags.local_device_ids:
+            raise InputError("--local_device_ids needs --distributed or --coordinator_address.")
+        return
+    _check(flags)
+
+    import jax
+
+    # On a time-out JAX aborts with a stack trace, so ours comes first.
+    seconds, where = flags.coordinator_timeout, flags.coordinator_address or "the detected address"
+    watchdog = threading.Timer(seconds, _give_up, [seconds, where])
+    watchdog.daemon = True
+    watchdog.start()
+    try:
+        jax.distributed.initialize(
+            **given,
+            local_device_ids=flags.local_device_ids,
+            cluster_detection_method=None if flags.distributed else "deactivate",
+            initialization_timeout=seconds + 10,
+            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+            coordinator_bind_address=where if _is_loopback(where) else None,
+        )
+    except ValueError as error:
+        raise InputError(
+            f"--distributed found no TPU pod, SLURM job or Open MPI job ({error}) Give "
+            "--coordinator_address, --num_processes and --process_id."
+        ) from error
+    finally:
+        watchdog.cancel()
+
+
+def have_joined() -> bool:
+    return "jax" in sys.modules and bool(sys.modules["jax"].distributed.is_initialized())
+
+
+def leave(status: int) -> NoReturn:
+    """Ends this process now. An ordinary exit would wait minutes for hosts that are still busy."""
+    import jax
+
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # Hosts that fail together leave together, so that each has printed its message.
+    farewell = threading.Thread(target=jax.distributed.shutdown, daemon=True)
+    farewell.start()
+    farewell.join(_FAREWELL_SECONDS)
+    os._exit(status)
+
+
+def _check(flags: argparse.Namespace) -> None:
+    if not flags.distributed and (missing := [x for x in _BY_HAND if getattr(flags, x) is None]):
+        raise InputError(f"--{missing[0]} is missing. Give it, or add --distributed to detect it.")
+    _checks.integer("--coordinator_timeout", flags.coordinator_timeout, at_least=1)
+    if flags.num_processes is not None:
+        _checks.integer("--num_processes", flags.num_processes, at_least=1)
+        _checks.integer(
+            "--process_id", flags.process_id or 0, at_least=0, below=flags.num_processes
+        )
+    host, _, port = (flags.coordinator_address or "host:1").rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(
+            f"--coordinator_address must be HOST:PORT, got {flags.coordinator_address!r}."
+        )
+
+
+def _give_up(seconds: int, where: str) -> None:
+    print(
+        f"error: The processes didn't all meet at the coordinator, {where}, within {seconds} s. "
+        "Check that every one was started, and that each can reach process 0 there. "
+        "--coordinator_timeout waits longer.",
+        file=sys.stderr,
+        flush=True,
+    )
+    os._exit(1)
+
+
+def _is_loopback(address: str) -> bool:
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _device_ids(text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected numbers such as 0,1,2,3, got {text!r}"
+        ) from None

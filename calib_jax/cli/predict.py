@@ -1,0 +1,44 @@
+"""Classify image files with a finished run, with calibrated probabilities."""
+
+import argparse
+
+from calib_jax import _checks
+from calib_jax.cli import process
+from calib_jax.errors import InputError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run_dir", metavar="RUN", help="a run directory")
+    add("images", nargs="+", metavar="IMAGES", help="image files, or folders to search for them")
+    add("--format", choices=["table", "csv"], default="table", help="csv has every class")
+    add(
+        "--target_risk",
+        type=float,
+        metavar="RISK",
+        help="mark the images to pass to a person, so that the rest have at most this error",
+    )
+    add("--level", type=float, default=0.95, help="of that promise (default: 0.95)")
+    add("--skip_unreadable", action="store_true", help="name such files and go on")
+    parser.set_defaults(run=run, skip_flag="--skip_unreadable")
+
+
+def run(flags: argparse.Namespace, others: list[str]) -> None:
+    if others:
+        raise InputError(f"Unexpected argument {others[0]!r}. Give the IMAGES together, after RUN.")
+    _checks.number("--level", flags.level, above=0, below=1)
+    if flags.target_risk is not None:
+        _checks.number("--target_risk", flags.target_risk, above=0, below=1)
+    process.set_up()
+
+    from calib_jax.experiment import classifying
+    from calib_jax.reports import classified
+
+    found = classifying.classify(
+        flags.run_dir,
+        flags.images,
+        target_risk=flags.target_risk,
+        level=flags.level,
+        skip_unreadable=flags.skip_unreadable,
+    )
+    print(classified.as_csv(found) if flags.format == "csv" else classified.as_table(found), end="")

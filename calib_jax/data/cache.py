@@ -1,0 +1,33 @@
+"""Folders that are made once from the user's files, outside `--data_dir`."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from etils import epath
+
+from calib_jax import _files
+
+
+def cached_folder(sources: Sequence[epath.Path], fill: Callable[[Path], None]) -> epath.Path:
+    """The folder that `fill` makes from these files. It is made again when they change."""
+    import filelock
+
+    stats = [(str(path.resolve()), path.stat()) for path in sources]
+    identity = [_files.FORMAT_VERSION, *((name, stat.length, stat.mtime) for name, stat in stats)]
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+    folder = _files.cache_folder() / "data" / f"{sources[0].name}-{digest}"
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                partial = Path(f"{folder}.partial")
+                shutil.rmtree(partial, ignore_errors=True)
+                partial.mkdir()
+                try:
+                    fill(partial)
+                    partial.rename(folder)
+                finally:
+                    shutil.rmtree(partial, ignore_errors=True)
+    return epath.Path(folder)

@@ -1,0 +1,138 @@
+"""Images in a folder for each class, with or without folders for the splits."""
+
+import os
+import sys
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from etils import epath
+
+from calib_jax.data import decoding
+from calib_jax.data.dataset import Dataset, Examples
+from calib_jax.data.stored import StoredImages
+from calib_jax.errors import InputError
+
+Classes = dict[str, list[str]]  # each class's image files
+
+_PART_NAMES = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation", "dev"),
+    "test": ("test", "testing"),
+}
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir")
+# A file with one of these is an image, so it is named if it can't be read. Others are sniffed.
+_IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".avif", ".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"),
+)
+_HEADER_BYTES = 2**16
+_MOST_NAMES_SHOWN = 5
+
+
+def read_folder(root: epath.Path) -> Dataset:
+    folders = part_folders(root)
+    if "train" not in folders:
+        if len(folders) == len(subfolders(root)) > 0:
+            raise InputError(f"{root} has folders for {' and '.join(folders)}, but none for train.")
+        folders = {"train": root}
+    elif others := [path.name for path in subfolders(root) if path not in folders.values()]:
+        if len(folders) == 1 and not subfolders(folders["train"]):  # a class of trains
+            folders = {"train": root}
+        else:
+            print(f"Leaving out folders that are no split: {listed(others)}.", file=sys.stderr)
+    return from_folders(root.resolve().name, folders)
+
+
+def part_folders(root: epath.Path) -> dict[str, epath.Path]:
+    folders: dict[str, epath.Path] = {}
+    for path in subfolders(root):
+        for part, names in _PART_NAMES.items():
+            if path.name.lower() in names and folders.setdefault(part, path) != path:
+                raise InputError(f"{folders[part]} and {path} are both {part} data. Keep one.")
+    return folders
+
+
+def from_folders(name: str, folders: Mapping[str, epath.Path]) -> Dataset:
+    return from_classes(name, {part: read_classes(path) for part, path in folders.items()}, folders)
+
+
+def from_classes(
+    name: str, parts: Mapping[str, Classes], places: Mapping[str, epath.Path]
+) -> Dataset:
+    """Classes are numbered in sorted order, and every part must have them all."""
+    class_names = sorted(set().union(*parts.values()))
+    if len(parts["train"]) < 2:
+        raise InputError(
+            f"A classifier needs at least two classes, and {places['train']} has folders for "
+            f"{listed(list(parts['train'])) or 'none'}. Put each class's images in a folder."
+        )
+    for part in sorted(parts, key=lambda part: part != "train"):
+        if missing := [label for label in class_names if not parts[part].get(label)]:
+            raise InputError(
+                f"The {part} split, {places[part]}, has no images of {listed(missing)}. Every "
+                "split needs a folder of images for every class, spelled the same."
+            )
+    examples = {part: labelled(classes, class_names) for part, classes in parts.items()}
+    return Dataset(name=name, class_names=tuple(class_names), **examples)
+
+
+def labelled(classes: Classes, class_names: Sequence[str]) -> Examples:
+    files = [classes.get(name, []) for name in class_names]
+    labels = np.repeat(range(len(files)), [len(paths) for paths in files])
+    return Examples.numbered(StoredImages.in_files([p for paths in files for p in paths]), labels)
+
+
+def read_classes(folder: epath.Path) -> Classes:
+    classes: Classes = {}
+    for path in subfolders(folder):
+        # macOS stores accents apart from their letters.
+        classes.setdefault(unicodedata.normalize("NFC", path.name), []).extend(image_files(path))
+    loose = [path.name for path in _entries(folder) if _has_image_suffix(path)]
+    if loose and not classes:
+        raise InputError(
+            f"The images in {folder} have no class. Put them in a folder for each class, or move "
+            "the folder away."
+        )
+    if loose:
+        print(f"Leaving out images of no class in {folder}: {listed(loose)}.", file=sys.stderr)
+    return classes
+
+
+def image_files(folder: epath.Path) -> list[str]:
+    """Every image under a folder, in sorted order."""
+    return list(_walk(folder, ()))
+
+
+def subfolders(folder: epath.Path) -> list[epath.Path]:
+    return [path for path in _entries(folder) if path.is_dir()]
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES_SHOWN
+    return ", ".join(map(repr, names[:_MOST_NAMES_SHOWN])) + (f" and {more:,} more" * (more > 0))
+
+
+def _walk(folder: epath.Path, above: tuple[str, ...]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in above:  # a link back up
+        return
+    for path in _entries(folder):
+        # The suffix goes first, to spare a million requests on ImageNet.
+        if _has_image_suffix(path):
+            yield str(path)
+        elif path.is_dir():
+            yield from _walk(path, (*above, real))
+        elif path.exists():
+            with path.open("rb") as file:
+                if decoding.is_image(file.read(_HEADER_BYTES)):
+                    yield str(path)
+
+
+def _has_image_suffix(path: epath.Path) -> bool:
+    return path.name.lower().endswith(_IMAGE_SUFFIXES)
+
+
+def _entries(folder: epath.Path) -> list[epath.Path]:
+    shown = (p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in _CLUTTER)
+    return sorted(shown, key=lambda path: unicodedata.normalize("NFC", path.name))

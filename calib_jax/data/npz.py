@@ -1,0 +1,112 @@
+"""A user's images and labels in one `.npz`, named as Keras or MedMNIST would name them."""
+
+import re
+import zipfile
+import zlib
+
+import numpy as np
+from etils import epath
+
+from calib_jax.data.dataset import Dataset, from_arrays
+from calib_jax.data.folders import listed
+from calib_jax.errors import InputError
+
+Pair = dict[str, np.ndarray]  # "images" and "labels"
+
+_ROLES = {
+    **dict.fromkeys(("x", "image", "images", "imgs", "inputs", "data"), "images"),
+    **dict.fromkeys(("y", "label", "labels", "target", "targets"), "labels"),
+}
+_PARTS = {
+    **dict.fromkeys(("", "train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_NAMES_KEYS = ("class_names", "classes", "label_names")
+
+
+def read_npz(path: epath.Path) -> Dataset:
+    parts, class_names = read_parts(path)
+    for part in {"train", *parts}:
+        for role in ("images", "labels"):
+            if role not in parts.get(part, {}):
+                raise InputError(
+                    f"{path} has no {part} {role}. Save it as numpy.savez(path, images=..., "
+                    "labels=...), or with keys such as x_train, y_train, x_test and y_test."
+                )
+    labels = {part: _flat(pair["labels"]) for part, pair in parts.items()}
+    if class_names is None or labels["train"].dtype.kind == "U":
+        values = np.unique(np.concatenate(list(labels.values())))
+        order = values.tolist() if class_names is None else class_names
+        if unknown := [value for value in values.tolist() if value not in order]:
+            raise InputError(f"{path} has labels that are no class: {listed(unknown)}.")
+        index = {value: k for k, value in enumerate(order)}
+        labels = {part: np.array([index[y] for y in ys.tolist()]) for part, ys in labels.items()}
+        class_names = [f"{name:g}" if isinstance(name, float) else str(name) for name in order]
+    pairs = {part: (parts[part]["images"], labels[part]) for part in parts}
+    dataset = from_arrays(*pairs.pop("train"), **pairs, class_names=class_names, name=path.stem)
+    for part, examples in dataset.parts.items():
+        if missing := [n for k, n in enumerate(class_names) if k not in examples.labels]:
+            raise InputError(f"The {part} split of {path} has no images of {listed(missing)}.")
+    return dataset
+
+
+def read_parts(path: epath.Path) -> tuple[dict[str, Pair], list[str] | None]:
+    """The arrays of each part, with images as `[N, H, W, C]`, and any class names."""
+    parts: dict[str, Pair] = {}
+    class_names = None
+    for key, array in _load(path).items():
+        words = re.split(r"[\W_]+", key.lower())
+        roles = [_ROLES[word] for word in words if word in _ROLES]
+        part = _PARTS.get("".join(word for word in words if word not in _ROLES))
+        if key.lower() in _NAMES_KEYS:
+            class_names = array.astype(str).ravel().tolist()
+        elif part and len(roles) == 1:
+            if roles[0] in parts.setdefault(part, {}):
+                raise InputError(f"{path} has two arrays of {part} {roles[0]}. Keep one.")
+            parts[part][roles[0]] = _as_images(array) if roles[0] == "images" else array
+    return parts, class_names
+
+
+def _load(path: epath.Path) -> dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path} is cut short, or is no .npz ({error}).") from error
+    except ValueError as error:
+        raise InputError(
+            f"{path} holds Python objects, which are never loaded, or is damaged. Save plain "
+            "arrays; put images of mixed sizes in a folder for each class."
+        ) from error
+
+
+def _as_images(array: np.ndarray) -> np.ndarray:
+    if array.ndim == 3:
+        array = array[..., None]
+    elif array.ndim == 4 and array.shape[1] in (1, 3) and array.shape[3] > 4:  # PyTorch's order
+        array = np.ascontiguousarray(np.moveaxis(array, 1, -1))
+    if (
+        array.ndim != 4
+        or not array.size
+        or array.dtype.kind not in "iuf"
+        or array.dtype == np.uint8
+    ):
+        return array
+    if array.min() >= 0 and 1 < array.max() <= 255 and not np.any(array % 1):
+        return array.astype(np.uint8)
+    return array / np.float32(65535) if array.dtype == np.uint16 else array
+
+
+def _flat(labels: np.ndarray) -> np.ndarray:
+    """From a column, bytes or one-hot rows."""
+    labels = labels.astype(str) if labels.dtype.kind == "S" else labels
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        return labels[:, 0]
+    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        return labels.argmax(axis=1)
+    if labels.ndim != 1 or (labels.dtype.kind == "f" and not np.all(labels % 1 == 0)):
+        raise InputError(
+            f"Labels must be one name or whole number an image, got {labels.dtype} {labels.shape}."
+        )
+    return labels

@@ -1,0 +1,86 @@
+"""Brings an image of any size to a network's input shape, on the host."""
+
+import dataclasses
+import math
+
+import numpy as np
+from PIL import Image
+
+from calib_jax.data import decoding
+from calib_jax.errors import InputError
+from calib_jax.images.pixels import to_pixels, with_pillow
+from calib_jax.types import Record
+
+Source = bytes | np.ndarray  # an image file's content, or [H, W, C] pixels
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+
+_WIDEST_ASPECT = 4 / 3
+_CROP_ATTEMPTS = 10
+_DRAFT_MARGIN = 3  # a JPEG is decoded at no less than this times the size that is needed
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Preprocessing(Record):
+    """A run's own preprocessing, kept in its config.json.
+
+    Attributes:
+      height, width, channels: of the result.
+      center_crop: the share of the largest central window of that aspect which is kept.
+      max_pixels: larger files are refused before they are decoded.
+    """
+
+    height: int
+    width: int
+    channels: int
+    center_crop: float = 1.0
+    max_pixels: int = decoding.MAX_PIXELS
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    def central(self, source: Source, name: str) -> np.ndarray:
+        """The view for evaluation."""
+        pixels = self._pixels(source, name, _DRAFT_MARGIN * max(self.height, self.width))
+        return self._resized(pixels, self._central_box(pixels))
+
+    def random(
+        self, source: Source, name: str, rng: np.random.RandomState, min_area: float
+    ) -> np.ndarray:
+        """ImageNet's training view: a window of random area, and of aspect 3/4 to 4/3."""
+        pixels = self._pixels(source, name, None)
+        height, width = pixels.shape[:2]
+        for _ in range(_CROP_ATTEMPTS):
+            area = rng.uniform(min_area, 1) * height * width
+            aspect = _WIDEST_ASPECT ** rng.uniform(-1, 1) * self.width / self.height
+            across, down = math.sqrt(area * aspect), math.sqrt(area / aspect)
+            if across <= width and down <= height:
+                left, top = rng.uniform(0, width - across), rng.uniform(0, height - down)
+                box = left, top, min(left + across, width), min(top + down, height)
+                return self._resized(pixels, box)
+        return self._resized(pixels, self._central_box(pixels))
+
+    def _pixels(self, source: Source, name: str, least_side: int | None) -> np.ndarray:
+        if isinstance(source, bytes):
+            source = decoding.decode(
+                source, name, max_pixels=self.max_pixels, least_side=least_side
+            )
+        channels = source.shape[-1]
+        if channels != self.channels and {channels, self.channels} != {1, 3}:
+            raise InputError(f"{name} has {channels} channels, and the run takes {self.channels}.")
+        return to_pixels(source)
+
+    def _central_box(self, pixels: np.ndarray) -> Box:
+        height, width = pixels.shape[:2]
+        scale = self.center_crop * min(height / self.height, width / self.width)
+        left = max(width - scale * self.width, 0) / 2
+        top = max(height - scale * self.height, 0) / 2
+        return left, top, width - left, height - top
+
+    def _resized(self, pixels: np.ndarray, box: Box) -> np.ndarray:
+        size = self.width, self.height
+        if pixels.shape[:2] != size[::-1] or box != (0, 0, *size):
+            pixels = with_pillow(pixels, lambda x: x.resize(size, Image.Resampling.BICUBIC, box))
+        if pixels.shape[-1] > self.channels:
+            return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+        return np.broadcast_to(pixels, self.shape)

@@ -1,0 +1,119 @@
+"""Images that stay where they lie until they are needed."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent import futures
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+from etils import epath
+
+from calib_jax.data.preprocessing import Preprocessing, Source
+from calib_jax.errors import InputError, UnreadableImageError
+from calib_jax.types import Record
+
+T = TypeVar("T")
+NUM_THREADS = min(os.cpu_count() or 1, 32)
+_ROWS_A_TASK = 16
+
+
+class Store(Protocol):
+    """Random access to images. It is pickled for worker processes."""
+
+    def read(self, row: int) -> Source: ...
+
+    def name(self, row: int) -> str: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Files:
+    paths: Sequence[str]
+
+    def read(self, row: int) -> bytes:
+        try:
+            return epath.Path(self.paths[row]).read_bytes()
+        except OSError as error:
+            raise UnreadableImageError(
+                f"{self.paths[row]} can't be read: {error.strerror or error}."
+            ) from error
+
+    def name(self, row: int) -> str:
+        return self.paths[row]
+
+
+@dataclasses.dataclass(frozen=True)
+class InMemory:
+    images: Sequence[Source] | np.ndarray
+    origin: str
+
+    def read(self, row: int) -> Source:
+        return self.images[row]
+
+    def name(self, row: int) -> str:
+        return f"Image {row} of {self.origin}"
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredImages(Record):
+    """Stands in for a uint8 `[N, H, W, C]` array: indexing picks rows, and `np.asarray` decodes."""
+
+    store: Store
+    rows: np.ndarray
+    preprocessing: Preprocessing | None = None
+    dtype = np.dtype(np.uint8)
+    ndim = 4
+
+    @classmethod
+    def in_files(cls, paths: Sequence[str]) -> Self:
+        return cls(Files(paths), np.arange(len(paths)))
+
+    @classmethod
+    def in_memory(cls, images: Sequence[Source] | np.ndarray, origin: str) -> Self:
+        return cls(InMemory(images, origin), np.arange(len(images)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return self.replace(rows=self.rows[rows])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self._view().shape
+
+    def source(self, index: int) -> tuple[Source, str]:
+        """The image as it is stored, and its name."""
+        row = int(self.rows[index])
+        return self.store.read(row), self.store.name(row)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        view, pixels = self._view(), np.empty(self.shape, np.uint8)
+
+        def fill(index: int) -> None:
+            pixels[index] = view.central(*self.source(index))
+
+        for _ in in_threads(fill, range(len(self))):
+            pass
+        return pixels
+
+    def _view(self) -> Preprocessing:
+        if self.preprocessing is None:
+            raise InputError(
+                "These images have no size yet: a run's config gives them one. Pass the data set "
+                "to calib_jax.train."
+            )
+        return self.preprocessing
+
+
+def in_threads(
+    function: Callable[[Any], T], items: Sequence[Any], per_task: int = _ROWS_A_TASK
+) -> Iterator[T]:
+    """`map`, in order. Pillow and NumPy let go of the interpreter while they work."""
+
+    def task(start: int) -> Iterable[T]:
+        return [function(item) for item in items[start : start + per_task]]
+
+    with futures.ThreadPoolExecutor(NUM_THREADS) as pool:
+        for results in pool.map(task, range(0, len(items), per_task)):
+            yield from results

@@ -1,0 +1,93 @@
+"""Classifies image files with a finished run."""
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+from etils import epath
+
+from calib_jax.calibrators import Cutoff, Temperature, fit_cutoff
+from calib_jax.calibrators.cutoff import rows_needed
+from calib_jax.data import Examples, fitting, folders
+from calib_jax.data.stored import StoredImages
+from calib_jax.errors import InputError
+from calib_jax.experiment.loading import load
+from calib_jax.reports.classified import Classified
+from calib_jax.runs.directory import RunDirectory
+
+
+def classify(
+    run_dir: str,
+    places: Sequence[str],
+    *,
+    target_risk: float | None,
+    level: float,
+    skip_unreadable: bool,
+) -> Classified:
+    run, paths = RunDirectory(run_dir), _image_files(places)
+    if skip_unreadable:
+        files = Examples.numbered(StoredImages.in_files(paths), np.zeros(len(paths)))
+        limit = run.read_config()["data"]["max_image_pixels"]
+        readable, faults = fitting.without_unreadable(files, limit)
+        paths = [paths[row] for row in readable.ids]
+        if faults:
+            _note("\n  ".join([f"Skipping {len(faults):,} unreadable files:", *faults]))
+    predictor = load(run_dir)
+    if predictor.temperature is None:
+        _note("The run has no validation set, so these probabilities are not calibrated.")
+    logits, ask = predictor.logits(paths), None
+    if target_risk:
+        cutoff = _cutoff(run, target_risk, level)
+        ask = ~cutoff.accepts(_raw_confidence(logits)) if cutoff else np.ones(len(paths), bool)
+    probs = Temperature(predictor.temperature or 1.0).apply(logits)
+    return Classified(paths, predictor.class_names, np.asarray(probs), ask)
+
+
+def _image_files(places: Sequence[str]) -> list[str]:
+    paths = []
+    for place in places:
+        path = epath.Path(place).expanduser()
+        if not path.exists():
+            raise InputError(f"There is no file or folder {place}.")
+        if not (found := folders.image_files(path) if path.is_dir() else [place]):
+            raise InputError(f"There are no images in {place}.")
+        paths += found
+    return paths
+
+
+def _cutoff(run: RunDirectory, target_risk: float, level: float) -> Cutoff | None:
+    """Fitted on data that training never saw. A method may learn from validation."""
+    predictions = run.read_predictions()
+    split = next((name for name in ("calibration", "test") if name in predictions), None)
+    if split is None:
+        raise InputError(
+            "--target_risk needs data that training never saw, and this run has no calibration or "
+            "test split. Train with --config.data.calibration_size=N."
+        )
+    logits, labels = predictions[split].logits, predictions[split].labels
+    correct = logits.argmax(axis=1) == labels
+    cutoff = fit_cutoff(_raw_confidence(logits), correct, target_risk=target_risk, level=level)
+    risk, sure, basis = (
+        f"{100 * target_risk:g}%",
+        f"{100 * level:g}%",
+        f"{len(labels):,} {split} images",
+    )
+    if cutoff:
+        _note(
+            f"With {sure} confidence, at most {risk} of the images that aren't marked are "
+            f"misclassified, if they are like the run's {basis}."
+        )
+    else:
+        _note(
+            f"Every image is marked: the run's {basis} can't vouch for an error under {risk}. That "
+            f"takes at least {rows_needed(target_risk, level):,} confident ones with no error."
+        )
+    return cutoff
+
+
+def _raw_confidence(logits: np.ndarray) -> np.ndarray:
+    return np.asarray(Temperature(1.0).apply(logits.astype(np.float64))).max(axis=1)
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)

@@ -1,0 +1,163 @@
+"""A run's data: read, split, brought to one shape, and handed to the devices."""
+
+import dataclasses
+import sys
+
+import numpy as np
+from etils import epath
+from jax.sharding import Mesh
+
+from calib_jax import _hosts
+from calib_jax.data import Dataset, Examples, fitting, read_dataset
+from calib_jax.data.folders import listed
+from calib_jax.data.order import TrainingOrder
+from calib_jax.data.preprocessing import Preprocessing
+from calib_jax.data.sources import (
+    DeviceEvaluationSource,
+    DeviceTrainingSource,
+    EvaluationSource,
+    TrainingSource,
+    TrainingView,
+)
+from calib_jax.data.splits import split_dataset
+from calib_jax.data.statistics import channel_moments
+from calib_jax.data.stored import StoredImages
+from calib_jax.data.streaming import Stream, StreamedEvaluationSource, StreamedTrainingSource
+from calib_jax.errors import InputError
+from calib_jax.experiment.schema import Config
+
+MOST_BYTES_ON_A_DEVICE = 2**31  # of one split
+_SPLIT_KEYS = ("split_seed", "train_size", "validation_size", "calibration_size", "test_size")
+_SHAPE_KEYS = ("image_size", "min_image_size", "max_image_size", "channels", "center_crop")
+
+
+class RunData:
+    """Everything that a config's `data` section decides.
+
+    Attributes:
+      splits: the non-empty ones, by name. Those that fit on the devices are decoded.
+      description: what config.json keeps: enough to rebuild the model without the data.
+      data_dir, download: where and how further data, such as corruptions, is found.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        mesh: Mesh,
+        data: Dataset | None,
+        data_dir: epath.PathLike | None,
+        download: bool,
+    ):
+        self._config, self._keys, self.mesh = config, config["data"], mesh
+        self.data_dir, self.download = data_dir, download
+        dataset = data or read_dataset(self._keys["name"], data_dir, download=download)
+        dataset, skipped = self._readable(dataset)
+        self.class_names = dataset.class_names
+        stored = split_dataset(dataset, **{key: self._keys[key] for key in _SPLIT_KEYS})
+        if "train" not in stored:
+            raise InputError("data.train_size is 0. Raise it, or set it to None for all the data.")
+        self._mention_missing_classes(stored)
+        self.preprocessing = fitting.choose_preprocessing(
+            dataset.train,
+            max_image_pixels=self._keys["max_image_pixels"],
+            **{key: self._keys[key] for key in _SHAPE_KEYS},
+        )
+        self.splits = {name: self._prepared(name, examples) for name, examples in stored.items()}
+        train = self.splits["train"]
+        is_changed = train.inputs is not stored["train"].inputs
+        mean, std = channel_moments(train.sample() if is_changed else train)
+        self.description: Config = {
+            "name": dataset.name,
+            "class_names": list(dataset.class_names),
+            "input_shape": list(train.inputs.shape[1:]),
+            "input_dtype": str(train.inputs.dtype),
+            "preprocessing": self.preprocessing and dataclasses.asdict(self.preprocessing),
+            "mean": mean,
+            "std": std,
+            "sizes": {name: len(examples) for name, examples in stored.items()},
+            "fingerprints": {name: examples.fingerprint() for name, examples in stored.items()},
+            "skipped": skipped,
+            "data_dir": str(epath.Path(data_dir).expanduser().resolve()) if data_dir else None,
+        }
+
+    def training_source(self, partners: bool) -> TrainingSource:
+        config, train = self._config, self.splits["train"]
+        order = TrainingOrder(
+            train.labels, batch_size=config["batch_size"], seed=config["seed"], partners=partners
+        )
+        view = TrainingView(self._keys["crop_padding"], self._keys["flip"])
+        if not (self._streams(train) or self._crops_on_the_host):
+            return DeviceTrainingSource(train, len(self.class_names), self.mesh, order, view)
+        stream = dataclasses.replace(
+            self._stream(train), min_crop_area=self._keys["min_crop_area"], seed=config["seed"]
+        )
+        return StreamedTrainingSource(
+            stream, order, view, config["num_epochs"] * order.steps_per_epoch
+        )
+
+    def evaluation_source(self, examples: Examples) -> EvaluationSource:
+        if self._streams(examples):
+            return StreamedEvaluationSource(self._stream(examples))
+        return DeviceEvaluationSource(examples, len(self.class_names), self.mesh)
+
+    def foreign(self, examples: Examples, name: str, view: Preprocessing | None = None) -> Examples:
+        """Examples from elsewhere, as this run's network takes them."""
+        examples, _ = self._without_unreadable(examples)
+        examples = fitting.fitted(examples, view or self.preprocessing, name)
+        theirs, ours = examples.inputs, self.splits["train"].inputs
+        if not self.preprocessing and (theirs.dtype, theirs.shape[1:]) != (
+            ours.dtype,
+            ours.shape[1:],
+        ):
+            raise InputError(
+                f"{name} must be {ours.dtype} {ours.shape[1:]}, as this run's data is."
+            )
+        return examples
+
+    @property
+    def _crops_on_the_host(self) -> bool:
+        return bool(self._keys["min_crop_area"] < 1)
+
+    def _streams(self, examples: Examples) -> bool:
+        asked = self._keys["streaming"]
+        return examples.nbytes > MOST_BYTES_ON_A_DEVICE if asked is None else bool(asked)
+
+    def _stream(self, examples: Examples) -> Stream:
+        return Stream(examples, len(self.class_names), self.mesh, self._keys["num_workers"])
+
+    def _prepared(self, name: str, examples: Examples) -> Examples:
+        if name == "train" and self._crops_on_the_host:
+            if self.preprocessing is None:
+                raise InputError("Only images can be cropped. Set data.min_crop_area to 1.")
+            if isinstance(examples.inputs, np.ndarray):
+                examples = examples.replace(inputs=StoredImages.in_memory(examples.inputs, name))
+            return fitting.fitted(examples, self.preprocessing, name)
+        examples = fitting.fitted(examples, self.preprocessing, name)
+        return examples if self._streams(examples) else examples.decoded()
+
+    def _readable(self, dataset: Dataset) -> tuple[Dataset, list[str]]:
+        found = {name: self._without_unreadable(part) for name, part in dataset.parts.items()}
+        dataset = dataset.replace(**{name: part for name, (part, _) in found.items()})
+        if not len(dataset.train):
+            raise InputError(f"None of the images can be read. {found['train'][1][0]}")
+        return dataset, [fault for _, faults in found.values() for fault in faults]
+
+    def _without_unreadable(self, examples: Examples) -> tuple[Examples, list[str]]:
+        if not self._keys["skip_unreadable"]:
+            return examples, []
+        examples, faults = fitting.without_unreadable(examples, self._keys["max_image_pixels"])
+        if faults:
+            _warn("\n  ".join([f"Skipping {len(faults):,} unreadable files:", *faults[:10]]))
+        return examples, faults
+
+    def _mention_missing_classes(self, splits: dict[str, Examples]) -> None:
+        for name, examples in splits.items():
+            missing = np.setdiff1d(range(len(self.class_names)), examples.labels)
+            if len(missing):
+                names = listed([self.class_names[k] for k in missing])
+                _warn(f"The {name} split has {len(examples):,} examples, and none of {names}.")
+
+
+def _warn(text: str) -> None:
+    if _hosts.is_first():
+        print(f"warning: {text}", file=sys.stderr, flush=True)

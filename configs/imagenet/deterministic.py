@@ -1,0 +1,16 @@
+"""Plain training, and the losses that replace cross-entropy.
+
+Data: ImageNet. Variants: erm, label_smoothing, focal, brier, mmce, dca.
+
+Under the AutoLabel paper's recipe:
+
+    python baselines/imagenet/deterministic.py --data_dir=DATA
+"""
+
+from ml_collections import ConfigDict
+
+from calib_jax.experiment import families, make_config
+
+
+def get_config(words: str = "") -> ConfigDict:
+    return make_config("imagenet", families.deterministic(), words)
