@@ -26,7 +26,7 @@ setup(
     install_requires=[
         "charset-normalizer>=3.4",
         "etils[epath]>=1.13",
-        "filelock>=3.16",
+        "filelock>=4.7",
         "flax>=0.12.8",
         "google-crc32c>=1.6",
         "grain>=0.2.19",

@@ -1,5 +1,6 @@
 """Versioned files that appear whole or not at all."""
 
+import importlib.util
 import json
 import math
 import os
@@ -22,6 +23,15 @@ def cache_folder() -> Path:
 
 def is_local(path: epath.PathLike) -> bool:
     return "://" not in os.fspath(path)
+
+
+def absolute(path: epath.PathLike) -> epath.Path:
+    """epath's own `resolve` would turn gs://bucket into a local folder named gs:."""
+    if is_local(path):
+        return epath.Path(path).expanduser().resolve()
+    if os.fspath(path).startswith("gs://") and not importlib.util.find_spec("gcsfs"):
+        raise InputError(f"{path} needs `pip install gcsfs google-cloud-storage`: the gcs extra.")
+    return epath.Path(path)
 
 
 def write_whole(path: epath.Path, content: bytes) -> None:

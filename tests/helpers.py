@@ -1,17 +1,20 @@
 """Small configs, batches and comparisons that several test files use."""
 
 import functools
+import json
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import special
 
 import calib_jax
 from calib_jax.experiment import schema
 
 ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests/fixtures"
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="needs the reference data in ../shared"
@@ -28,13 +31,64 @@ TINY = {
 }
 
 
+def config_with(name, changes):
+    config = schema.plain(calib_jax.get_config(name))
+    for path, value in changes.items():
+        section, key = schema.locate(config, path)
+        section[key] = value
+    return config
+
+
 def tiny_config(family, **changes):
     """A quickstart config that trains in seconds."""
-    config = schema.plain(calib_jax.get_config(f"quickstart/{family}"))
-    for path, value in {**TINY, **changes}.items():
-        section, name = schema.locate(config, path)
-        section[name] = value
-    return config
+    return config_with(f"quickstart/{family}", {**TINY, **changes})
+
+
+def as_flags(changes):
+    return [f"--config.{key}={value}" for key, value in changes.items()]
+
+
+def history(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def untimed(records):
+    return [{key: x for key, x in record.items() if "second" not in key} for record in records]
+
+
+def assert_same_run(actual, expected, atol=0.0):
+    """Weights, results, predictions and the log."""
+    assert_trees_close(*(calib_jax.load(run).variables for run in (actual, expected)), atol=atol)
+
+    def numbers(run):
+        records = [json.loads((run / "results.json").read_text()), *untimed(history(run))]
+        found = [{k: np.array(x, float) for k, x in r.items() if "names" not in k} for r in records]
+        return [*found, np.load(run / "predictions/test.npz")["logits"]]
+
+    check = functools.partial(np.testing.assert_allclose, atol=atol, rtol=atol)
+    jax.tree.map(check, numbers(actual), numbers(expected))
+
+
+def snapshot(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def save_image(path, color="red", size=(8, 8), mode="RGB", **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new(mode, size, color).save(path, **options)
+    return path
+
+
+def save_classes(root, classes, count=2, suffix="png", **options):
+    """A folder of flat images for each class. `classes` gives each one's colour."""
+    for name, color in classes.items():
+        for index in range(count):
+            save_image(root / name / f"{name}_{index}.{suffix}", color, **options)
+    return root
+
+
+def mesh_of(count):
+    return jax.sharding.Mesh(np.array(jax.devices()[:count]), ("batch",))
 
 
 @functools.cache

@@ -6,11 +6,11 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, TINY
+from helpers import ROOT, TINY, as_flags, snapshot
 
 from calib_jax.cli import main
 
-TINY_FLAGS = [f"--config.{key}={value}" for key, value in TINY.items()]
+TINY_FLAGS = as_flags(TINY)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,25 @@ TINY_FLAGS = [f"--config.{key}={value}" for key, value in TINY.items()]
         ("--config.method.name=user_code:breaks_at", "missing a required argument: 'step'"),
         ("--config=quickstart/autolabel --config.data.validation_size=0", "validation_size"),
         ("--config=quickstart/autolabel --config.method.augmentation.severity=11", "n.severity"),
-        ("--config=cifar10/mit", "no --data_dir was given"),
+        ("--config=cifar10/mit", "with --download_data to fetch it"),
+        ("--config=custom/mit", "need --data_dir"),
+        ("--config.data.name=cifar1O", "Did you mean 'cifar10'"),
+        ("--config.data.image_size=8,8,3", "data.image_size takes at most 2"),
+        ("--config.micro_batch_size=5", "doesn't divide each device's 32"),
+        ("--config.keep_best=nll --config.data.validation_size=0", "keep_best needs a validation"),
+        ("--config.keep_best=nll --config.evaluation.last_epochs=2", "Set keep_best to None"),
+        ("--config.evaluation.corruptions=published", "evaluation.corruptions=generated"),
+        ("--config.evaluation.corruptions=yes", "must be published, generated"),
+        (
+            "--config.evaluation.corruptions=True --config.evaluation.corruption_types=frost",
+            "no frost",
+        ),
+        ("--config.evaluation.ood=./nowhere", "doesn't exist"),
+        ("--config.evaluation.ood=svhn", "svhn is not in"),
+        ("--num_processes=2", "--coordinator_address is missing"),
+        ("--coordinator_address=localhost --num_processes=2 --process_id=0", "HOST:PORT"),
+        ("--coordinator_address=localhost:1 --num_processes=2 --process_id=2", "below 2"),
+        ("--local_device_ids=0,1", "needs --distributed"),
         ("config.seed=1", "Did you mean --config.seed=1"),
         ("--l2=2e-4", "--config.optimizer.weight_decay=0.0004"),
         ("--train_epochs 7", "--config.num_epochs=7"),
@@ -70,10 +88,10 @@ def test_an_unwritable_output_directory(tmp_path, capsys):
 
 def test_another_run_is_never_overwritten(finished_run, capsys):
     folder, _ = finished_run
-    before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+    before = snapshot(folder)
     assert main(["train", "--config=quickstart/mit", f"--output_dir={folder}"]) == 2
     assert "already holds a run" in capsys.readouterr().err
-    assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
+    assert snapshot(folder) == before
 
 
 def test_eval_only_needs_no_config_and_adds_to_the_results(finished_run, tmp_path):
@@ -102,7 +120,9 @@ def test_a_launcher_trains_a_users_method_into_a_new_folder(tmp_path):
     assert "\r" not in done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("launcher", sorted(ROOT.glob("baselines/*/*.py")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "launcher", sorted(ROOT.glob("baselines/*/*.py")), ids=lambda p: f"{p.parent.name}/{p.stem}"
+)
 def test_each_launcher_has_help_that_names_its_own_config(launcher):
     shown = subprocess.check_output([sys.executable, launcher, "--help"], text=True)
     assert f"/{launcher.stem})" in "".join(shown.split())

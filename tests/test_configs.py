@@ -22,7 +22,7 @@ def rates(name, epochs, **changes):
 
 @pytest.mark.parametrize("path", CONFIG_FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_path_and_a_name_give_one_config_under_any_recipe(path):
-    for recipe in ("", "wrn", "resnet", "small"):
+    for recipe in ("", "wrn", "resnet", "small", "imagenet", "finetune"):
         config = schema.resolve(calib_jax.get_config(f"{path}:{recipe}"))
         assert config == schema.resolve(
             calib_jax.get_config(f"{path.parent.name}/{path.stem}:{recipe}")
@@ -48,6 +48,34 @@ def test_the_resnet_recipe():
     assert (config.evaluation.last_epochs, config.evaluation.temperature_objective) == (10, "ece")
     expected = [0.1, 0.1, 0.01, 0.001]
     assert rates("cifar10/mit:resnet", [0, 149.99, 150, 250]) == pytest.approx(expected)
+
+
+def test_the_imagenet_recipe():
+    config = calib_jax.get_config("imagenet/autolabel")
+    assert (config.num_epochs, config.batch_size, config.model.name) == (90, 4096, "resnet50")
+    assert (config.optimizer.weight_decay, config.optimizer.decay_norm_layers) == (2e-4, False)
+    assert (config.data.image_size, config.data.min_crop_area) == ([224], 0.08)
+    assert (config.data.validation_size, config.method.augmentation.severity) == (0.02, 1)
+    expected = [0.8, 1.6, 0.16, 0.016, 0.0016]
+    assert rates("imagenet/mixup", [2.49, 29.99, 30, 60, 80]) == pytest.approx(expected)
+
+
+def test_the_resnet_recipe_on_svhn_and_tiny_imagenet():
+    svhn, tiny = (calib_jax.get_config(f"{name}/mit") for name in ("svhn", "tiny_imagenet"))
+    assert (svhn.data.crop_padding, svhn.data.flip, svhn.data.validation_size) == (0, False, 5000)
+    assert (tiny.num_epochs, tiny.batch_size, tiny.data.crop_padding) == (200, 64, 8)
+    assert rates("tiny_imagenet/mit", [99.99, 100, 150]) == pytest.approx([1e-2, 1e-3, 1e-4])
+
+
+def test_decay_can_spare_the_norm_layers():
+    params = {"conv": {"kernel": 1.0}, "norm": {"scale": 1.0, "bias": 1.0}, "dense": {"bias": 1.0}}
+    optimizer = optimizers.sgd(lambda step: 1.0, weight_decay=0.5, decay_norm_layers=False)
+    updates, _ = optimizer.update(optax.tree.zeros_like(params), optimizer.init(params), params)
+    assert updates == {
+        "conv": {"kernel": -0.5},
+        "norm": {"scale": 0, "bias": 0},
+        "dense": {"bias": -0.5},
+    }
 
 
 def test_the_cosine_runs_from_the_warm_up_to_zero():

@@ -3,58 +3,21 @@ import importlib.resources
 import jax
 import numpy as np
 import pytest
-from helpers import fashion
-from jax.sharding import Mesh
+from helpers import fashion, mesh_of
 from user_code import Perceptron
 
-from calib_jax import _devices
-from calib_jax.data import Examples, from_arrays, read_dataset
-from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource
+from calib_jax.data import Examples, from_arrays
+from calib_jax.data.order import TrainingOrder
+from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource, TrainingView
 from calib_jax.data.splits import split_dataset
 from calib_jax.data.statistics import channel_moments, data_info
 from calib_jax.errors import InputError
 from calib_jax.evaluation.passes import Pass
 
 
-def mesh_of(count):
-    return Mesh(np.array(jax.devices()[:count]), (_devices.AXIS,))
-
-
 def numbered(size):
     rows = np.arange(size, dtype=np.int32)
     return Examples(inputs=rows[:, None].astype(np.float32), labels=rows % 2, ids=rows)
-
-
-@pytest.fixture
-def cifar100_files(tmp_path):
-    folder = tmp_path / "cifar-100-binary"
-    folder.mkdir()
-    for name, size in (("train.bin", 50_000), ("test.bin", 10_000)):
-        with (folder / name).open("wb") as file:
-            # Coarse label 3, fine label 42, and one green pixel at row 1, column 2.
-            file.write(bytes([3, 42]) + bytes(1024 + 32 + 2) + bytes([200]))
-            file.truncate(size * 3074)
-    (folder / "fine_label_names.txt").write_text(
-        "".join(f"class_{i}\r\n" for i in range(100)) + "\n"
-    )
-    return folder
-
-
-def test_cifar_records_are_planes_after_the_labels(cifar100_files):
-    dataset = read_dataset("cifar100", cifar100_files.parent)
-    assert (len(dataset.train), len(dataset.test)) == (50_000, 10_000)
-    assert dataset.class_names[dataset.test.labels[0]] == "class_42"
-    assert np.argwhere(dataset.test.inputs).tolist() == [[0, 1, 2, 1]]
-    assert read_dataset("cifar100", cifar100_files).test.fingerprint() == dataset.test.fingerprint()
-
-
-def test_a_cut_or_missing_file_is_named(cifar100_files):
-    with (cifar100_files / "train.bin").open("r+b") as file:
-        file.truncate(3074 * 49_999)
-    with pytest.raises(InputError, match=r"train\.bin is cut short.*Unpack https"):
-        read_dataset("cifar100", cifar100_files.parent)
-    with pytest.raises(InputError, match=r"data_batch_1\.bin is missing.*--data_dir"):
-        read_dataset("cifar10", cifar100_files.parent)
 
 
 def test_the_embedded_sample_is_small_balanced_and_credited():
@@ -115,9 +78,8 @@ def test_channel_moments_agree_with_numpy():
 def test_a_batch_depends_on_the_seed_and_step_and_not_on_the_devices():
     def source(count, seed=0):
         examples = fashion().train.take(np.arange(70))
-        return DeviceTrainingSource(
-            examples, 10, mesh_of(count), batch_size=16, seed=seed, crop_padding=2, flip=True
-        )
+        order = TrainingOrder(examples.labels, batch_size=16, seed=seed)
+        return DeviceTrainingSource(examples, 10, mesh_of(count), order, TrainingView(2, True))
 
     four = source(4)
     epochs = [np.concatenate([four.batch(4 * e + i).ids for i in range(4)]) for e in range(2)]
@@ -143,7 +105,8 @@ def test_every_example_is_evaluated_exactly_once(size, batch_size, devices):
 
 
 def test_a_partner_is_another_example_of_the_same_class():
-    source = DeviceTrainingSource(numbered(40), 2, mesh_of(4), batch_size=40, seed=0, partners=True)
+    order = TrainingOrder(numbered(40).labels, batch_size=40, seed=0, partners=True)
+    source = DeviceTrainingSource(numbered(40), 2, mesh_of(4), order, TrainingView())
     first, second = (source.batch(step) for step in range(2))
     difference = np.ravel(first.extras["partner"] - first.inputs)
     assert np.all(difference % 2 == 0) and np.all(difference != 0)

@@ -9,6 +9,7 @@ import pytest
 from helpers import ROOT, TINY
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_package_trains_by_name(source, tmp_path):
     def run(*command, **options):

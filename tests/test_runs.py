@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 import user_code
-from helpers import assert_trees_close, fashion, tiny_config
+from helpers import assert_trees_close, fashion, history, tiny_config
 from scipy import special
 
 import calib_jax
@@ -22,17 +22,13 @@ from calib_jax.training.progress import Progress
 SCORES = ["negative_log_likelihood", "brier", "ece", "ace", "adaptive_ece", "thresholded_ece"]
 
 
-def history(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-
-
 def fashion_test_images(ids):
     return fashion().test.inputs[np.searchsorted(fashion().test.ids, ids)]
 
 
 def test_the_directory_holds_what_the_manual_says(finished_run):
     folder, results = finished_run
-    assert {path.name for path in folder.iterdir()} == {
+    assert {path.name for path in folder.glob("[!.]*")} == {
         *("config.json", "metrics.jsonl", "summaries", "checkpoints"),
         *("predictions", "results.json", "report.html"),
     }

@@ -16,10 +16,10 @@ OPTIMIZER = optax.sgd(0.02, momentum=0.9)
 INFO = DataInfo(num_classes=10, input_shape=(28, 28, 1))
 
 
-def train(model, method, mapping, num_steps=20):
+def train(model, method, mapping, num_steps=20, **options):
     state = init_state(model, method, OPTIMIZER, INFO, num_steps=num_steps)
     axis_name = None if mapping == "one device" else "batch"
-    step = make_train_step(model, method, OPTIMIZER, axis_name=axis_name)
+    step = make_train_step(model, method, OPTIMIZER, axis_name=axis_name, **options)
     whole, split, mesh = PartitionSpec(), PartitionSpec("batch"), _devices.all_devices()
     if mapping == "pmap":
         step, state = jax.pmap(step, "batch"), replicate(state)
@@ -53,6 +53,19 @@ def test_synchronised_batch_norm_matches_one_device():
     synchronised = models.small(10, width=4, axis_name="batch")
     for mapping in ("pmap", "shard_map", "the loop's"):
         assert_trees_close(train(synchronised, Method(), mapping), alone, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", [methods.erm(), methods.mit()], ids=["erm", "mit"])
+def test_four_micro_batches_on_one_device_match_four_devices(method):
+    model = models.small(10, width=4)
+    sliced = train(model, method, "one device", micro_batch_size=8)
+    assert_trees_close(sliced, train(model, method, "the loop's"), atol=1e-5)
+
+
+@pytest.mark.parametrize("mapping", ["pmap", "shard_map"])
+def test_micro_batches_work_under_a_users_own_mapping(mapping):
+    sliced = train(Perceptron(10), methods.erm(), mapping, micro_batch_size=4)
+    assert_trees_close(sliced, train(Perceptron(10), methods.erm(), "one device"), atol=1e-5)
 
 
 def test_one_step_is_plain_gradient_descent():

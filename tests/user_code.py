@@ -88,3 +88,19 @@ class Staged(nn.Module):
         for stage in self.stages:
             x = stage(x, train)
         return x
+
+
+def noisy_sgd(learning_rate):
+    """An optimiser whose state holds a random key."""
+    return optax.chain(optax.add_noise(1e-4, 0.5, key=jax.random.key(1)), optax.sgd(learning_rate))
+
+
+def forgets_after(step):
+    """Trains on wrong labels from that step on."""
+
+    def prepare(context, batch):
+        return batch.replace(
+            targets=jnp.roll(batch.targets, jnp.int32(context.step >= step), axis=1)
+        )
+
+    return calib_jax.Method(prepare=prepare)

@@ -10,12 +10,18 @@ from etils import epath
 from calib_jax import _files
 
 
-def cached_folder(sources: Sequence[epath.Path], fill: Callable[[Path], None]) -> epath.Path:
+def cached_folder(
+    sources: Sequence[epath.Path], fill: Callable[[Path], None], variant: str = ""
+) -> epath.Path:
     """The folder that `fill` makes from these files. It is made again when they change."""
     import filelock
 
-    stats = [(str(path.resolve()), path.stat()) for path in sources]
-    identity = [_files.FORMAT_VERSION, *((name, stat.length, stat.mtime) for name, stat in stats)]
+    stats = [(str(_files.absolute(path)), path.stat()) for path in sources]
+    identity = [
+        _files.FORMAT_VERSION,
+        variant,
+        *((name, stat.length, stat.mtime) for name, stat in stats),
+    ]
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
     folder = _files.cache_folder() / "data" / f"{sources[0].name}-{digest}"
     if not folder.exists():

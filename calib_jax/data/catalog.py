@@ -7,7 +7,7 @@ import shlex
 import numpy as np
 from etils import epath
 
-from calib_jax import _checks
+from calib_jax import _checks, _files
 from calib_jax.data import folders, imagenet, npz, tfds
 from calib_jax.data.cifar import CIFAR10, CIFAR100
 from calib_jax.data.dataset import PARTS, Dataset, Examples
@@ -81,7 +81,7 @@ def _read_custom(data_dir: epath.PathLike | None) -> Dataset:
     expected = "a folder with a folder of images for each class, or an .npz"
     if not data_dir:
         raise InputError(f"The custom configs need --data_dir: {expected}.")
-    path = epath.Path(data_dir).expanduser()
+    path = _files.absolute(data_dir)
     if not path.exists():
         raise InputError(f"--data_dir {path} doesn't exist. It should be {expected}.")
     if path.is_dir():
@@ -111,11 +111,14 @@ def read_other_distribution(
     name: str, data_dir: epath.PathLike | None, *, download: bool = False
 ) -> Examples:
     """A named set's test images, or all under a path, each with the label -1."""
-    path = epath.Path(name).expanduser()
+    path = _files.absolute(name)
     if name in NAMES or not path.exists():
         if name.startswith((".", "/", "~")) or "://" in name or name.lower().endswith(".npz"):
             raise InputError(f"evaluation.ood names {path}, which doesn't exist.")
-        *_, examples = read_dataset(name, data_dir, download=download).parts.values()
+        if prepared := tfds.prepared_folder(_TFDS_NAMES.get(name, name), Search(data_dir)):
+            examples = tfds.Prepared(prepared, labelled=False).last_split()
+        else:
+            *_, examples = read_dataset(name, data_dir, download=download).parts.values()
     elif path.is_dir():
         examples = folders.labelled({"": folders.image_files(path)}, [""])
     else:

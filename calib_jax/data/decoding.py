@@ -3,6 +3,7 @@
 import contextlib
 import io
 from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -30,17 +31,16 @@ def measure(content: bytes, name: str, max_pixels: int = MAX_PIXELS) -> tuple[in
     """The shape that `decode` gives, from the header."""
     with _opened(content, name, max_pixels) as image:
         turned = image.getexif().get(_ORIENTATION_TAG) in _QUARTER_TURNS
+        turned &= image.format != "TIFF"  # whose size Pillow has turned already
         height, width = image.size if turned else image.size[::-1]
         return height, width, 1 if image.mode in _GREY_MODES else 3
 
 
-def is_image(content: bytes) -> bool:
+def is_image(file: IO[bytes]) -> bool:
     try:
-        Image.open(io.BytesIO(content), formats=_FORMATS).close()
-    except UnidentifiedImageError:
-        return False
-    except Exception:  # an image, though a bad one: decoding will say why
-        pass
+        Image.open(file, formats=_FORMATS)
+    except Exception as error:  # such as a table that begins with a format's magic letters
+        return isinstance(error, Image.DecompressionBombError)
     return True
 
 

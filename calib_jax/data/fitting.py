@@ -56,11 +56,6 @@ def fitted(examples: Examples, view: Preprocessing | None, name: str) -> Example
     if isinstance(inputs, np.ndarray):
         if inputs.shape[1:] == view.shape and view.center_crop == 1:
             return examples
-        if not is_pixels(examples):
-            raise InputError(
-                f"{name} must be images, [N, H, W, C] as uint8 or as floats in [0, 1], but is "
-                f"{inputs.dtype} {inputs.shape}."
-            )
         inputs = StoredImages.in_memory(inputs, name)
     return examples.replace(inputs=inputs.replace(preprocessing=view))
 

@@ -1,6 +1,7 @@
 """Images in a folder for each class, with or without folders for the splits."""
 
 import os
+import re
 import sys
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,35 +21,55 @@ _PART_NAMES = {
     "validation": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing"),
 }
+_PADDING_WORDS = re.compile(r"[\W_]|(?:data)?set|data|images?|imgs?|split")  # as in training_set
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir")
 # A file with one of these is an image, so it is named if it can't be read. Others are sniffed.
 _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".avif", ".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"),
 )
-_HEADER_BYTES = 2**16
+# Cameras put these beside their JPEGs, and Pillow would take them for TIFFs.
+_RAW_SUFFIXES = (".arw", ".cr2", ".dng", ".nef", ".orf", ".pef", ".rw2", ".srw")
 _MOST_NAMES_SHOWN = 5
 
 
 def read_folder(root: epath.Path) -> Dataset:
     folders = part_folders(root)
-    if "train" not in folders:
-        if len(folders) == len(subfolders(root)) > 0:
-            raise InputError(f"{root} has folders for {' and '.join(folders)}, but none for train.")
+    others = [path for path in subfolders(root) if path not in folders.values()]
+    if folders and "train" not in folders:
+        raise InputError(
+            f"{root} has folders for {' and '.join(folders)}, but none for train. Move the "
+            "training classes' folders into train/, or rename a class that has a split's name."
+        )
+    is_a_class_of_trains = others and len(folders) == 1 and not subfolders(folders["train"])
+    if not folders or is_a_class_of_trains:
+        _require_classes_not_splits(root, others)
         folders = {"train": root}
-    elif others := [path.name for path in subfolders(root) if path not in folders.values()]:
-        if len(folders) == 1 and not subfolders(folders["train"]):  # a class of trains
-            folders = {"train": root}
-        else:
-            print(f"Leaving out folders that are no split: {listed(others)}.", file=sys.stderr)
-    return from_folders(root.resolve().name, folders)
+    elif others:
+        names = listed([path.name for path in others])
+        print(f"Leaving out folders that are no split: {names}.", file=sys.stderr)
+    return from_folders(root.name, folders)
+
+
+def _require_classes_not_splits(root: epath.Path, candidates: list[epath.Path]) -> None:
+    inner = [frozenset(path.name for path in subfolders(folder)) for folder in candidates]
+    words = {word for path in candidates for word in re.split(r"[\W_]+", path.name.lower())}
+    is_repeated = any(len(names) > 1 and inner.count(names) > 1 for names in inner)
+    if is_repeated and words & set(_PART_NAMES["train"]):
+        raise InputError(
+            f"The folders in {root} look like splits, each with a folder for each class: "
+            f"{listed([path.name for path in candidates])}. Name them train, val and test."
+        )
 
 
 def part_folders(root: epath.Path) -> dict[str, epath.Path]:
     folders: dict[str, epath.Path] = {}
     for path in subfolders(root):
         for part, names in _PART_NAMES.items():
-            if path.name.lower() in names and folders.setdefault(part, path) != path:
+            if (
+                _PADDING_WORDS.sub("", path.name.lower()) in names
+                and folders.setdefault(part, path) != path
+            ):
                 raise InputError(f"{folders[part]} and {path} are both {part} data. Keep one.")
     return folders
 
@@ -123,9 +144,9 @@ def _walk(folder: epath.Path, above: tuple[str, ...]) -> Iterator[str]:
             yield str(path)
         elif path.is_dir():
             yield from _walk(path, (*above, real))
-        elif path.exists():
+        elif path.exists() and not path.name.lower().endswith(_RAW_SUFFIXES):
             with path.open("rb") as file:
-                if decoding.is_image(file.read(_HEADER_BYTES)):
+                if decoding.is_image(file):
                     yield str(path)
 
 

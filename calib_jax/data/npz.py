@@ -60,7 +60,7 @@ def read_parts(path: epath.Path) -> tuple[dict[str, Pair], list[str] | None]:
         roles = [_ROLES[word] for word in words if word in _ROLES]
         part = _PARTS.get("".join(word for word in words if word not in _ROLES))
         if key.lower() in _NAMES_KEYS:
-            class_names = array.astype(str).ravel().tolist()
+            class_names = _decoded(array).astype(str).ravel().tolist()
         elif part and len(roles) == 1:
             if roles[0] in parts.setdefault(part, {}):
                 raise InputError(f"{path} has two arrays of {part} {roles[0]}. Keep one.")
@@ -98,9 +98,13 @@ def _as_images(array: np.ndarray) -> np.ndarray:
     return array / np.float32(65535) if array.dtype == np.uint16 else array
 
 
+def _decoded(array: np.ndarray) -> np.ndarray:
+    return np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
+
+
 def _flat(labels: np.ndarray) -> np.ndarray:
     """From a column, bytes or one-hot rows."""
-    labels = labels.astype(str) if labels.dtype.kind == "S" else labels
+    labels = _decoded(labels)
     if labels.ndim == 2 and labels.shape[1] == 1:
         return labels[:, 0]
     if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():

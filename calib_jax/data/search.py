@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from etils import epath
 
+from calib_jax import _files
 from calib_jax.data import archives, downloads
 from calib_jax.errors import InputError
 
@@ -15,7 +16,7 @@ T = TypeVar("T")
 def data_root(data_dir: epath.PathLike | None) -> epath.Path:
     """`--data_dir`, or else where TFDS keeps its data."""
     chosen = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
-    return epath.Path(chosen).expanduser()
+    return _files.absolute(chosen)
 
 
 class Search:

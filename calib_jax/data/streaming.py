@@ -7,6 +7,8 @@ a run resumes exactly, on any number of hosts, with no state of Grain's to store
 import contextlib
 import dataclasses
 import functools
+import multiprocessing
+import signal
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -23,6 +25,7 @@ from calib_jax.images.pixels import to_model_inputs
 from calib_jax.types import Batch
 
 Columns = dict[str, np.ndarray]
+_GRACE_SECONDS = 60
 _MOST_ROWS_A_PIECE = 32  # a thread's unit of work, which bounds what is held in memory
 
 
@@ -58,7 +61,10 @@ class Stream:
             grain.MapDataset.range(steps.start * len(places), steps.stop * len(places))
             .map(read)
             .to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=2 * threads))
-            .mp_prefetch(grain.MultiprocessingOptions(self.num_workers, per_worker_buffer_size=2))
+            .mp_prefetch(
+                grain.MultiprocessingOptions(self.num_workers, per_worker_buffer_size=2),
+                _delay_stop_signals,
+            )
         )
         shares = grain.experimental.ThreadPrefetchIterDataset(
             pieces.batch(len(places), batch_fn=_joined), prefetch_buffer_size=2
@@ -128,6 +134,13 @@ class _PieceReader:
             return inputs.preprocessing.central(*inputs.source(row))
         rng = np.random.RandomState([self.seed, *draw])
         return inputs.preprocessing.random(*inputs.source(row), rng, self.min_crop_area)
+
+
+def _delay_stop_signals(worker: int, num_workers: int) -> None:
+    """Ctrl-C and SLURM signal the workers too, but the run needs them until it has saved."""
+    if multiprocessing.parent_process():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: signal.alarm(_GRACE_SECONDS))
 
 
 def _joined(pieces: list[Columns]) -> Columns:

@@ -60,7 +60,7 @@ def _versions(folder: epath.Path, only: str) -> list[epath.Path]:
 class Prepared:
     """One version of one data set, whose splits come back in their source's order."""
 
-    def __init__(self, folder: epath.Path):
+    def __init__(self, folder: epath.Path, *, labelled: bool = True):
         import tensorflow_datasets as tfds
 
         try:
@@ -70,7 +70,7 @@ class Prepared:
             raise InputError(f"TFDS can't read the description in {folder}: {reason}") from error
         self._folder = folder
         self._image = self._feature(tfds.features.Image, "image")
-        self._label = self._feature(tfds.features.ClassLabel, "label")
+        self._label = self._feature(tfds.features.ClassLabel, "label") if labelled else "label"
 
     def dataset(self, name: str) -> Dataset:
         if "train" not in self._info.splits:
@@ -81,6 +81,12 @@ class Prepared:
         parts = dict(zip(("test", "validation"), reversed(held_out), strict=False))
         class_names = tuple(self._info.features[self._label].names)
         return Dataset(name=name, class_names=class_names, train=self.split("train"), **parts)
+
+    def last_split(self) -> Examples:
+        """The one that `dataset` would call test, or else any. No other is read."""
+        splits = list(self._info.splits)
+        held_out = [name for name in ("test", "validation") if name in splits]
+        return self.split([*filter(self._is_labelled, held_out), *held_out, *splits][0])
 
     def split(self, split: str) -> Examples:
         if self._info.splits[split].num_bytes > _MOST_BYTES_IN_MEMORY:
@@ -96,7 +102,7 @@ class Prepared:
 
     def _large_split(self, split: str) -> Examples:
         files = self._files(split)
-        folder = cached_folder(files, functools.partial(self._write_cache, split))
+        folder = cached_folder(files, functools.partial(self._write_cache, split), self._label)
         index = np.load(folder / "index.npz")
         paths = [folder / _CONVERTED] if self._is_tfrecord else files
         store = _Records([str(path) for path in paths], self._image, f"{self._folder} ({split})")
@@ -123,7 +129,7 @@ class Prepared:
         for record in tqdm(self._records(split), total=expected, leave=False, disable=None):
             example = tfrecords.parse_example(record)
             keep(record, example)
-            labels.append(example[self._label])
+            labels.append(self._label_of(example))
             keys.append(self._source_position(example))
         if len(labels) != expected:
             raise InputError(
@@ -137,12 +143,16 @@ class Prepared:
 
     def _source_position(self, example: dict[str, Any]) -> Any:
         if "file_name" in example:  # as in a folder for each class
-            return example[self._label], example["file_name"]
+            return self._label_of(example), example["file_name"]
         return (example["id"],) if "id" in example else ()
+
+    def _label_of(self, example: dict[str, Any]) -> int:
+        label = example.get(self._label)
+        return label if isinstance(label, int) else -1
 
     def _is_labelled(self, split: str) -> bool:
         first = itertools.islice(self._records(split), 1)
-        return all(tfrecords.parse_example(record)[self._label] >= 0 for record in first)
+        return all(self._label_of(tfrecords.parse_example(record)) >= 0 for record in first)
 
     def _records(self, split: str) -> Iterator[bytes]:
         for path in self._files(split):

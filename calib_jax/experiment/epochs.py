@@ -72,12 +72,11 @@ class Epochs:
                 while len(self.history) < self._config["num_epochs"]:
                     self._go_on(writer, progress)
             except Stopped:
-                self._save(writer)
-                _hosts.on_first(writer.wait)
+                self._save_and_wait(writer)
                 raise
             finally:
                 self._loop.source.close()
-            self._save(writer)
+            self._save_and_wait(writer)
 
     def _go_on(self, writer: checkpoints.Writer, progress: Progress) -> None:
         stop = self._held_out.stop
@@ -127,6 +126,11 @@ class Epochs:
             sums = dataclasses.asdict(self._loop.sums)
             progress = {"history": self.history, "outcome": self.outcome, "sums": sums}
             writer.save(int(self._loop.state.step), self._items(), progress)
+
+    def _save_and_wait(self, writer: checkpoints.Writer) -> None:
+        """Every host waits, since one that left would end the first in mid-write."""
+        self._save(writer)
+        _hosts.on_first(writer.wait)
 
     def _items(self) -> dict[str, Any]:
         """The model's variables are an item apart, so that they open without the method."""

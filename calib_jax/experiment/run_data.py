@@ -7,7 +7,7 @@ import numpy as np
 from etils import epath
 from jax.sharding import Mesh
 
-from calib_jax import _hosts
+from calib_jax import _files, _hosts
 from calib_jax.data import Dataset, Examples, fitting, read_dataset
 from calib_jax.data.folders import listed
 from calib_jax.data.order import TrainingOrder
@@ -23,7 +23,7 @@ from calib_jax.data.splits import split_dataset
 from calib_jax.data.statistics import channel_moments
 from calib_jax.data.stored import StoredImages
 from calib_jax.data.streaming import Stream, StreamedEvaluationSource, StreamedTrainingSource
-from calib_jax.errors import InputError
+from calib_jax.errors import InputError, UnreadableImageError
 from calib_jax.experiment.schema import Config
 
 MOST_BYTES_ON_A_DEVICE = 2**31  # of one split
@@ -77,7 +77,7 @@ class RunData:
             "sizes": {name: len(examples) for name, examples in stored.items()},
             "fingerprints": {name: examples.fingerprint() for name, examples in stored.items()},
             "skipped": skipped,
-            "data_dir": str(epath.Path(data_dir).expanduser().resolve()) if data_dir else None,
+            "data_dir": str(_files.absolute(data_dir)) if data_dir else None,
         }
 
     def training_source(self, partners: bool) -> TrainingSource:
@@ -103,6 +103,8 @@ class RunData:
     def foreign(self, examples: Examples, name: str, view: Preprocessing | None = None) -> Examples:
         """Examples from elsewhere, as this run's network takes them."""
         examples, _ = self._without_unreadable(examples)
+        if self.preprocessing and not fitting.is_pixels(examples):
+            raise InputError(f"{name} must be images: [N, H, W, C], uint8 or floats in [0, 1].")
         examples = fitting.fitted(examples, view or self.preprocessing, name)
         theirs, ours = examples.inputs, self.splits["train"].inputs
         if not self.preprocessing and (theirs.dtype, theirs.shape[1:]) != (
@@ -113,6 +115,15 @@ class RunData:
                 f"{name} must be {ours.dtype} {ours.shape[1:]}, as this run's data is."
             )
         return examples
+
+    def require_readable_held_out(self) -> None:
+        """Streamed splits that are first read after the last epoch are tried before the first."""
+        for name in {"calibration", "test"} & self.splits.keys():
+            _, faults = fitting.without_unreadable(
+                self.splits[name], self._keys["max_image_pixels"]
+            )
+            if faults:
+                raise UnreadableImageError(faults[0])
 
     @property
     def _crops_on_the_host(self) -> bool:

@@ -9,6 +9,7 @@ from etils import epath
 
 from calib_jax import _devices, _files, _hosts
 from calib_jax.data import Dataset
+from calib_jax.data.folders import listed
 from calib_jax.errors import InputError, Stopped
 from calib_jax.experiment import agreement, building, extras, schema, scoring
 from calib_jax.experiment.epochs import Epochs
@@ -52,10 +53,11 @@ def train(
         config["data"]["name"] = None
     agreement.require_same_on_every_host(config, "config")
     method = building.build_method(config, method)
+    _require_apart(run, config, data_dir)
 
     with contextlib.ExitStack() as stack:
         stored, results = _hosts.on_first(lambda: _claim(run, config, stack))
-        if results and data is None and not _names_other_data(stored, data_dir):
+        if results and not (data or _hosts.on_first(lambda: _names_other_data(stored, data_dir))):
             return _already_finished(run, config, stored, results)
         building.require_even_shares(config, method, mesh)
         data_dir = data_dir or (stored and stored["dataset"]["data_dir"])
@@ -63,6 +65,8 @@ def train(
         agreement.require_same_data(run_data, stored, run)
         if results:
             return _already_finished(run, config, stored, results)
+        if not stored:
+            run_data.require_readable_held_out()
         planned, stop = extras.plan(config, run_data), StopRequest()
         config |= {**building.describe_environment(), "dataset": run_data.description}
         model = building.build_model(config, run_data.description, model)
@@ -114,8 +118,21 @@ def _claim(
 
 
 def _names_other_data(stored: schema.Config, data_dir: epath.PathLike | None) -> bool:
-    folder = data_dir and str(epath.Path(data_dir).expanduser().resolve())
-    return bool(folder) and folder != stored["dataset"]["data_dir"]
+    return data_dir is not None and str(_files.absolute(data_dir)) != stored["dataset"]["data_dir"]
+
+
+def _require_apart(
+    run: RunDirectory, config: schema.Config, data_dir: epath.PathLike | None
+) -> None:
+    if (
+        config["data"]["name"] == "custom"
+        and data_dir
+        and run.path.is_relative_to(_files.absolute(data_dir))
+    ):
+        raise InputError(
+            f"The run directory {run.path} is inside --data_dir, where it would count as a class. "
+            "Give an --output_dir outside it."
+        )
 
 
 def _already_finished(
@@ -138,7 +155,7 @@ def _opening(config: schema.Config, state: TrainState, run: RunDirectory) -> str
     if isinstance(augmentation := config["method"].get("augmentation"), dict):
         method += f" ({augmentation['name']})"
     sizes = ", ".join(f"{n:,} {name}" for name, n in reversed(data["sizes"].items()))
-    shape = " x ".join(map(str, data["input_shape"]))
+    shape, names = " x ".join(map(str, data["input_shape"])), data["class_names"]
     parameters = sum(leaf.size for leaf in jax.tree.leaves(state.params))
     batches = f"Batch {batch_size} on {len(devices)} x {devices[0].device_kind}"
     batches += f" of {jax.process_count()} hosts" * (jax.process_count() > 1)
@@ -148,7 +165,7 @@ def _opening(config: schema.Config, state: TrainState, run: RunDirectory) -> str
         batches += f"; BatchNorm over {pooled * building.slice_size(config, len(devices))} examples"
     return (
         f"Training {method} on {data['name']} ({sizes})\n"
-        f"Inputs: {shape}, in {len(data['class_names']):,} classes.\n"
+        f"Inputs: {shape}, in {len(names):,} classes: {listed(names)}.\n"
         f"Network: {model}, {parameters:,} parameters. {batches}.\n"
         f"Run directory: {run.path}"
     )

@@ -139,7 +139,13 @@ KEYS = {
     "evaluation.save_logits": Key(False, _checks.boolean),
 }
 # With evaluation.*, the keys that may change on resume and under --eval_only.
-_FREE_KEYS = ("checkpoint_seconds", "data.streaming", "data.num_workers", "data.max_image_pixels")
+_FREE_KEYS = (
+    "checkpoint_seconds",
+    "data.streaming",
+    "data.num_workers",
+    "data.max_image_pixels",
+    "data.skip_unreadable",
+)
 # What config.json records beside the config itself.
 _RECORDS = ("dataset", "versions", "devices")
 _SECTIONS = {key.rpartition(".")[0] for key in KEYS} - {""}

@@ -49,7 +49,7 @@ def write_report(run: RunDirectory, results: Json) -> None:
         tables=text.tables(results),
         pictures=pictures,
     )
-    _files.write_whole(run.report, page.encode())
+    _files.write_whole(run.report, page.encode(errors="backslashreplace"))
 
 
 def _reliability(

@@ -1,7 +1,9 @@
 """Names the files of a run, and reads and writes them through `etils.epath`."""
 
 import contextlib
+import errno
 import math
+import sys
 from collections.abc import Iterator, Mapping
 
 from etils import epath
@@ -18,7 +20,7 @@ HELD_OUT_SPLITS = ("validation", "calibration", "test")
 class RunDirectory:
     def __init__(self, path: epath.PathLike):
         # Orbax needs an absolute path.
-        self.path = epath.Path(path).expanduser().resolve()
+        self.path = _files.absolute(path)
         self.checkpoints = self.path / "checkpoints"
         self.report = self.path / "report.html"
         self.log = Log(self.path)
@@ -58,17 +60,21 @@ class RunDirectory:
             try:
                 if _files.is_local(self.path):
                     self.path.mkdir(parents=True, exist_ok=True)
-                    stack.enter_context(filelock.FileLock(str(self.path / ".lock"), timeout=0))
+                    # A marker file, the fallback, would outlive a run that was killed.
+                    lock = filelock.FileLock(self.path / ".lock", timeout=0, fallback_to_soft=False)
+                    stack.enter_context(lock)
             except filelock.Timeout as error:
                 raise InputError(
                     f"Another launch is using {self.path} right now. Stop it or wait for it, or "
                     "choose another --output_dir."
                 ) from error
             except OSError as error:
-                raise InputError(
-                    f"Can't write to the output directory {self.path}: {error.strerror or error}. "
-                    "Choose another --output_dir."
-                ) from error
+                if error.errno != errno.ENOSYS:
+                    raise InputError(
+                        f"Can't write to the output directory {self.path}: "
+                        f"{error.strerror or error}. Choose another --output_dir."
+                    ) from error
+                print(f"warning: {self.path} can't be locked. Launch it once.", file=sys.stderr)
             yield
 
     def write_config(self, config: Json) -> None:

@@ -14,6 +14,7 @@ from calib_jax.data import published_corruptions as published
 from calib_jax.data.splits import stratified_sample
 from calib_jax.errors import InputError
 from calib_jax.evaluation import corruption_scores, scores
+from calib_jax.experiment import agreement
 from calib_jax.experiment.extras.trained import Extra, Trained, required_test_split
 from calib_jax.experiment.run_data import RunData
 from calib_jax.experiment.schema import Config
@@ -46,6 +47,7 @@ def _plan_published(keys: Config, dataset: str, data: RunData) -> Extra:
     name, folder = published.BENCHMARKS[dataset], keys["corruptions_dir"] or data.data_dir
     readers = published.find_corrupted(dataset, data.class_names, folder, download=data.download)
     chosen = _chosen(keys, list(readers), f"this copy of {name}")
+    agreement.require_same_on_every_host({"sets": chosen}, name)
     means: dict[str, Sequence[str]] = {"mean": published.STANDARD_TYPES}
     if dataset == "cifar100":
         means["mean17"] = published.SEVENTEEN_TYPES
@@ -57,9 +59,10 @@ def _plan_published(keys: Config, dataset: str, data: RunData) -> Extra:
     def predict(trained: Trained, key: Key) -> tuple[np.ndarray, Examples]:
         examples = readers[key]()
         sizes.add(len(examples))
-        if not np.isin(examples.labels, range(len(data.class_names))).all():
+        present, classes = set(examples.labels.tolist()), set(range(len(data.class_names)))
+        if present - classes or (classes - present and len(examples) >= 20 * len(classes)):
             raise InputError(
-                f"{name}'s {key[0]} has labels that {dataset} lacks. Check its folder."
+                f"The labels of {key[0]} in {folder} aren't {dataset}'s. Is it {name}?"
             )
         examples = data.foreign(stratified_sample(examples, keys["corruptions_size"]), name, view)
         logits = trained.logits(examples)
@@ -70,7 +73,7 @@ def _plan_published(keys: Config, dataset: str, data: RunData) -> Extra:
     def score(trained: Trained) -> Json:
         _hosts.say(f"Scoring {len(chosen)} sets of {name}")
         by_set = _score_sets(keys, trained, chosen, predict)
-        # Sets that are cut short, on disk or by corruptions_size, make no benchmark's mean.
+        # Sets of unequal sizes, or sampled by corruptions_size, make no benchmark's mean.
         return _results("test", by_set, means if len(sizes) == 1 else {}, min(sizes))
 
     return score
