@@ -21,6 +21,7 @@ setup(
         "calib_jax.configs": ["*/*.py"],
         "calib_jax.data": ["fashion_mnist/*"],
         "calib_jax.reports": ["templates/*"],
+        "calib_jax.studies": ["published.csv"],
     },
     include_package_data=False,
     install_requires=[

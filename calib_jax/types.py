@@ -167,7 +167,7 @@ class Method(Record):
       adapt: `(context, sums) -> (state, info)` after each epoch. `sums` are added over batches
         and devices and stacked by probe. `info` is logged, and the last goes into the results.
       num_probes: the passes over the validation set after each epoch.
-      probe_names: a label for each probe, for the report.
+      probe_names: for the report, a label for each entry of the vectors that `adapt` logs.
       needs: what else the data must supply: "mean_image" and "mean_label" in the `DataInfo`;
         "partner", another training input of the same class, in a training batch's `extras`; or
         "unit_range", inputs that lie in [0, 1].

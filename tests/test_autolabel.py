@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from scipy import special
 
 import calib_jax
-from calib_jax import Augmentation, DataInfo, _devices, augmentations, methods
+from calib_jax import Augmentation, Batch, DataInfo, _devices, augmentations, methods
 from calib_jax.autolabel import soft_labels, update_table
 from calib_jax.data import from_arrays
-from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource
+from calib_jax.data.order import TrainingOrder
+from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource, TrainingView
+from calib_jax.methods.one_bucket import BucketSums
 from calib_jax.training import init_state
 from calib_jax.training.loop import Loop
 
@@ -143,10 +145,48 @@ def test_the_loop_follows_algorithm_1():
     )
     weights = np.array(state.params["Dense_0"]["kernel"], np.float64)
     expected = np.array(list(algorithm_1(weights, data.train, data.validation, shifts, 12)))
-    source = DeviceTrainingSource(data.train, 3, mesh, batch_size=120, seed=0)
+    order = TrainingOrder(data.train.labels, batch_size=120, seed=0)
+    source = DeviceTrainingSource(data.train, 3, mesh, order, TrainingView())
     validation = DeviceEvaluationSource(data.validation, 3, mesh)
     loop = Loop(Linear(), method, optimizer, state, mesh=mesh, source=source, validation=validation)
     for table in expected:
         loop.train_epoch()
         np.testing.assert_allclose(loop.adapt()["autolabel/table"], table, atol=1e-5)
     assert np.diff(expected, axis=0).min() < -0.01 and np.diff(expected, axis=0).max() > 0.01
+
+
+def test_one_bucket_sums_match_numpy_and_carry_between_epochs():
+    def record_bucket(context, batch, bucket=None):
+        return batch.replace(inputs=batch.inputs * (1.0 + bucket[:, None])).with_extras(
+            buckets=bucket
+        )
+
+    rng = np.random.default_rng(0)
+    batch = Batch.create(rng.normal(size=(600, 3)), rng.integers(3, size=600), 3)
+    batch = batch.replace(inputs=np.tile(batch.inputs[:200], (3, 1)), mask=np.arange(600) < 597)
+    augmentation = Augmentation(num_buckets=3, apply=record_bucket)
+    method = methods.autolabel(augmentation, step_size=0.5, update="one_bucket", carry=0.25)
+    context = make_context(num_classes=3, predict=lambda x: x, state=method.init(None))
+    sums = method.measure(context, batch, 0)
+    assert method.num_probes == 1 and sums.count.sum(axis=1).tolist() == [199] * 3
+    assert sums.correct.sum() == np.sum((batch.inputs.argmax(axis=1) == batch.labels)[:597])
+    stacked = jax.tree.map(lambda x: x[None], sums)
+    state, info = method.adapt(context, stacked)
+    np.testing.assert_allclose(state[0], 1 - 0.5 * info["autolabel/ece"], atol=1e-6)
+    assert np.all(np.diff(info["autolabel/confidence"]) > 0) and np.all(state[0] < 1)
+    (_, carried), _ = method.adapt(context.replace(state=state), stacked)
+    np.testing.assert_allclose(carried.count, 1.25 * sums.count)
+    np.testing.assert_allclose(carried.squares, 1.0625 * sums.squares, rtol=1e-6)
+
+
+@pytest.mark.parametrize("true_ece", [0.02, 0.05, 0.15])
+def test_one_buckets_ece_has_under_half_the_plain_bias(true_ece):
+    rng, (count, size) = np.random.default_rng(0), (200, 333)
+    confidence = rng.uniform(0.3, 1, count * size).astype(np.float32)
+    correct = rng.random(count * size) < confidence - true_ece
+    buckets = jnp.arange(count * size) % count
+    sums = BucketSums.zeros(count, 15).add(
+        buckets, jnp.asarray(confidence), jnp.asarray(correct), buckets >= 0
+    )
+    plain, debiased = sums.bins.ece().mean() - true_ece, sums.debiased_ece().mean() - true_ece
+    assert abs(debiased) < max(plain / 2, 0.003)

@@ -11,7 +11,7 @@ from calib_jax.experiment import building, factories, schema
 from calib_jax.experiment.lookup import override
 from calib_jax.training import optimizers
 
-CONFIG_FILES = sorted(ROOT.glob("configs/*/*.py"))
+CONFIG_FILES = sorted(p for p in ROOT.glob("configs/*/*.py") if p.parent.name != "studies")
 
 
 def rates(name, epochs, **changes):

@@ -30,6 +30,7 @@ VARIANTS = {
 }
 SECTIONS = {
     **{f"{family}:{name}": s for family, named in VARIANTS.items() for name, s in named.items()},
+    "autolabel:one bucket": {**VARIANTS["autolabel"]["augmix"], "update": "one_bucket"},
     "mit:halves": {"name": "mit", "pairing": "halves"},
     "mit:margin 0": {"name": "mit", "margin": 0.0},
 }

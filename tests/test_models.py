@@ -70,3 +70,23 @@ def test_normalisation_is_inside_the_model():
 def test_an_impossible_depth_is_refused():
     with pytest.raises(ValueError, match=r"6n \+ 4"):
         models.wide_resnet(10, depth=27)
+
+
+def test_recomputing_blocks_changes_neither_parameters_nor_gradients():
+    inputs = image_batch(4).inputs
+    plain, frugal = (models.small(10, width=2, remat=remat) for remat in (False, True))
+    variables = jax.jit(plain.init)(jax.random.key(0), inputs)
+    assert_trees_close(jax.jit(frugal.init)(jax.random.key(0), inputs), variables)
+
+    def gradients(model):
+        def loss(params):
+            state = {"batch_stats": variables["batch_stats"]}
+            network = TrainingPass(model, params, state, jax.random.key(0))
+            return jnp.sum(forward(network.stages, inputs) ** 2), network.model_state
+
+        return jax.jit(jax.grad(loss, has_aux=True))
+
+    assert_trees_close(*(gradients(x)(variables["params"]) for x in (plain, frugal)), atol=1e-6)
+    assert "remat" in str(gradients(frugal).trace(variables["params"]).jaxpr).replace(
+        "checkpoint", "remat"
+    )

@@ -21,9 +21,9 @@ def run(tmp_path_factory):
     root = tmp_path_factory.mktemp("predict")
     save_classes(root / "photos", CLASSES, count=40, size=(20, 16))
     changes = {
-        "num_epochs": 6,
+        "num_epochs": 12,
         "batch_size": 16,
-        "model.width": 2,
+        "model.width": 8,
         "data.image_size": 8,
         "data.test_size": 30,
         "keep_best": "accuracy",

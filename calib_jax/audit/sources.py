@@ -30,7 +30,7 @@ def read_scored(path: Path, options: ReadOptions) -> Saved:
     """A file's predictions, or a run's on its test split."""
     if path.is_dir():
         RunDirectory(path).read_results()
-        return _read_split(path, "test")
+        return read_split(RunDirectory(path), "test")
     if not path.exists():
         raise InputError(f"There is no file or run directory {path}.")
     if path.suffix.lower() == ".npz":
@@ -56,7 +56,9 @@ def read_held_out(path: Path, options: ReadOptions) -> FittingData | None:
     objective = RunDirectory(path).read_config()["evaluation"]["temperature_objective"]
     for split in ("calibration", "validation"):
         if RunDirectory(path).predictions_file(split).exists():
-            return FittingData(_read_split(path, split), split == "calibration", objective)
+            return FittingData(
+                read_split(RunDirectory(path), split), split == "calibration", objective
+            )
     return None
 
 
@@ -69,8 +71,8 @@ def split_by_class(saved: Saved, share: float, seed: int) -> tuple[Saved, Fittin
     return saved.take(np.sort(order[count:])), FittingData(fitted)
 
 
-def _read_split(folder: Path, split: str) -> Saved:
-    file = RunDirectory(folder).predictions_file(split)
+def read_split(run: RunDirectory, split: str, epoch: int | None = None) -> Saved:
+    folder, file = run.path, run.predictions_file(split, epoch)
     if not file.exists():
         raise InputError(f"The run in {folder} has no {split} predictions.")
     predictions = Predictions.load(file)

@@ -6,12 +6,20 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from calib_jax.cli import compare, evaluate, hosts, predict, train
+from calib_jax.cli import compare, evaluate, hosts, predict, report, sweep, table, train
 from calib_jax.errors import DivergenceError, InputError, Stopped, UnreadableImageError
 
 __all__ = ["launch", "main"]
 
-_COMMANDS = {"train": train, "predict": predict, "evaluate": evaluate, "compare": compare}
+_COMMANDS = {
+    "train": train,
+    "predict": predict,
+    "evaluate": evaluate,
+    "compare": compare,
+    "sweep": sweep,
+    "table": table,
+    "report": report,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,8 +51,7 @@ def launch(default_config: str, description: str | None, argv: Sequence[str] | N
 def _run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     flags, others = parser.parse_known_args(argv)
     try:
-        flags.run(flags, others)
-        return 0
+        return flags.run(flags, others) or 0
     except (InputError, DivergenceError, OSError) as error:
         is_skippable = isinstance(error, UnreadableImageError)
         advice = f" Mend or remove it, or add {flags.skip_flag}." if is_skippable else ""

@@ -1,12 +1,18 @@
 """Settings for the whole process, which importing the library must leave alone."""
 
+import ctypes
 import io
 import os
+import platform
 import sys
 from pathlib import Path
 
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+
 
 def set_up() -> None:
+    tune_allocator()
+
     import jax
 
     from calib_jax import _files
@@ -23,3 +29,12 @@ def set_up() -> None:
         jax.config.update("jax_compilation_cache_dir", str(_files.cache_folder() / "compiled"))
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def tune_allocator() -> None:
+    """Has glibc keep freed memory. Otherwise each step on a CPU faults its buffers in afresh."""
+    if platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(_M_MMAP_MAX, 0)
+        set_option(_M_TRIM_THRESHOLD, -1)
+        set_option(_M_ARENA_MAX, 1)  # further arenas can't hold more than 64 MB in one piece

@@ -11,6 +11,15 @@ from calib_jax.cli import foreign_flags, hosts, process
 from calib_jax.errors import InputError
 
 
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false", "1", "0"):
+        raise argparse.ArgumentTypeError(f"expected true or false, got {text!r}")
+    return text.lower() in ("true", "1")
+
+
+_SWITCH: dict[str, Any] = {"nargs": "?", "const": True, "type": _boolean, "metavar": "BOOL"}
+
+
 def configure(parser: argparse.ArgumentParser, default_config: str | None = None) -> None:
     parser.add_argument(
         "--config",
@@ -18,23 +27,26 @@ def configure(parser: argparse.ArgumentParser, default_config: str | None = None
         "variant and a recipe" + (f" (default: {default_config})" if default_config else ""),
     )
     parser.add_argument("--output_dir", help="the run directory (default: a new one under runs/)")
+    configure_data(parser)
+    parser.add_argument(
+        "--eval_only", **_SWITCH, help="score the finished run in --output_dir instead of training"
+    )
+    hosts.configure(parser)
+    parser.set_defaults(run=run, default_config=default_config)
+
+
+def configure_data(parser: argparse.ArgumentParser) -> None:
+    """The flags that a sweep shares."""
     parser.add_argument(
         "--data_dir", help="the folder that holds the data (default: where TFDS keeps it)"
     )
-    switch: dict[str, Any] = {"nargs": "?", "const": True, "type": _boolean, "metavar": "BOOL"}
-    parser.add_argument("--download_data", **switch, help="fetch missing data into --data_dir")
-    parser.add_argument(
-        "--eval_only", **switch, help="score the finished run in --output_dir instead of training"
-    )
-    hosts.configure(parser)
+    parser.add_argument("--download_data", **_SWITCH, help="fetch missing data into --data_dir")
     parser.epilog = "--config.KEY=VALUE sets any key, as in --config.optimizer.learning_rate=0.05"
-    parser.set_defaults(
-        run=run, default_config=default_config, skip_flag="--config.data.skip_unreadable=True"
-    )
+    parser.set_defaults(skip_flag="--config.data.skip_unreadable=True")
 
 
 def run(flags: argparse.Namespace, others: list[str]) -> None:
-    overrides = _config_overrides(others)
+    overrides = config_overrides(others)
     name = flags.config or (None if flags.eval_only else flags.default_config)
     if flags.eval_only and not flags.output_dir:
         raise InputError("--eval_only needs the --output_dir of a finished run.")
@@ -60,7 +72,7 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
         experiment.train(config, flags.output_dir or _new_folder(str(name)), **data)
 
 
-def _config_overrides(words: list[str]) -> dict[str, str]:
+def config_overrides(words: list[str]) -> dict[str, str]:
     """The text of each `--config.KEY=VALUE` or `--config.KEY VALUE`, by key."""
     overrides = {}
     words = list(words)
@@ -85,9 +97,3 @@ def _new_folder(config_name: str) -> Path:
     stem = re.sub(r"\W+", "-", "-".join(parts)).strip("-")
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return next(path for name in names if not (path := Path("runs", name)).exists())
-
-
-def _boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false", "1", "0"):
-        raise argparse.ArgumentTypeError(f"expected true or false, got {text!r}")
-    return text.lower() in ("true", "1")

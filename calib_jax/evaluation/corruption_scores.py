@@ -24,7 +24,8 @@ def score_set(
         if divisor is not None:
             scaled = logits.astype(np.float64) / divisor
             scores[f"{prefix}nll"] = float(metrics.nll_from_logits(scaled, labels))
-            scores[f"{prefix}ece"] = float(metrics.ece(softmax(scaled), labels, num_bins=num_bins))
+            noise = metrics.noise_floor(softmax(scaled), labels, num_bins=num_bins)
+            scores |= {f"{prefix}ece": noise.ece, f"{prefix}ece_noise_floor": noise.floor}
     return scores
 
 
@@ -64,6 +65,12 @@ def means_in(results: Json) -> dict[tuple[str, str], str]:
             title += "s" * (len(types) > 1) + ", partial" * (match[2] == PARTIAL)
             titles[match[1], match[2]] = title
     return titles
+
+
+def by_severity(results: Json, family: str, mean: str, metric: str) -> list[float]:
+    """On clean data, then at each severity. NaN where there is none."""
+    keys = [f"test/{metric}", *(f"{family}/{metric}_{mean}_{level}" for level in SEVERITIES)]
+    return [results.get(key, np.nan) for key in keys]
 
 
 def _mean(by_set: BySet, suffix: str, types: Collection[str], levels: Collection[int]) -> Json:

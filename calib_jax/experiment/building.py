@@ -18,6 +18,7 @@ from calib_jax.data.statistics import data_info
 from calib_jax.errors import InputError
 from calib_jax.experiment import factories
 from calib_jax.experiment.held_out import HeldOut
+from calib_jax.experiment.run_data import RunData
 from calib_jax.experiment.schema import Config
 from calib_jax.models import Network
 from calib_jax.models.pretrained import with_pretrained_weights
@@ -93,11 +94,7 @@ def build_schedule(config: Config, steps_per_epoch: int) -> optax.Schedule:
 def build_loop(config: Config, method: Method, held_out: HeldOut, is_fresh: bool = True) -> Loop:
     """Unless `is_fresh`, a checkpoint will replace the state, so no pretrained weights are read."""
     model, data, validation = held_out.model, held_out.data, held_out.sources.get("validation")
-    if validation is None and (method.num_probes or config["keep_best"]):
-        user = "This method learns from" if method.num_probes else "keep_best needs"
-        raise InputError(
-            f"{user} a validation set, and the run has none. Raise data.validation_size."
-        )
+    require_validation(config, method, data)
     source = data.training_source(partners="partner" in method.needs)
     schedule = build_schedule(config, source.order.steps_per_epoch)
     optimizer = factories.build("optimizer", config["optimizer"], learning_rate=schedule)
@@ -124,6 +121,14 @@ def build_loop(config: Config, method: Method, held_out: HeldOut, is_fresh: bool
         validation=validation,
         micro_batch_size=config["micro_batch_size"],
     )
+
+
+def require_validation(config: Config, method: Method, data: RunData) -> None:
+    if "validation" not in data.splits and (method.num_probes or config["keep_best"]):
+        user = "This method learns from" if method.num_probes else "keep_best needs"
+        raise InputError(
+            f"{user} a validation set, and the run has none. Raise data.validation_size."
+        )
 
 
 def slice_size(config: Config, num_devices: int) -> int:

@@ -22,22 +22,27 @@ def get_config(name: str | os.PathLike[str]) -> ConfigDict:
 
     Words after a colon choose a variant and a recipe, as in `cifar100/autolabel:mixup,small`.
     """
+    return call_file(name, "config")[0]
+
+
+def call_file(name: str | os.PathLike[str], kind: str) -> tuple[Any, Path]:
+    """What `get_KIND(words)` returns in the file of that path or name, and the file."""
     drive, rest = os.path.splitdrive(name)
     location, _, words = rest.partition(":")
-    path = Path(drive + location).expanduser()
+    path, function = Path(drive + location).expanduser(), f"get_{kind}"
     if not path.is_file():
-        path = _packaged(location)
+        path = _packaged(location, kind)
     if path.suffix != ".py":
-        raise InputError(f"A config is a Python file that defines get_config(); {path} is not.")
+        raise InputError(f"A {kind} is a Python file that defines {function}(); {path} is not.")
     try:
-        make = runpy.run_path(str(path)).get("get_config")
+        make = runpy.run_path(str(path)).get(function)
     except (SyntaxError, ImportError) as error:
-        raise InputError(f"The config file {path} doesn't load: {error}") from error
+        raise InputError(f"The {kind} file {path} doesn't load: {error}") from error
     if make is None:
-        raise InputError(f"The config file {path} must define get_config().")
+        raise InputError(f"The {kind} file {path} must define {function}().")
     if words and not make.__code__.co_argcount:
-        raise InputError(f"get_config() in {path} takes no words. Remove ':{words}'.")
-    return make(words) if words else make()
+        raise InputError(f"{function}() in {path} takes no words. Remove ':{words}'.")
+    return make(words) if words else make(), path
 
 
 def override(config: Any, texts: Mapping[str, str]) -> schema.Config:
@@ -52,13 +57,17 @@ def override(config: Any, texts: Mapping[str, str]) -> schema.Config:
     return config
 
 
-def _packaged(location: str) -> Path:
+def _packaged(location: str, kind: str) -> Path:
     root = Path(str(importlib.resources.files("calib_jax.configs")))
-    known = {f"{path.parent.name}/{path.stem}": path for path in sorted(root.glob("*/*.py"))}
-    name = location.removeprefix("configs/").removesuffix(".py")
+    known = {
+        f"{path.parent.name}/{path.stem}".removeprefix("studies/"): path
+        for path in sorted(root.glob("*/*.py"))
+        if (path.parent.name == "studies") == (kind == "study")
+    }
+    name = location.removeprefix("configs/").removeprefix("studies/").removesuffix(".py")
     if name not in known:
         raise InputError(
-            f"There is no config file or name {location!r}. {_checks.suggestion(name, known)}"
+            f"There is no {kind} file or name {location!r}. {_checks.suggestion(name, known)}"
         )
     return known[name]
 

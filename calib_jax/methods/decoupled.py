@@ -45,17 +45,19 @@ def mit(
     def loss(context: Context, stages: Sequence[Stage], batch: Batch) -> tuple[jax.Array, Info]:
         partner_key, dropout_key = jax.random.split(context.key)
         first, second = _pairs(partner_key, batch, pairing)
-        a, b = first.inputs, second.inputs
+        out1, out2, lam1, lam2 = first.inputs, second.inputs, 1.0, 0.0
         # Both passes get the same key for a stage, and so the same dropout mask.
         keyed = list(zip(stages, jax.random.split(dropout_key, len(stages)), strict=True))
         spans = [[stage] for stage in keyed] if every_stage else [keyed]
         lambdas = sample(jax.random.split(context.shared_key, len(spans)))
         with jax.default_matmul_precision("highest") if needs_float32 else contextlib.nullcontext():
-            for span, lam1, lam2 in zip(spans, *lambdas, strict=True):
-                out1, out2 = mix(a, b, lam1), mix(a, b, lam2)
+            for span, *fresh in zip(spans, *lambdas, strict=True):
+                # Decoupling and mixing again are one linear map, so the features are read once.
+                out1, out2 = [mix(out1, out2, (lam - lam2) / (lam1 - lam2)) for lam in fresh]
+                lam1, lam2 = fresh
                 for stage, key in span:
                     out1, out2 = stage(out1, key), stage(out2, key)
-                a, b = decouple(out1, out2, lam1, lam2)
+        a, b = decouple(out1, out2, lam1, lam2)
         return (cross_entropy(a, first.targets) + cross_entropy(b, second.targets)) / 2, {}
 
     batch_multiple = 2 if pairing == "halves" else 1

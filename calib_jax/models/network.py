@@ -93,6 +93,8 @@ class Network(nn.Module):
       axis_name: the device axis over which BatchNorm pools its statistics, or None.
       stage_per_block: make each block a stage, instead of each group of blocks. The parameters
         are the same either way.
+      remat: in training, keep only each block's input, and compute the rest again for the
+        gradient. It trades about a third more arithmetic for memory.
     """
 
     num_classes: int
@@ -101,10 +103,12 @@ class Network(nn.Module):
     dtype: Any = jnp.float32
     axis_name: str | None = None
     stage_per_block: bool = False
+    remat: bool = False
 
     def __post_init__(self) -> None:
         _checks.integer("num_classes", self.num_classes, at_least=2)
         _checks.boolean("stage_per_block", self.stage_per_block)
+        _checks.boolean("remat", self.remat)
         super().__post_init__()
 
     def setup(self) -> None:
@@ -117,8 +121,12 @@ class Network(nn.Module):
     @property
     def stages(self) -> list[Part]:
         """Callables `(x, train)` whose composition is the network."""
-        blocks = [[block] for group in self.groups for block in group]
-        middle = blocks if self.stage_per_block else self.groups
+        groups = (
+            [list(map(_recomputed, group)) for group in self.groups] if self.remat else self.groups
+        )
+        middle = (
+            [[block] for group in groups for block in group] if self.stage_per_block else groups
+        )
         spans = [[self._normalize, self.stem], *middle, [self.head]]
         return [functools.partial(_in_turn, span) for span in spans]
 
@@ -140,3 +148,7 @@ def _in_turn(parts: Sequence[Part], x: jax.Array, train: bool) -> jax.Array:
     for part in parts:
         x = part(x, train=train)
     return x
+
+
+def _recomputed(block: Any) -> Part:
+    return lambda x, train: nn.remat(lambda block, x: block(x, train=train))(block, x)

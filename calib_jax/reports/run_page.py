@@ -1,27 +1,25 @@
 """report.html: one file, with its figures inside it."""
 
-import base64
-import io
+import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import jinja2
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from calib_jax import _files, plots
+from calib_jax import plots
 from calib_jax._files import Json
 from calib_jax.calibrators import Temperature
 from calib_jax.evaluation import corruption_scores
 from calib_jax.reports import text
+from calib_jax.reports.pages import new_figure, write_page
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.predictions import Predictions
 
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("calib_jax.reports"), autoescape=True)
 _CURVES = {
     "train/loss": "Training loss",
     "validation/accuracy": "Validation accuracy",
@@ -33,23 +31,21 @@ _MOST_LEGEND_ENTRIES = 20
 
 def write_report(run: RunDirectory, results: Json) -> None:
     config, history = run.read_config(), run.log.read()
-    # Names are the user's text, never Matplotlib's mathematics.
-    with matplotlib.rc_context({"text.parse_math": False}):
-        figures = [
-            *_reliability(run.read_predictions(), results, config["evaluation"]["num_bins"]),
-            *_severity_curves(results),
-            *_curves(history),
-            *_probe_curves(history, results.get("probe_names", [])),
-        ]
-        pictures = [(title, _data_uri(figure)) for title, figure in figures]
-    page = _TEMPLATES.get_template("run.html").render(
+    figures = itertools.chain(
+        _reliability(run.read_predictions(), results, config["evaluation"]["num_bins"]),
+        _severity_curves(results),
+        _curves(history),
+        _probe_curves(history, results.get("probe_names", [])),
+    )
+    write_page(
+        run.report,
+        "run.html",
+        figures,
         name=run.path.name,
         config=config,
         config_text=json.dumps(config, indent=2, ensure_ascii=False),
         tables=text.tables(results),
-        pictures=pictures,
     )
-    _files.write_whole(run.report, page.encode(errors="backslashreplace"))
 
 
 def _reliability(
@@ -61,7 +57,7 @@ def _reliability(
     panels = {"Raw": 1.0}
     if "temperature" in results:
         panels["After temperature scaling"] = results["temperature"]
-    figure, axes = _figure(len(panels), width=10, height=4.4)
+    figure, axes = new_figure(len(panels), width=10, height=4.4)
     for ax, (title, temperature) in zip(axes, panels.items(), strict=True):
         probs = Temperature(temperature).apply(predictions[split].logits)
         plots.reliability_diagram(probs, predictions[split].labels, num_bins=num_bins, ax=ax)
@@ -72,16 +68,15 @@ def _reliability(
 def _severity_curves(results: Json) -> Iterator[tuple[str, Figure]]:
     if not (means := corruption_scores.means_in(results)):
         return
-    figure, (left, right) = _figure(2, width=10, height=3.8)
+    figure, (left, right) = new_figure(2, width=10, height=3.8)
     for index, ((family, mean), title) in enumerate(means.items()):
         for ax, name, style, label in (
             (left, "accuracy", "o-", title),
             (right, "ece", "o-", title),
             (right, "calibrated_ece", "o--", f"{title}, calibrated"),
         ):
-            keys = [f"test/{name}", *(f"{family}/{name}_{mean}_{level}" for level in range(1, 6))]
-            if any(key in results for key in keys[1:]):
-                values = [results.get(key, np.nan) for key in keys]
+            values = corruption_scores.by_severity(results, family, mean, name)
+            if np.isfinite(values[1:]).any():
                 ax.plot(values, style, color=f"C{index}", ms=4, label=label)
     for ax, title in ((left, "Accuracy"), (right, "ECE")):
         ax.set(title=title, xlabel="Severity", ylim=0)
@@ -94,7 +89,7 @@ def _severity_curves(results: Json) -> Iterator[tuple[str, Figure]]:
 def _curves(history: Sequence[Json]) -> Iterator[tuple[str, Figure]]:
     shown = {key: title for key, title in _CURVES.items() if history and key in history[0]}
     if shown:
-        figure, axes = _figure(len(shown), width=10, height=2.6)
+        figure, axes = new_figure(len(shown), width=10, height=2.6)
         for ax, (key, title) in zip(axes, shown.items(), strict=True):
             _plot_by_epoch(ax, history, key)
             ax.set_title(title, fontsize="medium")
@@ -105,7 +100,7 @@ def _probe_curves(history: Sequence[Json], names: list[str]) -> Iterator[tuple[s
     """A figure for each vector that the method logged, such as a table of confidences."""
     vectors = [key for key, value in history[0].items() if np.ndim(value) == 1] if history else []
     for key in vectors:
-        figure, (ax,) = _figure(1, width=10, height=3.8)
+        figure, (ax,) = new_figure(1, width=10, height=3.8)
         size = len(history[0][key])
         ax.set_prop_cycle(color=matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, size)))
         lines = _plot_by_epoch(ax, history, key)
@@ -127,14 +122,3 @@ def _plot_by_epoch(ax: Axes, history: Sequence[Json], key: str) -> list[Any]:
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     marker = "." if len(history) <= 30 else None
     return ax.plot([record["epoch"] for record in history], values, marker=marker)
-
-
-def _figure(columns: int, *, width: float, height: float) -> tuple[Figure, Sequence[Axes]]:
-    figure = Figure((width, height), layout="constrained")
-    return figure, list(figure.subplots(1, columns, squeeze=False)[0])
-
-
-def _data_uri(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

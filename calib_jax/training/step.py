@@ -120,16 +120,16 @@ def _mean_over_slices(
         raise InputError(f"micro_batch_size is {size}, which doesn't divide a share of {share}.")
     slices = jax.tree.map(lambda x: x.reshape(count, size, *x.shape[1:]), batch)
     one = jax.jit(lambda piece, part: function(piece, part, count))  # so that it is traced once
-    like = one.eval_shape(jax.tree.map(lambda x: x[0], slices), jnp.int32(0))
+    first = one(jax.tree.map(lambda x: x[0], slices), jnp.int32(0))
+    later = jax.tree.map(lambda x: x[1:], (slices, jnp.arange(count, dtype="int32")))
 
     def add(total: Any, numbered: tuple[Batch, jax.Array]) -> tuple[Any, None]:
         # The barrier keeps unrolled slices apart, so that only one is in memory at a time.
         total, numbered = jax.lax.optimization_barrier((total, numbered))
         return jax.tree.map(jnp.add, total, one(*numbered)), None
 
-    zeros = jax.tree.map(jnp.zeros_like, like)
     unroll = jax.default_backend() == "cpu"  # there, convolutions are slow in a compiled loop
-    total, _ = jax.lax.scan(add, zeros, (slices, jnp.arange(count, dtype="int32")), unroll=unroll)
+    total, _ = jax.lax.scan(add, first, later, unroll=unroll)
     return jax.tree.map(lambda x: (x / count).astype(x.dtype), total)
 
 

@@ -1,0 +1,54 @@
+"""Keeps the benchmarks' figures in benchmarks/results/, and their tables in the manual."""
+
+import importlib.metadata
+import json
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+from benchmarks.training.workload import num_cores
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs/performance.md"
+
+
+def machine() -> dict[str, Any]:
+    import jax
+
+    device, processors = jax.devices()[0], Path("/proc/cpuinfo")
+    named = (
+        re.search(r"model name\s*: (.*)", processors.read_text()) if processors.exists() else None
+    )
+    host = f"{num_cores()} cores of {named[1] if named else platform.processor()}"
+    versions = [
+        f"{name} {found.version}"
+        for name in ("jax", "flax", "torch", "pillow")
+        for found in importlib.metadata.distributions(name=name)
+    ]
+    return {
+        "platform": device.platform,
+        "hardware": host if device.platform == "cpu" else f"{device.device_kind} with {host}",
+        "versions": ", ".join([f"Python {platform.python_version()}", *versions]),
+    }
+
+
+def load(name: str) -> dict[str, Any]:
+    path = ROOT / f"benchmarks/results/{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def save(name: str, key: str, record: Any) -> None:
+    path = ROOT / f"benchmarks/results/{name}.json"
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps({**load(name), key: record}, indent=1) + "\n")
+
+
+def write_section(name: str, text: str) -> None:
+    """Replaces what stands between `<!-- name -->` and `<!-- end -->`."""
+    before, opening, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
+    PAGE.write_text(f"{before}{opening}{text}\n{rest[rest.index('<!-- end -->') :]}")
+
+
+if __name__ == "__main__":
+    print(json.dumps(machine()))

@@ -1,0 +1,1 @@
+"""Training throughput: our loop against bare JAX steps, Pillow and PyTorch."""

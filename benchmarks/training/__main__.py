@@ -1,0 +1,43 @@
+"""Measures training throughput, and writes JSON and the tables of docs/performance.md."""
+
+import argparse
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import time
+
+from benchmarks import records
+from benchmarks.training import comparisons, tables, timing
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="*", choices=comparisons.PARTS, default=comparisons.PARTS)
+    parser.add_argument("--models", nargs="+", choices=["small", "resnet18", "wide_resnet"])
+    parser.add_argument("--rounds", type=int)
+    flags = parser.parse_args()
+    # The contenders share one accelerator, and each compiles from nothing.
+    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_ENABLE_COMPILATION_CACHE="false")
+    asked = [sys.executable, "-m", "benchmarks.records"]
+    machine = json.loads(subprocess.run(asked, capture_output=True, check=True).stdout)
+    on_cpu = machine["platform"] == "cpu"
+    for model in flags.models or comparisons.default_models(on_cpu):
+        for part in flags.parts:
+            started = time.perf_counter()
+            work, rounds = comparisons.workload_of(part, model, on_cpu)
+            rows = comparisons.rows_of(part, model, on_cpu)
+            names = list(dict.fromkeys(name for row in rows for name in (row.ours, *row.against)))
+            found = timing.take_turns(names, work, flags.rounds or rounds)
+            record = {"machine": machine, "workload": dataclasses.asdict(work), "contenders": found}
+            records.save(f"training_{machine['platform']}", f"{model}/{part}", record)
+            for row in rows:
+                print(model, row.ours, "/", " + ".join(row.against), tables.ratio(row, record))
+            print(f"({part} took {time.perf_counter() - started:.0f} s)", flush=True)
+    for name, text in tables.sections().items():
+        records.write_section(name, text)
+
+
+if __name__ == "__main__":
+    main()

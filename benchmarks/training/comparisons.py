@@ -1,0 +1,116 @@
+"""Who runs against whom, on what, and to which target."""
+
+from typing import Any, NamedTuple
+
+from benchmarks.training.workload import Workload
+
+
+class Contender(NamedTuple):
+    module: str
+    function: str
+    keywords: dict[str, Any] = {}  # noqa: RUF012
+
+
+class Row(NamedTuple):
+    """Its ratio is the seconds of `against`, added up, over the seconds of `ours`."""
+
+    ours: str
+    against: tuple[str, ...]
+    target: float | None
+
+
+def _loop(variant: str, **method_keys: Any) -> Contender:
+    return Contender("ours", "loop", {"variant": variant, **method_keys})
+
+
+_LOSSES = {
+    "label smoothing": "label_smoothing",
+    "focal": "focal",
+    "Brier": "brier",
+    "MMCE": "mmce",
+    "DCA": "dca",
+}
+_IN_PYTORCH = {"ERM": "erm", "AutoLabel": "autolabel", "MIT-A": "mit"}
+CONTENDERS = {
+    "ERM": _loop("deterministic:erm"),
+    "mixup": _loop("mixup:standard"),
+    **{title: _loop(f"deterministic:{name}") for title, name in _LOSSES.items()},
+    "AugMix": _loop("augmix:standard"),
+    "AutoLabel": _loop("autolabel:augmix"),
+    "AutoLabel, one bucket": _loop("autolabel:augmix", update="one_bucket"),
+    "MIT-A": _loop("mit:a"),
+    "MIT-A, halves": _loop("mit:a", pairing="halves"),
+    "PGD training": _loop("adversarial:standard"),
+    "bare step": Contender("ours", "bare_step"),
+    "bare AugMix": Contender("ours", "bare_augmix"),
+    "bare evaluation of every bucket": Contender("ours", "bare_probes"),
+    "10 bare input gradients": Contender("ours", "bare_input_gradients"),
+    "Pillow": Contender("pillow", "augmix_alone"),
+    **{
+        f"{form} PyTorch {title}": Contender(
+            "pytorch", "train", {"method": name, "tuned": form == "tuned"}
+        )
+        for title, name in _IN_PYTORCH.items()
+        for form in ("usual", "tuned")
+    },
+}
+PARTS = (
+    "losses",
+    "augmix",
+    "autolabel",
+    "mit",
+    "pgd",
+    *(f"pytorch_{x}" for x in _IN_PYTORCH.values()),
+)
+
+
+def default_models(on_cpu: bool) -> tuple[str, ...]:
+    return ("small", "resnet18") if on_cpu else ("resnet18", "wide_resnet")
+
+
+def rows_of(part: str, model: str, on_cpu: bool) -> list[Row]:
+    is_small = model == "small"
+    usual = 2.0 if not on_cpu else 1.0 if is_small else 0.85
+    return {
+        "losses": [
+            Row("ERM", ("bare step",), 0.95),
+            *(Row(name, ("ERM",), 0.95) for name in ("mixup", *_LOSSES)),
+        ],
+        "augmix": [
+            Row("AugMix", ("ERM",), None if is_small else 0.95),
+            *[Row("AugMix", ("ERM", "bare AugMix"), 0.95)] * is_small,
+            *[Row("bare AugMix", ("Pillow",), 2.0)] * (is_small and on_cpu),
+        ],
+        "autolabel": [
+            Row("AutoLabel", ("AugMix", "bare evaluation of every bucket"), 0.95),
+            Row("AutoLabel", ("AugMix",), None),
+            Row("AutoLabel, one bucket", ("AugMix",), 0.85),
+        ],
+        "mit": [Row("MIT-A", ("ERM",), 0.47), Row("MIT-A, halves", ("ERM",), 0.9)],
+        "pgd": [Row("PGD training", ("ERM", "10 bare input gradients"), 0.95)],
+        **{
+            f"pytorch_{name}": [
+                Row(title, (f"usual PyTorch {title}",), usual),
+                Row(title, (f"tuned PyTorch {title}",), None if on_cpu else 1.0),
+            ]
+            for title, name in _IN_PYTORCH.items()
+        },
+    }[part]
+
+
+def workload_of(part: str, model: str, on_cpu: bool) -> tuple[Workload, int]:
+    """With the number of rounds. AutoLabel's splits are 9 to 1, as the paper's."""
+    is_small, validates = model == "small", part.endswith("autolabel")
+    batch_size = 128 if is_small or (model == "resnet18" and not on_cpu) else 32 if on_cpu else 512
+    dtype = "float32" if on_cpu else "bfloat16"
+    if validates and (not on_cpu or (is_small and part == "autolabel")):
+        return Workload(model, dtype, batch_size, 45_000, 5_000), 3
+    if validates:
+        validation_size = batch_size * (4 if is_small else 1)
+        return Workload(
+            model, dtype, batch_size, 9 * validation_size, validation_size
+        ), 5 if is_small else 3
+    steps = (2 if not is_small else 40) if on_cpu else 20_480 // batch_size
+    if part == "pgd":
+        steps = max(steps // 4, 1)
+    return Workload(model, dtype, batch_size, steps * batch_size), 9 if is_small else 5

@@ -1,0 +1,137 @@
+"""Epochs of our loop, and of the bare compiled functions that bound it."""
+
+import functools
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh
+
+from benchmarks.training import workload
+from benchmarks.training.workload import NUM_CLASSES, Epoch, Workload
+from calib_jax import Batch, Context, _devices, augmentations, get_config, models
+from calib_jax.cli import process
+from calib_jax.data import from_arrays
+from calib_jax.experiment import building, schema
+from calib_jax.experiment.held_out import HeldOut
+from calib_jax.experiment.run_data import RunData
+from calib_jax.images.pixels import to_model_inputs
+from calib_jax.training.preemption import StopRequest
+
+process.tune_allocator()  # as our commands do
+
+
+def loop(work: Workload, variant: str, **method_keys: Any) -> Epoch:
+    """An epoch with crop and flip, and then the method's own passes over validation."""
+    config = schema.resolve(get_config(f"cifar100/{variant},small"))
+    config.update(batch_size=work.batch_size, dtype=work.dtype, num_epochs=1000)
+    config["model"] = {"name": work.model}
+    config["method"].update(method_keys)
+    config["optimizer"]["learning_rate"] = workload.LEARNING_RATE
+    config["data"].update(crop_padding=workload.PADDING, flip=True, test_size=0)
+    config["data"]["validation_size"] = None if work.validation_size else 0
+    dataset = from_arrays(
+        *work.split("train"),
+        validation=work.split("validation") if work.validation_size else None,
+        class_names=[str(label) for label in range(NUM_CLASSES)],
+    )
+    mesh = Mesh(np.array(jax.devices()[:1]), (_devices.AXIS,))
+    data = RunData(config, mesh, dataset, None, False)
+    model = building.build_model(config, data.description, None)
+    held_out = HeldOut(model, data, config["evaluation"]["batch_size"], StopRequest())
+    built = building.build_loop(config, building.build_method(config, None), held_out)
+    return lambda: (built.train_epoch(), built.adapt())
+
+
+def bare_step(work: Workload) -> Epoch:
+    """Steps on one fixed batch, with nothing of ours but the network and the compiler options."""
+    model, variables, batch = _fixed(work)
+    optimizer = optax.chain(
+        optax.add_decayed_weights(workload.WEIGHT_DECAY),
+        optax.sgd(workload.LEARNING_RATE, workload.MOMENTUM, nesterov=True),
+    )
+    state = variables["params"], variables["batch_stats"], optimizer.init(variables["params"])
+
+    @functools.partial(_devices.jit, donate_argnums=0)
+    def step(state: Any, batch: Batch) -> Any:
+        params, stats, optimizer_state = state
+
+        def loss(params: Any) -> tuple[jax.Array, Any]:
+            variables = {"params": params, "batch_stats": stats}
+            logits, updated = model.apply(variables, batch.inputs, True, mutable=["batch_stats"])
+            return _loss(logits, batch), updated
+
+        grads, updated = jax.grad(loss, has_aux=True)(params)
+        updates, optimizer_state = optimizer.update(grads, optimizer_state, params)
+        return optax.apply_updates(params, updates), updated["batch_stats"], optimizer_state
+
+    def epoch() -> None:
+        nonlocal state
+        for _ in range(work.num_steps):
+            state = step(state, batch)
+        jax.block_until_ready(state)
+
+    return epoch
+
+
+def bare_augmix(work: Workload) -> Epoch:
+    return _repeated(_augmix, range(work.num_steps), _fixed(work)[2])
+
+
+def bare_probes(work: Workload) -> Epoch:
+    """AugMix and a forward pass, for as many images as validation has in every bucket."""
+    model, variables, batch = _fixed(work)
+
+    def probe(number: jax.Array, variables: Any, batch: Batch) -> Any:
+        return model.apply(variables, _augmix(number, batch), False)
+
+    count = round(workload.NUM_BUCKETS * work.validation_size / work.batch_size)
+    return _repeated(probe, range(count), variables, batch)
+
+
+def bare_input_gradients(work: Workload) -> Epoch:
+    """Ten for each training step."""
+    model, variables, batch = _fixed(work)
+
+    def gradient(number: jax.Array, variables: Any, batch: Batch) -> jax.Array:
+        return jax.grad(lambda x: _loss(model.apply(variables, x, False), batch))(batch.inputs)
+
+    return _repeated(gradient, range(10 * work.num_steps), variables, batch)
+
+
+def peak_device_bytes() -> int | None:
+    return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+
+def _fixed(work: Workload) -> tuple[nn.Module, Any, Batch]:
+    model = getattr(models, work.model)(NUM_CLASSES, dtype=jnp.dtype(work.dtype))
+    pixels, labels = (array[: work.batch_size] for array in work.split("train"))
+    batch = Batch.create(to_model_inputs(pixels), labels, NUM_CLASSES)
+    initialize = jax.jit(model.init, compiler_options={"xla_backend_optimization_level": 0})
+    return model, initialize(jax.random.key(0), batch.inputs), batch
+
+
+def _loss(logits: Any, batch: Batch) -> jax.Array:
+    return optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels).mean()
+
+
+def _augmix(number: jax.Array, batch: Batch) -> jax.Array:
+    key = jax.random.key(number)
+    context = Context(key=key, shared_key=key, num_classes=NUM_CLASSES)
+    return augmentations.augmix().apply(context, batch).inputs
+
+
+def _repeated(function: Any, numbers: range, *arguments: Any) -> Epoch:
+    compiled = _devices.jit(function)
+
+    def epoch() -> None:
+        waiting = None
+        for number in numbers:
+            waiting, earlier = compiled(np.int32(number), *arguments), waiting
+            jax.block_until_ready(earlier)
+        jax.block_until_ready(waiting)
+
+    return epoch

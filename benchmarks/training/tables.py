@@ -1,0 +1,87 @@
+"""The throughput tables, from the saved figures."""
+
+import statistics
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from benchmarks import records
+from benchmarks.training import comparisons
+from benchmarks.training.comparisons import PARTS, Row
+
+Record = dict[str, Any]
+
+
+def sections() -> dict[str, str]:
+    found = {}
+    for platform in ("cpu", "gpu"):
+        saved = records.load(f"training_{platform}")
+        found[f"{platform} ratios"] = _ratios(saved, platform == "cpu")
+        found[f"{platform} contenders"] = _contenders(saved, platform == "cpu")
+    return found
+
+
+def ratio(row: Row, record: Record) -> str:
+    """Round by round: the median, and the range."""
+    seconds = {name: np.array(found["seconds"]) for name, found in record["contenders"].items()}
+    ratios = sum(seconds[name] for name in row.against) / seconds[row.ours]
+    median = round(float(np.median(ratios)), 2)
+    missed = ", **missed**" * (row.target is not None and median < row.target)
+    return f"{median:.2f} ({ratios.min():.2f} to {ratios.max():.2f}){missed}"
+
+
+def _ratios(saved: Record, on_cpu: bool) -> str:
+    models, lines = comparisons.default_models(on_cpu), []
+    for part in PARTS:
+        by_pair: dict[tuple[str, str], dict[str, Row]] = {}
+        for model in models:
+            for row in comparisons.rows_of(part, model, on_cpu):
+                by_pair.setdefault((row.ours, " + ".join(row.against)), {})[model] = row
+        for pair, rows in by_pair.items():
+            targets = dict.fromkeys(f"{row.target or 'none'}" for row in rows.values())
+            cells = [
+                ratio(rows[model], record)
+                if (record := saved.get(f"{model}/{part}"))
+                else "not measured"
+                for model in rows
+            ]
+            lines.append([*pair, "; ".join(targets), *cells, *[""] * (len(models) - len(rows))])
+    machines = {"{hardware}; {versions}.".format(**x["machine"]) for x in saved.values()}
+    table = _table(lines, ["Ours", "Against", "Target", *(f"`{model}`" for model in models)])
+    return "\n\n".join([table, *sorted(machines)])
+
+
+def _contenders(saved: Record, on_cpu: bool) -> str:
+    lines = []
+    for model in comparisons.default_models(on_cpu):
+        shown = set()
+        for record in filter(None, (saved.get(f"{model}/{part}") for part in PARTS)):
+            work = record["workload"]
+            for name, found in record["contenders"].items():
+                if name not in shown:
+                    shown.add(name)
+                    rates = [work["train_size"] / seconds for seconds in found["seconds"]]
+                    lines.append(
+                        [
+                            f"`{model}`",
+                            name,
+                            "{train_size:,} / {validation_size:,} / {batch_size}".format(**work),
+                            f"{statistics.median(rates):,.0f} ({min(rates):,.0f} to {max(rates):,.0f})",
+                            f"{found['compile_seconds']:.1f} s",
+                            f"{found['peak_bytes'] / 1e6:,.0f} MB",
+                        ]
+                    )
+    header = [
+        "Network",
+        "Contender",
+        "Train / validation / batch",
+        "Images a second",
+        "Compiling",
+        "Peak memory",
+    ]
+    return _table(lines, header) if lines else "Not measured."
+
+
+def _table(lines: list[list[str]], header: list[str]) -> str:
+    return tabulate(lines, header, "github", disable_numparse=True)

@@ -1,0 +1,44 @@
+"""Run a study: its variants, in each setting, with each seed."""
+
+import argparse
+import sys
+
+from calib_jax import _checks
+from calib_jax.cli import process, train
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("study", metavar="STUDY", help="a study file, or a name such as quickstart")
+    add("--output_dir", required=True, help="finished runs in it are kept, and the rest resumed")
+    train.configure_data(parser)
+    add("--dry_run", action="store_true", help="print each run's command, and run nothing")
+    add("--index", type=int, metavar="N", help="run only this one, counted from 0")
+    parser.set_defaults(run=run)
+
+
+def run(flags: argparse.Namespace, others: list[str]) -> int:
+    overrides = train.config_overrides(others)
+    process.set_up()
+
+    from calib_jax.studies import figures, formats, page, planning, summary, sweeping
+
+    plan = planning.plan(flags.study, overrides)
+    runs = plan.runs
+    if flags.index is not None:
+        _checks.integer("--index", flags.index, at_least=0, below=len(runs))
+        runs = [runs[flags.index]]
+    sweep = sweeping.Sweep(
+        plan, flags.output_dir, flags.data_dir, bool(flags.download_data), process.set_up
+    )
+    if flags.dry_run:
+        print(*sweep.commands(runs), sep="\n")
+        return 0
+    failed = sweep.run(runs)
+    if flags.index is None:
+        found = figures.read(flags.output_dir)
+        print("\n" + formats.render(summary.summarize(found), "terminal"))
+        print(f"Report: {page.write_report(flags.output_dir, found)}")
+    for folder, cause in failed.items():
+        print(f"error: {folder} failed: {cause}", file=sys.stderr)
+    return 1 if failed else 0

@@ -1,0 +1,62 @@
+"""Print a study's table: means over seeds, ranks, and gains over a baseline."""
+
+import argparse
+from pathlib import Path
+
+from calib_jax.cli import process
+from calib_jax.errors import InputError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    configure_rows(parser, "a sweep's --output_dir, or a file from --save_figures")
+    add = parser.add_argument
+    add("--format", choices=["terminal", "markdown", "latex", "csv"], default="terminal")
+    add("--save_figures", metavar="FILE", help="also keep each run's figures, as one JSON file")
+    parser.set_defaults(run=run)
+
+
+def configure_rows(parser: argparse.ArgumentParser, study_help: str) -> None:
+    """The flags that the report shares."""
+    add = parser.add_argument
+    add("study_dir", metavar="DIR", help=study_help)
+    add(
+        "--metrics",
+        type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
+        help="the columns, such as accuracy,ece,generated/ece_mean_corrupted",
+    )
+    add("--baseline", metavar="NAME", help="the variant that gains are over")
+    add("--ensembles", action="store_true", help="add a row for the ensemble of each row's seeds")
+    add(
+        "--predictions",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("NAME", "FILE"),
+        help="add a row from saved test predictions; a second file, of validation, calibrates it",
+    )
+
+
+def run(flags: argparse.Namespace, others: list[str]) -> None:
+    from calib_jax.studies import figures, formats, summary
+
+    found = read_figures(flags, others)
+    print(formats.render(summary.summarize(found, flags.baseline), flags.format), end="")
+    if flags.save_figures:
+        figures.save(found, flags.save_figures)
+
+
+def read_figures(flags: argparse.Namespace, others: list[str]) -> dict:
+    if others:
+        raise InputError(f"Unexpected argument {others[0]!r}. See --help.")
+    if any(not 2 <= len(words) <= 3 for words in flags.predictions):
+        raise InputError("--predictions takes a NAME, a test FILE and perhaps a validation FILE.")
+    process.set_up()
+
+    from calib_jax.studies import added_rows, figures
+
+    found = figures.read(flags.study_dir, flags.metrics)
+    if flags.ensembles:
+        added_rows.add_ensembles(found, flags.study_dir)
+    for name, *files in flags.predictions:
+        added_rows.add_predictions(found, flags.study_dir, name, [Path(file) for file in files])
+    return found

@@ -1,0 +1,95 @@
+"""Rows that no run made: the ensemble of a row's seeds, and another framework's predictions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from calib_jax import _files, metrics
+from calib_jax._files import Json
+from calib_jax.audit import analysis, sources
+from calib_jax.audit.saved import ReadOptions, Saved, aligned, ensemble
+from calib_jax.errors import InputError
+from calib_jax.runs.directory import RunDirectory
+from calib_jax.studies import columns, figures, rescoring, summary
+
+
+def add_ensembles(found: Json, study_dir: str) -> None:
+    """Each averages its members' final probabilities, and gets a temperature of its own."""
+    for block in summary.summarize(found):
+        for row in block.rows:
+            if len(row.runs) > 1 and not row.is_scaled:
+                runs = [_directory(study_dir, run) for run in row.runs]
+                test = ensemble([sources.read_split(run, "test") for run in runs])
+                members = [x for run in runs if (x := figures.held_out_predictions(run))]
+                name = f"{row.title}, ensemble of {len(runs)}"
+                _add(
+                    found, name, row.runs[0], runs[0], test, ensemble(members) if members else None
+                )
+
+
+def add_predictions(found: Json, study_dir: str, name: str, files: Sequence[Path]) -> None:
+    """The row joins each table whose test examples these are."""
+    if name in found["study"]["variants"]:
+        raise InputError(f"The study already has a variant named {name!r}. Choose another name.")
+    test, *validation = (sources.read_scored(file, ReadOptions()) for file in files)
+    rows = [next((r for r in b.rows if r.runs), None) for b in summary.summarize(found)]
+    causes, matches = [], 0
+    for run in (row.runs[0] for row in rows if row):
+        directory = _directory(study_dir, run)
+        try:
+            (ours,) = aligned(sources.read_split(directory, "test"), [test])
+        except InputError as error:
+            causes.append(str(error))
+            continue
+        held_out = [x.in_class_order(ours.class_names, ours.name) for x in validation]
+        _add(found, name, run, directory, ours, next(iter(held_out), None))
+        matches += 1
+    if not matches:
+        raise InputError(
+            causes[0] if causes else "No run has finished, so nothing can be compared."
+        )
+
+
+def _directory(study_dir: str, run: Json) -> RunDirectory:
+    if not _files.absolute(study_dir).is_dir():
+        raise InputError("Added rows need the runs' predictions: give the study's directory.")
+    return RunDirectory(_files.absolute(study_dir) / run["folder"])
+
+
+def _add(
+    found: Json, name: str, beside: Json, run: RunDirectory, test: Saved, held_out: Saved | None
+) -> None:
+    keys, temperature = run.read_config()["evaluation"], None
+    values = _unbinned(test)
+    if held_out and test.form != "confidence":
+        fit = analysis.fit_calibrator(
+            held_out,
+            "temperature",
+            objective=keys["temperature_objective"],
+            top_label=False,
+            num_bins=keys["num_bins"],
+        )
+        temperature = analysis.describe(fit)["temperature"]
+        values |= {
+            columns.after_scaling(x): y
+            for x, y in _unbinned(analysis.calibrated(test, fit)).items()
+        }
+    views = list(rescoring.views(found["metrics"], test, held_out, keys, temperature))
+    record = {
+        **{key: beside[key] for key in ("setting", "status", "data")},
+        "variant": name,
+        "swept": {},
+        "seed": None,
+        "values": values | {x: rescoring.value(base, top, keys) for x, base, top in views},
+        "noise_floors": {x: rescoring.noise_floor(base, top, keys) for x, base, top in views},
+    }
+    found["runs"].append(record)
+
+
+def _unbinned(saved: Saved) -> dict[str, float]:
+    sample = saved.sample()
+    values = {"accuracy": float(sample.top.accuracy())}
+    if saved.form != "confidence":
+        nll = metrics.nll_from_logits if saved.form == "logits" else metrics.nll
+        values["negative_log_likelihood"] = float(nll(saved.values, saved.labels))
+        values["brier"] = float(metrics.brier(saved.probs(), saved.labels))
+    return values

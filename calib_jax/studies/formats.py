@@ -1,0 +1,63 @@
+"""Writes a study's tables for a terminal or a file, keeping users' names as text."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from tabulate import LATEX_ESCAPE_RULES, tabulate
+
+from calib_jax._text import printable, spreadsheet_text
+from calib_jax.reports.text import Table
+from calib_jax.studies import tables
+from calib_jax.studies.summary import Block
+
+# A row that began with [ or * would be read as part of the line break before it.
+_LATEX = {**LATEX_ESCAPE_RULES, "|": r"\textbar{}", "±": r"$\pm$", "[": "{[}", "*": "{*}"}
+
+
+def render(blocks: Sequence[Block], form: str) -> str:
+    if form == "csv":
+        return _csv(blocks)
+    write = {"terminal": _terminal, "markdown": _markdown, "latex": _latex}[form]
+    return "\n".join(f"{write(table)}\n" for table in tables.tables(blocks))
+
+
+def _terminal(table: Table) -> str:
+    return "\n\n".join(
+        [printable(table.title), _grid(table, "simple", printable), printable(table.note)]
+    )
+
+
+def _markdown(table: Table) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", printable(text))
+
+    return f"**{escape(table.title)}**\n\n{_grid(table, 'pipe', escape)}\n\n{escape(table.note)}"
+
+
+def _latex(table: Table) -> str:
+    """It needs no package. The notes are comments, to be put into a caption."""
+
+    def escape(text: str) -> str:
+        return printable(text).translate(str.maketrans(_LATEX))
+
+    comments = "".join(f"% {escape(line)}\n" for line in (table.title, table.note))
+    return comments + _grid(table, "latex_raw", escape)
+
+
+def _csv(blocks: Sequence[Block]) -> str:
+    import pandas
+
+    frame = pandas.DataFrame(tables.records(blocks))
+    frame = frame.map(lambda x: spreadsheet_text(x) if isinstance(x, str) else x)
+    ranks = {name: "Int64" for name in frame if name.endswith("_rank")}
+    return (
+        frame.astype(ranks)
+        .rename(columns=spreadsheet_text)
+        .to_csv(index=False, lineterminator="\n")
+    )
+
+
+def _grid(table: Table, style: str, escape: Callable[[str], str]) -> str:
+    header, *rows = ([escape(cell) for cell in row] for row in (table.header, *table.rows))
+    alignment = ["left", *["right"] * (len(header) - 1)]
+    return tabulate(rows, header, style, disable_numparse=True, colalign=alignment)

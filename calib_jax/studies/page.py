@@ -1,0 +1,206 @@
+"""A study's report.html."""
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from etils import epath
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from calib_jax import _files, metrics, plots
+from calib_jax._files import Json
+from calib_jax.calibrators import Temperature
+from calib_jax.evaluation import corruption_scores
+from calib_jax.reports.pages import new_figure, write_page
+from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.predictions import Predictions
+from calib_jax.studies import columns, summary, tables
+from calib_jax.studies.summary import Block, Row
+
+Figures = Iterator[tuple[str, Figure]]
+_WIDTH, _DIAGRAMS_ACROSS = 12, 4
+_THRESHOLDS = np.arange(20) / 20
+
+
+def write_report(study_dir: epath.PathLike, found: Json, baseline: str | None = None) -> epath.Path:
+    root, blocks = _files.absolute(study_dir), summary.summarize(found, baseline)
+    figures = (
+        (f"{title}: {block.title}" if len(blocks) > 1 else title, figure)
+        for block in blocks
+        for title, figure in _Drawing(root, block).figures()
+    )
+    write_page(
+        root / "report.html",
+        "study.html",
+        figures,
+        name=found["study"]["name"],
+        description=found["study"]["description"],
+        tables=list(tables.tables(blocks)),
+        commands=[run["command"] for run in found["runs"] if "command" in run],
+    )
+    return root / "report.html"
+
+
+@dataclasses.dataclass
+class _Drawing:
+    root: epath.Path
+    block: Block
+
+    def figures(self) -> Figures:
+        if self._trained:
+            yield from self._accuracy_against_ece()
+            yield from self._reliability()
+            yield from self._severity()
+            yield from self._learned_confidence()
+            yield from self._swept()
+
+    @functools.cached_property
+    def _trained(self) -> list[Row]:
+        """The rows with run directories of their own."""
+        rows = [row for row in self.block.rows if row.runs and not row.is_scaled]
+        return [row for row in rows if "folder" in row.runs[0]]
+
+    def _results(self, row: Row) -> list[Json]:
+        return [RunDirectory(self.root / run["folder"]).read_results() for run in row.runs]
+
+    def _style(self, row: Row) -> Json:
+        index = [other.title for other in self.block.rows].index(row.title)
+        return {
+            "color": matplotlib.colormaps["tab10"](index % 10),
+            "marker": "osD^v"[index // 10 % 5],
+        }
+
+    def _accuracy_against_ece(self) -> Figures:
+        figure, axes = new_figure(2, width=_WIDTH, height=4.4)
+        rows = [row for row in self.block.rows if row.runs and not row.is_scaled]
+        for ax, name in zip(axes, ("ece", "calibrated_ece"), strict=True):
+            for row in rows:
+                x, y = (list(row.by_seed(metric).values()) for metric in (name, "accuracy"))
+                ax.plot(np.mean(x), np.mean(y), ls="", ms=9, label=row.title, **self._style(row))
+                ax.scatter(x, y, s=12, alpha=0.5, **self._style(row))
+            ax.set(xlabel=columns.title(name), ylabel="Accuracy", xlim=0)
+            _in_percent(ax.xaxis, ax.yaxis)
+        _legend(figure, axes[0])
+        yield "Accuracy against ECE, with a small mark for each seed", figure
+
+    def _reliability(self) -> Figures:
+        rows = [row for row in self._trained if not math.isnan(row.mean("accuracy"))]
+        if not rows:
+            return
+        down = -(-len(rows) // _DIAGRAMS_ACROSS)
+        figure, axes = new_figure(_DIAGRAMS_ACROSS, rows=down, width=_WIDTH, height=3.2 * down)
+        curves, (by_threshold,) = new_figure(1, width=_WIDTH, height=4)
+        for row, ax in zip(rows, axes, strict=False):
+            runs = [RunDirectory(self.root / run["folder"]) for run in row.runs]
+            num_bins = runs[0].read_config()["evaluation"]["num_bins"]
+            tests = [Predictions.load(run.predictions_file("test")) for run in runs]
+            probs = Temperature(1.0).apply(tests[0].logits)
+            plots.reliability_diagram(probs, tests[0].labels, num_bins=num_bins, ax=ax)
+            ax.set(title=f"{row.title}, seed {row.runs[0]['seed']}", box_aspect=1)
+            scaled = [
+                metrics.top_label(Temperature(x["temperature"]).apply(test.logits), test.labels)
+                for test, x in zip(tests, self._results(row), strict=True)
+                if "temperature" in x
+            ]
+            if found := [x.thresholded_ece_curve(_THRESHOLDS, num_bins=num_bins) for x in scaled]:
+                mean = np.mean(found, axis=0)
+                by_threshold.plot(_THRESHOLDS, mean, ms=3, label=row.title, **self._style(row))
+        for ax in axes[len(rows) :]:
+            ax.set_axis_off()
+        yield "Reliability on the test set, before temperature scaling", figure
+        if by_threshold.lines:
+            by_threshold.set(xlabel="Threshold", ylabel="Calibrated TECE, last epoch", ylim=0)
+            _in_percent(by_threshold.yaxis)
+            _legend(curves, by_threshold)
+            yield "Calibrated TECE by threshold", curves
+
+    def _severity(self) -> Figures:
+        for (family, mean), title in corruption_scores.means_in(
+            self._results(self._trained[0])[0]
+        ).items():
+            figure, axes = new_figure(3, width=_WIDTH, height=3.8)
+            for row in self._trained:
+                results = self._results(row)
+                for ax, name in zip(axes, ("accuracy", "ece", "calibrated_ece"), strict=True):
+                    curves = [corruption_scores.by_severity(x, family, mean, name) for x in results]
+                    ax.plot(np.mean(curves, axis=0), ms=4, label=row.title, **self._style(row))
+                    ax.set(title=columns.title(name), xlabel="Severity")
+            for ax in axes:
+                ax.set_ylim(0)
+                ax.set_xticks(range(6), ["clean", *"12345"])
+                _in_percent(ax.yaxis)
+            _legend(figure, axes[0])
+            yield f"By corruption severity ({title.lower()})", figure
+
+    def _learned_confidence(self) -> Figures:
+        by_buckets = collections.defaultdict(list)
+        for row in self._trained:
+            results = self._results(row)
+            if learned := [x["autolabel/table"] for x in results if "autolabel/table" in x]:
+                names = results[0].get("probe_names") or map(str, range(len(learned[0])))
+                by_buckets[tuple(names)].append((row, np.array(learned, float)))
+        for names, rows in by_buckets.items():
+            figure, (ax,) = new_figure(1, width=_WIDTH, height=4.6)
+            for row, learned in rows:
+                ax.errorbar(
+                    range(len(names)), learned.mean(0), learned.std(0), fmt="none", ecolor="0.6"
+                )
+                ax.plot(learned.mean(0), ls="", label=row.title, **self._style(row))
+            every = -(-len(names) // 25)
+            ax.set_xticks(range(0, len(names), every), names[::every], rotation=40, ha="right")
+            ax.set_ylabel("The label's confidence")
+            _legend(figure, ax)
+            yield "AutoLabel's learned confidence by bucket", figure
+
+    def _swept(self) -> Figures:
+        lines: dict[str, dict[str, list[Row]]] = collections.defaultdict(dict)
+        for row in self.block.candidates:
+            if row.swept:
+                *fixed, key = row.swept
+                label = summary.title(row.variant, {x: row.swept[x] for x in fixed})
+                lines[key].setdefault(label, []).append(row)
+        names = self.block.metrics[:4]
+        for key, by_label in lines.items():
+            figure, axes = new_figure(len(names), width=_WIDTH, height=3.4)
+            for ax, name in zip(axes, names, strict=True):
+                for label, rows in by_label.items():
+                    values = [row.swept[key] for row in rows]
+                    is_number = all(type(value) in (int, float) for value in values)
+                    x = values if is_number else list(map(str, values))
+                    means = [row.mean(name) for row in rows]
+                    (line,) = ax.plot(x, means, "o-", ms=4, label=label)
+                    deviations = np.nan_to_num([row.deviation(name) for row in rows])
+                    ax.errorbar(x, means, deviations, fmt="none", ecolor=line.get_color())
+                ax.set(title=columns.title(name), xlabel=key)
+                if columns.is_percentage(name):
+                    _in_percent(ax.yaxis)
+            _legend(figure, axes[0])
+            yield f"Test metrics against {key}", figure
+
+
+def _in_percent(*axes: Any) -> None:
+    for axis in axes:
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+def _legend(figure: Figure, ax: Axes) -> None:
+    # Handles are passed, or a name that begins with "_" would be hidden.
+    lines: Sequence[Any] = [
+        x for x in ax.lines if not str(x.get_label()).startswith(("_child", "_nolegend"))
+    ]
+    labels = [line.get_label() for line in lines]
+    figure.legend(
+        lines,
+        labels,
+        loc="outside right upper",
+        frameon=False,
+        fontsize="small",
+        ncols=1 + len(lines) // 20,
+    )

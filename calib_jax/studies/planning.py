@@ -1,0 +1,153 @@
+"""Lists a study's runs, each with its folder, its flags and its checked config."""
+
+import contextlib
+import itertools
+import re
+import shlex
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from etils import epath
+
+from calib_jax import _checks, _files
+from calib_jax._files import Json
+from calib_jax.errors import InputError
+from calib_jax.experiment import get_config, lookup, schema
+from calib_jax.studies import columns, definition
+
+_FILE = "study.json"
+
+
+class Run(NamedTuple):
+    """`swept` holds this run's value of each key that its variant sweeps."""
+
+    setting: str
+    variant: str
+    swept: Json
+    seed: int
+    folder: str
+    flags: list[str]
+    config: schema.Config
+
+    def command(self, root: Any, *more_flags: str) -> str:
+        words = ["calib-jax", "train", *self.flags, f"--output_dir={root}/{self.folder}"]
+        return shlex.join([*words, *more_flags])
+
+
+class Plan(NamedTuple):
+    study: Json
+    runs: list[Run]
+
+    def save(self, root: epath.Path) -> None:
+        record = {"study": self.study, "runs": [run._asdict() for run in self.runs]}
+        _files.write_whole(root / _FILE, _files.to_json(record).encode())
+
+    @classmethod
+    def load(cls, root: epath.Path) -> "Plan":
+        if not root.is_dir() or not (root / _FILE).exists():
+            raise InputError(
+                f"{root} is not a study's directory: it has no {_FILE}. Give the --output_dir of "
+                "calib-jax sweep."
+            )
+        record = _files.from_json((root / _FILE).read_bytes(), root / _FILE)
+        return cls(record["study"], [Run(**run) for run in record["runs"]])
+
+
+def plan(name: str, overrides: Mapping[str, str]) -> Plan:
+    """Seed by seed, so that a study cut short has a whole table. `overrides` is text, by key."""
+    returned, file = lookup.call_file(name, "study")
+    study = {"name": Path(name).name.replace(".py", ""), **definition.checked(returned)}
+    for variant_name, variant in study["variants"].items():
+        if variant["select"]:
+            _checks.choice(
+                f"metric for {variant_name} to select by", variant["select"], columns.PLAIN
+            )
+        for keys in (overrides, study["keys"], variant["keys"], variant["sweep"]):
+            if "seed" in keys:
+                raise InputError("A study's runs take their seeds from its `seeds`. Change those.")
+        if fixed := sorted(overrides.keys() & variant["sweep"].keys()):
+            raise InputError(f"--config.{fixed[0]} would undo the sweep of {variant_name!r}.")
+    cells = [
+        run
+        for setting in study["settings"]
+        for variant in study["variants"]
+        for run in _runs_of(study, setting, variant, overrides, file)
+    ]
+    _require_own_folders(cells)
+    runs = [
+        run._replace(
+            seed=seed,
+            folder=f"{run.folder}/seed_{seed}",
+            flags=[*run.flags, f"--config.seed={seed}"],
+            config={**run.config, "seed": seed},
+        )
+        for seed in study["seeds"]
+        for run in cells
+    ]
+    return Plan(study, runs)
+
+
+def title(variant: str, swept: Json) -> str:
+    values = ", ".join(f"{key.rpartition('.')[2]} {value}" for key, value in swept.items())
+    return f"{variant} ({values})" if values else variant
+
+
+@contextlib.contextmanager
+def blaming(setting: str, variant: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        place = f" in the setting {setting!r}" if setting else ""
+        raise InputError(f"The variant {variant!r}{place}: {error}") from error
+
+
+def _runs_of(
+    study: Json, setting_name: str, name: str, overrides: Mapping[str, str], file: Path
+) -> Iterator[Run]:
+    setting, variant = study["settings"][setting_name], study["variants"][name]
+    if not variant["config"]:
+        return
+    config_name = variant["config"].replace("{data}", setting["data"])
+    if (file.parent / config_name.partition(":")[0]).is_file():  # beside the study's own file
+        config_name = str(file.parent / config_name)
+    for values in itertools.product(*variant["sweep"].values()):
+        swept = dict(zip(variant["sweep"], values, strict=True))
+        keys = schema.flatten({**study["keys"], **setting["keys"], **variant["keys"], **swept})
+        own = {key: str(value) for key, value in keys}
+        with blaming(setting_name, name):
+            base = get_config(config_name)
+            config = schema.resolve(lookup.override(base, own | dict(overrides)))
+            if overrides and _changes_the_figures(lookup.override(base, own), config):
+                setting["published"] = {}
+        flags = [f"--config.{key}={text}" for key, text in (own | dict(overrides)).items()]
+        folder = "/".join(_slug(part) for part in (setting_name, title(name, swept)) if part)
+        yield Run(setting_name, name, swept, 0, folder, [f"--config={config_name}", *flags], config)
+
+
+def _changes_the_figures(own: schema.Config, config: schema.Config) -> bool:
+    """Whether the user's keys take a run away from the setting that a paper measured."""
+    own = schema.resolve(own)
+    scoring = ("last_epochs", "num_bins", "threshold", "temperature_objective")
+    return bool(schema.training_differences(own, config)) or any(
+        own["evaluation"][key] != config["evaluation"][key] for key in scoring
+    )
+
+
+def _slug(name: str) -> str:
+    words = re.findall(r"\w+(?:\.\w+)*", name.lower())
+    return "_".join(words)[:120] or f"{zlib.crc32(name.encode()):08x}"
+
+
+def _require_own_folders(runs: Sequence[Run]) -> None:
+    owners: dict[str, Run] = {}
+    for run in runs:
+        if (other := owners.setdefault(run.folder, run)) is not run:
+            first, second = (
+                f"{x.setting} {title(x.variant, x.swept)}".strip() for x in (other, run)
+            )
+            raise InputError(
+                f"{first!r} and {second!r} would share the folder {run.folder}. Give them names "
+                "that differ by a letter or a digit."
+            )

@@ -1,0 +1,186 @@
+"""From each run's figures to means, ranks and paired gains."""
+
+import collections
+import dataclasses
+import json
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from calib_jax import _checks
+from calib_jax._files import Json
+from calib_jax.studies import columns
+from calib_jax.studies.figures import FINISHED
+from calib_jax.studies.planning import title
+
+LEVEL = 0.95
+
+
+class Gain(NamedTuple):
+    """The mean difference from the baseline, with a paired t interval; NaN with one pair."""
+
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def is_clear(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+@dataclasses.dataclass
+class Row:
+    """A variant at one swept value. `runs` are finished and on the same data; `others` are not."""
+
+    variant: str
+    swept: Json
+    runs: list[Json]
+    others: list[Json]
+    is_scaled: bool = False
+    published: Json = dataclasses.field(default_factory=dict)
+    baseline: "Row | None" = None
+
+    @property
+    def title(self) -> str:
+        return title(self.variant, self.swept)
+
+    def by_seed(self, metric: str, field: str = "values") -> dict[int | None, float]:
+        name = columns.after_scaling(metric) if self.is_scaled else metric
+        found = {run["seed"]: run.get(field, {}).get(name) for run in self.runs}
+        return {seed: math.nan if value is None else value for seed, value in found.items()}
+
+    def mean(self, metric: str, field: str = "values") -> float:
+        return float(np.mean(list(self.by_seed(metric, field).values()))) if self.runs else math.nan
+
+    def deviation(self, metric: str) -> float:
+        values = list(self.by_seed(metric).values())
+        return float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
+
+    def gain(self, metric: str) -> Gain:
+        if self.baseline is None:
+            return Gain(math.nan, math.nan, math.nan)
+        ours, theirs = self.by_seed(metric), self.baseline.by_seed(metric)
+        if None in ours:  # an added row has no seed to pair by
+            return Gain(self.mean(metric) - self.baseline.mean(metric), math.nan, math.nan)
+        pairs = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
+        mean = float(np.mean(pairs)) if pairs else math.nan
+        if len(pairs) < 2:
+            return Gain(mean, math.nan, math.nan)
+        reach = stats.t.ppf((1 + LEVEL) / 2, len(pairs) - 1) * stats.sem(pairs)
+        return Gain(mean, mean - reach, mean + reach)
+
+    @property
+    def seconds(self) -> float:
+        found = [run["seconds"] for run in self.runs if "seconds" in run]
+        return float(np.mean(found)) if found else math.nan
+
+    @property
+    def status(self) -> str:
+        counts = collections.Counter(run["status"] for run in self.others)
+        return ", ".join([str(len(self.runs)), *(f"{n} {status}" for status, n in counts.items())])
+
+
+@dataclasses.dataclass
+class Block:
+    """The rows of one setting whose runs share their data and splits.
+
+    `candidates` has every swept value, and `rows` only the selected one where a variant selects.
+    """
+
+    setting: str
+    data: str
+    metrics: list[str]
+    rows: list[Row]
+    candidates: list[Row]
+    notes: list[str]
+
+    @property
+    def title(self) -> str:
+        return " on ".join(part for part in (self.setting, self.data) if part) or "No finished runs"
+
+    def rank(self, row: Row, metric: str) -> int | None:
+        sign = -1 if columns.higher_is_better(metric) else 1
+        own = sign * row.mean(metric)
+        return None if math.isnan(own) else 1 + sum(sign * x.mean(metric) < own for x in self.rows)
+
+
+def summarize(found: Json, baseline: str | None = None) -> list[Block]:
+    study, blocks = found["study"], []
+    if baseline is not None:
+        _checks.choice("--baseline", baseline, study["variants"])
+    for setting in study["settings"]:
+        groups = list(_by_data([run for run in found["runs"] if run["setting"] == setting]))
+        for data, runs in groups:
+            name = data.get("title", "") + f" (data {data.get('hash')})" * (len(groups) > 1)
+            block = Block(setting, name, found["metrics"], [], [], [])
+            _fill(block, study, runs)
+            _pair(block, study, baseline)
+            if len(groups) > 1:
+                block.notes.append(
+                    "Other runs of this setting had other data or splits, so they stand apart."
+                )
+            blocks.append(block)
+    return blocks
+
+
+def _by_data(runs: Sequence[Json]) -> Iterator[tuple[Json, list[Json]]]:
+    """A run with no data yet goes with a finished one of its row, or else with the first."""
+    finished = [run for run in runs if run["status"] == FINISHED]
+
+    def data_of(run: Json) -> Json:
+        same_row = [
+            x for x in finished if (x["variant"], x["swept"]) == (run["variant"], run["swept"])
+        ]
+        return run.get("data") or next((x["data"] for x in same_row + finished), {})
+
+    groups = collections.defaultdict(list)
+    for run in runs:
+        groups[data_of(run).get("hash")].append(run)
+    return ((data_of(group[0]), group) for group in groups.values())
+
+
+def _fill(block: Block, study: Json, runs: Sequence[Json]) -> None:
+    rows: dict[tuple[str, str], Row] = {}
+    for run in runs:
+        key = run["variant"], json.dumps(run["swept"])
+        row = rows.setdefault(key, Row(run["variant"], run["swept"], [], []))
+        (row.runs if run["status"] == FINISHED else row.others).append(run)
+        if run["status"] == "failed":
+            block.notes.append(f"{row.title} with seed {run['seed']} failed: {run['cause']}")
+    block.candidates = list(rows.values())
+    variants, published = study["variants"], study["settings"][block.setting]["published"]
+    for name in dict.fromkeys([*variants, *(row.variant for row in block.candidates)]):
+        source = variants.get(name, {}).get("scaled") or name
+        chosen = [row for row in block.candidates if row.variant == source]
+        if chosen and (metric := variants.get(source, {}).get("select")):
+            chosen = _selected(chosen, metric)
+            if source == name and len(chosen) == 1:
+                block.notes.append(
+                    f"{chosen[0].title} was selected by validation {columns.title(metric)}."
+                )
+        for row in chosen:
+            shown = dataclasses.replace(row, variant=name, is_scaled=source != name)
+            shown.published = published.get(shown.title, {})
+            block.rows.append(shown)
+
+
+def _selected(rows: list[Row], metric: str) -> list[Row]:
+    """The best on validation among those with the most finished seeds; all if none has a value."""
+    sign = -1 if columns.higher_is_better(metric) else 1
+    scored = [row for row in rows if not math.isnan(row.mean(metric, "validation"))]
+    if not scored:
+        return rows
+    return [min(scored, key=lambda row: (-len(row.runs), sign * row.mean(metric, "validation")))]
+
+
+def _pair(block: Block, study: Json, asked: str | None) -> None:
+    for row in block.rows:
+        name = asked or study["variants"].get(row.variant, study)["baseline"]
+        options = [other for other in block.rows if other.variant == name]
+        # A baseline that is swept too is met at the same values.
+        same = [x for x in options if list(x.swept.values()) == list(row.swept.values())]
+        if len(options := same or options) == 1 and options[0] is not row:
+            row.baseline = options[0]

@@ -1,0 +1,116 @@
+"""Lays a summary out as tables of text, or as records of numbers."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from calib_jax._files import Json
+from calib_jax.reports.text import Table
+from calib_jax.studies import columns
+from calib_jax.studies.summary import LEVEL, Block, Row
+
+
+def tables(blocks: Sequence[Block]) -> Iterator[Table]:
+    for block in blocks:
+        yield _means(block)
+        if paired := [row for row in block.rows if row.baseline]:
+            yield _gains(block, paired)
+        if rows := [row for row in block.rows if row.published.keys() & set(block.metrics)]:
+            cells = [[row.title, *(_published(row, x) for x in block.metrics)] for row in rows]
+            yield Table("Published", ["Method", *_titles(block)], cells, "The paper's figures.")
+
+
+def records(blocks: Sequence[Block]) -> Iterator[Json]:
+    """One for each row, with fractions."""
+    for block in blocks:
+        for row in block.rows:
+            record = {"method": row.title, "setting": block.setting, "data": block.data}
+            record |= {name: row.mean(name) for name in block.metrics}  # type: ignore[misc]
+            extras: Json = {
+                "num_runs": len(row.runs),
+                "num_failed": sum(run["status"] == "failed" for run in row.others),
+                "num_missing": sum(run["status"] != "failed" for run in row.others),
+                "seconds": row.seconds,
+                "baseline": row.baseline.title if row.baseline else "",
+            }
+            for name in block.metrics:
+                gain = row.gain(name)
+                found = {
+                    "std": row.deviation(name),
+                    "rank": block.rank(row, name),
+                    "gain": gain.mean,
+                    "gain_low": gain.low,
+                    "gain_high": gain.high,
+                    "noise_floor": row.mean(name, "noise_floors"),
+                    "published": row.published.get(name),
+                }
+                extras |= {f"{name}_{suffix}": value for suffix, value in found.items()}
+            yield record | extras
+
+
+def _means(block: Block) -> Table:
+    def cell(row: Row, name: str) -> str:
+        show, deviation = _shower(name), row.deviation(name)
+        if math.isnan(row.mean(name)):
+            return "n/a"
+        spread = "" if math.isnan(deviation) else f" ± {show(deviation)}"
+        return f"{show(row.mean(name))}{spread} ({block.rank(row, name)})"
+
+    def floor(name: str) -> str:
+        found = [x for row in block.rows if not math.isnan(x := row.mean(name, "noise_floors"))]
+        return (
+            " to ".join(dict.fromkeys(map(_shower(name), (min(found), max(found)))))
+            if found
+            else ""
+        )
+
+    rows = [
+        [row.title, *(cell(row, name) for name in block.metrics), row.status, _seconds(row)]
+        for row in block.rows
+    ]
+    note = "Mean ± deviation over seeds (rank), in percent except for NLL and Brier."
+    if any(floors := [floor(name) for name in block.metrics]):
+        rows.append(["Noise floor", *floors, "", ""])
+        note += " The noise floor is what a calibrated model with a row's confidences would show."
+    hardware = sorted(
+        {run["hardware"] for row in block.rows for run in row.runs if "hardware" in run}
+    )
+    note += f" Time is of a run's epochs, on {' or '.join(hardware)}." * bool(hardware)
+    header = ["Method", *_titles(block), "Runs", "Time"]
+    return Table(block.title, header, rows, " ".join([note, *block.notes]))
+
+
+def _gains(block: Block, paired: Sequence[Row]) -> Table:
+    def cell(row: Row, name: str) -> str:
+        gain, show = row.gain(name), _shower(name, "+")
+        if math.isnan(gain.low):
+            return "n/a" if math.isnan(gain.mean) else show(gain.mean)
+        return f"{show(gain.mean)} ({show(gain.low)}, {show(gain.high)})" + " *" * gain.is_clear
+
+    rows = [
+        [f"{row.title} vs {row.baseline.title}", *(cell(row, name) for name in block.metrics)]
+        for row in paired
+        if row.baseline
+    ]
+    note = (
+        f"The difference, with its {LEVEL:.0%} t interval, paired over seeds. A star marks one "
+        "that excludes 0. Each is a test of its own, on one test set."
+    )
+    return Table("Gain over the baseline", ["Method", *_titles(block)], rows, note)
+
+
+def _titles(block: Block) -> list[str]:
+    return [columns.title(name) for name in block.metrics]
+
+
+def _published(row: Row, name: str) -> str:
+    scale = 100 if columns.is_percentage(name) else 1
+    return f"{scale * row.published[name]:g}" if name in row.published else ""
+
+
+def _seconds(row: Row) -> str:
+    return "" if math.isnan(row.seconds) else f"{row.seconds:,.0f} s"
+
+
+def _shower(name: str, sign: str = "") -> Callable[[float], str]:
+    is_percentage = columns.is_percentage(name)
+    return lambda value: f"{100 * value:{sign}.2f}" if is_percentage else f"{value:{sign}.3f}"

@@ -1,0 +1,21 @@
+"""Every variant of every family on the embedded data, with one seed.
+
+calib-jax sweep variants --output_dir=DIR
+"""
+
+from typing import Any
+
+VARIANTS = {
+    "deterministic": ["erm", "label_smoothing", "focal", "brier", "mmce", "dca"],
+    "mixup": ["standard", "dt", "to", "sc", "io"],
+    "mit": ["a", "l"],
+    "augmix": ["standard", "label_smoothing", "jsd", "randaugment"],
+    "adversarial": ["standard", "label_smoothing", "multi_eps", "ccat"],
+    "autolabel": ["augmix", "mixup", "adversarial", "adversarial_robust", "randaugment", "mit"],
+}
+
+
+def get_study() -> dict[str, Any]:
+    names = [f"{family}:{name}" for family, names in VARIANTS.items() for name in names]
+    variants: dict[str, Any] = {name: f"quickstart/{name}" for name in names}
+    return {"variants": variants, "seeds": [0]}

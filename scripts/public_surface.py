@@ -1,0 +1,110 @@
+"""Writes docs/api.md from the docstrings, and the list of public names that the tests pin."""
+
+import argparse
+import dataclasses
+import importlib
+import inspect
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import calib_jax
+from calib_jax import cli
+from calib_jax.cli import foreign_flags
+from calib_jax.experiment import schema
+from calib_jax.experiment.recipes import RECIPES
+from calib_jax.studies import columns, definition
+
+ROOT = Path(__file__).parents[1]
+REFERENCE, PINNED = ROOT / "docs/api.md", ROOT / "tests/fixtures/public_surface.json"
+MODULES = [
+    "calib_jax",
+    *(f"calib_jax.{name}" for name in calib_jax._PUBLIC_MODULES),
+    "calib_jax.cli",
+]
+
+
+def exported(module: str) -> Iterator[tuple[str, Any]]:
+    """Each public name of a module, and the public methods and properties of its classes."""
+    found = importlib.import_module(module)
+    for name in found.__all__:
+        value = getattr(found, name)
+        if inspect.ismodule(value):
+            yield from ((f"{name}.{inner}", x) for inner, x in exported(value.__name__))
+            continue
+        yield name, value
+        if inspect.isclass(value):
+            yield from ((f"{name}.{member}", x) for member, x in _members(value))
+
+
+def _members(kind: type) -> Iterator[tuple[str, Any]]:
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("calib_jax")]
+    fields = {x.name for x in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    for name in sorted({name for base in ours for name in vars(base)} - fields - {"setup"}):
+        member = getattr(kind, name)
+        if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, property)):
+            yield name, member
+
+
+def signature(value: Any) -> str:
+    """Without annotations, which differ between versions of the libraries."""
+    if not callable(value) or (inspect.isclass(value) and issubclass(value, BaseException)):
+        return ""
+    parameters = [
+        x.replace(annotation=x.empty)
+        for x in inspect.signature(value).parameters.values()
+        if x.name not in ("self", "parent")
+    ]
+    return re.sub(r"=<[^>]*>", "=...", str(inspect.Signature(parameters)))
+
+
+def reference() -> str:
+    parts = [
+        "# API reference",
+        "Made from the docstrings by `python scripts/public_surface.py`. What is listed here keeps "
+        "working in every\nlater release. Any other name is private.",
+    ]
+    for module in MODULES:
+        parts += [f"## {module}", inspect.getdoc(importlib.import_module(module)) or ""]
+        for name, value in exported(module):
+            is_described = callable(value) or isinstance(value, property)
+            text = inspect.cleandoc(value.__doc__ or "") if is_described else repr(value)
+            text = "" if text.startswith(f"{name}(") else text  # a record's automatic docstring
+            parts.append(f"`{name}{signature(value)}`")
+            parts += [f"```text\n{text}\n```" if "\n" in text else text] * bool(text)
+    return "\n\n".join(parts) + "\n"
+
+
+def surface() -> dict[str, Any]:
+    """Everything that a user's program or command may rely on."""
+    found: dict[str, Any] = {
+        f"{module}.{name}": signature(value)
+        for module in MODULES
+        for name, value in exported(module)
+    }
+    for command, module in cli._COMMANDS.items():
+        module.configure(parser := argparse.ArgumentParser())
+        for action in parser._actions:
+            for flag in action.option_strings or [action.metavar or action.dest]:
+                found[f"calib-jax {command} {flag}"] = list(action.choices or [])
+    found |= {f"key {name}": key.default for name, key in schema.KEYS.items()}
+    found |= {
+        f"config {path.parent.name}/{path.stem}": "" for path in sorted(ROOT.glob("configs/*/*.py"))
+    }
+    found |= {f"recipe {name}": "" for name in RECIPES}
+    found |= {f"ignored flag --{name}": "" for name in foreign_flags._IGNORED}
+    found |= {f"table metric {name}": "" for name in (*columns.PLAIN, *columns.DERIVED)}
+    for part, keys in (
+        ("study", definition._STUDY),
+        ("variant", definition._VARIANT),
+        ("setting", definition._SETTING),
+    ):
+        found |= {f"{part} key {name}": default for name, default in keys.items()}
+    return found
+
+
+if __name__ == "__main__":
+    REFERENCE.write_text(reference())
+    PINNED.write_text(json.dumps(surface(), indent=1) + "\n")
