@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test test-slow lint benchmark install constraints
+.PHONY: quickstart test test-slow lint benchmark check-methods install constraints
 
 quickstart: install
 	$(BIN)/calib-jax train --config=quickstart/autolabel
@@ -21,8 +21,12 @@ lint: install
 
 benchmark: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[benchmark]'
-	$(BIN)/python benchmarks/loop_overhead.py
-	$(BIN)/python benchmarks/metrics_speed.py
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.metrics_speed
+
+check-methods: install
+	$(BIN)/python -m benchmarks.check_methods
 
 install: $(VENV)/.installed
 

@@ -3,14 +3,16 @@
 import argparse
 import contextlib
 import io
+import math
 import sys
 import tempfile
 import time
+import traceback
 
 import jax
 
 import calib_jax
-from calib_jax.studies.planning import plan
+from calib_jax.studies.planning import Run, plan
 
 LEAST_ACCURACY = 0.5  # chance is 0.1
 
@@ -22,18 +24,21 @@ def main() -> int:
     flags = parser.parse_args()
     print(f"On {jax.device_count()} x {jax.devices()[0].device_kind}, in {flags.dtype}")
     keys = {"dtype": flags.dtype, "num_epochs": "2", "data.test_size": "500"}
-    failures = 0
-    for run in plan("variants", keys).runs:
-        if run.variant.startswith(flags.only):
-            started = time.perf_counter()
-            with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-                accuracy = calib_jax.train(run.config, folder)["test/accuracy"]
-            failures += accuracy < LEAST_ACCURACY
-            verdict = "FAILED" if accuracy < LEAST_ACCURACY else "learns"
-            print(
-                f"{run.variant:32} {accuracy:6.1%} {verdict} {time.perf_counter() - started:5.0f} s"
-            )
-    return min(failures, 1)
+    if not (runs := [x for x in plan("variants", keys).runs if x.variant.startswith(flags.only)]):
+        parser.error(f"No variant's name starts with {flags.only!r}.")
+    return int(not all([learns(run) for run in runs]))  # noqa: C419 (all are to be tried)
+
+
+def learns(run: Run) -> bool:
+    started, accuracy = time.perf_counter(), math.nan
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        try:
+            accuracy = calib_jax.train(run.config, folder)["test/accuracy"]
+        except Exception:
+            traceback.print_exc()
+    verdict = "learns" if accuracy >= LEAST_ACCURACY else "FAILED"
+    print(f"{run.variant:40} {accuracy:6.1%} {verdict} {time.perf_counter() - started:5.0f} s")
+    return accuracy >= LEAST_ACCURACY
 
 
 if __name__ == "__main__":

@@ -1,9 +1,13 @@
 """Keeps the benchmarks' figures in benchmarks/results/, and their tables in the manual."""
 
+import functools
 import importlib.metadata
 import json
 import platform
 import re
+import subprocess
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +17,19 @@ ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/performance.md"
 
 
+@functools.cache
 def machine() -> dict[str, Any]:
+    """Asked of another process, so that this one never holds the accelerator."""
+    words = [sys.executable, "-m", "benchmarks.records"]
+    return json.loads(subprocess.run(words, capture_output=True, check=True).stdout)
+
+
+def machines(saved: Iterable[dict[str, Any]]) -> str:
+    """A paragraph for each machine that these records name."""
+    return "".join(sorted({"\n\n{hardware}; {versions}.".format(**x["machine"]) for x in saved}))
+
+
+def _describe() -> dict[str, Any]:
     import jax
 
     device, processors = jax.devices()[0], Path("/proc/cpuinfo")
@@ -51,4 +67,4 @@ def write_section(name: str, text: str) -> None:
 
 
 if __name__ == "__main__":
-    print(json.dumps(machine()))
+    print(json.dumps(_describe()))

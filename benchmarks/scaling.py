@@ -150,8 +150,11 @@ def _spread(seconds: Sequence[float]) -> str:
 
 
 def section() -> str:
-    lines = [line for found in records.load("scaling").values() for line in found]
-    return tabulate(lines, ["", "Measured"], "github", disable_numparse=True)
+    saved = records.load("scaling").values()
+    lines = [line for part in saved for line in part["lines"]]
+    return tabulate(lines, ["", "Measured"], "github", disable_numparse=True) + records.machines(
+        saved
+    )
 
 
 def main() -> None:
@@ -160,7 +163,8 @@ def main() -> None:
     parser.add_argument("--parts", nargs="*", choices=parts, default=list(parts))
     for name in parser.parse_args().parts:
         with tempfile.TemporaryDirectory() as folder:
-            records.save("scaling", name, lines := parts[name](Path(folder)))
+            lines = parts[name](Path(folder))
+        records.save("scaling", name, {"machine": records.machine(), "lines": lines})
         print(*(": ".join(line) for line in lines), sep="\n", flush=True)
     records.write_section("scaling", section())
 

@@ -24,6 +24,14 @@ MODULES = [
     *(f"calib_jax.{name}" for name in calib_jax._PUBLIC_MODULES),
     "calib_jax.cli",
 ]
+# Members that the library's own modules share, and classes that only its functions make.
+INTERNAL = {
+    "DivergenceError.at",
+    "Dataset.parts",
+    "Network.setup",
+    *(f"Examples.{x}" for x in ("chunks", "decoded", "nbytes", "numbered", "sample")),
+}
+MADE_FOR_YOU = ("Predictor", "Streaming", "TopLabel")
 
 
 def exported(module: str) -> Iterator[tuple[str, Any]]:
@@ -42,15 +50,19 @@ def exported(module: str) -> Iterator[tuple[str, Any]]:
 def _members(kind: type) -> Iterator[tuple[str, Any]]:
     ours = [base for base in kind.__mro__ if base.__module__.startswith("calib_jax")]
     fields = {x.name for x in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
-    for name in sorted({name for base in ours for name in vars(base)} - fields - {"setup"}):
-        member = getattr(kind, name)
-        if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, property)):
+    for name in sorted({name for base in ours for name in vars(base)} - fields):
+        member, is_private = (
+            getattr(kind, name),
+            name.startswith("_") or f"{kind.__name__}.{name}" in INTERNAL,
+        )
+        if not is_private and (inspect.isroutine(member) or isinstance(member, property)):
             yield name, member
 
 
 def signature(value: Any) -> str:
     """Without annotations, which differ between versions of the libraries."""
-    if not callable(value) or (inspect.isclass(value) and issubclass(value, BaseException)):
+    is_error = inspect.isclass(value) and issubclass(value, BaseException)
+    if not callable(value) or is_error or value.__name__ in MADE_FOR_YOU:
         return ""
     parameters = [
         x.replace(annotation=x.empty)
@@ -87,7 +99,7 @@ def surface() -> dict[str, Any]:
     for command, module in cli._COMMANDS.items():
         module.configure(parser := argparse.ArgumentParser())
         for action in parser._actions:
-            for flag in action.option_strings or [action.metavar or action.dest]:
+            for flag in action.option_strings or [str(action.metavar or action.dest)]:
                 found[f"calib-jax {command} {flag}"] = list(action.choices or [])
     found |= {f"key {name}": key.default for name, key in schema.KEYS.items()}
     found |= {

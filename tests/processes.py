@@ -30,6 +30,7 @@ class Launch:
     def __init__(self, log, flags, *, devices=1, prelude="", environment=()):
         self.log = log
         variables = {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT / "tests")}
+        variables["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # compiling is most of the time
         with log.open("w") as file:
             self.process = subprocess.Popen(
                 [sys.executable, "-c", f"{prelude}\n{COMMAND}", "train", *map(str, flags)],

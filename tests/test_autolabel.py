@@ -179,8 +179,8 @@ def test_one_bucket_sums_match_numpy_and_carry_between_epochs():
     np.testing.assert_allclose(carried.squares, 1.0625 * sums.squares, rtol=1e-6)
 
 
-@pytest.mark.parametrize("true_ece", [0.02, 0.05, 0.15])
-def test_one_buckets_ece_has_under_half_the_plain_bias(true_ece):
+@pytest.mark.parametrize("true_ece", [0.0, 0.02, 0.05, 0.15])
+def test_one_buckets_ece_has_less_bias_than_the_plain_one(true_ece):
     rng, (count, size) = np.random.default_rng(0), (200, 333)
     confidence = rng.uniform(0.3, 1, count * size).astype(np.float32)
     correct = rng.random(count * size) < confidence - true_ece
@@ -189,4 +189,5 @@ def test_one_buckets_ece_has_under_half_the_plain_bias(true_ece):
         buckets, jnp.asarray(confidence), jnp.asarray(correct), buckets >= 0
     )
     plain, debiased = sums.bins.ece().mean() - true_ece, sums.debiased_ece().mean() - true_ece
-    assert abs(debiased) < max(plain / 2, 0.003)
+    # At 0, theory leaves 2 - sqrt(2) of the bias. A large ECE has none, and loses a little.
+    assert -0.07 * true_ece < debiased < 0.62 * abs(plain)

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 import requests
+from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
 from helpers import as_flags
 from PIL import Image
@@ -23,7 +24,17 @@ gcs_utils._get_bucket_info = lambda name: gcs_utils._BucketInfo()
 
 
 @pytest.fixture
-def emulator():
+def emulator(monkeypatch):
+    plain_download = objects.download
+
+    def download(request, response, storage, *others, **keywords):
+        """The real service names the generation, which TensorStore needs to rewrite a file."""
+        plain_download(request, response, storage, *others, **keywords)
+        if response.status < 300:
+            found = storage.get_file_obj(request.params["bucket_name"], request.params["object_id"])
+            response["x-goog-generation"] = found["generation"]
+
+    monkeypatch.setattr(objects, "download", download)
     port = free_port()
     with create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket"):
         yield f"127.0.0.1:{port}"

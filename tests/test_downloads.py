@@ -57,7 +57,7 @@ def server(tmp_path, monkeypatch):
 
 
 def fetch(tmp_path):
-    return read_dataset("tiny_imagenet", tmp_path / "data", download=True)
+    return read_dataset("tiny_imagenet", tmp_path / "data", download_data=True)
 
 
 def kept(tmp_path):

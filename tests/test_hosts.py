@@ -75,7 +75,9 @@ def test_a_host_that_dies_ends_the_other(tmp_path):
     first, second = launch_hosts(tmp_path, run_flags("mixup", tmp_path / "run", num_epochs=9999))
     first.wait_until(lambda: "\nepoch" in first.output)
     second.process.kill()
-    assert "another host" in first.ends_with(1, seconds=HEARTBEAT_SECONDS + 15)
+    # Which comes first, the closed connection or the missed heartbeat, depends on the moment.
+    messages = {1: "another host", -signal.SIGABRT: "another task died"}
+    assert messages[first.process.wait(HEARTBEAT_SECONDS + 15)] in first.output
 
 
 def test_an_error_on_one_host_ends_the_other(tmp_path):

@@ -164,7 +164,7 @@ def test_missing_data_says_where_we_looked_which_is_where_tfds_does(tmp_path, mo
     with pytest.raises(InputError, match="tfds build mnist"):
         read_dataset("mnist")
     with pytest.raises(InputError, match=r"image-net\.org"):
-        read_dataset("imagenet", download=True)
+        read_dataset("imagenet", download_data=True)
     monkeypatch.setenv("TFDS_DATA_DIR", str(FIXTURES / "tfds"))
     assert_as_generated(read_dataset("cifar10"))
 

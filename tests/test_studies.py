@@ -20,7 +20,7 @@ from calib_jax import metrics
 from calib_jax.cli import main
 from calib_jax.studies import planning
 
-AWKWARD = "=a_b & 5% |<i>$x$"
+AWKWARD = "=a_b & 5% |<i>$x$ \N{GREEK SMALL LETTER LAMDA}"
 KEYS = {**TINY, "evaluation.corruptions": "generated", "evaluation.corruption_types": "contrast"}
 STUDY = {
     "variants": {
@@ -38,7 +38,7 @@ STUDY = {
 
 
 def write_study(folder, study):
-    (folder / "study.py").write_text(f"def get_study():\n    return {study!r}\n")
+    (folder / "study.py").write_text(f"def get_study():\n    return {study!a}\n")
     return str(folder / "study.py")
 
 
@@ -124,7 +124,29 @@ def test_runs_on_other_data_are_neither_pooled_nor_paired(copy, capsys):
     found = rows(capsys, copy)
     assert [row["num_runs"] for row in found if row["method"] == "ERM"] == ["1", "1"]
     assert found[2]["num_runs"] == "2" and found[2]["ece_gain_low"] == ""
-    assert "other data or splits" in table(capsys, copy)
+    assert "other data, splits or scoring" in table(capsys, copy)
+
+
+def test_a_run_that_met_other_corruptions_loses_only_those_cells(copy, capsys):
+    edit(copy / "erm/seed_1/config.json", lambda x: x["evaluation"].update(corruptions_seed=1))
+    erm = rows(capsys, copy)[0]
+    assert erm["num_runs"] == "2" and erm["ece"] and not erm["generated/ece_partial_mean_corrupted"]
+    assert "scored with other keys" in table(capsys, copy)
+
+
+def test_nothing_is_selected_until_every_value_has_run(copy, capsys):
+    shutil.rmtree(next(copy.glob("*0.6/seed_0")))
+    assert [row["num_missing"] for row in rows(capsys, copy)[2:]] == ["0", "1"]
+
+
+def test_keys_are_merged_one_by_one(tmp_path):
+    variant = {"config": "quickstart/mit", "keys": {"data": {"flip": True}, "method": {}}}
+    file = write_study(
+        tmp_path, {"variants": {"A": variant}, "keys": {"data": {"train_size": 999}}}
+    )
+    config = planning.plan(file, {"num_epochs": "3"}).runs[0].config
+    assert (config["data"]["flip"], config["data"]["train_size"]) == (True, 999)
+    assert (config["method"]["name"], config["num_epochs"]) == ("mit", 3)
 
 
 def test_missing_unfinished_and_damaged_runs_show_as_such(copy, capsys):
@@ -157,6 +179,25 @@ def test_the_latex_compiles(finished, tmp_path, capsys):
         ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, capture_output=True
     )
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_a_browser_draws_every_figure_offline(finished, tmp_path):
+    drawn = "[...document.images].map(x => x.naturalWidth > 0)"
+    probe = f"<script>onload = () => document.title = {drawn}</script>"
+    (tmp_path / "page.html").write_text((finished / "report.html").read_text() + probe)
+    offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking"]
+    words = [
+        "chromium",
+        "--headless",
+        "--no-sandbox",
+        *offline,
+        f"--user-data-dir={tmp_path}/profile",
+    ]
+    shown = subprocess.run(
+        [*words, "--dump-dom", tmp_path / "page.html"], capture_output=True, text=True
+    )
+    assert "<title>true,true,true,true,true</title>" in shown.stdout
 
 
 def test_ensembles_and_another_frameworks_predictions(finished, tmp_path, capsys):
@@ -214,6 +255,8 @@ def test_a_dry_run_prints_commands_that_mean_the_same_runs(finished, capsys):
         ({"variants": {}}, "no variants"),
         ({"seed": [1]}, "Did you mean 'seeds'"),
         ({"seeds": [1, 1]}, "must differ"),
+        ({"metrics": ["acuracy"]}, "Did you mean 'accuracy'"),
+        ({"settings": {"S": {"data": "cifar10"}}}, "give both or neither"),
         ({"seeds": 3}, "needs a list"),
         ({"baseline": "erm"}, "Unknown baseline"),
         ({"keys": {"num_epoch": 3}}, "The variant 'A': Unknown config key"),
@@ -255,7 +298,7 @@ def test_a_killed_sweep_goes_on_and_a_failure_stops_no_other_run(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import os, calib_jax\n"
         "def plain(): return calib_jax.Method()\n"
-        "def crash(): return calib_jax.Method(init=lambda info: os._exit(7))\n"
+        "def crash(): return calib_jax.Method(adapt=lambda *arguments: os._exit(7))\n"
     )
     own = {
         name: {"config": "quickstart/deterministic", "keys": {"method.name": f"mine:{name}"}}

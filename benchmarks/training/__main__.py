@@ -2,10 +2,8 @@
 
 import argparse
 import dataclasses
-import json
 import os
-import subprocess
-import sys
+import tempfile
 import time
 
 from benchmarks import records
@@ -18,15 +16,16 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=["small", "resnet18", "wide_resnet"])
     parser.add_argument("--rounds", type=int)
     flags = parser.parse_args()
-    # The contenders share one accelerator, and each compiles from nothing.
-    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_ENABLE_COMPILATION_CACHE="false")
-    asked = [sys.executable, "-m", "benchmarks.records"]
-    machine = json.loads(subprocess.run(asked, capture_output=True, check=True).stdout)
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the contenders share one accelerator
+    compiled = tempfile.TemporaryDirectory()  # so each compiles from nothing, in its first part
+    for variable in ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+        os.environ[variable] = compiled.name
+    machine = records.machine()
     on_cpu = machine["platform"] == "cpu"
     for model in flags.models or comparisons.default_models(on_cpu):
         for part in flags.parts:
             started = time.perf_counter()
-            work, rounds = comparisons.workload_of(part, model, on_cpu)
+            work, rounds = comparisons.workload_of(part, model, machine["platform"])
             rows = comparisons.rows_of(part, model, on_cpu)
             names = list(dict.fromkeys(name for row in rows for name in (row.ours, *row.against)))
             found = timing.take_turns(names, work, flags.rounds or rounds)

@@ -1,5 +1,6 @@
 """Who runs against whom, on what, and to which target."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 from benchmarks.training.workload import Workload
@@ -98,19 +99,20 @@ def rows_of(part: str, model: str, on_cpu: bool) -> list[Row]:
     }[part]
 
 
-def workload_of(part: str, model: str, on_cpu: bool) -> tuple[Workload, int]:
+def workload_of(part: str, model: str, platform: str) -> tuple[Workload, int]:
     """With the number of rounds. AutoLabel's splits are 9 to 1, as the paper's."""
-    is_small, validates = model == "small", part.endswith("autolabel")
-    batch_size = 128 if is_small or (model == "resnet18" and not on_cpu) else 32 if on_cpu else 512
-    dtype = "float32" if on_cpu else "bfloat16"
-    if validates and (not on_cpu or (is_small and part == "autolabel")):
-        return Workload(model, dtype, batch_size, 45_000, 5_000), 3
-    if validates:
-        validation_size = batch_size * (4 if is_small else 1)
-        return Workload(
-            model, dtype, batch_size, 9 * validation_size, validation_size
-        ), 5 if is_small else 3
-    steps = (2 if not is_small else 40) if on_cpu else 20_480 // batch_size
-    if part == "pgd":
-        steps = max(steps // 4, 1)
-    return Workload(model, dtype, batch_size, steps * batch_size), 9 if is_small else 5
+    is_small = model == "small"
+    if platform != "cpu":
+        work = Workload(platform, model, "bfloat16", 512 if model == "wide_resnet" else 128, 20_480)
+    elif is_small:
+        work = Workload(platform, model, "float32", 128, 20 * 128)
+    else:
+        work = Workload(platform, model, "float32", 32, 32)
+    if not part.endswith("autolabel"):
+        fewer = max(work.train_size // 4, work.batch_size)
+        return dataclasses.replace(
+            work, train_size=fewer
+        ) if part == "pgd" else work, 9 if is_small else 5
+    is_full = platform != "cpu" or (is_small and part == "autolabel")
+    held_out = 5_000 if is_full else work.batch_size * (2 if is_small else 1)
+    return dataclasses.replace(work, train_size=9 * held_out, validation_size=held_out), 3

@@ -128,10 +128,8 @@ def _repeated(function: Any, numbers: range, *arguments: Any) -> Epoch:
     compiled = _devices.jit(function)
 
     def epoch() -> None:
-        waiting = None
         for number in numbers:
-            waiting, earlier = compiled(np.int32(number), *arguments), waiting
-            jax.block_until_ready(earlier)
-        jax.block_until_ready(waiting)
+            last = compiled(np.int32(number), *arguments)
+        jax.block_until_ready(last)
 
     return epoch

@@ -1,6 +1,7 @@
 """AugMix as it is usually done: on the host, an image at a time."""
 
 import concurrent.futures
+import functools
 import random
 
 import numpy as np
@@ -30,12 +31,16 @@ def augmix(pixels: np.ndarray, bucket: int) -> np.ndarray:
 def augmix_alone(work: Workload) -> Epoch:
     """A process on each core. Their results aren't sent back, which favours them."""
     pool = concurrent.futures.ProcessPoolExecutor(num_cores())
-    shares = np.array_split(work.split("train")[0], num_cores())
-    return lambda: list(pool.map(_augment_all, shares))
+    return lambda: list(pool.map(_augment_share, [work] * num_cores()))
 
 
-def _augment_all(images: np.ndarray) -> None:
-    for pixels in images:
+@functools.cache
+def _share(work: Workload) -> np.ndarray:
+    return work.split("train")[0][: work.train_size // num_cores()]
+
+
+def _augment_share(work: Workload) -> None:
+    for pixels in _share(work):
         augmix(pixels, random.randrange(NUM_BUCKETS))
 
 

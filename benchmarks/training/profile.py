@@ -1,4 +1,7 @@
-"""Shows where the time of one of our contenders goes on a CPU, by kind of compiled operation."""
+"""Shows where the time of one of our contenders goes on a CPU, by kind of compiled operation.
+
+Pin it to one core (`taskset -c 0`): on several, the trace misses most of the convolutions' time.
+"""
 
 import argparse
 import collections
@@ -40,7 +43,7 @@ def main() -> None:
     parser.add_argument("--top", type=int, default=0, help="also list this many operations")
     flags = parser.parse_args()
     part = "pytorch_autolabel" if "AutoLabel" in flags.contender else "losses"
-    work, _ = comparisons.workload_of(part, flags.model, on_cpu=True)
+    work, _ = comparisons.workload_of(part, flags.model, "cpu")
     timing.prepare(flags.contender, work)
     timing.time_epoch()
     plain = min(timing.time_epoch() for _ in range(3))
@@ -51,7 +54,7 @@ def main() -> None:
     kinds: collections.Counter[str] = collections.Counter()
     for name, seconds in operations.items():
         kinds[next(kind for kind, mark in _KINDS.items() if re.search(mark, name))] += seconds
-    print(f"{1000 * plain / work.num_steps:.1f} ms a step. Operations overlap on the cores:")
+    print(f"{1000 * plain / work.num_steps:.1f} ms a step, of which:")
     for name, seconds in [*kinds.most_common(), *operations.most_common(flags.top)]:
         print(f"{1000 * seconds / work.num_steps:9.2f} ms  {name}")
 

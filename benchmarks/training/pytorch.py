@@ -12,6 +12,7 @@ from torch.nn import functional
 from benchmarks.training import torch_networks, workload
 from benchmarks.training.torch_data import DEVICE, Loaded, OnDevice
 from benchmarks.training.workload import NUM_BUCKETS, NUM_CLASSES, Epoch, Workload
+from calib_jax.cli import process
 
 _NUM_BINS, _STEP_SIZE, _MARGIN = 15, 0.02, 0.5
 
@@ -19,6 +20,12 @@ _NUM_BINS, _STEP_SIZE, _MARGIN = 15, 0.02, 0.5
 def train(work: Workload, method: str, tuned: bool = False) -> Epoch:
     """Tuned: data on the device and channels-last; on a GPU also torch.compile and fused SGD."""
     on_gpu = DEVICE.type == "cuda"
+    if on_gpu != (work.platform == "gpu"):
+        raise RuntimeError(
+            f"JAX runs on {work.platform} and PyTorch on {DEVICE}. Install both for one."
+        )
+    if tuned:
+        process.tune_allocator()
     torch.backends.cudnn.benchmark = True
     layout = torch.channels_last if tuned else torch.contiguous_format
     network = getattr(torch_networks, work.model)().to(DEVICE, memory_format=layout)
@@ -40,10 +47,11 @@ def train(work: Workload, method: str, tuned: bool = False) -> Epoch:
 
     def epoch() -> float:
         network.train()
-        for images, labels, buckets in batches:
+        drawn = [[_lambdas() for _ in network] for _ in range(work.num_steps)]
+        all_lambdas = torch.tensor(drawn, device=DEVICE)  # one copy, since each would wait
+        for (images, labels, buckets), lambdas in zip(batches, all_lambdas, strict=True):
             with precision:
                 if method == "mit":
-                    lambdas = torch.tensor([_lambdas() for _ in network], device=DEVICE)
                     loss = mit_loss(network, images, labels, lambdas)
                 else:
                     targets = _soft_labels(table[buckets], labels) if probes else labels

@@ -1,6 +1,5 @@
 """The throughput tables, from the saved figures."""
 
-import statistics
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,10 @@ def sections() -> dict[str, str]:
 
 
 def ratio(row: Row, record: Record) -> str:
-    """Round by round: the median, and the range."""
+    """Round by round: the median, rounded down, and the range."""
     seconds = {name: np.array(found["seconds"]) for name, found in record["contenders"].items()}
     ratios = sum(seconds[name] for name in row.against) / seconds[row.ours]
-    median = round(float(np.median(ratios)), 2)
+    median = int(100 * np.median(ratios)) / 100
     missed = ", **missed**" * (row.target is not None and median < row.target)
     return f"{median:.2f} ({ratios.min():.2f} to {ratios.max():.2f}){missed}"
 
@@ -47,9 +46,8 @@ def _ratios(saved: Record, on_cpu: bool) -> str:
                 for model in rows
             ]
             lines.append([*pair, "; ".join(targets), *cells, *[""] * (len(models) - len(rows))])
-    machines = {"{hardware}; {versions}.".format(**x["machine"]) for x in saved.values()}
-    table = _table(lines, ["Ours", "Against", "Target", *(f"`{model}`" for model in models)])
-    return "\n\n".join([table, *sorted(machines)])
+    header = ["Ours", "Against", "Target", *(f"`{model}`" for model in models)]
+    return _table(lines, header) + records.machines(saved.values())
 
 
 def _contenders(saved: Record, on_cpu: bool) -> str:
@@ -67,7 +65,7 @@ def _contenders(saved: Record, on_cpu: bool) -> str:
                             f"`{model}`",
                             name,
                             "{train_size:,} / {validation_size:,} / {batch_size}".format(**work),
-                            f"{statistics.median(rates):,.0f} ({min(rates):,.0f} to {max(rates):,.0f})",
+                            "{:,.0f} ({:,.0f} to {:,.0f})".format(*np.quantile(rates, [0.5, 0, 1])),
                             f"{found['compile_seconds']:.1f} s",
                             f"{found['peak_bytes'] / 1e6:,.0f} MB",
                         ]

@@ -26,8 +26,8 @@ def take_turns(names: Sequence[str], work: Workload, rounds: int) -> dict[str, d
             name: stack.enter_context(concurrent.futures.ProcessPoolExecutor(1, spawn))
             for name in names
         }
-        for name, worker in workers.items():
-            worker.submit(prepare, name, work).result()
+        for prepared in [worker.submit(prepare, name, work) for name, worker in workers.items()]:
+            prepared.result()
         seconds: dict[str, list[float]] = {name: [] for name in names}
         for number in range(rounds + 1):
             for name in names[:: -1 if number % 2 else 1]:  # so that drift favours nobody

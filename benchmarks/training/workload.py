@@ -17,6 +17,7 @@ Epoch = Callable[[], Any]  # returns once its results are ready
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
+    platform: str  # JAX's: cpu or gpu
     model: str
     dtype: str
     batch_size: int

@@ -9,10 +9,10 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
+from calib_jax._text import decoded
 from calib_jax.audit import columns
 from calib_jax.audit.columns import Layout
 from calib_jax.audit.saved import ReadOptions
@@ -114,15 +114,12 @@ def _text(path: Path) -> str:
             content = file.read()
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} can't be read: {error}") from error
-    decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
-    if decoded is None:
+    if (text := decoded(content)) is None:
         raise InputError(
             f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save the predictions as CSV, "
             "TSV, .npz or .npy, and end a gzipped file's name with .gz."
         )
-    return str(decoded)
+    return text
 
 
 def _find_header(

@@ -24,6 +24,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--level", type=float, default=0.95, help="of intervals, tests and cut-offs (default: 0.95)"
     )
     add("--seed", type=int, default=0, help="of the simulations and of --split (default: 0)")
+    configure_reading(parser)
+
+
+def configure_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("where the file doesn't say").add_argument
     add("--labels", metavar="NPY", help="the labels that go with an .npy of predictions")
     add("--kind", choices=["logits", "probs"], help="what an .npy holds, or which of both to use")
@@ -49,12 +53,18 @@ def parse(flags: argparse.Namespace, others: list[str]) -> tuple["ReadOptions", 
     _checks.integer("--seed", flags.seed, at_least=0, below=2**32)
 
     from calib_jax.audit.analysis import Settings
+
+    return read_options(flags), Settings(**_values(flags, Settings))
+
+
+def read_options(flags: argparse.Namespace) -> "ReadOptions":
     from calib_jax.audit.saved import ReadOptions
 
-    def values(record: type) -> dict:
-        return {field.name: getattr(flags, field.name) for field in dataclasses.fields(record)}
+    return ReadOptions(**_values(flags, ReadOptions))
 
-    return ReadOptions(**values(ReadOptions)), Settings(**values(Settings))
+
+def _values(flags: argparse.Namespace, record: type) -> dict:
+    return {field.name: getattr(flags, field.name) for field in dataclasses.fields(record)}
 
 
 def _names(text: str) -> list[str]:

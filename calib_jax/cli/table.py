@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from calib_jax.cli import process
+from calib_jax.cli import audit_flags, process
 from calib_jax.errors import InputError
 
 
@@ -34,6 +34,7 @@ def configure_rows(parser: argparse.ArgumentParser, study_help: str) -> None:
         metavar=("NAME", "FILE"),
         help="add a row from saved test predictions; a second file, of validation, calibrates it",
     )
+    audit_flags.configure_reading(parser)
 
 
 def run(flags: argparse.Namespace, others: list[str]) -> None:
@@ -58,5 +59,6 @@ def read_figures(flags: argparse.Namespace, others: list[str]) -> dict:
     if flags.ensembles:
         added_rows.add_ensembles(found, flags.study_dir)
     for name, *files in flags.predictions:
-        added_rows.add_predictions(found, flags.study_dir, name, [Path(file) for file in files])
+        paths, options = [Path(file) for file in files], audit_flags.read_options(flags)
+        added_rows.add_predictions(found, flags.study_dir, name, paths, options)
     return found

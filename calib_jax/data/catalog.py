@@ -33,7 +33,7 @@ NAMES = ("quickstart", "custom", *_UNPACKED)
 
 
 def read_dataset(
-    name: str, data_dir: epath.PathLike | None = None, *, download: bool = False
+    name: str, data_dir: epath.PathLike | None = None, *, download_data: bool = False
 ) -> Dataset:
     """Reads a data set where it lies.
 
@@ -42,7 +42,7 @@ def read_dataset(
         the name of any TFDS set that has been prepared, or "custom" for `data_dir` itself: a
         folder for each class, or an `.npz`.
       data_dir: by default `$TFDS_DATA_DIR`, or else `~/tensorflow_datasets`.
-      download: fetch the official files into `data_dir` if the data isn't there.
+      download_data: fetch the official files into `data_dir` if the data isn't there.
     """
     if name == "quickstart":
         return _read_quickstart()
@@ -57,7 +57,7 @@ def read_dataset(
         name,
         finders,
         archive_finders=_PACKED.get(name, []),
-        download=download,
+        download=download_data,
         remedy=_remedy(name, search.root),
     )
 
@@ -118,7 +118,7 @@ def read_other_distribution(
         if prepared := tfds.prepared_folder(_TFDS_NAMES.get(name, name), Search(data_dir)):
             examples = tfds.Prepared(prepared, labelled=False).last_split()
         else:
-            *_, examples = read_dataset(name, data_dir, download=download).parts.values()
+            *_, examples = read_dataset(name, data_dir, download_data=download).parts.values()
     elif path.is_dir():
         examples = folders.labelled({"": folders.image_files(path)}, [""])
     else:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from calib_jax._text import decoded
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.search import Search
 from calib_jax.errors import InputError
@@ -49,11 +50,10 @@ class Cifar:
             for files in (self.train_files, self.test_files)
         )
         path = folder / self.names_file
-        names = tuple(_read(path).decode("utf-8-sig", errors="replace").split())
+        names = tuple((decoded(_read(path)) or "").split())
         if len(names) != self.num_classes or not all(name.isprintable() for name in names):
             raise InputError(
-                f"{path} should be a UTF-8 list of {self.num_classes} class names, one a line. "
-                f"{_REMEDY}"
+                f"{path} should be a list of {self.num_classes} class names, one a line. {_REMEDY}"
             )
         return Dataset(name=self.name, class_names=names, train=train, test=test)
 

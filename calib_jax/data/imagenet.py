@@ -4,6 +4,7 @@ import re
 
 from etils import epath
 
+from calib_jax._text import decoded
 from calib_jax.data import folders
 from calib_jax.data.dataset import Dataset
 from calib_jax.data.search import Search
@@ -68,4 +69,4 @@ def _wnids(text: str) -> list[str]:
 
 
 def _text(path: epath.Path) -> str:
-    return path.read_bytes().decode("utf-8-sig", errors="replace").lower()
+    return (decoded(path.read_bytes()) or "").lower()

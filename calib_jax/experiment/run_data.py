@@ -50,7 +50,7 @@ class RunData:
     ):
         self._config, self._keys, self.mesh = config, config["data"], mesh
         self.data_dir, self.download = data_dir, download
-        dataset = data or read_dataset(self._keys["name"], data_dir, download=download)
+        dataset = data or read_dataset(self._keys["name"], data_dir, download_data=download)
         dataset, skipped = self._readable(dataset)
         self.class_names = dataset.class_names
         stored = split_dataset(dataset, **{key: self._keys[key] for key in _SPLIT_KEYS})

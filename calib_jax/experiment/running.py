@@ -57,7 +57,7 @@ def train(
 
     with contextlib.ExitStack() as stack:
         stored, results = _hosts.on_first(lambda: _claim(run, config, stack))
-        if results and not (data or _hosts.on_first(lambda: _names_other_data(stored, data_dir))):
+        if results and not (data or _hosts.on_first(lambda: names_other_data(stored, data_dir))):
             return _already_finished(run, config, stored, results)
         building.require_even_shares(config, method, mesh)
         data_dir = data_dir or (stored and stored["dataset"]["data_dir"])
@@ -117,7 +117,7 @@ def _claim(
     return stored, run.read_results() if run.is_finished() else {}
 
 
-def _names_other_data(stored: schema.Config, data_dir: epath.PathLike | None) -> bool:
+def names_other_data(stored: schema.Config, data_dir: epath.PathLike | None) -> bool:
     return data_dir is not None and str(_files.absolute(data_dir)) != stored["dataset"]["data_dir"]
 
 

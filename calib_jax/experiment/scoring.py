@@ -73,6 +73,10 @@ def _score_last_epochs(run: RunDirectory, config: Config, final: Mapping[str, Pr
         kept = {split: Predictions.load(run.predictions_file(split, epoch)) for split in final}
         by_epoch.append(scores.score_splits(kept, **settings))
     if keys["last_epochs"] > 1:
+        if "temperature" in results:
+            results["temperature_last_epochs"] = [
+                x["temperature"] for x in (*by_epoch[1:], results)
+            ]
         for key in [key for key in results if key.startswith("test/")]:
             mean = float(np.mean([scored[key] for scored in by_epoch]))
             is_count = key.endswith("/num_examples")

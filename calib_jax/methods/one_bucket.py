@@ -1,7 +1,8 @@
 """AutoLabel's cheaper measurement: each validation image in one bucket an epoch.
 
 A bucket then sees few images, and the ECE of few images is too high. So the sums are carried
-from epoch to epoch, and the bias that remains is taken off.
+from epoch to epoch, and an estimate of the remaining bias is taken off. That removes two fifths of
+it at a true ECE of 0, and more above.
 """
 
 from typing import NamedTuple

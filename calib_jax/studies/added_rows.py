@@ -21,16 +21,20 @@ def add_ensembles(found: Json, study_dir: str) -> None:
                 test = ensemble([sources.read_split(run, "test") for run in runs])
                 members = [x for run in runs if (x := figures.held_out_predictions(run))]
                 name = f"{row.title}, ensemble of {len(runs)}"
-                _add(
-                    found, name, row.runs[0], runs[0], test, ensemble(members) if members else None
-                )
+                held_out = ensemble(members) if members else None
+                _add(found, name, row.runs[0], runs[0], test, held_out)
+                found["runs"][-1]["made_from"] = row.variant
 
 
-def add_predictions(found: Json, study_dir: str, name: str, files: Sequence[Path]) -> None:
+def add_predictions(
+    found: Json, study_dir: str, name: str, files: Sequence[Path], options: ReadOptions
+) -> None:
     """The row joins each table whose test examples these are."""
     if name in found["study"]["variants"]:
         raise InputError(f"The study already has a variant named {name!r}. Choose another name.")
-    test, *validation = (sources.read_scored(file, ReadOptions()) for file in files)
+    test = sources.read_scored(files[0], options)
+    fitted_on = [file for file in files[1:] or files if file.is_dir() or file != files[0]]
+    validation = [x.saved for file in fitted_on if (x := sources.read_held_out(file, options))]
     rows = [next((r for r in b.rows if r.runs), None) for b in summary.summarize(found)]
     causes, matches = [], 0
     for run in (row.runs[0] for row in rows if row):

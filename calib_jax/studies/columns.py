@@ -5,6 +5,7 @@ A name is a key of results.json, where `test/` may be left out, or one of `DERIV
 
 import re
 
+from calib_jax import _checks
 from calib_jax.evaluation.scores import METRIC_TITLES
 
 PLAIN = [*METRIC_TITLES, *(f"calibrated_{name}" for name in METRIC_TITLES if name != "accuracy")]
@@ -24,6 +25,13 @@ CORRUPTED = [
     for name in ("accuracy", "ece")
 ]
 _SHIFTED = re.compile(r"(generated/)?(calibrated_)?(accuracy|nll|ece)_(\w+)")
+
+
+def require_possible(name: str) -> None:
+    """Before any run has results to check it against."""
+    short = str(name).removeprefix("test/")
+    if "/" not in short and not _SHIFTED.fullmatch(short):
+        _checks.choice("metric", short, [*PLAIN, *DERIVED, "temperature"])
 
 
 def title(name: str) -> str:

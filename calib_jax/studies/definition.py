@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from calib_jax import _checks
 from calib_jax._files import Json
 from calib_jax.errors import InputError
@@ -26,13 +28,13 @@ _VARIANT: Json = {
     "baseline": "",
 }
 _SETTING: Json = {"data": "", "keys": {}, "published": {}}
-_KINDS = {str: "text", dict: "a dict", list: "a list"}
+_KINDS: dict[type, str] = {str: "text", dict: "a dict", list: "a list"}
 
 
 def checked(study: Any) -> Json:
     if not (isinstance(study, Mapping) or hasattr(study, "to_dict")):
         raise InputError(f"get_study() must return a dict, not {study!r}.")
-    study = _filled("The study", schema.plain(study), _STUDY)
+    study = _filled("The study", schema.plain(_with_lists(study)), _STUDY)
     for key in ("variants", "settings", "seeds"):
         if not study[key]:
             raise InputError(f"The study has no {key}.")
@@ -44,6 +46,10 @@ def checked(study: Any) -> Json:
         name: _filled(f"The setting {name!r}", setting, _SETTING)
         for name, setting in study["settings"].items()
     }
+    for setting in study["settings"].values():
+        for row, figures in setting["published"].items():
+            for metric, value in figures.items() if isinstance(figures, dict) else [("", None)]:
+                _checks.number(f"published[{row!r}][{metric or 'METRIC'!r}]", value)
     variants = study["variants"] = {
         name: _variant(name, variant) for name, variant in study["variants"].items()
     }
@@ -55,6 +61,12 @@ def checked(study: Any) -> Json:
         if variant["scaled"]:
             _checks.choice("variant to scale", variant["scaled"], trained)
     return study
+
+
+def _with_lists(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_lists(item) for key, item in value.items()}
+    return list(value) if isinstance(value, range | np.ndarray) else value
 
 
 def _variant(name: str, variant: Any) -> Json:

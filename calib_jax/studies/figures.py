@@ -4,9 +4,11 @@ The record has the `study`, the table's `metrics`, and its `runs`. A run has a `
 it has finished, `values`, `noise_floors`, `validation` values and the identity of its `data`.
 """
 
+import collections
 import hashlib
 import json
 import math
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,13 +19,16 @@ from calib_jax._files import Json
 from calib_jax.audit.saved import Saved
 from calib_jax.audit.sources import read_split
 from calib_jax.errors import InputError
+from calib_jax.evaluation import corruption_scores
 from calib_jax.experiment import schema, scoring
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.studies import columns, rescoring
-from calib_jax.studies.planning import Plan, Run
+from calib_jax.studies.planning import Plan, Run, scoring_keys
 from calib_jax.studies.sweeping import FAILURE_FILE
 
 FINISHED = "finished"
+# A mark in a metric's name, and how the evaluation keys that shape it begin.
+_KEYS_BEHIND = {"test_pgd": "attack_", "ood/": "ood_size", "mixup_inference": "mixup_"}
 
 
 def read(place: epath.PathLike, metrics: Sequence[str] | None = None) -> Json:
@@ -39,16 +44,20 @@ def read(place: epath.PathLike, metrics: Sequence[str] | None = None) -> Json:
     states = [_state(RunDirectory(path / run.folder), run) for run in runs]
     known = {name for state in states for name in state.get("results", ())}
     _require_known(asked, known and known | set(columns.DERIVED))
-    names = asked or [name.removeprefix("test/") for name in study["metrics"]]
-    names = names or columns.DEFAULT + [name for name in columns.CORRUPTED if name in known]
+    names = asked or [name.removeprefix("test/") for name in study["metrics"]] or columns.DEFAULT
+    if not asked and not any("_corrupted" in name for name in known.intersection(names)):
+        names = names + [name for name in columns.CORRUPTED if name in known]
     records = [
         {
             **{key: getattr(run, key) for key in ("setting", "variant", "swept", "seed", "folder")},
-            "command": run.command("DIR"),
+            "command": run.command(
+                "DIR", *["--data_dir=DATA"] * (run.config["data"]["name"] != "quickstart")
+            ),
             **_figures(RunDirectory(path / run.folder), state, names),
         }
         for run, state in zip(runs, states, strict=True)
     ]
+    _leave_out_the_unlike(records, states, names)
     return {"study": study, "metrics": names, "runs": records}
 
 
@@ -96,25 +105,13 @@ def _figures(directory: RunDirectory, state: Json, names: list[str]) -> Json:
     values = {name: results[name] for name in (*columns.PLAIN, *wanted) if name in results}
     floors = {x: results[key] for x in wanted if (key := columns.stored_noise_floor(x)) in results}
     if directory.predictions_file("test").exists():
-        keys, derived = config["evaluation"], [name for name in wanted if name in columns.DERIVED]
-        by_epoch: dict[str, list[float]] = {}
-        for epoch in [None, *(scoring.earlier_kept_epochs(config) if derived else ())]:
-            test, held_out = (
-                read_split(directory, "test", epoch),
-                held_out_predictions(directory, epoch),
-            )
-            chosen = derived if epoch else wanted
-            for name, base, top in rescoring.views(
-                chosen, test, held_out, keys, results.get("temperature")
-            ):
-                if name in derived:
-                    by_epoch.setdefault(name, []).append(rescoring.value(base, top, keys))
-                if not epoch:
-                    floors[name] = rescoring.noise_floor(base, top, keys)
-        values |= {name: float(np.mean(found)) for name, found in by_epoch.items()}
+        derived, simulated = _from_predictions(
+            directory, config, results.get("temperature"), wanted
+        )
+        values, floors = values | derived, floors | simulated
     return {
         "status": FINISHED,
-        "data": _identity(config, state["whole"]),
+        "data": _identity(config),
         "values": values,
         "noise_floors": floors,
         "validation": {x: results.get(f"validation/{x}", math.nan) for x in columns.PLAIN},
@@ -123,11 +120,54 @@ def _figures(directory: RunDirectory, state: Json, names: list[str]) -> Json:
     }
 
 
-def _identity(config: Json, results: Json) -> Json:
+def _from_predictions(
+    run: RunDirectory, config: Json, temperature: float | None, names: list[str]
+) -> tuple[Json, Json]:
+    """The derived metrics, as means over the kept epochs, and the last epoch's noise floors."""
+    keys, derived = config["evaluation"], [name for name in names if name in columns.DERIVED]
+    by_epoch, floors = collections.defaultdict(list), {}
+    for epoch in [None, *(scoring.earlier_kept_epochs(config) if derived else ())]:
+        saved = read_split(run, "test", epoch), held_out_predictions(run, epoch)
+        for name, base, top in rescoring.views(
+            derived if epoch else names, *saved, keys, temperature
+        ):
+            if name in derived:
+                by_epoch[name].append(rescoring.value(base, top, keys))
+            if not epoch:
+                floors[name] = rescoring.noise_floor(base, top, keys)
+    return {name: float(np.mean(found)) for name, found in by_epoch.items()}, floors
+
+
+def _leave_out_the_unlike(records: list[Json], states: list[Json], names: list[str]) -> None:
+    """Takes a metric from the runs that met other corruptions or attacks than most did."""
+    for name in names:
+        peers = collections.defaultdict(list)
+        for record, state in zip(records, states, strict=True):
+            if name in record.get("values", ()):
+                peers[record["data"]["hash"]].append((record, _protocol(name, state)))
+        for group in peers.values():
+            usual = statistics.mode(protocol for _, protocol in group)
+            for record in (record for record, protocol in group if protocol != usual):
+                for form in {name, columns.after_scaling(name)}:
+                    record["values"].pop(form, None)
+                record.setdefault("left_out", []).append(name)
+
+
+def _protocol(name: str, state: Json) -> str:
+    keys, results = state["config"]["evaluation"], state["whole"]
+    if family := corruption_scores.family(name if "/" in name else f"test/{name}"):
+        marks = (f"{family}/types_partial", f"{family}/examples_")
+        return json.dumps(
+            [keys["corruptions_seed"], {k: x for k, x in results.items() if k.startswith(marks)}]
+        )
+    starts = tuple(start for mark, start in _KEYS_BEHIND.items() if mark in name)
+    return json.dumps({key: value for key, value in keys.items() if key.startswith(starts)})
+
+
+def _identity(config: Json) -> Json:
     """Runs are pooled or paired only if these are equal."""
     data = config["dataset"]
-    corrupted = {k: x for k, x in results.items() if "/types_" in k or "per_corruption" in k}
-    content = json.dumps([data["fingerprints"], corrupted], sort_keys=True)
+    content = json.dumps([data["fingerprints"], scoring_keys(config)], sort_keys=True)
     sizes = ", ".join(f"{size:,} {split}" for split, size in reversed(data["sizes"].items()))
     return {
         "title": f"{data['name']}: {sizes}",

@@ -1,6 +1,7 @@
 """Writes a study's tables for a terminal or a file, keeping users' names as text."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 
 from tabulate import LATEX_ESCAPE_RULES, tabulate
@@ -12,6 +13,14 @@ from calib_jax.studies.summary import Block
 
 # A row that began with [ or * would be read as part of the line break before it.
 _LATEX = {**LATEX_ESCAPE_RULES, "|": r"\textbar{}", "±": r"$\pm$", "[": "{[}", "*": "{*}"}
+# pdflatex knows no Greek outside mathematics, and methods' names are full of it.
+_GREEK = "alpha beta gamma delta epsilon eta theta kappa lambda mu pi rho sigma tau phi omega Delta"
+_LATEX |= {
+    unicodedata.lookup(
+        f"GREEK {'SMALL' if x.islower() else 'CAPITAL'} LETTER {x}".replace("lambda", "lamda")
+    ): f"$\\{x}$"
+    for x in _GREEK.split()
+}
 
 
 def render(blocks: Sequence[Block], form: str) -> str:
@@ -27,11 +36,17 @@ def _terminal(table: Table) -> str:
     )
 
 
-def _markdown(table: Table) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", printable(text))
+def markdown_grid(table: Table) -> str:
+    return _grid(table, "pipe", _markdown_text)
 
-    return f"**{escape(table.title)}**\n\n{_grid(table, 'pipe', escape)}\n\n{escape(table.note)}"
+
+def _markdown(table: Table) -> str:
+    title, note = map(_markdown_text, (table.title, table.note))
+    return f"**{title}**\n\n{markdown_grid(table)}\n\n{note}"
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", printable(text))
 
 
 def _latex(table: Table) -> str:

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,7 +16,9 @@ from matplotlib.ticker import PercentFormatter
 from calib_jax import _files, metrics, plots
 from calib_jax._files import Json
 from calib_jax.calibrators import Temperature
+from calib_jax.errors import InputError
 from calib_jax.evaluation import corruption_scores
+from calib_jax.experiment import scoring
 from calib_jax.reports.pages import new_figure, write_page
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.predictions import Predictions
@@ -31,6 +32,10 @@ _THRESHOLDS = np.arange(20) / 20
 
 def write_report(study_dir: epath.PathLike, found: Json, baseline: str | None = None) -> epath.Path:
     root, blocks = _files.absolute(study_dir), summary.summarize(found, baseline)
+    if not root.is_dir():
+        raise InputError(
+            f"A report needs the runs' predictions. Give the study's directory, not {root}."
+        )
     figures = (
         (f"{title}: {block.title}" if len(blocks) > 1 else title, figure)
         for block in blocks
@@ -57,6 +62,7 @@ class _Drawing:
         if self._trained:
             yield from self._accuracy_against_ece()
             yield from self._reliability()
+            yield from self._thresholds()
             yield from self._severity()
             yield from self._learned_confidence()
             yield from self._swept()
@@ -67,8 +73,11 @@ class _Drawing:
         rows = [row for row in self.block.rows if row.runs and not row.is_scaled]
         return [row for row in rows if "folder" in row.runs[0]]
 
+    def _directories(self, row: Row) -> list[RunDirectory]:
+        return [RunDirectory(self.root / run["folder"]) for run in row.runs]
+
     def _results(self, row: Row) -> list[Json]:
-        return [RunDirectory(self.root / run["folder"]).read_results() for run in row.runs]
+        return [run.read_results() for run in self._directories(row)]
 
     def _style(self, row: Row) -> Json:
         index = [other.title for other in self.block.rows].index(row.title)
@@ -91,40 +100,36 @@ class _Drawing:
         yield "Accuracy against ECE, with a small mark for each seed", figure
 
     def _reliability(self) -> Figures:
-        rows = [row for row in self._trained if not math.isnan(row.mean("accuracy"))]
-        if not rows:
+        firsts = [(row, self._directories(row)[0]) for row in self._trained]
+        if not (firsts := [x for x in firsts if x[1].predictions_file("test").exists()]):
             return
-        down = -(-len(rows) // _DIAGRAMS_ACROSS)
+        down = -(-len(firsts) // _DIAGRAMS_ACROSS)
         figure, axes = new_figure(_DIAGRAMS_ACROSS, rows=down, width=_WIDTH, height=3.2 * down)
-        curves, (by_threshold,) = new_figure(1, width=_WIDTH, height=4)
-        for row, ax in zip(rows, axes, strict=False):
-            runs = [RunDirectory(self.root / run["folder"]) for run in row.runs]
-            num_bins = runs[0].read_config()["evaluation"]["num_bins"]
-            tests = [Predictions.load(run.predictions_file("test")) for run in runs]
-            probs = Temperature(1.0).apply(tests[0].logits)
-            plots.reliability_diagram(probs, tests[0].labels, num_bins=num_bins, ax=ax)
-            ax.set(title=f"{row.title}, seed {row.runs[0]['seed']}", box_aspect=1)
-            scaled = [
-                metrics.top_label(Temperature(x["temperature"]).apply(test.logits), test.labels)
-                for test, x in zip(tests, self._results(row), strict=True)
-                if "temperature" in x
-            ]
-            if found := [x.thresholded_ece_curve(_THRESHOLDS, num_bins=num_bins) for x in scaled]:
-                mean = np.mean(found, axis=0)
-                by_threshold.plot(_THRESHOLDS, mean, ms=3, label=row.title, **self._style(row))
-        for ax in axes[len(rows) :]:
+        for (row, run), ax in zip(firsts, axes, strict=False):
+            num_bins = run.read_config()["evaluation"]["num_bins"]
+            plots.reliability_diagram(_test_outcomes(run, None, 1.0), num_bins=num_bins, ax=ax)
+            ax.set_title(f"{row.title}, seed {row.runs[0]['seed']}", fontsize="medium")
+            ax.set_box_aspect(1)
+        for ax in axes[len(firsts) :]:
             ax.set_axis_off()
         yield "Reliability on the test set, before temperature scaling", figure
-        if by_threshold.lines:
-            by_threshold.set(xlabel="Threshold", ylabel="Calibrated TECE, last epoch", ylim=0)
-            _in_percent(by_threshold.yaxis)
-            _legend(curves, by_threshold)
-            yield "Calibrated TECE by threshold", curves
+
+    def _thresholds(self) -> Figures:
+        figure, (ax,) = new_figure(1, width=_WIDTH, height=4)
+        for row in self._trained:
+            if curves := [x for run in self._directories(row) for x in _threshold_curves(run)]:
+                ax.plot(
+                    _THRESHOLDS, np.mean(curves, axis=0), ms=3, label=row.title, **self._style(row)
+                )
+        if ax.lines:
+            ax.set(xlabel="Threshold", ylabel="Calibrated TECE", ylim=0)
+            _in_percent(ax.yaxis)
+            _legend(figure, ax)
+            yield "Calibrated TECE by threshold", figure
 
     def _severity(self) -> Figures:
-        for (family, mean), title in corruption_scores.means_in(
-            self._results(self._trained[0])[0]
-        ).items():
+        found = (corruption_scores.means_in(self._results(row)[0]) for row in self._trained)
+        for (family, mean), title in collections.ChainMap(*found).items():
             figure, axes = new_figure(3, width=_WIDTH, height=3.8)
             for row in self._trained:
                 results = self._results(row)
@@ -143,21 +148,19 @@ class _Drawing:
         by_buckets = collections.defaultdict(list)
         for row in self._trained:
             results = self._results(row)
-            if learned := [x["autolabel/table"] for x in results if "autolabel/table" in x]:
-                names = results[0].get("probe_names") or map(str, range(len(learned[0])))
-                by_buckets[tuple(names)].append((row, np.array(learned, float)))
+            if found := [x["autolabel/table"] for x in results if "autolabel/table" in x]:
+                names = results[0].get("probe_names") or map(str, range(len(found[0])))
+                by_buckets[tuple(names)].append((row, np.array(found, float)))
         for names, rows in by_buckets.items():
             figure, (ax,) = new_figure(1, width=_WIDTH, height=4.6)
             for row, learned in rows:
-                ax.errorbar(
-                    range(len(names)), learned.mean(0), learned.std(0), fmt="none", ecolor="0.6"
-                )
+                ax.vlines(range(len(names)), learned.min(0), learned.max(0), color="0.6")
                 ax.plot(learned.mean(0), ls="", label=row.title, **self._style(row))
             every = -(-len(names) // 25)
             ax.set_xticks(range(0, len(names), every), names[::every], rotation=40, ha="right")
             ax.set_ylabel("The label's confidence")
             _legend(figure, ax)
-            yield "AutoLabel's learned confidence by bucket", figure
+            yield "AutoLabel's learned confidence by bucket, with its range over seeds", figure
 
     def _swept(self) -> Figures:
         lines: dict[str, dict[str, list[Row]]] = collections.defaultdict(dict)
@@ -183,6 +186,22 @@ class _Drawing:
                     _in_percent(ax.yaxis)
             _legend(figure, axes[0])
             yield f"Test metrics against {key}", figure
+
+
+def _threshold_curves(run: RunDirectory) -> Iterator[np.ndarray]:
+    """One for each epoch that the run's figures average, at that epoch's temperature."""
+    config, results = run.read_config(), run.read_results()
+    if "temperature" in results and run.predictions_file("test").exists():
+        epochs = [None, *reversed(scoring.earlier_kept_epochs(config))]
+        temperatures = [results["temperature"], *results.get("temperature_last_epochs", [])[-2::-1]]
+        for epoch, temperature in zip(epochs, temperatures, strict=False):
+            top = _test_outcomes(run, epoch, temperature)
+            yield top.thresholded_ece_curve(_THRESHOLDS, num_bins=config["evaluation"]["num_bins"])
+
+
+def _test_outcomes(run: RunDirectory, epoch: int | None, temperature: float) -> metrics.TopLabel:
+    test = Predictions.load(run.predictions_file("test", epoch))
+    return metrics.top_label(Temperature(temperature).apply(test.logits), test.labels)
 
 
 def _in_percent(*axes: Any) -> None:

@@ -44,12 +44,16 @@ class Plan(NamedTuple):
         record = {"study": self.study, "runs": [run._asdict() for run in self.runs]}
         _files.write_whole(root / _FILE, _files.to_json(record).encode())
 
+    @staticmethod
+    def exists(root: epath.Path) -> bool:
+        return root.is_dir() and (root / _FILE).exists()
+
     @classmethod
     def load(cls, root: epath.Path) -> "Plan":
-        if not root.is_dir() or not (root / _FILE).exists():
+        if not cls.exists(root):
             raise InputError(
                 f"{root} is not a study's directory: it has no {_FILE}. Give the --output_dir of "
-                "calib-jax sweep."
+                "calib-jax sweep. If you ran its --dry_run commands, run the sweep itself once."
             )
         record = _files.from_json((root / _FILE).read_bytes(), root / _FILE)
         return cls(record["study"], [Run(**run) for run in record["runs"]])
@@ -59,6 +63,8 @@ def plan(name: str, overrides: Mapping[str, str]) -> Plan:
     """Seed by seed, so that a study cut short has a whole table. `overrides` is text, by key."""
     returned, file = lookup.call_file(name, "study")
     study = {"name": Path(name).name.replace(".py", ""), **definition.checked(returned)}
+    for metric in study["metrics"]:
+        columns.require_possible(metric)
     for variant_name, variant in study["variants"].items():
         if variant["select"]:
             _checks.choice(
@@ -94,6 +100,12 @@ def title(variant: str, swept: Json) -> str:
     return f"{variant} ({values})" if values else variant
 
 
+def scoring_keys(config: schema.Config) -> Json:
+    """Those that change what the plain metrics mean."""
+    names = ("last_epochs", "num_bins", "threshold", "temperature_objective")
+    return {name: config["evaluation"][name] for name in names}
+
+
 @contextlib.contextmanager
 def blaming(setting: str, variant: str) -> Iterator[None]:
     try:
@@ -109,13 +121,19 @@ def _runs_of(
     setting, variant = study["settings"][setting_name], study["variants"][name]
     if not variant["config"]:
         return
+    if bool(setting["data"]) != ("{data}" in variant["config"]):
+        raise InputError(
+            f"A setting's data takes the place of {{data}} in a config's name, so give both or "
+            f"neither. The setting {setting_name!r} has {setting['data']!r}, and the variant "
+            f"{name!r} has {variant['config']!r}."
+        )
     config_name = variant["config"].replace("{data}", setting["data"])
     if (file.parent / config_name.partition(":")[0]).is_file():  # beside the study's own file
         config_name = str(file.parent / config_name)
     for values in itertools.product(*variant["sweep"].values()):
         swept = dict(zip(variant["sweep"], values, strict=True))
-        keys = schema.flatten({**study["keys"], **setting["keys"], **variant["keys"], **swept})
-        own = {key: str(value) for key, value in keys}
+        layers = (study["keys"], setting["keys"], variant["keys"], swept)
+        own = {key: str(x) for keys in layers for key, x in schema.flatten(keys) if x != {}}
         with blaming(setting_name, name):
             base = get_config(config_name)
             config = schema.resolve(lookup.override(base, own | dict(overrides)))
@@ -129,10 +147,8 @@ def _runs_of(
 def _changes_the_figures(own: schema.Config, config: schema.Config) -> bool:
     """Whether the user's keys take a run away from the setting that a paper measured."""
     own = schema.resolve(own)
-    scoring = ("last_epochs", "num_bins", "threshold", "temperature_objective")
-    return bool(schema.training_differences(own, config)) or any(
-        own["evaluation"][key] != config["evaluation"][key] for key in scoring
-    )
+    is_scored_alike = scoring_keys(own) == scoring_keys(config)
+    return bool(schema.training_differences(own, config)) or not is_scored_alike
 
 
 def _slug(name: str) -> str:

@@ -28,7 +28,7 @@ class Gain(NamedTuple):
 
     @property
     def is_clear(self) -> bool:
-        return self.low > 0 or self.high < 0
+        return bool(self.low > 0 or self.high < 0)
 
 
 @dataclasses.dataclass
@@ -120,7 +120,7 @@ def summarize(found: Json, baseline: str | None = None) -> list[Block]:
             _pair(block, study, baseline)
             if len(groups) > 1:
                 block.notes.append(
-                    "Other runs of this setting had other data or splits, so they stand apart."
+                    "Other runs of this setting had other data, splits or scoring, and stand apart."
                 )
             blocks.append(block)
     return blocks
@@ -150,35 +150,46 @@ def _fill(block: Block, study: Json, runs: Sequence[Json]) -> None:
         (row.runs if run["status"] == FINISHED else row.others).append(run)
         if run["status"] == "failed":
             block.notes.append(f"{row.title} with seed {run['seed']} failed: {run['cause']}")
+        if left_out := run.get("left_out"):
+            block.notes.append(
+                f"{row.title} with seed {run['seed']} lacks {', '.join(left_out)}, "
+                f"because it was scored with other keys than most runs."
+            )
     block.candidates = list(rows.values())
+    if block.data and all(math.isnan(x.mean(m)) for x in block.candidates for m in block.metrics):
+        block.notes.append(
+            "No run has these metrics. With no test split, try --metrics=validation/ece."
+        )
     variants, published = study["variants"], study["settings"][block.setting]["published"]
     for name in dict.fromkeys([*variants, *(row.variant for row in block.candidates)]):
         source = variants.get(name, {}).get("scaled") or name
         chosen = [row for row in block.candidates if row.variant == source]
         if chosen and (metric := variants.get(source, {}).get("select")):
-            chosen = _selected(chosen, metric)
-            if source == name and len(chosen) == 1:
-                block.notes.append(
-                    f"{chosen[0].title} was selected by validation {columns.title(metric)}."
-                )
+            chosen, note = _selected(chosen, metric)
+            block.notes += [note] * (source == name)
         for row in chosen:
             shown = dataclasses.replace(row, variant=name, is_scaled=source != name)
             shown.published = published.get(shown.title, {})
             block.rows.append(shown)
 
 
-def _selected(rows: list[Row], metric: str) -> list[Row]:
-    """The best on validation among those with the most finished seeds; all if none has a value."""
+def _selected(rows: list[Row], metric: str) -> tuple[list[Row], str]:
+    """The best on validation, once no run is still to come. A value with a failed run is out."""
+    whole = [
+        row for row in rows if not math.isnan(row.mean(metric, "validation")) and not row.others
+    ]
+    if not whole or any(run["status"] != "failed" for row in rows for run in row.others):
+        return rows, f"No value of {rows[0].variant} is selected until its runs have finished."
     sign = -1 if columns.higher_is_better(metric) else 1
-    scored = [row for row in rows if not math.isnan(row.mean(metric, "validation"))]
-    if not scored:
-        return rows
-    return [min(scored, key=lambda row: (-len(row.runs), sign * row.mean(metric, "validation")))]
+    best = min(whole, key=lambda row: sign * row.mean(metric, "validation"))
+    among = f"{len(whole)} of {len(rows)}" if len(whole) < len(rows) else len(rows)
+    return [best], f"{best.title} is the best of {among} by validation {columns.title(metric)}."
 
 
 def _pair(block: Block, study: Json, asked: str | None) -> None:
     for row in block.rows:
-        name = asked or study["variants"].get(row.variant, study)["baseline"]
+        source = row.runs[0].get("made_from", row.variant) if row.runs else row.variant
+        name = asked or study["variants"].get(source, study)["baseline"]
         options = [other for other in block.rows if other.variant == name]
         # A baseline that is swept too is met at the same values.
         same = [x for x in options if list(x.swept.values()) == list(row.swept.values())]

@@ -23,10 +23,12 @@ from calib_jax import _devices, _files, experiment
 from calib_jax._text import printable
 from calib_jax.data.order import TrainingOrder
 from calib_jax.errors import DivergenceError, InputError, Stopped
-from calib_jax.experiment import building, extras, factories, schema
+from calib_jax.experiment import agreement, building, extras, factories, running, schema
+from calib_jax.experiment.held_out import HeldOut
 from calib_jax.experiment.run_data import RunData
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.studies.planning import Plan, Run, blaming
+from calib_jax.training.preemption import StopRequest
 
 FAILURE_FILE = "failure.txt"
 
@@ -49,7 +51,8 @@ class Sweep:
 
     def run(self, runs: Sequence[Run]) -> dict[str, str]:
         """Returns the cause of each failure, by folder."""
-        waiting = [run for run in runs if not self._is_done(run)]
+        done = {run.folder for run in self.plan.runs if self._is_done(run)}
+        waiting = [run for run in runs if run.folder not in done]
         if waiting and (cause := self._apart(self._check, waiting)):
             raise InputError(cause)
         self._save_plan()
@@ -72,19 +75,31 @@ class Sweep:
         directory = self._directory(run)
         if not directory.exists():
             return False
-        stored = schema.without_records(directory.read_config())
+        recorded = directory.read_config()
+        stored = schema.without_records(recorded)
         if differences := schema.training_differences(stored, run.config):
+            advice = (
+                "rename the variant" if directory.is_finished() else "delete this unfinished run"
+            )
             raise InputError(
                 f"{directory.path} already holds a run with other settings: "
-                f"{'; '.join(differences)}. Choose another --output_dir, or rename the variant."
+                f"{'; '.join(differences)}. Choose another --output_dir, or {advice}."
             )
-        return directory.is_finished() and stored["evaluation"] == run.config["evaluation"]
+        is_scored = directory.is_finished() and stored["evaluation"] == run.config["evaluation"]
+        return is_scored and not running.names_other_data(recorded, self.data_dir)
 
     def _save_plan(self) -> None:
         root = _files.absolute(self.output_dir)
         # The tasks of a SLURM array all write it.
         lock = filelock.FileLock(root / ".lock") if _files.is_local(root) else None
         with lock or contextlib.nullcontext():
+            earlier = Plan.load(root).runs if Plan.exists(root) else []
+            if dropped := {run.folder for run in earlier} - {run.folder for run in self.plan.runs}:
+                print(
+                    f"warning: {len(dropped)} runs of the last sweep here aren't in this study. "
+                    "Their folders stay, but its table leaves them out.",
+                    file=sys.stderr,
+                )
             self.plan.save(root)
 
     def _check_configs(self) -> None:
@@ -97,28 +112,41 @@ class Sweep:
     def _check(self, runs: Sequence[Run]) -> None:
         """Also reads each data set once, for the mistakes that only it or the devices show."""
         self._check_configs()
-        mesh, by_data = _devices.all_devices(), dict[str, list[Run]]()
+        mesh, by_data, tried = _devices.all_devices(), dict[str, list[Run]](), set()
         for run in runs:
             by_data.setdefault(json.dumps(run.config["data"], sort_keys=True), []).append(run)
         for sharing in by_data.values():
             data = None
-            for run in {run.folder.rpartition("/")[0]: run for run in sharing}.values():
-                config = run.config
+            for run in sharing:
                 with blaming(run.setting, run.variant):
-                    data = data or RunData(config, mesh, None, self.data_dir, self.download_data)
-                    method = building.build_method(config, None)
-                    building.require_even_shares(config, method, mesh)
-                    building.require_validation(config, method, data)
-                    building.build_model(config, data.description, None)
-                    TrainingOrder(
-                        data.splits["train"].labels, batch_size=config["batch_size"], seed=0
+                    data = data or RunData(
+                        run.config, mesh, None, self.data_dir, self.download_data
                     )
-                    extras.plan(config, data)
+                    if (directory := self._directory(run)).exists():
+                        agreement.require_same_data(data, directory.read_config(), directory)
+                    if (run.setting, run.variant, str(run.swept)) not in tried:
+                        tried.add((run.setting, run.variant, str(run.swept)))
+                        self._try(run, data)
+
+    def _try(self, run: Run, data: RunData) -> None:
+        config = run.config
+        method = building.build_method(config, None)
+        building.require_even_shares(config, method, data.mesh)
+        building.require_validation(config, method, data)
+        if self.plan.study["variants"][run.variant]["select"] and "validation" not in data.splits:
+            raise InputError("Selection needs a validation set. Raise data.validation_size.")
+        TrainingOrder(data.splits["train"].labels, batch_size=config["batch_size"], seed=0)
+        extras.plan(config, data)
+        model = building.build_model(config, data.description, None)
+        names = [str(value) for key, value in schema.flatten(config) if key.endswith(".name")]
+        # It takes seconds, so only where users' code or a file of weights can be at fault.
+        if config["model"].get("pretrained") or any(":" in name for name in names):
+            building.build_loop(config, method, HeldOut(model, data, 1, StopRequest()))
 
     def _finish(self, run: Run) -> None:
         directory = self._directory(run)
         data: Any = {"data_dir": self.data_dir, "download_data": self.download_data}
-        if directory.is_finished():  # with other evaluation keys
+        if directory.is_finished():  # with other evaluation keys, or its data has moved
             experiment.evaluate_run(directory.path, run.config, **data)
         else:
             experiment.train(run.config, directory.path, **data)

@@ -63,7 +63,7 @@ def make_train_step(
         (loss, (info, model_state)), grads = _mean_over_slices(
             functools.partial(differentiate, state), batch, micro_batch_size
         )
-        grads, info, model_state = average((grads, info, model_state))
+        grads, info, model_state = average((grads, {**info, "loss": loss}, model_state))
         updates, optimizer_state = optimizer.update(grads, state.optimizer_state, state.params)
         state = state.replace(
             step=state.step + 1,
@@ -71,7 +71,7 @@ def make_train_step(
             model_state=model_state,
             optimizer_state=optimizer_state,
         )
-        return state, {**info, "loss": loss}
+        return state, info
 
     return step
 
@@ -120,16 +120,17 @@ def _mean_over_slices(
         raise InputError(f"micro_batch_size is {size}, which doesn't divide a share of {share}.")
     slices = jax.tree.map(lambda x: x.reshape(count, size, *x.shape[1:]), batch)
     one = jax.jit(lambda piece, part: function(piece, part, count))  # so that it is traced once
-    first = one(jax.tree.map(lambda x: x[0], slices), jnp.int32(0))
-    later = jax.tree.map(lambda x: x[1:], (slices, jnp.arange(count, dtype="int32")))
+    like = one.eval_shape(jax.tree.map(lambda x: x[0], slices), jnp.int32(0))
 
     def add(total: Any, numbered: tuple[Batch, jax.Array]) -> tuple[Any, None]:
         # The barrier keeps unrolled slices apart, so that only one is in memory at a time.
         total, numbered = jax.lax.optimization_barrier((total, numbered))
         return jax.tree.map(jnp.add, total, one(*numbered)), None
 
+    # Under shard_map a barrier marks its results as varying by device, so the start needs one too.
+    zeros, slices = jax.lax.optimization_barrier((jax.tree.map(jnp.zeros_like, like), slices))
     unroll = jax.default_backend() == "cpu"  # there, convolutions are slow in a compiled loop
-    total, _ = jax.lax.scan(add, first, later, unroll=unroll)
+    total, _ = jax.lax.scan(add, zeros, (slices, jnp.arange(count, dtype="int32")), unroll=unroll)
     return jax.tree.map(lambda x: (x / count).astype(x.dtype), total)
 
 

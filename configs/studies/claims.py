@@ -9,11 +9,7 @@ from typing import Any
 
 def get_study(words: str = "quickstart") -> dict[str, Any]:
     def variant(config: str, baseline: str = "ERM", **keys: Any) -> dict[str, Any]:
-        return {
-            "config": f"{words}/{config},small",
-            "baseline": baseline,
-            "keys": {"method": keys} if keys else {},
-        }
+        return {"config": f"{words}/{config},small", "baseline": baseline, "keys": {"method": keys}}
 
     variants = {
         "ERM": variant("deterministic:erm"),

@@ -18,4 +18,13 @@ VARIANTS = {
 def get_study() -> dict[str, Any]:
     names = [f"{family}:{name}" for family, names in VARIANTS.items() for name in names]
     variants: dict[str, Any] = {name: f"quickstart/{name}" for name in names}
+    for name, key, value in (
+        ("mit:a", "margin", 0.0),
+        ("mit:a", "pairing", "halves"),
+        ("autolabel:augmix", "update", "one_bucket"),
+    ):
+        variants[f"{name}, {key}={value}"] = {
+            "config": f"quickstart/{name}",
+            "keys": {f"method.{key}": value},
+        }
     return {"variants": variants, "seeds": [0]}
