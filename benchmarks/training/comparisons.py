@@ -107,7 +107,8 @@ def workload_of(part: str, model: str, platform: str) -> tuple[Workload, int]:
     elif is_small:
         work = Workload(platform, model, "float32", 128, 20 * 128)
     else:
-        work = Workload(platform, model, "float32", 32, 32)
+        size = 16 if part.endswith("autolabel") else 32
+        work = Workload(platform, model, "float32", size, size)
     if not part.endswith("autolabel"):
         fewer = max(work.train_size // 4, work.batch_size)
         return dataclasses.replace(

@@ -125,6 +125,9 @@ _CHANGES: dict[tuple[str, str], dict[str, Any]] = {
         "schedule.decay_fractions": [100 / 200, 150 / 200],
         "data.crop_padding": 8,
     },
+    # At 64 pixels the head has four times the inputs, and the full rate makes it diverge.
+    ("tiny_imagenet", "small"): {"optimizer.learning_rate": 0.0125},
+    ("imagenet", "small"): {"optimizer.learning_rate": 0.0125},
     ("custom", "small"): {"batch_size": 32, "optimizer.learning_rate": 0.0125},
 }
 

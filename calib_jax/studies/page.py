@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,6 @@ import numpy as np
 from etils import epath
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from calib_jax import _files, metrics, plots
 from calib_jax._files import Json
@@ -94,7 +94,8 @@ class _Drawing:
                 x, y = (list(row.by_seed(metric).values()) for metric in (name, "accuracy"))
                 ax.plot(np.mean(x), np.mean(y), ls="", ms=9, label=row.title, **self._style(row))
                 ax.scatter(x, y, s=12, alpha=0.5, **self._style(row))
-            ax.set(xlabel=columns.title(name), ylabel="Accuracy", xlim=0)
+            ax.set(xlabel=columns.title(name), ylabel="Accuracy")
+            ax.margins(0.1)
             _in_percent(ax.xaxis, ax.yaxis)
         _legend(figure, axes[0])
         yield "Accuracy against ECE, with a small mark for each seed", figure
@@ -104,11 +105,12 @@ class _Drawing:
         if not (firsts := [x for x in firsts if x[1].predictions_file("test").exists()]):
             return
         down = -(-len(firsts) // _DIAGRAMS_ACROSS)
-        figure, axes = new_figure(_DIAGRAMS_ACROSS, rows=down, width=_WIDTH, height=3.2 * down)
+        figure, axes = new_figure(_DIAGRAMS_ACROSS, rows=down, width=_WIDTH, height=3.5 * down)
         for (row, run), ax in zip(firsts, axes, strict=False):
             num_bins = run.read_config()["evaluation"]["num_bins"]
             plots.reliability_diagram(_test_outcomes(run, None, 1.0), num_bins=num_bins, ax=ax)
-            ax.set_title(f"{row.title}, seed {row.runs[0]['seed']}", fontsize="medium")
+            title = textwrap.fill(f"{row.title}, seed {row.runs[0]['seed']}", 34)
+            ax.set_title(title, fontsize="medium")
             ax.set_box_aspect(1)
         for ax in axes[len(firsts) :]:
             ax.set_axis_off()
@@ -206,7 +208,7 @@ def _test_outcomes(run: RunDirectory, epoch: int | None, temperature: float) -> 
 
 def _in_percent(*axes: Any) -> None:
     for axis in axes:
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda value, _: f"{100 * value:.4g}%")
 
 
 def _legend(figure: Figure, ax: Axes) -> None:
