@@ -76,7 +76,7 @@ def growth(folder: Path) -> Lines:
 
 def streaming(folder: Path) -> Lines:
     lines = []
-    for size in (1_000, 10_000):
+    for size in (2_000, 20_000):
         rng = np.random.default_rng(0)
         for index in range(size):
             path = folder / f"photos{size}/{index % 10}/{index}.jpg"
@@ -86,6 +86,7 @@ def streaming(folder: Path) -> Lines:
             ).save(path)
         flags = ["--config=custom/deterministic", "--config.num_epochs=1", "--config.model.width=2"]
         flags += ["--config.data.streaming=True", "--config.data.image_size=128"]
+        flags += ["--config.evaluation.batch_size=32"]  # which both validation splits fill
         ((_, memory),) = _epochs(folder / str(size), folder / f"photos{size}", flags)
         pixels = f"{size * 128 * 128 * 3 / 1e6:.0f} MB of pixels"
         lines.append((f"An epoch that streams {size:,} JPEG files ({pixels})", memory))

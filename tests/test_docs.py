@@ -6,9 +6,14 @@ import numpy as np
 import pytest
 from helpers import ROOT, simulated
 
+from benchmarks import records, scaling
+from benchmarks.training import tables
 from calib_jax import calibrators
 from calib_jax.cli import main
+from calib_jax.cli.foreign_flags import REPLACEMENTS
 from calib_jax.experiment.schema import KEYS
+from calib_jax.studies import planning
+from scripts import write_results
 
 
 def examples(page):
@@ -67,3 +72,24 @@ def test_serving_with_numpy_alone(tmp_path, monkeypatch):
     calibrator = calibrators.load("calibrator.json")
     np.testing.assert_allclose(calibrated, calibrator.apply(probs=probs))
     np.testing.assert_array_equal(ask_a_person, ~calibrator.cutoff.accepts(probs.max(axis=1)))
+
+
+def test_the_results_tables_are_those_of_the_committed_figures():
+    assert write_results.rebuilt() == write_results.PAGE.read_text()
+    assert "±" in write_results.PAGE.read_text()
+
+
+def test_the_performance_tables_are_those_of_the_committed_figures():
+    for name, text in {**tables.sections(), "scaling": scaling.section()}.items():
+        assert f"<!-- {name} -->\n{text}\n<!-- end -->" in records.PAGE.read_text()
+
+
+def test_the_example_study_plans_its_runs(tmp_path):
+    (tmp_path / "mine.py").write_text(examples("docs/studies.md")[0])
+    runs = planning.plan(str(tmp_path / "mine.py"), {}).runs
+    assert [run.config["method"].get("gamma") for run in runs] == [None, 1, 2, 3] * 3
+
+
+def test_every_flag_of_uncertainty_baselines_is_mapped():
+    page = (ROOT / "docs/from-uncertainty-baselines.md").read_text()
+    assert [name for name in REPLACEMENTS if f"`--{name}" not in page] == []

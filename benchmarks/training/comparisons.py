@@ -109,11 +109,13 @@ def workload_of(part: str, model: str, platform: str) -> tuple[Workload, int]:
     else:
         size = 16 if part.endswith("autolabel") else 32
         work = Workload(platform, model, "float32", size, size)
-    if not part.endswith("autolabel"):
-        fewer = max(work.train_size // 4, work.batch_size)
-        return dataclasses.replace(
-            work, train_size=fewer
-        ) if part == "pgd" else work, 9 if is_small else 5
-    is_full = platform != "cpu" or (is_small and part == "autolabel")
-    held_out = 5_000 if is_full else work.batch_size * (2 if is_small else 1)
-    return dataclasses.replace(work, train_size=9 * held_out, validation_size=held_out), 3
+    if part.endswith("autolabel"):
+        is_full = platform != "cpu" or (is_small and part == "autolabel")
+        held_out = 5_000 if is_full else work.batch_size * (2 if is_small else 1)
+        work = dataclasses.replace(work, train_size=9 * held_out, validation_size=held_out)
+        return work, 3 if is_full or part != "autolabel" else 7
+    if part == "pgd":
+        work = dataclasses.replace(work, train_size=max(work.train_size // 4, work.batch_size))
+    # The nearer a target is to 1, the more rounds it takes to tell it from noise.
+    is_close = platform == "cpu" and part in ("losses", "augmix")
+    return work, 21 if is_close else 9 if is_small else 5

@@ -93,13 +93,20 @@ def bare_probes(work: Workload) -> Epoch:
 
 
 def bare_input_gradients(work: Workload) -> Epoch:
-    """Ten for each training step."""
+    """Ten for each training step. Each waits for the one before, as an attack's must."""
     model, variables, batch = _fixed(work)
 
-    def gradient(number: jax.Array, variables: Any, batch: Batch) -> jax.Array:
-        return jax.grad(lambda x: _loss(model.apply(variables, x, False), batch))(batch.inputs)
+    @_devices.jit
+    def gradient(variables: Any, inputs: jax.Array, batch: Batch) -> jax.Array:
+        return inputs + jax.grad(lambda x: _loss(model.apply(variables, x, False), batch))(inputs)
 
-    return _repeated(gradient, range(10 * work.num_steps), variables, batch)
+    def epoch() -> None:
+        inputs = batch.inputs
+        for _ in range(10 * work.num_steps):
+            inputs = gradient(variables, inputs, batch)
+        inputs.block_until_ready()
+
+    return epoch
 
 
 def peak_device_bytes() -> int | None:
