@@ -72,7 +72,9 @@ def make_state(method, num_classes):
     )
     state = plain_state(num_classes).replace(method_state=method.init(info))
     if method.num_probes:  # a table of ones would leave the labels hard
-        state = state.replace(method_state=jnp.linspace(0.3, 1, method.num_probes))
+        (table, *carried), structure = jax.tree.flatten(state.method_state)
+        softened = structure.unflatten([jnp.linspace(0.3, 1, len(table)), *carried])
+        state = state.replace(method_state=softened)
     return state
 
 

@@ -133,21 +133,27 @@ def test_running_statistics_update_twice_a_step():
     np.testing.assert_allclose(mean, 1 - 0.9**2, rtol=1e-5)
 
 
-def test_mit_a_draws_lambdas_for_each_stage(monkeypatch):
-    seen = []
+@pytest.fixture
+def lambdas(monkeypatch):
+    """Each pair that the loss mixes with."""
+    seen, remix = [], decoupled._remix
 
-    def spy(out1, out2, lam1, lam2):
-        seen.append(float(lam1))
-        return decouple(out1, out2, lam1, lam2)
+    def spy(out1, out2, held, fresh):
+        seen.append(tuple(map(float, fresh)))
+        return remix(out1, out2, held, fresh)
 
-    monkeypatch.setattr(decoupled, "decouple", spy)
+    monkeypatch.setattr(decoupled, "_remix", spy)
+    return seen
+
+
+def test_mit_a_draws_lambdas_for_each_stage(lambdas):
     model, batch = models.small(10, width=2), image_batch(4)
     variables = dict(jax.jit(model.init)(jax.random.key(0), batch.inputs))
     stages = TrainingPass(model, variables.pop("params"), variables, jax.random.key(0)).stages
     methods.mit().loss(make_context(), stages, batch)
-    assert len(set(seen)) == len(stages) == 4
+    assert len({lam1 for lam1, _ in lambdas}) == len(stages) == 4
     methods.mit(every_stage=False).loss(make_context(), stages, batch)
-    assert len(seen) == 5
+    assert len(lambdas) == 5
 
 
 def listing_loss(flat_weights, partners, lambdas):
@@ -169,15 +175,9 @@ def listing_loss(flat_weights, partners, lambdas):
 
 @pytest.mark.parametrize("every_stage", [False, True])
 @pytest.mark.parametrize("margin", [0, 0.5])
-def test_loss_and_gradients_match_the_appendixs_listing(every_stage, margin, monkeypatch):
-    partners, lambdas = np.roll(np.arange(8), 3), []
-
-    def spy(out1, out2, lam1, lam2):
-        lambdas.append((float(lam1), float(lam2)))
-        return decouple(out1, out2, lam1, lam2)
-
+def test_loss_and_gradients_match_the_appendixs_listing(every_stage, margin, lambdas, monkeypatch):
+    partners = np.roll(np.arange(8), 3)
     monkeypatch.setattr(decoupled, "random_partners", lambda key, mask: partners)
-    monkeypatch.setattr(decoupled, "decouple", spy)
     method = methods.mit(margin=margin, every_stage=every_stage)
     loss, gradients = jax.value_and_grad(
         lambda weights: method.loss(make_context(), stages_of(weights, jnp.tanh), BATCH)[0]

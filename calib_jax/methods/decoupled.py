@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 
@@ -45,23 +46,30 @@ def mit(
     def loss(context: Context, stages: Sequence[Stage], batch: Batch) -> tuple[jax.Array, Info]:
         partner_key, dropout_key = jax.random.split(context.key)
         first, second = _pairs(partner_key, batch, pairing)
-        out1, out2, lam1, lam2 = first.inputs, second.inputs, 1.0, 0.0
+        out1, out2 = first.inputs, second.inputs
+        held: Sequence[Any] = (1.0, 0.0)  # the lambdas at which the two are mixed
         # Both passes get the same key for a stage, and so the same dropout mask.
         keyed = list(zip(stages, jax.random.split(dropout_key, len(stages)), strict=True))
         spans = [[stage] for stage in keyed] if every_stage else [keyed]
         lambdas = sample(jax.random.split(context.shared_key, len(spans)))
         with jax.default_matmul_precision("highest") if needs_float32 else contextlib.nullcontext():
             for span, *fresh in zip(spans, *lambdas, strict=True):
-                # Decoupling and mixing again are one linear map, so the features are read once.
-                out1, out2 = [mix(out1, out2, (lam - lam2) / (lam1 - lam2)) for lam in fresh]
-                lam1, lam2 = fresh
+                (out1, out2), held = _remix(out1, out2, held, fresh), fresh
                 for stage, key in span:
                     out1, out2 = stage(out1, key), stage(out2, key)
-        a, b = decouple(out1, out2, lam1, lam2)
+        a, b = decouple(out1, out2, *held)
         return (cross_entropy(a, first.targets) + cross_entropy(b, second.targets)) / 2, {}
 
     batch_multiple = 2 if pairing == "halves" else 1
     return Method(loss=loss, batch_multiple=batch_multiple, needs_float32=needs_float32)
+
+
+def _remix(
+    out1: jax.Array, out2: jax.Array, held: Sequence[Any], fresh: Sequence[Any]
+) -> list[jax.Array]:
+    """Decouples and mixes again as one linear map, so that the features are read once."""
+    lam1, lam2 = held
+    return [mix(out1, out2, (lam - lam2) / (lam1 - lam2)) for lam in fresh]
 
 
 def _pairs(key: jax.Array, batch: Batch, pairing: str) -> tuple[Batch, Batch]:
