@@ -188,7 +188,7 @@ def test_a_nan_loss_stops_the_run_and_names_the_step(tmp_path):
     assert not (tmp_path / "results.json").exists()
 
 
-def test_attacks_and_mixup_inference_add_to_a_finished_run(finished_run, tmp_path):
+def test_attacks_and_mixup_inference_add_to_a_finished_run(finished_run, tmp_path, capsys):
     folder = shutil.copytree(finished_run[0], tmp_path / "run")
     config = tiny_config("autolabel", num_epochs=3)
     config["evaluation"].update(mixup_inference="general", mixup_draws=2)
@@ -207,3 +207,12 @@ def test_attacks_and_mixup_inference_add_to_a_finished_run(finished_run, tmp_pat
         assert results[f"test_{name}/accuracy"] > 0.3
         assert results[f"{name}/temperature"] != results["temperature"]
         assert f"test_{name}" in (folder / "report.html").read_text()
+
+    capsys.readouterr()
+    config["evaluation"].update(mixup_inference="off")
+    assert evaluate_run(folder, config)["test_pgd_0.1/ece"] == results["test_pgd_0.1/ece"]
+    assert "Attacking" not in capsys.readouterr().out
+
+    config["evaluation"].update(attack_eps=[0.02], temperature_objective="ece")
+    families = {key.partition("/")[0] for key in evaluate_run(folder, config) if "/" in key}
+    assert families == {"test", "validation", "autolabel", "test_pgd_0.02"}

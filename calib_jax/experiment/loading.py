@@ -64,8 +64,8 @@ def evaluate_run(
     """
     run, mesh = RunDirectory(output_dir), _devices.all_devices()
     stored = _hosts.on_first(run.read_config)
-    described = stored["dataset"]
-    config = _with_new_evaluation(schema.without_records(stored), config, run)
+    described, before = stored["dataset"], schema.without_records(stored)
+    config = _with_new_evaluation(before, config, run)
     agreement.require_same_on_every_host(config, "config")
     if data is None and config["data"]["name"] is None:
         raise InputError(
@@ -78,13 +78,14 @@ def evaluate_run(
         _hosts.on_first(lambda: scoring.require_kept_epochs(run, config, config["num_epochs"]))
         run_data = RunData(config, mesh, data, data_dir or described["data_dir"], download_data)
         agreement.require_same_data(run_data, stored, run)
-        planned = extras.plan(config, run_data)
+        planned = extras.plan(config, run_data, before["evaluation"])
         network, like = _network(run, config, described, model)
         _hosts.on_first(lambda: like.update(_final_variables(run, config, described, like)))
         variables = _devices.replicate(_hosts.arrays_of_first(like), mesh)
         stop = stack.enter_context(StopRequest())
         held_out = HeldOut(network, run_data, config["evaluation"]["batch_size"], stop)
         predictions = held_out.predict(variables, HELD_OUT_SPLITS)
+        results = extras.without_outdated(results, config, before["evaluation"])
         config = stored | config
         return scoring.finish(run, config, held_out, variables, predictions, planned, results)
 

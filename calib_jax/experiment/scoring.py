@@ -16,6 +16,8 @@ from calib_jax.reports import text
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.predictions import Predictions
 
+_OF_THE_LAST_EPOCHS = ("test_last_epochs/", "temperature_last_epochs")
+
 
 def finish(
     run: RunDirectory,
@@ -29,6 +31,7 @@ def finish(
     """Adds the plain scores and the extras to the `known` results, and publishes them."""
     if not all(np.isfinite(p.logits.max(axis=1)).all() for p in predictions.values()):
         raise DivergenceError("The trained network's output isn't finite on held-out data.")
+    known = {key: x for key, x in known.items() if not key.startswith(_OF_THE_LAST_EPOCHS)}
     results = known | _hosts.on_first(lambda: _score_last_epochs(run, config, predictions))
     trained = Trained(
         held_out=held_out,
