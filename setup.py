@@ -42,6 +42,7 @@ setup(
         "pandas>=2.2",
         "pillow>=11.3",
         "pooch>=1.8",
+        "pylatexenc>=2.10",
         "safetensors>=0.4",
         "scipy>=1.14",
         "tabulate>=0.9",

@@ -33,6 +33,7 @@ TINY_FLAGS = as_flags(TINY)
         ("--config.evaluation.attack_eps=0.1,-1", "evaluation.attack_eps must be"),
         ("--config.evaluation.attack_objectives=margin,hinge", "'hinge'"),
         ("--config=quickstart/autolabel:mit --config.method.loss.margin=2", "method.loss.margin"),
+        ("--config=quickstart/autolabel:mit --config.method.pairing=halves", "method.loss.pairing"),
         ("--config.num_epochs=2.5", "num_epochs must be a whole number"),
         ("--config.batch_size=30", "4 devices don't divide"),
         ("--config.batch_size=8000", "only 5000 training examples"),

@@ -126,6 +126,17 @@ def test_a_new_name_drops_only_the_old_factorys_keys():
     assert config["method"] == {"name": "user_code:annealed_smoothing", "most": 0.3}
 
 
+def test_a_new_name_inherits_no_key_that_means_something_else():
+    def renamed(name, section, factory):
+        return override(calib_jax.get_config(name), {f"{section}.name": factory})[section]
+
+    assert renamed("quickstart/augmix:jsd", "method", "mmce") == {"name": "mmce"}
+    assert renamed("quickstart/augmix:jsd", "method", "autolabel")["augmentation"]["width"] == 3
+    assert renamed("quickstart/mit:l", "method", "mit")["every_stage"] is False
+    adam = renamed("quickstart/mit", "optimizer", "optax:adamw")
+    assert adam == {"name": "optax:adamw", "learning_rate": 0.05, "weight_decay": 5e-4}
+
+
 def test_a_users_config_file_needs_only_the_keys_it_changes(tmp_path):
     (tmp_path / "mine.py").write_text("def get_config():\n    return {'seed': 3}\n")
     config = schema.resolve(calib_jax.get_config(tmp_path / "mine.py"))

@@ -57,6 +57,19 @@ def test_a_format_1_run_resumes_in_mid_epoch(stored, capsys):
     assert_same_run(run, FORMAT_1 / "run", atol=1e-3)
 
 
+def test_a_format_1_study_and_its_saved_figures_give_the_same_table(stored, capsys):
+    shutil.copytree(stored / "run", stored / "study/autolabel_step_size_0.02/seed_0")
+    accuracy = json.loads((stored / "run/results.json").read_text())["test/accuracy"]
+    shown = []
+    for place in ("study", "figures.json"):
+        assert main(["table", str(stored / place)]) == 0
+        shown.append(capsys.readouterr().out)
+    assert shown[0] == shown[1]
+    assert f"{100 * accuracy:.2f} (1)" in shown[0] and "1, 1 missing" in shown[0]
+    again = ["sweep", f"{stored}/study.py", f"--output_dir={stored}/study", "--index=0"]
+    assert main(again) == 0 and "1 of 1 runs have finished" in capsys.readouterr().out
+
+
 def test_a_format_1_calibrator_applies_as_its_formula_says():
     record, calibrator = (
         json.loads((FORMAT_1 / "calibrator.json").read_text()),
@@ -72,6 +85,8 @@ def test_a_format_1_calibrator_applies_as_its_formula_says():
     [
         ("run/config.json", ["evaluate", "run"]),
         ("run/results.json", ["train", "--eval_only", "--output_dir=run"]),
+        ("study/study.json", ["table", "study"]),
+        ("figures.json", ["table", "figures.json"]),
         ("calibrator.json", ["evaluate", "run", "--load_calibrator=calibrator.json"]),
     ],
 )

@@ -20,7 +20,7 @@ from calib_jax import metrics
 from calib_jax.cli import main
 from calib_jax.studies import planning
 
-AWKWARD = "=a_b & 5% |<i>$x$ \N{GREEK SMALL LETTER LAMDA}"
+AWKWARD = "=a_b & 5% |<i>$x$ \N{GREEK SMALL LETTER PSI} \N{GREATER-THAN OR EQUAL TO}"
 KEYS = {**TINY, "evaluation.corruptions": "generated", "evaluation.corruption_types": "contrast"}
 STUDY = {
     "variants": {
@@ -134,6 +134,35 @@ def test_a_run_that_met_other_corruptions_loses_only_those_cells(copy, capsys):
     assert "scored with other keys" in table(capsys, copy)
 
 
+def test_a_seed_without_a_figure_is_named(copy, capsys):
+    edit(copy / "erm/seed_1/results.json", lambda x: x.update({"test/ece": None}))
+    assert rows(capsys, copy)[0]["ece"] == ""
+    assert "ERM has no ECE with seed 1" in table(capsys, copy)
+
+
+def test_a_swept_baseline_needs_its_row_named(copy, capsys):
+    edit(copy / "study.json", lambda x: x["study"]["variants"][AWKWARD].update(select=""))
+    assert "ERM has no gain, because" in table(capsys, copy, f"--baseline={AWKWARD}")
+    erm, _, _, smoothed = rows(capsys, copy, f"--baseline={AWKWARD} (smoothing 0.6)")
+    assert float(erm["ece_gain"]) == pytest.approx(float(erm["ece"]) - float(smoothed["ece"]))
+
+
+def test_only_shares_are_shown_in_percent(finished, capsys):
+    shown = table(capsys, finished, "--metrics=generated/examples_per_corruption")
+    assert " 101.000 ± " in shown
+
+
+def test_values_and_folders_keep_their_meaning(tmp_path):
+    variant = {
+        "config": "quickstart/deterministic",
+        "keys": {"method.mode": "none", "method.code": "007"},
+        "sweep": {"method.shift": [-1, 1e-5, 1]},
+    }
+    runs = planning.plan(write_study(tmp_path, {"variants": {"A": variant}, "seeds": [0]}), {}).runs
+    assert runs[0].config["method"] == {"name": "erm", "mode": "none", "code": "007", "shift": -1}
+    assert [run.folder for run in runs] == [f"a_shift_{x}/seed_0" for x in ("minus_1", "1e_05", 1)]
+
+
 def test_nothing_is_selected_until_every_value_has_run(copy, capsys):
     shutil.rmtree(next(copy.glob("*0.6/seed_0")))
     assert [row["num_missing"] for row in rows(capsys, copy)[2:]] == ["0", "1"]
@@ -153,8 +182,10 @@ def test_missing_unfinished_and_damaged_runs_show_as_such(copy, capsys):
     shutil.rmtree(copy / "erm/seed_0")
     (copy / "erm/seed_1/results.json").unlink()
     next(copy.glob("*0.6/seed_0/results.json")).write_text("{")
+    next(copy.glob("*0.6/seed_1/predictions/test.npz")).write_text("")
     shown = table(capsys, copy)
     assert "0, 1 missing, 1 unfinished" in shown and "is damaged" in shown
+    assert "(smoothing 0.6) with seed 1 failed" in shown and "test.npz" in shown
     assert main(["report", str(copy)]) == 0
 
 
@@ -220,9 +251,25 @@ def test_ensembles_and_another_frameworks_predictions(finished, tmp_path, capsys
     assert "labels differ" in capsys.readouterr().err
 
 
+def test_added_predictions_are_calibrated_on_their_own_labels(finished, tmp_path, capsys):
+    for split in ("test", "validation"):
+        for name, values in np.load(finished / f"erm/seed_0/predictions/{split}.npz").items():
+            np.save(tmp_path / f"{split}_{name}.npy", values)
+    row = ["--predictions", "X", f"{tmp_path}/test_logits.npy", f"{tmp_path}/validation_logits.npy"]
+    labels = [
+        f"--labels={tmp_path}/test_labels.npy",
+        f"--validation_labels={tmp_path}/validation_labels.npy",
+    ]
+    found = float(rows(capsys, finished, *row, *labels)[-1]["calibrated_ece"])
+    assert found == pytest.approx(results(finished, "erm", "test/calibrated_ece")[0], abs=1e-5)
+    assert main(["table", str(finished), *row, *row, *labels]) == 2
+    assert "already has a row named 'X'" in capsys.readouterr().err
+
+
 def test_saved_figures_give_the_same_table(finished, tmp_path, capsys):
     shown = table(capsys, finished, f"--save_figures={tmp_path}/figures.json")
     assert table(capsys, tmp_path / "figures.json") == shown
+    assert main(["table", str(finished), f"--save_figures={finished}/study.json"]) == 2
     assert main(["table", str(finished), "--metrics=acuracy"]) == 2
     assert "Did you mean 'accuracy'" in capsys.readouterr().err
 
@@ -262,6 +309,8 @@ def test_a_dry_run_prints_commands_that_mean_the_same_runs(finished, capsys):
         ({"keys": {"num_epoch": 3}}, "The variant 'A': Unknown config key"),
         ({"keys": {"method.gama": 3}}, "method.gama"),
         ({"keys": {"seed": 3}}, "from its `seeds`"),
+        ({"settings": {"S": {"keys": {"seed": 3}}}}, "from its `seeds`"),
+        ({"variants": {"": "quickstart/mit"}}, "needs a name"),
         ({"variants": {"a b": "quickstart/mit", "A-B": "quickstart/mit"}}, "share the folder"),
         ({"variants": {"A": {"scaled": "A"}}}, "Unknown variant to scale"),
         (
@@ -322,3 +371,18 @@ def test_a_killed_sweep_goes_on_and_a_failure_stops_no_other_run(tmp_path):
     assert "Resuming from step" in again.stdout and "0, 1 failed" in again.stdout
     assert (tmp_path / "runs/plain/seed_0/results.json").exists()
     assert "1 failed" in (tmp_path / "runs/report.html").read_text()
+
+
+@pytest.mark.slow
+def test_runs_stand_when_their_data_moves_but_not_when_it_changes(tmp_path, capsys):
+    images = np.random.default_rng(0).integers(256, size=(60, 8, 8, 1), dtype=np.uint8)
+    for name, content in (("first", images), ("moved", images), ("other", ~images)):
+        np.savez(tmp_path / f"{name}.npz", images=content, labels=np.arange(60) % 2)
+    study = {"variants": {"A": "custom/deterministic"}, "seeds": [0], "keys": {"num_epochs": 1}}
+    words = ["sweep", write_study(tmp_path, study), f"--output_dir={tmp_path}/runs"]
+    assert main([*words, f"--data_dir={tmp_path}/first.npz"]) == 0
+    before = snapshot(tmp_path / "runs/a")
+    assert main([*words, f"--data_dir={tmp_path}/moved.npz"]) == 0
+    assert main([*words, f"--data_dir={tmp_path}/other.npz"]) == 2
+    assert "not what the run" in capsys.readouterr().err
+    assert snapshot(tmp_path / "runs/a") == before

@@ -4,8 +4,6 @@ import dataclasses
 import sys
 from argparse import Namespace
 
-import numpy as np
-
 from calib_jax import _files, calibrators
 from calib_jax._files import Json
 from calib_jax._text import printable
@@ -86,11 +84,7 @@ def _held_out(
             raise InputError("A run given as --validation has no validation or calibration split.")
         return saved, None
     fitted = ensemble([member.saved for member in members])
-    if np.array_equal(fitted.values, saved.values):
-        raise InputError(
-            f"{fitted.name} holds the very predictions that are scored, and a fit to those would "
-            "flatter them. Give other data, or use --split."
-        )
+    sources.require_apart(fitted, saved)
     if saved.form != "confidence":
         fitted = fitted.in_class_order(saved.class_names, saved.name)
     return saved, FittingData(

@@ -53,13 +53,24 @@ def read_held_out(path: Path, options: ReadOptions) -> FittingData | None:
         run = path.resolve().parents[1] if len(path.resolve().parents) > 1 else path
         is_a_runs_validation = path.name == "validation.npz" and (run / "config.json").exists()
         return FittingData(read_scored(path, options), unseen=not is_a_runs_validation)
-    objective = RunDirectory(path).read_config()["evaluation"]["temperature_objective"]
+    return held_out_of(RunDirectory(path))
+
+
+def held_out_of(run: RunDirectory, epoch: int | None = None) -> FittingData | None:
+    """What the run's temperature was fitted on."""
+    objective = run.read_config()["evaluation"]["temperature_objective"]
     for split in ("calibration", "validation"):
-        if RunDirectory(path).predictions_file(split).exists():
-            return FittingData(
-                read_split(RunDirectory(path), split), split == "calibration", objective
-            )
+        if run.predictions_file(split, epoch).exists():
+            return FittingData(read_split(run, split, epoch), split == "calibration", objective)
     return None
+
+
+def require_apart(fitted: Saved, scored: Saved) -> None:
+    if np.array_equal(fitted.values, scored.values):
+        raise InputError(
+            f"{fitted.name} holds the very predictions that are scored, and a fit to those would "
+            "flatter them. Give other data, or use evaluate's --split."
+        )
 
 
 def split_by_class(saved: Saved, share: float, seed: int) -> tuple[Saved, FittingData]:

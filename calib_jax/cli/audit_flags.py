@@ -1,4 +1,4 @@
-"""The flags that `evaluate` and `compare` share."""
+"""The flags that the commands on saved predictions share."""
 
 import argparse
 import csv
@@ -44,9 +44,19 @@ def configure_reading(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def parse(flags: argparse.Namespace, others: list[str]) -> tuple["ReadOptions", "Settings"]:
+def configure_validation_labels(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--validation_labels", metavar="NPY", help="the labels that go with an .npy of validation"
+    )
+
+
+def refuse(others: list[str]) -> None:
     if others:
         raise InputError(f"Unexpected argument {others[0]!r}. See --help.")
+
+
+def parse(flags: argparse.Namespace, others: list[str]) -> tuple["ReadOptions", "Settings"]:
+    refuse(others)
     _checks.integer("--num_bins", flags.num_bins, at_least=1, at_most=_MOST_BINS)
     _checks.number("--threshold", flags.threshold, at_least=0, at_most=1)
     _checks.number("--level", flags.level, above=0, below=1)

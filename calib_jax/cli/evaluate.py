@@ -35,8 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="fit on this share of each class of FILE (default: 0.5), and score the rest",
     )
     add("--load_calibrator", type=Path, metavar="JSON", help="apply a saved calibrator")
+    audit_flags.configure_validation_labels(group)
     add = group.add_argument
-    add("--validation_labels", metavar="NPY", help="the labels that go with an .npy --validation")
     add(
         "--calibrator",
         choices=["temperature", "vector", "histogram", "beta", "isotonic"],

@@ -24,7 +24,7 @@ def configure_rows(parser: argparse.ArgumentParser, study_help: str) -> None:
         type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
         help="the columns, such as accuracy,ece,generated/ece_mean_corrupted",
     )
-    add("--baseline", metavar="NAME", help="the variant that gains are over")
+    add("--baseline", metavar="NAME", help="the variant or row that gains are over")
     add("--ensembles", action="store_true", help="add a row for the ensemble of each row's seeds")
     add(
         "--predictions",
@@ -34,6 +34,7 @@ def configure_rows(parser: argparse.ArgumentParser, study_help: str) -> None:
         metavar=("NAME", "FILE"),
         help="add a row from saved test predictions; a second file, of validation, calibrates it",
     )
+    audit_flags.configure_validation_labels(parser)
     audit_flags.configure_reading(parser)
 
 
@@ -47,8 +48,7 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
 
 
 def read_figures(flags: argparse.Namespace, others: list[str]) -> dict:
-    if others:
-        raise InputError(f"Unexpected argument {others[0]!r}. See --help.")
+    audit_flags.refuse(others)
     if any(not 2 <= len(words) <= 3 for words in flags.predictions):
         raise InputError("--predictions takes a NAME, a test FILE and perhaps a validation FILE.")
     process.set_up()
@@ -60,5 +60,7 @@ def read_figures(flags: argparse.Namespace, others: list[str]) -> dict:
         added_rows.add_ensembles(found, flags.study_dir)
     for name, *files in flags.predictions:
         paths, options = [Path(file) for file in files], audit_flags.read_options(flags)
-        added_rows.add_predictions(found, flags.study_dir, name, paths, options)
+        added_rows.add_predictions(
+            found, flags.study_dir, name, paths, options, flags.validation_labels
+        )
     return found

@@ -45,6 +45,8 @@ def build(path: str, section: Config, **supplied: Any) -> Any:
         raise InputError(
             f"Unknown config key '{path}.{foreign[0]}' for {section['name']!r}. {advice}"
         )
+    if factory is methods.combine:
+        _require_parts(path, keywords)
     for key, value in keywords.items() if _kind(path) == "method" else ():
         if key == "augmentation" or factory is methods.combine:
             keywords[key] = build(
@@ -69,10 +71,29 @@ def build(path: str, section: Config, **supplied: Any) -> Any:
     return product
 
 
-def drop_foreign_keys(path: str, section: Config) -> None:
-    """Removes the keys that the section's factory doesn't take."""
-    for key in _foreign_keys(_find(path, section["name"]), section):
+def rename(path: str, section: Config, name: str) -> None:
+    """Gives the section another factory, with those of its keys that still apply."""
+    if name != section.get("name"):
+        # A method's `weight` or `smoothing` is its own, and optax's Adams take `nesterov` too.
+        is_method = _kind(path) == "method"
+        for key in section.keys() - {"augmentation"} if is_method else {"nesterov"}:
+            section.pop(key, None)
+    section["name"] = name
+    for key in _foreign_keys(_find(path, name), section):
         del section[key]
+
+
+def _require_parts(path: str, keywords: Config) -> None:
+    """Catches a key of one part that was set beside the parts."""
+    for key in (key for key, value in keywords.items() if not isinstance(value, dict)):
+        for part, section in keywords.items():
+            if isinstance(section, dict):
+                taken = _keywords(_find(f"{path}.{part}", section.get("name"))) or []
+                if key in taken:
+                    raise InputError(
+                        f"{path} combines several methods. For {path}.{key}, write "
+                        f"{path}.{part}.{key}."
+                    )
 
 
 def _kind(path: str) -> str:

@@ -42,19 +42,29 @@ def call_file(name: str | os.PathLike[str], kind: str) -> tuple[Any, Path]:
         raise InputError(f"The {kind} file {path} must define {function}().")
     if words and not make.__code__.co_argcount:
         raise InputError(f"{function}() in {path} takes no words. Remove ':{words}'.")
-    return make(words) if words else make(), path
+    needs_words = make.__code__.co_argcount > len(make.__defaults__ or ())
+    return make(words) if words or needs_words else make(), path
 
 
 def override(config: Any, texts: Mapping[str, str]) -> schema.Config:
     """A copy of the config with each dotted key set to the value that its text spells."""
     config = schema.plain(config)
     # Names go first, so that they drop only the old factory's keys and none typed beside them.
-    for path in sorted(texts, key=lambda path: not path.endswith(".name")):
+    for path in sorted(texts, key=lambda path: (not path.endswith(".name"), path.count("."))):
         section, name = schema.locate(config, path)
-        section[name] = texts[path] if _is_text(name, texts[path]) else _parse(texts[path])
         if name == "name" and path.partition(".")[0] in schema.FACTORY_SECTIONS:
-            factories.drop_foreign_keys(path.removesuffix(".name"), section)
+            factories.rename(path.removesuffix(".name"), section, texts[path])
+        else:
+            section[name] = texts[path] if _is_text(name, texts[path]) else _parse(texts[path])
     return config
+
+
+def spelled(path: str, value: Any) -> str:
+    """The text that `override` reads as this value."""
+    is_misread = isinstance(value, str) and _parse(value) != value
+    return (
+        repr(value) if is_misread and not _is_text(path.rpartition(".")[2], value) else str(value)
+    )
 
 
 def _packaged(location: str, kind: str) -> Path:

@@ -1,5 +1,6 @@
 """Rows that no run made: the ensemble of a row's seeds, and another framework's predictions."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from calib_jax.audit import analysis, sources
 from calib_jax.audit.saved import ReadOptions, Saved, aligned, ensemble
 from calib_jax.errors import InputError
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.studies import columns, figures, rescoring, summary
+from calib_jax.studies import columns, rescoring, summary
 
 
 def add_ensembles(found: Json, study_dir: str) -> None:
@@ -19,7 +20,7 @@ def add_ensembles(found: Json, study_dir: str) -> None:
             if len(row.runs) > 1 and not row.is_scaled:
                 runs = [_directory(study_dir, run) for run in row.runs]
                 test = ensemble([sources.read_split(run, "test") for run in runs])
-                members = [x for run in runs if (x := figures.held_out_predictions(run))]
+                members = [x.saved for run in runs if (x := sources.held_out_of(run))]
                 name = f"{row.title}, ensemble of {len(runs)}"
                 held_out = ensemble(members) if members else None
                 _add(found, name, row.runs[0], runs[0], test, held_out)
@@ -27,14 +28,22 @@ def add_ensembles(found: Json, study_dir: str) -> None:
 
 
 def add_predictions(
-    found: Json, study_dir: str, name: str, files: Sequence[Path], options: ReadOptions
+    found: Json,
+    study_dir: str,
+    name: str,
+    files: Sequence[Path],
+    options: ReadOptions,
+    validation_labels: str | None,
 ) -> None:
     """The row joins each table whose test examples these are."""
-    if name in found["study"]["variants"]:
-        raise InputError(f"The study already has a variant named {name!r}. Choose another name.")
+    if name in {*found["study"]["variants"], *(run["variant"] for run in found["runs"])}:
+        raise InputError(f"The table already has a row named {name!r}. Choose another name.")
     test = sources.read_scored(files[0], options)
-    fitted_on = [file for file in files[1:] or files if file.is_dir() or file != files[0]]
+    options = dataclasses.replace(options, labels=validation_labels)
+    fitted_on = files[1:] or [file for file in files if file.is_dir()]
     validation = [x.saved for file in fitted_on if (x := sources.read_held_out(file, options))]
+    for saved in validation:
+        sources.require_apart(saved, test)
     rows = [next((r for r in b.rows if r.runs), None) for b in summary.summarize(found)]
     causes, matches = [], 0
     for run in (row.runs[0] for row in rows if row):

@@ -24,6 +24,10 @@ CORRUPTED = [
     for mean in ("mean", "partial_mean")
     for name in ("accuracy", "ece")
 ]
+_TREATMENTS = {
+    "test_mixup_inference": "Mixup Inference",
+    "test_mixup_inference_one_pass": "one pass",
+}
 _SHIFTED = re.compile(r"(generated/)?(calibrated_)?(accuracy|nll|ece)_(\w+)")
 
 
@@ -40,6 +44,9 @@ def title(name: str) -> str:
     if name in PLAIN:
         base = name.removeprefix("calibrated_")
         return "Calibrated " * (base != name) + METRIC_TITLES[base]
+    family, _, base = name.rpartition("/")
+    if base in PLAIN and (treatment := _treatment(family)):
+        return f"{title(base)} ({treatment})"
     match = _SHIFTED.fullmatch(name)
     if not match or match[4] not in ("mean_corrupted", "partial_mean_corrupted"):
         return name
@@ -51,14 +58,19 @@ def title(name: str) -> str:
     return f"{metric} ({', '.join(notes)})" if notes else metric
 
 
+def _treatment(family: str) -> str | None:
+    if family.startswith("test_pgd_"):
+        return f"PGD {family.removeprefix('test_pgd_')}"
+    return _TREATMENTS.get(family)
+
+
 def higher_is_better(name: str) -> bool:
     return bool(re.search(r"accuracy|auroc|aupr", name.rpartition("/")[2]))
 
 
 def is_percentage(name: str) -> bool:
-    return not re.search(
-        r"negative_log|nll|brier|temperature|num_examples", name.rpartition("/")[2]
-    )
+    base = name.rpartition("/")[2].removeprefix("calibrated_")
+    return bool(re.match(r"accuracy|ace$|(\w+_)?ece|auroc|aupr|fpr|rejection|error", base))
 
 
 def after_scaling(name: str) -> str:

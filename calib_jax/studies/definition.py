@@ -1,5 +1,6 @@
 """Checks what a study file returns, and fills in its defaults."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,6 +29,7 @@ _VARIANT: Json = {
     "baseline": "",
 }
 _SETTING: Json = {"data": "", "keys": {}, "published": {}}
+_CHOOSES_THE_DATA = re.compile(r"data\.(name|split_seed|(train|validation|calibration|test)_size)")
 _KINDS: dict[type, str] = {str: "text", dict: "a dict", list: "a list"}
 
 
@@ -70,6 +72,8 @@ def _with_lists(value: Any) -> Any:
 
 
 def _variant(name: str, variant: Any) -> Json:
+    if not name.strip():
+        raise InputError("Each variant needs a name.")
     what = f"The variant {name!r}"
     variant = _filled(what, {"config": variant} if isinstance(variant, str) else variant, _VARIANT)
     if bool(variant["config"]) == bool(variant["scaled"]):
@@ -81,6 +85,8 @@ def _variant(name: str, variant: Any) -> Json:
     for key, values in variant["sweep"].items():
         if not isinstance(values, list) or not values:
             raise InputError(f"{what} must sweep {key} over a list of values, got {values!r}.")
+        if variant["select"] and _CHOOSES_THE_DATA.fullmatch(key):
+            raise InputError(f"{what} can't select {key}: runs on other data aren't compared.")
     if variant["select"] and not variant["sweep"]:
         raise InputError(f"{what} has a metric to select by, but no sweep to select from.")
     variant["select"] = variant["select"].removeprefix("validation/")

@@ -16,29 +16,28 @@ from etils import epath
 
 from calib_jax import _checks, _files
 from calib_jax._files import Json
-from calib_jax.audit.saved import Saved
-from calib_jax.audit.sources import read_split
+from calib_jax.audit.sources import held_out_of, read_split
 from calib_jax.errors import InputError
 from calib_jax.evaluation import corruption_scores
 from calib_jax.experiment import schema, scoring
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.studies import columns, rescoring
-from calib_jax.studies.planning import Plan, Run, scoring_keys
+from calib_jax.studies.planning import PLAN_FILE, Plan, Run, scoring_keys
 from calib_jax.studies.sweeping import FAILURE_FILE
 
 FINISHED = "finished"
 # A mark in a metric's name, and how the evaluation keys that shape it begin.
-_KEYS_BEHIND = {"test_pgd": "attack_", "ood/": "ood_size", "mixup_inference": "mixup_"}
+_KEYS_BEHIND = {"test_pgd": "attack_", "ood/": "ood_size"}
 
 
 def read(place: epath.PathLike, metrics: Sequence[str] | None = None) -> Json:
     path = _files.absolute(place)
     asked = [name.removeprefix("test/") for name in metrics or []]
-    if path.exists() and not path.is_dir() and path.name != "study.json":
+    if path.exists() and not path.is_dir() and path.name != PLAN_FILE:
         found = _files.from_json(path.read_bytes(), path)
         if "runs" not in found or "metrics" not in found:
             raise InputError(f"{path} is not a file that --save_figures wrote.")
-        _require_known(asked, {name for run in found["runs"] for name in run.get("values", ())})
+        _require_known(asked, set(found["metrics"]))
         return {**found, "metrics": asked or found["metrics"]}
     study, runs = Plan.load(path)
     states = [_state(RunDirectory(path / run.folder), run) for run in runs]
@@ -62,13 +61,9 @@ def read(place: epath.PathLike, metrics: Sequence[str] | None = None) -> Json:
 
 
 def save(found: Json, file: epath.PathLike) -> None:
-    _files.write_whole(_files.absolute(file), _files.to_json(found, indent=1).encode())
-
-
-def held_out_predictions(run: RunDirectory, epoch: int | None = None) -> Saved | None:
-    """Those that the run's temperature was fitted on."""
-    splits = (x for x in ("calibration", "validation") if run.predictions_file(x, epoch).exists())
-    return next((read_split(run, split, epoch) for split in splits), None)
+    if (path := _files.absolute(file)).name == PLAN_FILE:
+        raise InputError(f"A sweep keeps its plan as {PLAN_FILE}. Give the figures another name.")
+    _files.write_whole(path, _files.to_json(found, indent=1).encode())
 
 
 def _state(directory: RunDirectory, run: Run) -> Json:
@@ -93,7 +88,11 @@ def _state(directory: RunDirectory, run: Run) -> Json:
     named = {key.removeprefix("test/"): x for key, x in results.items() if _is_number(x)}
     # Where a recipe averages its last epochs, that mean is its result.
     last = "test_last_epochs/" if stored["evaluation"]["last_epochs"] > 1 else "test/"
-    named |= {key.removeprefix(last): x for key, x in results.items() if key.startswith(last)}
+    named |= {
+        key.removeprefix(last): x
+        for key, x in results.items()
+        if key.startswith(last) and _is_number(x)
+    }
     return {"status": FINISHED, "config": stored, "results": named, "whole": results}
 
 
@@ -105,9 +104,12 @@ def _figures(directory: RunDirectory, state: Json, names: list[str]) -> Json:
     values = {name: results[name] for name in (*columns.PLAIN, *wanted) if name in results}
     floors = {x: results[key] for x in wanted if (key := columns.stored_noise_floor(x)) in results}
     if directory.predictions_file("test").exists():
-        derived, simulated = _from_predictions(
-            directory, config, results.get("temperature"), wanted
-        )
+        try:
+            derived, simulated = _from_predictions(
+                directory, config, results.get("temperature"), wanted
+            )
+        except InputError as error:
+            return {"status": "failed", "cause": str(error)}
         values, floors = values | derived, floors | simulated
     return {
         "status": FINISHED,
@@ -127,10 +129,10 @@ def _from_predictions(
     keys, derived = config["evaluation"], [name for name in names if name in columns.DERIVED]
     by_epoch, floors = collections.defaultdict(list), {}
     for epoch in [None, *(scoring.earlier_kept_epochs(config) if derived else ())]:
-        saved = read_split(run, "test", epoch), held_out_predictions(run, epoch)
-        for name, base, top in rescoring.views(
-            derived if epoch else names, *saved, keys, temperature
-        ):
+        test, held_out = read_split(run, "test", epoch), held_out_of(run, epoch)
+        fitted_on = held_out.saved if held_out else None
+        asked = derived if epoch else names
+        for name, base, top in rescoring.views(asked, test, fitted_on, keys, temperature):
             if name in derived:
                 by_epoch[name].append(rescoring.value(base, top, keys))
             if not epoch:
@@ -139,12 +141,17 @@ def _from_predictions(
 
 
 def _leave_out_the_unlike(records: list[Json], states: list[Json], names: list[str]) -> None:
-    """Takes a metric from the runs that met other corruptions or attacks than most did."""
+    """Takes a metric from the runs that met other corruptions or attacks than most did.
+
+    Runs that differ by design, in their setting or in a swept evaluation key, aren't peers.
+    """
     for name in names:
         peers = collections.defaultdict(list)
         for record, state in zip(records, states, strict=True):
             if name in record.get("values", ()):
-                peers[record["data"]["hash"]].append((record, _protocol(name, state)))
+                swept = [x for x in record["swept"].items() if x[0].startswith("evaluation.")]
+                design = record["setting"], record["data"]["hash"], str(swept)
+                peers[design].append((record, _protocol(name, state)))
         for group in peers.values():
             usual = statistics.mode(protocol for _, protocol in group)
             for record in (record for record, protocol in group if protocol != usual):

@@ -1,9 +1,9 @@
 """Writes a study's tables for a terminal or a file, keeping users' names as text."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
 
+from pylatexenc.latexencode import unicode_to_latex
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from calib_jax._text import printable, spreadsheet_text
@@ -12,15 +12,7 @@ from calib_jax.studies import tables
 from calib_jax.studies.summary import Block
 
 # A row that began with [ or * would be read as part of the line break before it.
-_LATEX = {**LATEX_ESCAPE_RULES, "|": r"\textbar{}", "±": r"$\pm$", "[": "{[}", "*": "{*}"}
-# pdflatex knows no Greek outside mathematics, and methods' names are full of it.
-_GREEK = "alpha beta gamma delta epsilon eta theta kappa lambda mu pi rho sigma tau phi omega Delta"
-_LATEX |= {
-    unicodedata.lookup(
-        f"GREEK {'SMALL' if x.islower() else 'CAPITAL'} LETTER {x}".replace("lambda", "lamda")
-    ): f"$\\{x}$"
-    for x in _GREEK.split()
-}
+_LATEX = {**LATEX_ESCAPE_RULES, "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 
 
 def render(blocks: Sequence[Block], form: str) -> str:
@@ -53,7 +45,8 @@ def _latex(table: Table) -> str:
     """It needs no package. The notes are comments, to be put into a caption."""
 
     def escape(text: str) -> str:
-        return printable(text).translate(str.maketrans(_LATEX))
+        escaped = printable(text).translate(str.maketrans(_LATEX))
+        return unicode_to_latex(escaped, non_ascii_only=True, unknown_char_warning=False)
 
     comments = "".join(f"% {escape(line)}\n" for line in (table.title, table.note))
     return comments + _grid(table, "latex_raw", escape)

@@ -17,7 +17,7 @@ from calib_jax.errors import InputError
 from calib_jax.experiment import get_config, lookup, schema
 from calib_jax.studies import columns, definition
 
-_FILE = "study.json"
+PLAN_FILE = "study.json"
 
 
 class Run(NamedTuple):
@@ -42,20 +42,20 @@ class Plan(NamedTuple):
 
     def save(self, root: epath.Path) -> None:
         record = {"study": self.study, "runs": [run._asdict() for run in self.runs]}
-        _files.write_whole(root / _FILE, _files.to_json(record).encode())
+        _files.write_whole(root / PLAN_FILE, _files.to_json(record).encode())
 
     @staticmethod
     def exists(root: epath.Path) -> bool:
-        return root.is_dir() and (root / _FILE).exists()
+        return root.is_dir() and (root / PLAN_FILE).exists()
 
     @classmethod
     def load(cls, root: epath.Path) -> "Plan":
         if not cls.exists(root):
             raise InputError(
-                f"{root} is not a study's directory: it has no {_FILE}. Give the --output_dir of "
-                "calib-jax sweep. If you ran its --dry_run commands, run the sweep itself once."
+                f"{root} is not a study's directory: it has no {PLAN_FILE}. Give the --output_dir "
+                "of calib-jax sweep. If you ran its --dry_run commands, run the sweep itself once."
             )
-        record = _files.from_json((root / _FILE).read_bytes(), root / _FILE)
+        record = _files.from_json((root / PLAN_FILE).read_bytes(), root / PLAN_FILE)
         return cls(record["study"], [Run(**run) for run in record["runs"]])
 
 
@@ -70,9 +70,6 @@ def plan(name: str, overrides: Mapping[str, str]) -> Plan:
             _checks.choice(
                 f"metric for {variant_name} to select by", variant["select"], columns.PLAIN
             )
-        for keys in (overrides, study["keys"], variant["keys"], variant["sweep"]):
-            if "seed" in keys:
-                raise InputError("A study's runs take their seeds from its `seeds`. Change those.")
         if fixed := sorted(overrides.keys() & variant["sweep"].keys()):
             raise InputError(f"--config.{fixed[0]} would undo the sweep of {variant_name!r}.")
     cells = [
@@ -96,6 +93,7 @@ def plan(name: str, overrides: Mapping[str, str]) -> Plan:
 
 
 def title(variant: str, swept: Json) -> str:
+    """It names the row, its folder and its published figures."""
     values = ", ".join(f"{key.rpartition('.')[2]} {value}" for key, value in swept.items())
     return f"{variant} ({values})" if values else variant
 
@@ -133,7 +131,14 @@ def _runs_of(
     for values in itertools.product(*variant["sweep"].values()):
         swept = dict(zip(variant["sweep"], values, strict=True))
         layers = (study["keys"], setting["keys"], variant["keys"], swept)
-        own = {key: str(x) for keys in layers for key, x in schema.flatten(keys) if x != {}}
+        own = {
+            key: lookup.spelled(key, x)
+            for keys in layers
+            for key, x in schema.flatten(keys)
+            if x != {}
+        }
+        if "seed" in own or "seed" in overrides:
+            raise InputError("A study's runs take their seeds from its `seeds`. Change those.")
         with blaming(setting_name, name):
             base = get_config(config_name)
             config = schema.resolve(lookup.override(base, own | dict(overrides)))
@@ -152,7 +157,8 @@ def _changes_the_figures(own: schema.Config, config: schema.Config) -> bool:
 
 
 def _slug(name: str) -> str:
-    words = re.findall(r"\w+(?:\.\w+)*", name.lower())
+    """Stored studies find their runs by it, so it never changes."""
+    words = re.findall(r"\w+(?:\.\w+)*", re.sub(r"(?<!\w)-(?=\d)", "minus ", name.lower()))
     return "_".join(words)[:120] or f"{zlib.crc32(name.encode()):08x}"
 
 

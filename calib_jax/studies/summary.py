@@ -110,7 +110,8 @@ class Block:
 def summarize(found: Json, baseline: str | None = None) -> list[Block]:
     study, blocks = found["study"], []
     if baseline is not None:
-        _checks.choice("--baseline", baseline, study["variants"])
+        titles = [title(run["variant"], run["swept"]) for run in found["runs"]]
+        _checks.choice("--baseline", baseline, dict.fromkeys([*study["variants"], *titles]))
     for setting in study["settings"]:
         groups = list(_by_data([run for run in found["runs"] if run["setting"] == setting]))
         for data, runs in groups:
@@ -150,16 +151,8 @@ def _fill(block: Block, study: Json, runs: Sequence[Json]) -> None:
         (row.runs if run["status"] == FINISHED else row.others).append(run)
         if run["status"] == "failed":
             block.notes.append(f"{row.title} with seed {run['seed']} failed: {run['cause']}")
-        if left_out := run.get("left_out"):
-            block.notes.append(
-                f"{row.title} with seed {run['seed']} lacks {', '.join(left_out)}, "
-                f"because it was scored with other keys than most runs."
-            )
     block.candidates = list(rows.values())
-    if block.data and all(math.isnan(x.mean(m)) for x in block.candidates for m in block.metrics):
-        block.notes.append(
-            "No run has these metrics. With no test split, try --metrics=validation/ece."
-        )
+    block.notes += _gaps(block)
     variants, published = study["variants"], study["settings"][block.setting]["published"]
     for name in dict.fromkeys([*variants, *(row.variant for row in block.candidates)]):
         source = variants.get(name, {}).get("scaled") or name
@@ -171,6 +164,26 @@ def _fill(block: Block, study: Json, runs: Sequence[Json]) -> None:
             shown = dataclasses.replace(row, variant=name, is_scaled=source != name)
             shown.published = published.get(shown.title, {})
             block.rows.append(shown)
+
+
+def _gaps(block: Block) -> Iterator[str]:
+    """Why a cell of finished runs is empty."""
+    runs = [(row, run) for row in block.candidates for run in row.runs]
+    for row, run in runs:
+        left_out, seed = run.get("left_out", []), run["seed"]
+        if left_out:
+            yield (
+                f"{row.title} with seed {seed} lacks {', '.join(left_out)}, because it was scored "
+                "with other keys than most runs."
+            )
+        for metric in block.metrics:
+            has = {key: not math.isnan(x) for key, x in row.by_seed(metric).items()}
+            if metric not in left_out and any(has.values()) and not has[seed]:
+                yield f"{row.title} has no {columns.title(metric)} with seed {seed}, so no mean."
+    absent = [x for x in block.metrics if all(x not in run["values"] for _, run in runs)]
+    if runs and absent:
+        advice = " With no test split, try --metrics=validation/ece." * ("accuracy" in absent)
+        yield f"No run has {', '.join(absent)}.{advice}"
 
 
 def _selected(rows: list[Row], metric: str) -> tuple[list[Row], str]:
@@ -190,8 +203,12 @@ def _pair(block: Block, study: Json, asked: str | None) -> None:
     for row in block.rows:
         source = row.runs[0].get("made_from", row.variant) if row.runs else row.variant
         name = asked or study["variants"].get(source, study)["baseline"]
-        options = [other for other in block.rows if other.variant == name]
+        options = [other for other in block.rows if name in (other.variant, other.title)]
         # A baseline that is swept too is met at the same values.
         same = [x for x in options if list(x.swept.values()) == list(row.swept.values())]
         if len(options := same or options) == 1 and options[0] is not row:
             row.baseline = options[0]
+        elif len(options) > 1:
+            block.notes.append(
+                f"{row.title} has no gain, because {name} is several rows: name one as --baseline."
+            )

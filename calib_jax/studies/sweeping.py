@@ -53,7 +53,8 @@ class Sweep:
         """Returns the cause of each failure, by folder."""
         done = {run.folder for run in self.plan.runs if self._is_done(run)}
         waiting = [run for run in runs if run.folder not in done]
-        if waiting and (cause := self._apart(self._check, waiting)):
+        unchecked = [run for run in runs if run.folder not in done or self._has_moved(run)]
+        if unchecked and (cause := self._apart(self._check, unchecked)):
             raise InputError(cause)
         self._save_plan()
         print(f"{len(runs) - len(waiting)} of {len(runs)} runs have finished already.", flush=True)
@@ -75,8 +76,7 @@ class Sweep:
         directory = self._directory(run)
         if not directory.exists():
             return False
-        recorded = directory.read_config()
-        stored = schema.without_records(recorded)
+        stored = schema.without_records(directory.read_config())
         if differences := schema.training_differences(stored, run.config):
             advice = (
                 "rename the variant" if directory.is_finished() else "delete this unfinished run"
@@ -85,8 +85,11 @@ class Sweep:
                 f"{directory.path} already holds a run with other settings: "
                 f"{'; '.join(differences)}. Choose another --output_dir, or {advice}."
             )
-        is_scored = directory.is_finished() and stored["evaluation"] == run.config["evaluation"]
-        return is_scored and not running.names_other_data(recorded, self.data_dir)
+        return directory.is_finished() and stored["evaluation"] == run.config["evaluation"]
+
+    def _has_moved(self, run: Run) -> bool:
+        """If so, the run stands only once the data in the new place has proved the same."""
+        return running.names_other_data(self._directory(run).read_config(), self.data_dir)
 
     def _save_plan(self) -> None:
         root = _files.absolute(self.output_dir)
@@ -146,7 +149,7 @@ class Sweep:
     def _finish(self, run: Run) -> None:
         directory = self._directory(run)
         data: Any = {"data_dir": self.data_dir, "download_data": self.download_data}
-        if directory.is_finished():  # with other evaluation keys, or its data has moved
+        if directory.is_finished():  # with other evaluation keys
             experiment.evaluate_run(directory.path, run.config, **data)
         else:
             experiment.train(run.config, directory.path, **data)
