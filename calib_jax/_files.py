@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from etils import epath
 
 from calib_jax.errors import InputError
@@ -77,6 +78,8 @@ def check_version(version: Any, path: epath.Path) -> None:
 
 
 def _finite(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

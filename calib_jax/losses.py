@@ -28,7 +28,7 @@ def smooth_labels(targets: ArrayLike, smoothing: ArrayLike) -> jax.Array:
     return (1 - smoothing) * targets + smoothing / targets.shape[-1]
 
 
-def focal(logits: ArrayLike, targets: ArrayLike, gamma: ArrayLike = 3.0) -> jax.Array:
+def focal(logits: ArrayLike, targets: ArrayLike, *, gamma: ArrayLike = 3.0) -> jax.Array:
     """The mean of `-sum(targets * (1 - p) ** gamma * log p)` (Lin et al., 2017)."""
     _checks.number_or_array("gamma", gamma, at_least=0)
     log_probs, targets = _log_probs_and_targets(logits, targets)

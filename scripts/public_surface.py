@@ -15,7 +15,8 @@ from calib_jax import cli
 from calib_jax.cli import foreign_flags
 from calib_jax.experiment import schema
 from calib_jax.experiment.recipes import RECIPES
-from calib_jax.studies import columns, definition
+from calib_jax.studies import columns, definition, planning
+from calib_jax.training import optimizers
 
 ROOT = Path(__file__).parents[1]
 REFERENCE, PINNED = ROOT / "docs/api.md", ROOT / "tests/fixtures/public_surface.json"
@@ -100,11 +101,20 @@ def surface() -> dict[str, Any]:
         module.configure(parser := argparse.ArgumentParser())
         for action in parser._actions:
             for flag in action.option_strings or [str(action.metavar or action.dest)]:
-                found[f"calib-jax {command} {flag}"] = list(action.choices or [])
+                found[f"calib-jax {command} {flag}"] = {
+                    "default": action.default if action.option_strings else None,
+                    "choices": list(action.choices or []),
+                }
     found |= {f"key {name}": key.default for name, key in schema.KEYS.items()}
     found |= {
         f"config {path.parent.name}/{path.stem}": "" for path in sorted(ROOT.glob("configs/*/*.py"))
     }
+    found |= {
+        f"variant {name}": ""
+        for name in planning.plan("variants", {}).study["variants"]
+        if "," not in name
+    }
+    found |= {f"optimizer {x.__name__}": signature(x) for x in (optimizers.sgd, optimizers.adamw)}
     found |= {f"recipe {name}": "" for name in RECIPES}
     found |= {f"ignored flag --{name}": "" for name in foreign_flags._IGNORED}
     found |= {f"table metric {name}": "" for name in (*columns.PLAIN, *columns.DERIVED)}

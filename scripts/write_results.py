@@ -6,21 +6,21 @@ from pathlib import Path
 from calib_jax.studies import figures, formats, summary, tables
 
 PAGE = Path(__file__).parents[1] / "baselines/cifar/README.md"
-# <!-- FILE means -->, <!-- FILE gains -->, or <!-- FILE gains: BASELINE: ROW; ROW -->
-_SECTION = re.compile(
-    r"(<!-- (\w+) (means|gains)(?:: ([^:\n]+): ([^\n]+))? -->\n).*?(<!-- end -->)", re.DOTALL
-)
+# <!-- FILE means --> or <!-- FILE gains -->, then perhaps `| baseline: A | rows: B; C | metrics: d`
+_SECTION = re.compile(r"(<!-- (\w+) (means|gains)([^\n]*) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def rebuilt() -> str:
     def fill(match: re.Match[str]) -> str:
-        opening, name, kind, baseline, rows, closing = match.groups()
-        blocks = summary.summarize(figures.read(PAGE.parent / f"figures/{name}.json"), baseline)
+        opening, name, kind, options, closing = match.groups()
+        pairs = (option.split(": ", 1) for option in options.split(" | ")[1:])
+        asked = {key: words.split("; ") for key, words in pairs}
+        found = figures.read(PAGE.parent / f"figures/{name}.json", asked.get("metrics"))
+        blocks = summary.summarize(found, *asked.get("baseline", []))
         table = list(tables.tables(blocks))[kind == "gains"]
-        if rows:
-            table = table._replace(
-                rows=[x for x in table.rows if x[0].split(" vs ")[0] in rows.split("; ")]
-            )
+        if "rows" in asked:
+            rows = [row for row in table.rows if row[0].split(" vs ")[0] in asked["rows"]]
+            table = table._replace(rows=rows)
         return f"{opening}{formats.markdown_grid(table)}\n{closing}"
 
     return _SECTION.sub(fill, PAGE.read_text())

@@ -39,6 +39,12 @@ def test_each_calibrates_applies_under_jit_and_survives_saving(fit, form, tmp_pa
     assert json.loads((tmp_path / "saved.json").read_text())["format_version"] == 1
 
 
+def test_one_made_of_numpy_values_saves_under_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    calibrators.VectorScaling(np.ones(2), np.zeros(2, np.float32)).save("~/saved.json")
+    assert calibrators.load(tmp_path / "saved.json") == calibrators.VectorScaling((1, 1), (0, 0))
+
+
 @pytest.mark.parametrize("fit", [fit_temperature, fit_vector, *CURVES])
 def test_zeros_and_ones_stay_distributions(fit):
     rounded = np.round(PROBS[:, 0], 1)

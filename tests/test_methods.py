@@ -111,7 +111,7 @@ def test_a_context_without_a_model_says_so():
         (methods.mixup, {"concentration": float("nan")}),
         (methods.mixup, {"ablation": "dx"}),
         (methods.ccat, {"eps": -0.1}),
-        (methods.ccat, {"step_size": -0.1}),
+        (methods.ccat, {"attack_step_size": -0.1}),
         (methods.focal, {"gamma": -1}),
         (methods.mmce, {"weight": -1}),
         (methods.label_smoothing, {"smoothing": 1}),

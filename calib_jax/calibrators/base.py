@@ -34,7 +34,10 @@ class Calibrator:
         probs: Array | None = None,
         confidence: Array | None = None,
     ) -> Array:
-        """`[N, K]` calibrated probabilities, or `[N]` from `confidence`. It works under `jit`."""
+        """`[N, K]` calibrated probabilities. It works under `jit`.
+
+        A curve that was fitted to the top label also maps `[N]` of `confidence`.
+        """
         form, values = one_of(logits=logits, probs=probs, confidence=confidence)
         if not is_traced(values) and len(values):
             anything = np.zeros(len(values), int)
@@ -47,7 +50,7 @@ class Calibrator:
     def save(self, path: epath.PathLike) -> None:
         """Writes JSON that `calib_jax.calibrators.load` opens."""
         record = {"kind": self.kind, **dataclasses.asdict(self)}
-        _files.write_whole(epath.Path(path), _files.to_json(record, indent=1).encode())
+        _files.write_whole(_files.absolute(path), _files.to_json(record, indent=1).encode())
 
     def _apply(self, form: str, values: Array) -> Array:
         raise NotImplementedError
@@ -55,7 +58,7 @@ class Calibrator:
 
 def load(path: epath.PathLike) -> Calibrator:
     """Opens a calibrator of any kind."""
-    path = epath.Path(path)
+    path = _files.absolute(path)
     record = _files.from_json(path.read_bytes(), path)
     kinds = {kind.kind: kind for kind in _descendants(Calibrator) if hasattr(kind, "kind")}
     try:

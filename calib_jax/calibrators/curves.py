@@ -109,8 +109,11 @@ def fit_histogram(
     logits: Array | None = None,
     labels: Array | None = None,
     *,
+    probs: Array | None = None,
+    confidence: Array | None = None,
+    correct: Array | None = None,
+    top_label: bool = False,
     num_bins: int = 15,
-    **predictions: Any,
 ) -> HistogramBinning:
     """Each bin's observed frequency; an empty bin gets its midpoint.
 
@@ -122,13 +125,19 @@ def fit_histogram(
         bins = equal_width(chance, happened, np.ones(len(chance), bool), num_bins)
         return ratio(bins.correct, bins.count, empty=(np.arange(num_bins) + 0.5) / num_bins)
 
-    return HistogramBinning(_fit_curves(fit, logits, labels, **predictions))
+    return HistogramBinning(_fit_curves(fit, logits, labels, probs, confidence, correct, top_label))
 
 
 def fit_beta(
-    logits: Array | None = None, labels: Array | None = None, **predictions: Any
+    logits: Array | None = None,
+    labels: Array | None = None,
+    *,
+    probs: Array | None = None,
+    confidence: Array | None = None,
+    correct: Array | None = None,
+    top_label: bool = False,
 ) -> BetaCalibration:
-    """Maximum likelihood with a, b >= 0. The arguments are `fit_histogram`'s."""
+    """Maximum likelihood with a, b >= 0. It takes its data as `fit_histogram` does."""
     from scipy import optimize, special
 
     def fit(chance: np.ndarray, happened: np.ndarray) -> np.ndarray:
@@ -142,13 +151,19 @@ def fit_beta(
         bounds, options = [(0, None), (0, None), (None, None)], {"ftol": 1e-13, "gtol": 1e-8}
         return optimize.minimize(nll, [1, 1, 0], jac=True, bounds=bounds, options=options).x
 
-    return BetaCalibration(_fit_curves(fit, logits, labels, **predictions))
+    return BetaCalibration(_fit_curves(fit, logits, labels, probs, confidence, correct, top_label))
 
 
 def fit_isotonic(
-    logits: Array | None = None, labels: Array | None = None, **predictions: Any
+    logits: Array | None = None,
+    labels: Array | None = None,
+    *,
+    probs: Array | None = None,
+    confidence: Array | None = None,
+    correct: Array | None = None,
+    top_label: bool = False,
 ) -> IsotonicRegression:
-    """The non-decreasing curve of least squared error. The arguments are `fit_histogram`'s."""
+    """The rising curve of least squared error. It takes its data as `fit_histogram` does."""
     from scipy import optimize
 
     def fit(chance: np.ndarray, happened: np.ndarray) -> np.ndarray:
@@ -157,18 +172,19 @@ def fit_isotonic(
         corners = np.union1d(found.blocks[:-1], found.blocks[1:] - 1)
         return np.array([xs[corners], np.clip(found.x[corners], 0, 1)])
 
-    return IsotonicRegression(_fit_curves(fit, logits, labels, **predictions))
+    return IsotonicRegression(
+        _fit_curves(fit, logits, labels, probs, confidence, correct, top_label)
+    )
 
 
 def _fit_curves(
     fit: Callable[[np.ndarray, np.ndarray], np.ndarray],
     logits: Array | None,
     labels: Array | None,
-    *,
-    probs: Array | None = None,
-    confidence: Array | None = None,
-    correct: Array | None = None,
-    top_label: bool = False,
+    probs: Array | None,
+    confidence: Array | None,
+    correct: Array | None,
+    top_label: bool,
 ) -> tuple[Curve, ...]:
     form, values = one_of(logits=logits, probs=probs, confidence=confidence)
     if form == "confidence":

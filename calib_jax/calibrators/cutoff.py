@@ -24,10 +24,13 @@ class Cutoff:
 
     raw_confidence: float
     target_risk: float
+    _: dataclasses.KW_ONLY
     level: float = 0.95
 
     def __post_init__(self) -> None:
         _checks.number("raw_confidence", self.raw_confidence, at_least=0)
+        _checks.number("target_risk", self.target_risk, above=0, below=1)
+        _checks.number("level", self.level, above=0, below=1)
 
     def accepts(self, confidence: Array) -> Array:
         return widen(as_floats(confidence)) > self.raw_confidence
@@ -71,7 +74,7 @@ def fit_cutoff(
             and accepted
             and special.bdtr(errors_in_top[accepted], accepted, target_risk) <= budget
         ):
-            best = Cutoff(float(falling[rank]), target_risk, level)
+            best = Cutoff(float(falling[rank]), target_risk, level=level)
         elif accepted:
             budget = 0.0
     return best

@@ -29,6 +29,7 @@ class Temperature(Calibrator):
 
     kind = "temperature"
     temperature: float
+    _: dataclasses.KW_ONLY
     converged: bool = True
 
     def __post_init__(self) -> None:

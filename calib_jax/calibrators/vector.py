@@ -29,6 +29,7 @@ class VectorScaling(Calibrator):
     kind = "vector"
     weights: tuple[float, ...]
     biases: tuple[float, ...]
+    _: dataclasses.KW_ONLY
     fitted_on: str = "logits"
     converged: bool = True
 
@@ -84,7 +85,9 @@ def fit_vector(
     weights, biases = np.split(fit.x, 2)
     # An NLL of nearly 0 means that the classes separate, and no finite optimum exists.
     converged = bool(fit.success and fit.fun > 1e-5)
-    return VectorScaling(frozen(weights * inverse), frozen(biases), form, converged)
+    return VectorScaling(
+        frozen(weights * inverse), frozen(biases), fitted_on=form, converged=converged
+    )
 
 
 def _scaled(logits: Array, weights: np.ndarray, biases: np.ndarray) -> Array:

@@ -13,6 +13,7 @@ _MIT = {"name": "mit", "concentration": 1.0, "margin": 0.5, "pairing": "permutat
 
 
 def deterministic() -> Variants:
+    """ERM and the calibration losses."""
     return {
         "erm": {"name": "erm"},
         "label_smoothing": {"name": "label_smoothing", "smoothing": 0.05},
@@ -24,16 +25,19 @@ def deterministic() -> Variants:
 
 
 def mixup() -> Variants:
+    """Mixup and the MIT paper's four ablations of it."""
     standard = {"name": "mixup", "concentration": 1.0}
     ablations = {name: {**standard, "ablation": name} for name in ("dt", "to", "sc", "io")}
     return {"standard": standard, **ablations}
 
 
 def mit() -> Variants:
+    """MIT-A and MIT-L."""
     return {"a": {**_MIT, "every_stage": True}, "l": {**_MIT, "every_stage": False}}
 
 
 def augmix(*, smoothing: float, severity: float = 3.0) -> Variants:
+    """`smoothing` is the `label_smoothing` variant's, and `severity` is AugMix's."""
     chain = {**_AUGMIX, "severity": severity}
     return {
         "standard": _fixed_labels(chain),
@@ -44,11 +48,18 @@ def augmix(*, smoothing: float, severity: float = 3.0) -> Variants:
 
 
 def adversarial() -> Variants:
+    """PGD training and CCAT."""
     return {
         "standard": _fixed_labels(_pgd(0.01, uniform_eps=False)),
         "label_smoothing": _fixed_labels(_pgd(0.01, uniform_eps=False), smoothing=0.1),
         "multi_eps": _fixed_labels(_pgd(0.01, uniform_eps=True)),
-        "ccat": {"name": "ccat", "eps": 0.1, "num_steps": 40, "step_size": 0.005, "power": 10.0},
+        "ccat": {
+            "name": "ccat",
+            "eps": 0.1,
+            "num_steps": 40,
+            "attack_step_size": 0.005,
+            "power": 10.0,
+        },
     }
 
 
@@ -61,6 +72,8 @@ def autolabel(
     robust_eps: float,
     severity: float = 3.0,
 ) -> Variants:
+    """Each step size is a variant's; `randaugment` and `mit` take that of `augmix`."""
+
     def over(augmentation: Section, step_size: float, **buckets: int) -> Section:
         return {"name": "autolabel", "step_size": step_size, "augmentation": augmentation | buckets}
 

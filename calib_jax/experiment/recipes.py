@@ -81,6 +81,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "optimizer": {
             "name": "adamw",
             "learning_rate": 5e-4,
+            "momentum": 0.9,
             "weight_decay": 0.05,
             "decay_norm_layers": False,
         },

@@ -8,16 +8,16 @@ from calib_jax.types import Batch, Context, Method
 
 
 def ccat(
-    *, eps: float = 0.1, num_steps: int = 40, step_size: float = 0.005, power: float = 10.0
+    *, eps: float = 0.1, num_steps: int = 40, attack_step_size: float = 0.005, power: float = 10.0
 ) -> Method:
     """CCAT (Stutz et al., 2020): attacks half of each batch, and makes those targets more uniform.
 
     A target is `w * target + (1 - w) / K`, with w from `calib_jax.attacks.ccat_weights`, which
-    `extras["label_weights"]` keeps. `num_steps` and `step_size` are the attack's.
+    `extras["label_weights"]` keeps. `num_steps` is the attack's too.
     """
     _checks.number("eps", eps, at_least=0, at_most=1)
     _checks.integer("num_steps", num_steps, at_least=1)
-    _checks.number("step_size", step_size, above=0)
+    _checks.number("attack_step_size", attack_step_size, above=0)
     _checks.number("power", power, above=0)
 
     def prepare(context: Context, batch: Batch) -> Batch:
@@ -29,7 +29,7 @@ def ccat(
             batch.labels[clean:],
             eps,
             num_steps=num_steps,
-            step_size=step_size,
+            step_size=attack_step_size,
         )
         inputs = jnp.concatenate([batch.inputs[:clean], attacked])
         weights = attacks.ccat_weights(inputs, batch.inputs, eps, power=power)

@@ -30,6 +30,7 @@ def autolabel(
     distances, and `calib_jax.autolabel.update_table` moves that bucket's entry.
 
     Args:
+      augmentation: should train in every bucket, so give `pgd` `uniform_eps=True`.
       step_size: the paper's alpha.
       num_bins: the bins of the ECE that drives the table.
       update: "every_bucket" is the paper's. "one_bucket" is our approximation: it puts each

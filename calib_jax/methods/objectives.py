@@ -26,7 +26,9 @@ def label_smoothing(*, smoothing: float = 0.05) -> Method:
 def focal(*, gamma: float = 3.0) -> Method:
     """Trains with `calib_jax.losses.focal`."""
     _checks.number("gamma", gamma, at_least=0)
-    return _instead_of_cross_entropy(lambda logits, targets: losses.focal(logits, targets, gamma))
+    return _instead_of_cross_entropy(
+        lambda logits, targets: losses.focal(logits, targets, gamma=gamma)
+    )
 
 
 def brier() -> Method:

@@ -67,7 +67,10 @@ def intervals(
     threshold: float = 0.6,
     seed: int = 0,
 ) -> dict[str, Interval]:
-    """Each metric, or those in `names`, with an interval for its value on unlimited data."""
+    """Each metric, or those in `names`, with an interval for its value on unlimited data.
+
+    A metric's name is its function's, except that NLL is `negative_log_likelihood`.
+    """
     sample = _sample(probs, labels, mask)
     return sample_intervals(sample, names, level, num_bins, threshold, seed)
 
