@@ -24,6 +24,7 @@ CORRUPTED = [
     for mean in ("mean", "partial_mean")
     for name in ("accuracy", "ece")
 ]
+_OF_AN_ATTACK = {"error_after_rejection": "Error after rejection"}
 _TREATMENTS = {
     "test_mixup_inference": "Mixup Inference",
     "test_mixup_inference_one_pass": "one pass",
@@ -45,8 +46,8 @@ def title(name: str) -> str:
         base = name.removeprefix("calibrated_")
         return "Calibrated " * (base != name) + METRIC_TITLES[base]
     family, _, base = name.rpartition("/")
-    if base in PLAIN and (treatment := _treatment(family)):
-        return f"{title(base)} ({treatment})"
+    if (base in PLAIN or base in _OF_AN_ATTACK) and (treatment := _treatment(family)):
+        return f"{_OF_AN_ATTACK.get(base) or title(base)} ({treatment})"
     match = _SHIFTED.fullmatch(name)
     if not match or match[4] not in ("mean_corrupted", "partial_mean_corrupted"):
         return name
