@@ -48,14 +48,14 @@ def test_mmce_worked_value():
 
 def test_focal_at_gamma_zero_is_cross_entropy():
     targets = jnp.array([[0.7, 0.3], [1.0, 0.0], [0.0, 1.0]])
-    focal = jax.value_and_grad(losses.focal)(LOGITS, targets, 0.0)
+    focal = jax.value_and_grad(losses.focal)(LOGITS, targets, gamma=0.0)
     assert_trees_close(focal, jax.value_and_grad(losses.cross_entropy)(LOGITS, targets), atol=1e-7)
 
 
 @pytest.mark.parametrize("gamma", [0, 0.5])
 def test_focal_on_a_certain_example(gamma):
     loss, gradient = jax.value_and_grad(losses.focal)(
-        jnp.array([[100.0, -100.0]]), TARGETS[:1], gamma
+        jnp.array([[100.0, -100.0]]), TARGETS[:1], gamma=gamma
     )
     assert (loss, *gradient[0]) == (0, 0, 0)
 
