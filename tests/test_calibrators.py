@@ -152,3 +152,52 @@ def test_an_unsound_file_is_explained(content, cause, tmp_path):
     (tmp_path / "saved.json").write_text(content)
     with pytest.raises(InputError, match=cause):
         calibrators.load(tmp_path / "saved.json")
+
+
+def test_isotonic_regression_interpolates_between_subnormals():
+    fit = fit_isotonic(probs=[[1, 0], [1, 3e-310], [0, 1]], labels=[0, 1, 1])
+    # Class 0's curve is 1/2 at 1, and class 1's is a third of the way from 0 to 1.
+    np.testing.assert_allclose(fit.apply(probs=[[1, 1e-310], [0, 1]]), [[0.6, 0.4], [0, 1]])
+    assert np.isfinite(jax.jit(lambda x: fit.apply(probs=x))(np.float32([[1, 1e-40]]))).all()
+
+
+@pytest.mark.parametrize("fit", [fit_temperature, fit_vector, *CURVES])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_rounded_and_tiny_probabilities_give_distributions(fit, dtype):
+    many, labels = simulated(2, 600, 10, sharpen=1.5)
+    rounded = many.round(2)
+    assert abs(rounded.sum(axis=1) - 1).max() > 0.015
+    tiny = special.softmax(np.log(many) * -np.log(np.finfo(dtype).tiny) / 8, axis=1).astype(dtype)
+    assert np.any((tiny > 0) & (tiny < np.finfo(dtype).tiny))
+    for probs in (rounded.astype(dtype), tiny):
+        calibrated = fit(probs=probs, labels=labels).apply(probs=probs)
+        np.testing.assert_allclose(calibrated.sum(axis=1), 1)
+        assert metrics.accuracy(calibrated, labels) > metrics.accuracy(many, labels) - 0.03
+
+
+@pytest.mark.parametrize("fit", CURVES)
+def test_a_class_without_examples_is_named_and_keeps_its_probability(fit, tmp_path):
+    with pytest.warns(UserWarning, match="no examples of class 2"):
+        calibrator = fit(probs=PROBS[LABELS < 2], labels=LABELS[LABELS < 2])
+    calibrated = calibrator.apply(probs=NEW_PROBS)
+    np.testing.assert_allclose(calibrated[:, 2], NEW_PROBS[:, 2])
+    np.testing.assert_allclose(calibrated.sum(axis=1), 1)
+    assert metrics.accuracy(calibrated, NEW_LABELS) > metrics.accuracy(NEW_PROBS, NEW_LABELS) - 0.02
+    compiled = jax.jit(lambda x: calibrator.apply(probs=x))(NEW_PROBS)
+    np.testing.assert_allclose(compiled[:, 2], calibrated[:, 2], atol=1e-6)
+    calibrator.save(tmp_path / "saved.json")
+    assert calibrators.load(tmp_path / "saved.json") == calibrator
+
+
+def test_a_row_that_every_curve_sends_to_zero_keeps_its_prediction():
+    calibrator = calibrators.HistogramBinning(((0.0, 1.0),) * 3)
+    np.testing.assert_allclose(calibrator.apply(probs=[[0.2, 0.35, 0.45]]), [[0.2, 0.35, 0.45]])
+
+
+@pytest.mark.parametrize("fit", [fit_temperature, fit_vector, *CURVES])
+def test_probabilities_passed_as_logits_get_a_warning(fit, recwarn):
+    calibrator = fit(LOGITS, LABELS)
+    assert not recwarn
+    for misuse in (lambda: fit(PROBS, LABELS), lambda: calibrator.apply(PROBS)):
+        with pytest.warns(UserWarning, match="rows sum to 1"):
+            misuse()

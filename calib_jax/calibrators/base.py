@@ -1,6 +1,7 @@
 """What every calibrator shares: how it is applied, saved and loaded."""
 
 import dataclasses
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from calib_jax.calibrators.cutoff import Cutoff
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, is_traced, namespace, widen
 from calib_jax.metrics.outcomes import from_confidence
+from calib_jax.metrics.rounding import look_like_probabilities
 from calib_jax.metrics.rows import as_floats, only_labels, read
 
 
@@ -44,12 +46,14 @@ class Calibrator:
             if form == "confidence":
                 from_confidence(values, anything)
             else:
-                read(only_labels, form, values, anything, None)
+                checked_labels(form, values, anything)
         return self._apply(form, values)
 
     def save(self, path: epath.PathLike) -> None:
         """Writes JSON that `calib_jax.calibrators.load` opens."""
-        record = {"kind": self.kind, **dataclasses.asdict(self)}
+        # An optional field that is empty is left out, so that earlier releases can open the file.
+        fields = {name: x for name, x in dataclasses.asdict(self).items() if not _is_empty(x)}
+        record = {"kind": self.kind, **fields}
         _files.write_whole(_files.absolute(path), _files.to_json(record, indent=1).encode())
 
     def _apply(self, form: str, values: Array) -> Array:
@@ -75,6 +79,18 @@ def one_of(**forms: Array | None) -> tuple[str, Array]:
     if len(given) != 1:
         raise InputError(f"Pass exactly one of {', '.join(forms)}.")
     return given[0][0], as_floats(given[0][1])
+
+
+def checked_labels(form: str, values: Array, labels: Array) -> np.ndarray:
+    """The labels as integers, once they and the "logits" or "probs" are known to be valid."""
+    (labels,) = read(only_labels, form, values, labels, None).values
+    if form == "logits" and look_like_probabilities(np.asarray(values)):
+        warnings.warn(
+            "These were passed as logits, but they lie in [0, 1] and the rows sum to 1. If they "
+            "are probabilities, pass them as probs=.",
+            stacklevel=3,
+        )
+    return labels
 
 
 def as_logits(form: str, values: Array, kind: str) -> Array:
@@ -107,6 +123,10 @@ def frozen(value: Any) -> Any:
     """Lists and arrays as nested tuples, so that calibrators compare and hash by value."""
     value = value.tolist() if isinstance(value, np.ndarray) else value
     return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, tuple) and not value
 
 
 def _descendants(parent: Any) -> list[Any]:

@@ -5,17 +5,24 @@ Each fits a curve for each class against the rest, and renormalises. With `top_l
 """
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from calib_jax import metrics
-from calib_jax.calibrators.base import Calibrator, finite_array, frozen, one_of, require_classes
+from calib_jax import _checks, metrics
+from calib_jax.calibrators.base import (
+    Calibrator,
+    checked_labels,
+    finite_array,
+    frozen,
+    one_of,
+    require_classes,
+)
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, namespace, ratio, softmax, widen
 from calib_jax.metrics.bins import bin_index, equal_width
-from calib_jax.metrics.rows import only_labels, read
 
 Curve = tuple[Any, ...]
 
@@ -25,15 +32,23 @@ _BETA_CLIP = 2.0**-24
 
 @dataclasses.dataclass(frozen=True)
 class _Curves(Calibrator):
-    """`curves` holds one curve for each class, or just one for the top label."""
+    """`curves` holds one curve for each class, or just one for the top label.
+
+    The `uncalibrated_classes` had no examples to fit on. They keep their raw probabilities, and
+    the curves divide the remainder among the other classes.
+    """
 
     curves: tuple[Curve, ...]
+    _: dataclasses.KW_ONLY
+    uncalibrated_classes: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.curves:
             raise InputError("curves must not be empty.")
         for curve in self.curves:
             self._check(curve)
+        for index in self.uncalibrated_classes:
+            _checks.integer("An uncalibrated class", index, at_least=0, below=len(self.curves))
 
     @property
     def top_label(self) -> bool:
@@ -55,8 +70,15 @@ class _Curves(Calibrator):
         if self.top_label:
             return _with_top(widen(probs), self._map(self.curves[0], probs.max(axis=1)))
         require_classes(probs, len(self.curves))
-        mapped = xp.stack([self._map(curve, probs[:, k]) for k, curve in enumerate(self.curves)], 1)
-        return ratio(mapped, mapped.sum(axis=1, keepdims=True), empty=1 / len(self.curves))
+        is_fitted = ~np.isin(range(len(self.curves)), self.uncalibrated_classes)[None]
+        shares = _shares_among(probs, is_fitted)
+        mapped = [self._map(curve, shares[:, k]) for k, curve in enumerate(self.curves)]
+        calibrated = xp.stack(mapped, axis=1) * is_fitted
+        raw = _normalised(widen(probs), empty=0)
+        # Where every curve gives 0, the raw probabilities are all that is known.
+        calibrated = _normalised(calibrated, empty=_shares_among(raw, is_fitted))
+        remainder = 1 - (raw * ~is_fitted).sum(axis=1, keepdims=True)
+        return xp.where(is_fitted, calibrated * xp.maximum(remainder, 0), raw)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +124,13 @@ class IsotonicRegression(_Curves):
 
     def _map(self, curve: Curve, chance: Array) -> Array:
         xp = namespace(chance)
-        return xp.interp(widen(chance), xp.asarray(curve[0]), xp.asarray(curve[1]))
+        xs, ys = xp.asarray(curve[0]), xp.asarray(curve[1])
+        chance = xp.clip(widen(chance), xs[0], xs[-1])
+        right = xp.minimum(xp.searchsorted(xs, chance, side="right"), len(xs) - 1)
+        left = xp.maximum(right - 1, 0)
+        # `interp` computes a slope first, which overflows between two subnormal numbers.
+        progress = ratio(chance - xs[left], xs[right] - xs[left], empty=1)
+        return ys[left] + progress * (ys[right] - ys[left])
 
 
 def fit_histogram(
@@ -118,14 +146,17 @@ def fit_histogram(
     """Each bin's observed frequency; an empty bin gets its midpoint.
 
     Like `fit_beta` and `fit_isotonic`, it takes `logits` or `probs=` with `labels` and optionally
-    `top_label=True`, or else `confidence=` with `correct=`.
+    `top_label=True`, or else `confidence=` with `correct=`. A class that `labels` lacks keeps its
+    raw probability, with a warning.
     """
 
     def fit(chance: np.ndarray, happened: np.ndarray) -> np.ndarray:
         bins = equal_width(chance, happened, np.ones(len(chance), bool), num_bins)
         return ratio(bins.correct, bins.count, empty=(np.arange(num_bins) + 0.5) / num_bins)
 
-    return HistogramBinning(_fit_curves(fit, logits, labels, probs, confidence, correct, top_label))
+    return HistogramBinning(
+        **_fit_curves(fit, logits, labels, probs, confidence, correct, top_label)
+    )
 
 
 def fit_beta(
@@ -151,7 +182,9 @@ def fit_beta(
         bounds, options = [(0, None), (0, None), (None, None)], {"ftol": 1e-13, "gtol": 1e-8}
         return optimize.minimize(nll, [1, 1, 0], jac=True, bounds=bounds, options=options).x
 
-    return BetaCalibration(_fit_curves(fit, logits, labels, probs, confidence, correct, top_label))
+    return BetaCalibration(
+        **_fit_curves(fit, logits, labels, probs, confidence, correct, top_label)
+    )
 
 
 def fit_isotonic(
@@ -173,7 +206,7 @@ def fit_isotonic(
         return np.array([xs[corners], np.clip(found.x[corners], 0, 1)])
 
     return IsotonicRegression(
-        _fit_curves(fit, logits, labels, probs, confidence, correct, top_label)
+        **_fit_curves(fit, logits, labels, probs, confidence, correct, top_label)
     )
 
 
@@ -185,16 +218,35 @@ def _fit_curves(
     confidence: Array | None,
     correct: Array | None,
     top_label: bool,
-) -> tuple[Curve, ...]:
+) -> dict[str, Any]:
+    """The fields of the fitted calibrator."""
     form, values = one_of(logits=logits, probs=probs, confidence=confidence)
     if form == "confidence":
         top = metrics.from_confidence(values, correct)
-        return frozen([fit(top.confidence, top.correct)])
-    (labels,) = read(only_labels, form, values, labels, None).values
+        return {"curves": frozen([fit(top.confidence, top.correct)])}
+    labels = checked_labels(form, values, labels)
     probs = softmax(np.asarray(values)) if form == "logits" else np.asarray(values)
     if top_label:
-        return frozen([fit(probs.max(axis=1), probs.argmax(axis=1) == labels)])
-    return frozen([fit(column, labels == k) for k, column in enumerate(probs.T)])
+        return {"curves": frozen([fit(probs.max(axis=1), probs.argmax(axis=1) == labels)])}
+    is_present = np.bincount(labels, minlength=probs.shape[1]) > 0
+    if absent := tuple(np.flatnonzero(~is_present).tolist()):
+        warnings.warn(
+            f"There are no examples of class {', '.join(map(str, absent))} to fit on. Such a class "
+            "keeps its raw probability.",
+            stacklevel=3,
+        )
+    shares = _shares_among(probs, is_present[None])
+    curves = [fit(column, labels == k) for k, column in enumerate(shares.T)]
+    return {"curves": frozen(curves), "uncalibrated_classes": absent}
+
+
+def _shares_among(probs: Array, is_kept: np.ndarray) -> Array:
+    """Each class's probability, given that the label is one of the kept classes."""
+    return probs if is_kept.all() else _normalised(widen(probs) * is_kept, empty=0)
+
+
+def _normalised(weights: Array, empty: Array) -> Array:
+    return ratio(weights, weights.sum(axis=1, keepdims=True), empty)
 
 
 def _with_top(probs: Array, confidence: Array) -> Array:

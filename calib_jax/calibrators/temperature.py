@@ -6,10 +6,10 @@ import math
 import numpy as np
 
 from calib_jax import _checks
-from calib_jax.calibrators.base import Calibrator, as_logits, one_of
+from calib_jax.calibrators.base import Calibrator, as_logits, checked_labels, one_of
 from calib_jax.metrics.arrays import Array, softmax, transposed_blocks, widen
 from calib_jax.metrics.bins import equal_width
-from calib_jax.metrics.rows import only_labels, pick, read
+from calib_jax.metrics.rows import pick
 
 OBJECTIVES = ("nll", "ece")
 _ECE_GRID = [hundredths / 100 for hundredths in range(1, 500)]
@@ -61,10 +61,15 @@ def fit_temperature(
     """
     _checks.choice("objective", objective, OBJECTIVES)
     form, values = one_of(logits=logits, probs=probs)
-    (labels,) = read(only_labels, form, values, labels, None).values
+    labels = checked_labels(form, values, labels)
     logits = np.asarray(as_logits(form, values, "temperature"))
     if objective == "ece":
         return _lowest_ece(_blocks(logits), logits.argmax(axis=1) == labels, num_bins)
+    return lowest_nll(logits, labels)
+
+
+def lowest_nll(logits: np.ndarray, labels: np.ndarray) -> Temperature:
+    """The fit by NLL, for logits and labels that have been checked."""
     inverse = _best_inverse(logits, labels)
     return Temperature(1 / inverse) if inverse else Temperature(1.0, converged=False)
 

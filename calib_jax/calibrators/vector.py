@@ -8,15 +8,16 @@ from calib_jax import _checks
 from calib_jax.calibrators.base import (
     Calibrator,
     as_logits,
+    checked_labels,
     finite_array,
     frozen,
     one_of,
     require_classes,
 )
-from calib_jax.calibrators.temperature import fit_temperature
+from calib_jax.calibrators.temperature import lowest_nll
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, namespace, softmax, widen
-from calib_jax.metrics.rows import only_labels, pick, read
+from calib_jax.metrics.rows import pick
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +58,7 @@ def fit_vector(
     from scipy import optimize
 
     form, values = one_of(logits=logits, probs=probs)
-    (labels,) = read(only_labels, form, values, labels, None).values
+    labels = checked_labels(form, values, labels)
     logits = widen(np.asarray(as_logits(form, values, "vector")))
     num_classes = logits.shape[1]
     # A label that is impossible costs the same whatever the parameters.
@@ -68,7 +69,7 @@ def fit_vector(
             f"Vector scaling needs examples of every class, and class {absent[0]} has none: it "
             "would never be predicted again. Use more data, or a temperature."
         )
-    inverse = 1 / fit_temperature(logits, labels).temperature
+    inverse = 1 / lowest_nll(logits, labels).temperature
     logits = logits * inverse
     finite_logits = np.where(np.isfinite(logits), logits, 0)
 

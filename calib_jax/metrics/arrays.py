@@ -57,6 +57,12 @@ def softmax(logits: Array) -> Array:
     return weights
 
 
+def row_blocks(scores: np.ndarray) -> Iterator[slice]:
+    """Consecutive rows, few enough at a time that their temporaries take little memory."""
+    size = max(1, _BLOCK_VALUES * len(scores) // max(scores.size, 1))
+    return (slice(start, start + size) for start in range(0, len(scores), size))
+
+
 def transposed_blocks(scores: np.ndarray, dtype: Any = None) -> Iterator[np.ndarray]:
     """Copies of a few rows at a time, as `[K, rows]`: NumPy reduces short rows slowly."""
     count = max(1, min(len(scores), scores.size // _BLOCK_VALUES))

@@ -7,7 +7,8 @@ from calib_jax.errors import InputError
 from calib_jax.metrics import ranking, smoothing
 from calib_jax.metrics.arrays import Array, max_and_argmax, namespace, widen
 from calib_jax.metrics.bins import Bins, equal_count, equal_width
-from calib_jax.metrics.rows import SUM_TOLERANCE, Rows, as_array, as_floats, checked, read
+from calib_jax.metrics.rounding import SUM_TOLERANCE
+from calib_jax.metrics.rows import Rows, as_array, as_floats, checked, read
 
 
 @dataclasses.dataclass(frozen=True)

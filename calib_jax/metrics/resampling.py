@@ -14,7 +14,7 @@ from calib_jax.metrics.arrays import ratio, widen
 from calib_jax.metrics.bins import Bins, bin_index, equal_count, sort_sharing_ties
 from calib_jax.metrics.classwise import class_gaps_by_group
 from calib_jax.metrics.outcomes import TopLabel, reaches
-from calib_jax.metrics.scores import brier_of_rows, nll_of_rows
+from calib_jax.metrics.sample import Probabilities, Sample
 
 _MAX_GROUPS = 500
 _NUM_RESAMPLES = 1000
@@ -22,15 +22,6 @@ _SMOOTHING_GRID = 256  # enough for the size of an error, though not for the est
 _MAX_CELLS = 4000
 _FEW_ROWS = 30
 _CLEAR_GAP = 2.0  # standard errors
-
-
-class Sample(NamedTuple):
-    """Unmasked, checked predictions on the host. Only `top` is always there."""
-
-    top: TopLabel
-    probs: np.ndarray | None = None
-    labels: np.ndarray | None = None
-    nll: np.ndarray | None = None  # each row's, where logits give it more exactly than `probs`
 
 
 class Resampled(NamedTuple):
@@ -67,11 +58,9 @@ class Bootstrap:
         bins = self._bins(confidence, correct, bin_index(confidence, num_bins), num_bins)
         yield "accuracy", lambda: self._mean(correct)
         yield "mean_confidence", lambda: self._mean(confidence)
-        if probs is not None:
-            with np.errstate(divide="ignore"):
-                nll = nll_of_rows(probs, labels)[0] if sample.nll is None else sample.nll
-            yield "negative_log_likelihood", lambda: self._mean(nll)
-            yield "brier", lambda: self._mean(brier_of_rows(probs, labels)[0])
+        if probs is not None and labels is not None:
+            yield "negative_log_likelihood", lambda: self._mean(probs.nll(labels))
+            yield "brier", lambda: self._mean(probs.brier(labels))
         yield "ece", lambda: _of_bins(bins, Bins.ece)
         yield "ace", lambda: self._of_unweighted_bins(bins, Bins.ace)
         yield "adaptive_ece", lambda: self._adaptive_ece(top, num_bins)
@@ -82,9 +71,10 @@ class Bootstrap:
         if probs is not None and labels is not None:
             yield "classwise_ece", lambda: self._classwise_ece(probs, labels, num_bins)
             if probs.shape[1] == 2:
+                positive = Probabilities(probs.column(sample.positive)[:, None])
                 yield (
                     "positive_class_ece",
-                    lambda: self._classwise_ece(probs[:, 1:], labels - 1, num_bins),
+                    lambda: self._classwise_ece(positive, labels - sample.positive, num_bins),
                 )
         yield "auroc", lambda: self._linear(top.auroc(), _auroc_influence(top))
         yield "aurc", lambda: self._linear(top.aurc(), _aurc_influence(top))
@@ -134,11 +124,10 @@ class Bootstrap:
         gaps = smoothing.smoothed(self._sums(masses, nodes, _SMOOTHING_GRID + 1), estimate)
         return self._of_gaps(gaps)._replace(estimate=estimate)
 
-    def _classwise_ece(self, probs: np.ndarray, labels: np.ndarray, num_bins: int) -> Resampled:
+    def _classwise_ece(self, probs: Probabilities, labels: np.ndarray, num_bins: int) -> Resampled:
         """The mean over the columns given, a few at a time so that memory stays bounded."""
-        width, parts = max(1, _MAX_CELLS // num_bins), []
-        for start in range(0, probs.shape[1], width):
-            columns = probs[:, start : start + width]
+        parts = []
+        for start, columns in probs.column_blocks(_MAX_CELLS // num_bins):
             cells = class_gaps_by_group(columns, labels - start, self._groups, num_bins)
             cells = cells.reshape(self._num_groups, -1) / probs.shape[1]
             parts.append(self._of_gaps(self._weights @ cells[:, cells.any(axis=0)]))

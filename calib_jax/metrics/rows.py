@@ -10,11 +10,12 @@ import numpy as np
 
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, is_traced, namespace, ratio, widen
-
-# Predictions saved as text or in half precision sum to 1 only roughly.
-SUM_TOLERANCE = 0.01
+from calib_jax.metrics.rounding import SUM_TOLERANCE, unexplained_sums
 
 Faults = dict[str, Array]
+
+_ADVICE = "; if these are logits, apply softmax first"
+_BAD_SUM = f"has probabilities that don't sum to 1{_ADVICE}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +62,8 @@ def read(
     else:
         with np.errstate(all="ignore"):
             values, faults = _reduce(reduce, kind, scores, np.asarray(labels))
+    if kind == "probs" and not is_traced(*values, mask) and faults[_BAD_SUM].any():
+        faults[_BAD_SUM] = _unexplained_sums(np.asarray(scores), mask)
     return checked(values, faults, mask, allow_empty)
 
 
@@ -135,12 +138,21 @@ def _probability_faults(probs: Array) -> Faults:
     # NumPy reduces short rows slowly, so look at the rows only if the whole has a fault.
     clean = xp is np and probs.size and probs.min() >= 0
     negative = np.zeros(len(probs), bool) if clean else (probs < 0).any(axis=1)
-    advice = "; if these are logits, apply softmax first"
     return {
         "has NaN among its probabilities": xp.isnan(total),
-        f"has a negative probability{advice}": negative,
-        f"has probabilities that don't sum to 1{advice}": abs(total - 1) > SUM_TOLERANCE + 1e-6,
+        f"has a negative probability{_ADVICE}": negative,
+        _BAD_SUM: abs(total - 1) > SUM_TOLERANCE + 1e-6,
     }
+
+
+def _unexplained_sums(probs: np.ndarray, mask: Array | None) -> np.ndarray:
+    """Masked rows may hold anything, so they have no say in how the array was rounded."""
+    kept = np.ones(len(probs), bool) if mask is None else np.asarray(mask, bool)
+    _require_one_per_row("mask", kept, len(probs))
+    is_bad = np.zeros(len(probs), bool)
+    with np.errstate(all="ignore"):
+        is_bad[kept] = unexplained_sums(probs[kept])
+    return is_bad
 
 
 def _logit_faults(logits: Array) -> Faults:

@@ -14,8 +14,9 @@ from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, ratio, widen
 from calib_jax.metrics.bins import bin_index
 from calib_jax.metrics.outcomes import TopLabel, as_top_label, from_confidence
-from calib_jax.metrics.resampling import Bootstrap, Resampled, Sample
+from calib_jax.metrics.resampling import Bootstrap, Resampled
 from calib_jax.metrics.rows import as_floats
+from calib_jax.metrics.sample import Probabilities, Sample
 
 _NUM_SIMULATIONS = 1999
 _SLICES_PER_BIN = 8
@@ -101,7 +102,7 @@ def noise_floor(
     seed: int = 0,
 ) -> NoiseFloor:
     """Simulates outcomes that are right with exactly the stated confidence."""
-    top = _sample(probs, labels, mask).top
+    top = _unmasked(as_top_label(probs, labels, mask))
     confidence, observed = np.minimum(widen(top.confidence), 1), float(top.ece(num_bins=num_bins))
     # Confidences within a thin slice of a bin are nearly equal, so one binomial draws for them all.
     bins = bin_index(top.confidence, num_bins)
@@ -195,10 +196,15 @@ def _resample(
 def _sample(probs: Array | TopLabel, labels: Array | None, mask: Array | None) -> Sample:
     top = as_top_label(probs, labels, mask)
     kept = slice(None) if top.mask.all() else top.mask
-    top = from_confidence(top.confidence[kept], top.correct[kept])
+    top = _unmasked(top)
     if isinstance(probs, TopLabel):
         return Sample(top)
-    return Sample(top, np.asarray(as_floats(probs))[kept], np.asarray(labels)[kept].astype(int))
+    every_class = Probabilities(np.asarray(as_floats(probs))[kept])
+    return Sample(top, every_class, np.asarray(labels)[kept].astype(int))
+
+
+def _unmasked(top: TopLabel) -> TopLabel:
+    return from_confidence(top.confidence[top.mask], top.correct[top.mask])
 
 
 def _quantile(values: np.ndarray, share: float) -> float:

@@ -1,0 +1,121 @@
+"""Tests whether each class occurs as often as its own probabilities say.
+
+A model can be calibrated on its top label and still overstate a rare class many times over,
+because that class is seldom on top. The p-values are analytic, since a thousand classes would need
+too many simulations.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calib_jax.metrics.arrays import ratio, widen
+from calib_jax.metrics.sample import Probabilities
+
+# About even in log-odds, because all of a rare class's probabilities may lie below 1/15.
+EDGES = np.array([0, 0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97, 0.99, 1])
+_NUM_RANGES = len(EDGES) - 1
+_MAX_COLUMNS_AT_ONCE = 1000
+_MAX_BIAS, _NUM_BISECTIONS = 60.0, 40
+
+
+class Mismatch(NamedTuple):
+    """How often a class occurs in the rows that give it a probability in (low, high].
+
+    Attributes:
+      p_value: corrected for the number of classes and ranges that were looked at.
+    """
+
+    class_index: int
+    low: float
+    high: float
+    num_rows: int
+    mean_probability: float
+    frequency: float
+    p_value: float
+
+
+class ClassCounts:
+    """`[classes, ranges]` numbers of rows, of expected occurrences and of observed ones."""
+
+    def __init__(self, probs: Probabilities, labels: np.ndarray, rounding_step: float = 0.0):
+        blocks = probs.column_blocks(_MAX_COLUMNS_AT_ONCE)
+        counts = [_count(columns, labels - start) for start, columns in blocks]
+        self.rows, self.expected, self.observed = np.concatenate(counts, axis=1)
+        chance = np.clip(ratio(self.expected, self.rows, empty=0), 0, 1)
+        # A probability that was rounded to 0 or to 1 was up to half a step away from it.
+        self._highest, self._lowest = chance.copy(), chance.copy()
+        self._highest[:, 0] += rounding_step / 2
+        self._lowest[:, -1] = np.maximum(chance[:, -1] - rounding_step / 2, 0)
+
+    def worst_overall(self, classes: np.ndarray) -> Mismatch:
+        """The class whose mean probability is most clearly off its frequency."""
+        p_values = self.overall_p_values()[classes]
+        worst = classes[p_values.argmin()]
+        return self._mismatch(worst, 0, _NUM_RANGES, p_values.min() * len(classes))
+
+    def worst_range(self, classes: np.ndarray) -> Mismatch:
+        """The same within each range of probability, where errors in both directions show."""
+        from scipy import special
+
+        rows, observed = self.rows[classes].astype(int), self.observed[classes].astype(int)
+        # A binomial's tails are heavier than those of unequal chances with the same mean.
+        too_few = special.bdtr(observed, rows, self._lowest[classes])
+        too_many = special.bdtr(rows - observed, rows, 1 - self._highest[classes])
+        p_values = np.where(rows > 0, 2 * np.minimum(too_few, too_many), np.inf)
+        worst, index = np.unravel_index(p_values.argmin(), p_values.shape)
+        corrected = p_values.min() * np.count_nonzero(rows)
+        return self._mismatch(classes[worst], int(index), int(index) + 1, corrected)
+
+    def overall_p_values(self) -> np.ndarray:
+        """`[classes]`, uncorrected: a likelihood-ratio test of a bias on the class's log-odds."""
+        from scipy import special
+
+        observed = self.observed.sum(axis=1)
+        direction = np.sign(observed - self.expected.sum(axis=1))
+        chance = np.where(direction[:, None] > 0, self._highest, self._lowest)
+        chance = np.clip(chance, 1e-15, 1 - 1e-15)
+        observed = observed - direction / 2  # the continuity correction
+        log_odds = special.logit(chance)
+        low, high = np.full((2, len(observed)), [[-_MAX_BIAS], [_MAX_BIAS]])
+        for _ in range(_NUM_BISECTIONS):
+            bias = (low + high) / 2
+            is_short = (self.rows * special.expit(log_odds + bias[:, None])).sum(axis=1) < observed
+            low, high = np.where(is_short, bias, low), np.where(is_short, high, bias)
+        normaliser = (self.rows * np.log1p(chance * np.expm1(bias[:, None]))).sum(axis=1)
+        log_ratio = np.where(bias * direction > 0, bias * observed - normaliser, 0)
+        return 2 * special.ndtr(-np.sqrt(2 * np.maximum(log_ratio, 0)))
+
+    def _mismatch(self, index: int, first: int, stop: int, p_value: float) -> Mismatch:
+        rows, expected, observed = (
+            float(sums[index, first:stop].sum())
+            for sums in (self.rows, self.expected, self.observed)
+        )
+        return Mismatch(
+            class_index=int(index),
+            low=float(EDGES[first]),
+            high=float(EDGES[stop]),
+            num_rows=round(rows),
+            mean_probability=expected / rows,
+            frequency=observed / rows,
+            p_value=min(float(p_value), 1.0),
+        )
+
+
+def _count(columns: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`[3, columns, ranges]`. Only the few entries above the first range are sorted into ranges."""
+    columns = widen(columns)
+    size, width = columns.shape
+
+    def by_range(rows: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = columns[rows, classes]
+        cells = classes * _NUM_RANGES + np.searchsorted(EDGES[1:-1], values)
+        count, total = (np.bincount(cells, x, width * _NUM_RANGES) for x in (None, values))
+        return count.reshape(width, -1).astype(float), total.reshape(width, -1).astype(float)
+
+    count, expected = by_range(*np.nonzero(columns > EDGES[1]))
+    count[:, 0] = size - count.sum(axis=1)
+    expected[:, 0] = np.maximum(columns.sum(axis=0) - expected.sum(axis=1), 0)
+    labelled = np.flatnonzero((labels >= 0) & (labels < width))
+    observed, _ = by_range(labelled, labels[labelled])
+    return np.stack([count, expected, observed])

@@ -1,0 +1,77 @@
+"""Predictions on the host, in the form that the intervals and tests take."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from calib_jax.metrics.arrays import row_blocks, widen
+from calib_jax.metrics.outcomes import TopLabel
+from calib_jax.metrics.rows import pick
+from calib_jax.metrics.scores import brier_of_rows, nll_of_rows
+
+_VALUES_IN_A_COLUMN_BLOCK = 2**21
+
+
+class Probabilities:
+    """`[N, K]` probabilities, computed a block at a time.
+
+    The softmax of float16 logits is four times their size, so it never exists as a whole.
+    """
+
+    def __init__(self, values: np.ndarray, *, are_logits: bool = False):
+        self._values, self._are_logits, self.shape = values, are_logits, values.shape
+        self._top = values.max(axis=1)
+        if are_logits:
+            self._totals = self._by_row(lambda rows: self._weights(rows, slice(None)).sum(axis=1))
+
+    def block(self, rows: slice, columns: slice) -> np.ndarray:
+        if not self._are_logits:
+            return self._values[rows, columns]
+        weights = self._weights(rows, columns)
+        weights /= self._totals[rows, None]
+        return weights
+
+    def column(self, index: int) -> np.ndarray:
+        return self.block(slice(None), slice(index, index + 1))[:, 0]
+
+    def column_blocks(self, max_width: int) -> Iterator[tuple[int, np.ndarray]]:
+        """A few columns at a time, with the index of the first."""
+        width = max(1, min(max_width, _VALUES_IN_A_COLUMN_BLOCK // self.shape[0]))
+        for start in range(0, self.shape[1], width):
+            yield start, self.block(slice(None), slice(start, start + width))
+
+    def confidence(self) -> np.ndarray:
+        return 1 / self._totals if self._are_logits else self._top
+
+    def nll(self, labels: np.ndarray) -> np.ndarray:
+        """Each row's. From logits it is exact even where the probability underflows."""
+        if self._are_logits:
+            return np.log(self._totals) - (widen(pick(self._values, labels)) - self._top)
+        with np.errstate(divide="ignore"):
+            return nll_of_rows(self._values, labels)[0]
+
+    def brier(self, labels: np.ndarray) -> np.ndarray:
+        return self._by_row(
+            lambda rows: brier_of_rows(self.block(rows, slice(None)), labels[rows])[0]
+        )
+
+    def _weights(self, rows: slice, columns: slice) -> np.ndarray:
+        shifted = widen(self._values[rows, columns]) - widen(self._top[rows, None])
+        return np.exp(shifted, out=shifted)
+
+    def _by_row(self, reduce: Callable[[slice], np.ndarray]) -> np.ndarray:
+        return np.concatenate([reduce(rows) for rows in row_blocks(self._values)])
+
+
+class Sample(NamedTuple):
+    """Unmasked, checked predictions. Only `top` is always there.
+
+    Attributes:
+      positive: of two classes, the index of the positive one.
+    """
+
+    top: TopLabel
+    probs: Probabilities | None = None
+    labels: np.ndarray | None = None
+    positive: int = 1
