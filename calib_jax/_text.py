@@ -1,6 +1,8 @@
 """Reads users' text, and keeps it text in a terminal or a spreadsheet."""
 
 import re
+import sys
+from collections.abc import Iterable
 
 
 def printable(text: str) -> str:
@@ -22,3 +24,8 @@ def decoded(content: bytes) -> str | None:
         content, cp_isolation=["utf_8", "utf_16", "cp1252"]
     ).best()
     return None if found is None else str(found)
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        print(f"warning: {printable(message)}", file=sys.stderr, flush=True)

@@ -1,5 +1,6 @@
 """Tests run on four simulated CPU devices, and never look for a cluster or a cloud."""
 
+import json
 import os
 from pathlib import Path
 
@@ -61,3 +62,18 @@ def finished_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished") / "run"
     config = tiny_config("autolabel", **{"num_epochs": 3, "evaluation.last_epochs": 2})
     return folder, calib_jax.train(config, folder)
+
+
+@pytest.fixture
+def audit(tmp_path, monkeypatch, capsys):
+    """Runs `calib-jax evaluate` in a new folder. It returns the JSON, or the error's message."""
+    from calib_jax.cli import main
+
+    def evaluate(*words):
+        status = main(["evaluate", *map(str, words), "--json"])
+        shown = capsys.readouterr()
+        assert status in (0, 2)
+        return shown.err if status else json.loads(shown.out, parse_constant=pytest.fail)
+
+    monkeypatch.chdir(tmp_path)
+    return evaluate

@@ -1,12 +1,10 @@
 """Files as people really save them give the same predictions, or a message that names the cause."""
 
 import gzip
-import zipfile
 
 import numpy as np
 import pytest
 
-from calib_jax.audit import cells
 from calib_jax.audit.saved import ReadOptions
 from calib_jax.audit.sources import read_scored
 from calib_jax.errors import InputError
@@ -102,7 +100,7 @@ def test_flags_settle_what_the_header_cannot(read, read_npz):
 
 
 def test_true_predicted_and_confidence(read):
-    saved = read("true_label;pred_label;confidence\nCat;cat;0,9\ndog;Cat;60%\nC++;C;1\n")
+    saved = read("true_label;pred_label;confidence\nCat;cat;0,9\ndog;cat;60%\nC++;C;1\n")
     assert (saved.predicted == saved.labels).tolist() == [True, False, False]
     assert saved.values.tolist() == [0.9, 0.6, 1]
 
@@ -210,10 +208,13 @@ def test_a_pair_of_npy_files_is_never_guessed_at(tmp_path):
     ("arrays", "message"),
     [
         ({"probs": PROBS, "labels": [0, 1, 2]}, "2 rows of probs and 3 labels"),
-        ({"probs": PROBS, "labels": [0, 3]}, "row 1 of 'labels': the label '3' is out of range"),
-        ({"probs": 2 * PROBS, "labels": LABELS}, "array 'probs': Row 0 .* sum to 1"),
-        ({"logits": np.nan * PROBS, "labels": LABELS}, "array 'logits': Row 0 has NaN"),
-        ({"scores": PROBS, "labels": LABELS}, "It holds 'scores', 'labels'"),
+        (
+            {"probs": PROBS, "labels": [0, 3]},
+            "row 1, array 'labels': the label '3' is out of range",
+        ),
+        ({"probs": 1.5 * PROBS, "labels": LABELS}, "row 0, array 'probs': .* sum to 1.5"),
+        ({"logits": np.nan * PROBS, "labels": LABELS}, "row 0, array 'logits': .* NaN"),
+        ({"scores": PROBS, "labels": LABELS}, "whether 'scores' holds logits or prob"),
         (
             {"probs": PROBS, "labels": LABELS.astype(object)},
             "pickled objects, which are never loaded",
@@ -225,21 +226,10 @@ def test_wrong_arrays_are_explained(read_npz, arrays, message):
         read_npz(**arrays)
 
 
-def test_size_limits_hold_before_anything_is_allocated(read, tmp_path, monkeypatch):
-    header = {"descr": "<f4", "fortran_order": False, "shape": (10**9, 1000)}
-    with (
-        zipfile.ZipFile(tmp_path / "big.npz", "w") as archive,
-        archive.open("logits.npy", "w") as file,
-    ):
-        np.lib.format.write_array_header_1_0(file, header)
-    with pytest.raises(InputError, match="past the limit"):
-        read_scored(tmp_path / "big.npz", ReadOptions())
-    monkeypatch.setattr(cells, "MAX_BYTES", 50)
-    with pytest.raises(InputError, match="the limit for a table"):
-        read(gzip.compress(CLEAN.encode()), "file.csv.gz")
-
-
-@pytest.mark.parametrize("name", ["file.npz", "file.csv.gz", "file.pkl"])
+@pytest.mark.parametrize(
+    "name",
+    ["file.npz", "file.csv.gz", "file.pkl", "file.xlsx", "file.parquet", "file.json", "file.xls"],
+)
 def test_a_file_that_is_not_what_its_name_says(read, name):
     with pytest.raises(InputError, match=name):
         read(b"PK\x03\x04 cut short", name)

@@ -1,20 +1,25 @@
 """Works out what `evaluate` and `compare` report, as the records that `--json` prints."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 
 import numpy as np
 
-from calib_jax import calibrators, metrics
+from calib_jax import calibrators
 from calib_jax._files import Json
-from calib_jax.audit.saved import Saved, numbered
+from calib_jax.audit import verdicts
+from calib_jax.audit.saved import Saved, listed, numbered
 from calib_jax.calibrators import Calibrator, Cutoff, Temperature
 from calib_jax.errors import InputError
 from calib_jax.metrics import significance
 from calib_jax.metrics.arrays import ratio, widen
+from calib_jax.metrics.assessment import Assessment, assess
 from calib_jax.metrics.bins import bin_index
+from calib_jax.metrics.class_tests import ClassCounts
 from calib_jax.metrics.classwise import class_gaps
-from calib_jax.metrics.resampling import Sample
+from calib_jax.metrics.rounding import rounding_step
+from calib_jax.metrics.sample import Sample
 
 _CURVES: dict[str, Callable[..., Calibrator]] = {
     "histogram": calibrators.fit_histogram,
@@ -31,20 +36,60 @@ class Settings:
     seed: int
 
 
-def measure(sample: Sample, settings: Settings, prefix: str = "") -> Json:
+def assessment(saved: Saved, settings: Settings) -> Assessment:
+    return assess(
+        saved.sample,
+        num_bins=settings.num_bins,
+        level=settings.level,
+        seed=settings.seed,
+        rounding_step=rounding_step(saved.values) if saved.form == "probs" else 0.0,
+    )
+
+
+def measure(saved: Saved, found: Assessment, settings: Settings, prefix: str = "") -> Json:
     """Each metric and its interval, the noise floor, and the verdict."""
     record: Json = {}
-    for name, interval in significance.sample_intervals(sample, None, **vars(settings)).items():
-        record |= {name: interval.estimate, f"{name}_interval": [interval.low, interval.high]}
-    noise = metrics.noise_floor(sample.top, num_bins=settings.num_bins, seed=settings.seed)
-    record |= {"noise_floor": noise.floor, "noise_floor_high": noise.high, "p_value": noise.p_value}
-    record["verdict"] = _verdict(record, len(sample.top.correct), settings.level)
+    for name, x in significance.sample_intervals(saved.sample, None, **vars(settings)).items():
+        record |= {name: x.estimate, f"{name}_interval": [x.low, x.high]}
+    record |= {
+        "noise_floor": found.top.floor,
+        "noise_floor_high": found.top.high,
+        "p_value": found.top.p_value,
+        "miscalibrated": found.miscalibrated,
+        "miscalibrated_p_value": found.p_value,
+        "ece_upper_bound": found.ece_upper_bound,
+        "verdict": verdicts.verdict(found, saved.sample, saved.class_names, settings.level),
+    }
     return {prefix + name: value for name, value in record.items()}
 
 
+def bias_advice(
+    after: Saved, found: Assessment, fitted_on: Saved | None, settings: Settings
+) -> str | None:
+    """What to do if a temperature leaves a class's mean probability off its frequency.
+
+    `after` and `fitted_on` are both scaled by that temperature.
+    """
+    mismatch = found.overall
+    if not (found.miscalibrated and mismatch and mismatch.p_value <= 1 - settings.level):
+        return None
+    was_in_the_fit = True
+    if fitted_on and fitted_on.sample.probs:
+        counts, index = ClassCounts(fitted_on.sample.probs, fitted_on.labels), mismatch.class_index
+        there = counts.worst_overall(np.array([index]))
+        gaps = [x.mean_probability - x.frequency for x in (mismatch, there)]
+        was_in_the_fit = gaps[1] / gaps[0] > 0.5
+    return verdicts.bias_advice(mismatch, after.class_names, was_in_the_fit)
+
+
 def compare(a: Saved, b: Saved, settings: Settings, prefix: str = "") -> Json:
-    found = significance.compare_samples(a.sample(), b.sample(), None, **vars(settings))
+    found = significance.compare_samples(a.sample, b.sample, None, **vars(settings))
     return {prefix + name: comparison._asdict() for name, comparison in found.items()}
+
+
+def absent_classes(held_out: Saved) -> list[str]:
+    counts = np.bincount(held_out.labels, minlength=len(held_out.class_names))
+    return [held_out.class_names[k] for k in np.flatnonzero(counts == 0)]
 
 
 def fit_calibrator(
@@ -55,18 +100,24 @@ def fit_calibrator(
     if held_out.form == "confidence":
         inputs = {"confidence": held_out.values, "correct": held_out.predicted == held_out.labels}
     kind = kind or ("isotonic" if top_label or held_out.form == "confidence" else "temperature")
-    if kind in _CURVES:
-        binning = {"num_bins": num_bins} if kind == "histogram" else {}
-        fitted = _CURVES[kind](**inputs, **binning, top_label=top_label)
-    elif held_out.form == "confidence" or top_label:
+    if kind not in _CURVES and (held_out.form == "confidence" or top_label):
         raise InputError(
             f"A {kind} calibrator needs every class's logit or probability, not the top label's "
             f"alone. Use --calibrator with one of {', '.join(_CURVES)}."
         )
-    elif kind == "vector":
-        fitted = calibrators.fit_vector(**inputs)
-    else:
-        fitted = calibrators.fit_temperature(**inputs, objective=objective, num_bins=num_bins)
+    if kind == "vector" and (absent := absent_classes(held_out)):
+        raise InputError(
+            f"Vector scaling needs examples of every class, and {held_out.name} has none of "
+            f"{listed(absent)}. Use more data, or another --calibrator."
+        )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # we word our own
+        if kind in _CURVES:
+            binning = {"num_bins": num_bins} if kind == "histogram" else {}
+            fitted = _CURVES[kind](**inputs, **binning, top_label=top_label)
+        elif kind == "vector":
+            fitted = calibrators.fit_vector(**inputs)
+        else:
+            fitted = calibrators.fit_temperature(**inputs, objective=objective, num_bins=num_bins)
     is_named = held_out.form != "confidence" and held_out.class_names != numbered(
         len(held_out.class_names)
     )
@@ -75,13 +126,14 @@ def fit_calibrator(
 
 def calibrated(saved: Saved, calibrator: Calibrator) -> Saved:
     if getattr(calibrator, "top_label", False):  # it rates the prediction, and never changes it
-        confidence = saved.values if saved.form == "confidence" else saved.probs().max(axis=1)
+        confidence = saved.sample.top.confidence
         return saved.replace(form="confidence", values=calibrator.apply(confidence=confidence))
     if calibrator.class_names:
         saved = saved.in_class_order(calibrator.class_names, "the calibrator")
     if isinstance(calibrator, Temperature) and saved.form == "logits":  # keeps the NLL exact
         return saved.replace(values=widen(saved.values) / calibrator.temperature)
-    probs = calibrator.apply(**{saved.form: saved.values})
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        probs = calibrator.apply(**{saved.form: saved.values})
     return saved.replace(form="probs", values=probs, predicted=probs.argmax(axis=1))
 
 
@@ -101,9 +153,23 @@ def selection(sample: Sample, cutoff: Cutoff) -> Json:
     }
 
 
-def by_class(saved: Saved, sample: Sample, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
+def per_class(raw: Saved, after: Saved | None, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
+    """A record for each class, with its calibrated figures beside the raw ones."""
+    records = _by_class(raw, num_bins, cutoff)
+    calibrated = {x.pop("class"): x for x in _by_class(after, num_bins, None)} if after else {}
+    if calibrated.keys() != set(raw.class_names):  # the calibrator gave numbered columns its names
+        calibrated = dict(zip(raw.class_names, calibrated.values(), strict=False))
+    for record in records:
+        for name, value in calibrated.get(record["class"], {}).items():
+            if name != "num_examples":
+                record[f"calibrated_{name}"] = value
+    return records
+
+
+def _by_class(saved: Saved, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
     """Confidence is judged by predicted class: by true class, even a calibrated model looks off."""
-    top, size = sample.top, len(saved.class_names)
+    sample, size = saved.sample, len(saved.class_names)
+    top = sample.top
 
     def share(rows: np.ndarray, among: np.ndarray | bool, classes: np.ndarray) -> np.ndarray:
         among = np.broadcast_to(among, rows.shape)
@@ -111,7 +177,7 @@ def by_class(saved: Saved, sample: Sample, num_bins: int, cutoff: Cutoff | None)
 
     columns = {
         "num_examples": np.bincount(saved.labels, minlength=size),
-        "accuracy": share(top.correct, True, saved.labels),
+        **dict.fromkeys(("recall", "accuracy"), share(top.correct, True, saved.labels)),
         "num_predicted": np.bincount(saved.predicted, minlength=size),
         "precision": share(top.correct, True, saved.predicted),
         "mean_confidence": share(widen(top.confidence), True, saved.predicted),
@@ -122,7 +188,8 @@ def by_class(saved: Saved, sample: Sample, num_bins: int, cutoff: Cutoff | None)
     )
     columns["ece"] = ratio(abs(gaps).sum(axis=1), columns["num_predicted"])
     if sample.probs is not None:
-        gaps = class_gaps(sample.probs, saved.labels, top.mask, num_bins)
+        blocks = sample.probs.column_blocks(size)
+        gaps = np.vstack([class_gaps(x, saved.labels - k, top.mask, num_bins) for k, x in blocks])
         columns["classwise_ece"] = abs(gaps).sum(axis=1) / len(saved.labels)
     if cutoff:
         accepted = cutoff.accepts(top.confidence)
@@ -132,20 +199,3 @@ def by_class(saved: Saved, sample: Sample, num_bins: int, cutoff: Cutoff | None)
         {"class": name, **{key: values[index].item() for key, values in columns.items()}}
         for index, name in enumerate(saved.class_names)
     ]
-
-
-def _verdict(found: Json, size: int, level: float) -> str:
-    ece, floor, p_value = found["ece"], found["noise_floor"], found["p_value"]
-    if p_value > 1 - level:
-        return (
-            f"No miscalibration shows in {size:,} rows: an ECE of {ece:.2%} is within what a "
-            f"calibrated model would show by chance ({floor:.2%} on average, p = {p_value:.2f})."
-        )
-    lean = found["mean_confidence"] - found["accuracy"]
-    word = "overconfident" if lean > 0 else "underconfident"
-    word = word if abs(lean) > ece / 2 else "miscalibrated in both directions"
-    odds = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
-    return (
-        f"The model is {word}: its ECE is {ece:.2%}, where a calibrated model would show about "
-        f"{floor:.2%} by chance ({odds})."
-    )

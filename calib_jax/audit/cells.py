@@ -1,150 +1,215 @@
-"""Finds a CSV or TSV file's header, and reads the cells under it as text or as numbers."""
+"""Reads delimited text as named columns: finds the header, and the cells under it."""
 
 import csv
 import gzip
 import io
 import itertools
+import re
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from calib_jax._text import decoded
-from calib_jax.audit import columns
-from calib_jax.audit.columns import Layout
+from calib_jax.audit import columns, limits
 from calib_jax.audit.saved import ReadOptions
+from calib_jax.audit.table import Column, Table
 from calib_jax.errors import InputError
 
-MAX_BYTES = 2_000_000_000
 _HEADER_WITHIN = 100  # lines
 _SEPARATORS = ",;\t|"
+_NUMBER = re.compile(r"\s*[+-]?[\d.,]+(e[+-]?\d+)?\s*%?\s*", re.IGNORECASE)
 
 
-class Cells:
-    """A table's rows without the empty ones. Messages number rows as a spreadsheet does."""
-
-    def __init__(self, path: Path, options: ReadOptions):
-        self._path = path
-        lines = io.StringIO(_text(path), newline=None)
-        self._header_row, separator, self.header, self.layout = _find_header(path, lines, options)
-        as_text = [i for i in (self.layout.label, self.layout.prediction) if isinstance(i, int)]
-        spare = len(self.header)  # catches a separator at the end of each line, or a stray cell
-        try:
-            with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-                frame = pd.read_csv(
-                    lines,
-                    sep=separator,
-                    names=range(spare + 1),
-                    index_col=False,
-                    dtype=dict.fromkeys([*as_text, spare], str),
-                    keep_default_na=False,
-                    na_values=[""],
-                    skip_blank_lines=False,
-                    skipinitialspace=True,
-                    low_memory=False,
-                )
-        except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-            raise InputError(
-                f"{path} has an unclosed quote, or a row with more cells than its header. "
-                f"Counting lines from below the header: {str(error).strip()}"
-            ) from error
-        self._frame = frame.dropna(how="all")
-        if self._frame.empty:
-            raise InputError(f"{path} has a header but no rows.")
-        if (stray := self._frame[spare].notna().to_numpy()).any():
-            raise InputError(
-                f"{self.where(stray.argmax(), [])} has more cells than the header's {spare}. Quote "
-                "any cell that holds the separator."
-            )
-
-    def where(self, row: int, indices: Sequence[int]) -> str:
-        place = f"{self._path}, row {self._frame.index[row] + self._header_row + 1}"
-        names = [repr(self.header[index]) for index in indices]
-        if len(names) > 1:
-            return f"{place}, columns {names[0]} to {names[-1]}"
-        return ", column ".join([place, *names])
-
-    def text(self, index: int) -> np.ndarray:
-        cells = self._frame[index].fillna("").str.strip().to_numpy(str)
-        self.refuse(cells == "", index, "the cell is empty")
-        return cells
-
-    def numbers(self, index: int) -> np.ndarray:
-        """With decimal commas and percent signs understood."""
-        cells = self._frame[index]
-        self.refuse(cells.isna().to_numpy(), index, "the cell is empty")
-        percent = np.full(len(cells), columns.is_percentage(self.header[index]))
-        if cells.dtype.kind not in "fiub":
-            cells = cells.astype(str).str.strip().str.replace("\N{MINUS SIGN}", "-")
-            percent |= cells.str.endswith("%").to_numpy(bool)
-            cells = cells.str.removesuffix("%").str.strip()
-            if cells.str.contains(".", regex=False).any():
-                grouped = cells.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}").to_numpy(bool)
-                self.refuse(grouped, index, "{} could hold a decimal comma or a thousands mark")
-            cells = cells.str.replace(",", ".")
-            self.refuse(
-                pd.to_numeric(cells, errors="coerce").isna().to_numpy(), index, "{} is not a number"
-            )
-        values = np.asarray(cells.to_numpy(), float)
-        # Rounded, so that 57% is the 0.57 that the file would otherwise hold.
-        return np.where(percent, (values / 100).round(15), values)
-
-    def refuse(self, bad: np.ndarray, index: int, fault: str) -> None:
-        """Names the first bad cell of a column. `{}` in the fault stands for its content."""
-        if bad.any():
-            row = int(bad.argmax())
-            more = f" ({bad.sum():,} rows are like it)" if bad.sum() > 1 else ""
-            content = repr(str(self._frame[index].iloc[row])[:60])
-            raise InputError(f"{self.where(row, [index])}: {fault.format(content)}{more}.")
+class Header(NamedTuple):
+    line_number: int
+    separator: str
+    names: list[str]
+    layout: columns.Layout
 
 
-def _text(path: Path) -> str:
+def read_delimited(path: Path, options: ReadOptions) -> Table:
+    content = read_text(path, options).encode()
+    return parse(path, content, find_header(path, content, options), options)
+
+
+def read_text(path: Path, options: ReadOptions) -> str:
+    """The file's text, unzipped if its name ends in .gz, with plain line ends."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            file.seek(MAX_BYTES)
+            most = limits.limit("bytes of text", options.limit_factor)
+            file.seek(most)
             if file.read(1):
-                raise InputError(
-                    f"{path} holds more than {MAX_BYTES:,} bytes of text, the limit for a table. "
-                    "Save the predictions as an .npz."
-                )
+                size = max(most + 1, path.stat().st_size)
+                limits.require_within(path, "bytes of text", size, options.limit_factor, False)
             file.seek(0)
-            content = file.read()
+            text = decoded(file.read())
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} can't be read: {error}") from error
-    if (text := decoded(content)) is None:
+    if text is None:
         raise InputError(
             f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save the predictions as CSV, "
-            "TSV, .npz or .npy, and end a gzipped file's name with .gz."
+            "TSV, JSON, Parquet, .xlsx or .npz under a name with that ending, and end a gzipped "
+            "file's name with .gz."
         )
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _find_header(
-    path: Path, lines: io.StringIO, options: ReadOptions
-) -> tuple[int, str, list[str], Layout]:
-    """The first line that names the columns we need. `lines` is left just below it."""
-    failures = []
-    for row, line in enumerate(itertools.islice(iter(lines.readline, ""), _HEADER_WITHIN), start=1):
-        for separator in _SEPARATORS:
-            try:
-                header = [
-                    cell.strip()
-                    for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                ]
-            except csv.Error:
-                continue
-            try:
-                if any(header):
-                    return row, separator, header, columns.layout_of(header, options)
-            except InputError as error:
-                has_label = not isinstance(error, columns.NoLabelColumn)
-                failures.append(
-                    (
-                        (has_label, sum(map(bool, header)), -row),
-                        f"{path}, row {row}: the header {error}",
-                    )
-                )
+def find_header(path: Path, content: bytes, options: ReadOptions) -> Header:
+    """The first line that names the columns we need."""
+    lines = [line.decode() for line in itertools.islice(io.BytesIO(content), _HEADER_WITHIN)]
+    numbered, failures = list(enumerate(lines, start=1)), []
+    # Spaces, which R and NumPy write by default, come last: any title has them too.
+    attempts = [*itertools.product(numbered, _SEPARATORS), *itertools.product(numbered, " ")]
+    for (number, line), separator in attempts:
+        names = _split(line.strip().removeprefix("#") if separator == " " else line, separator)
+        try:
+            if any(names):
+                return Header(number, separator, names, columns.layout_of(names, options))
+        except InputError as error:
+            has_label = not isinstance(error, columns.NoLabelColumn)
+            likeness = (separator != " ", has_label, sum(map(bool, names)), -number)
+            failures.append((likeness, f"{path}, row {number}: the header {error}"))
     raise InputError(max(failures)[1] if failures else f"{path} is empty.")
+
+
+def parse(path: Path, content: bytes, header: Header, options: ReadOptions) -> Table:
+    """The rows below the header without the empty ones, numbered as a spreadsheet does."""
+    width, num_lines = len(header.names), content.count(b"\n") - header.line_number
+    for unit, count in (("rows", num_lines), ("values", num_lines * width)):
+        limits.require_within(path, unit, count, options.limit_factor)
+    _refuse_stray_quotes(path, content, header)
+    frame = _read_cells(path, content, header, first_column=0)
+    remarks: tuple[str, ...] = ()
+    if _has_row_names(frame):
+        frame = _read_cells(path, content, header, first_column=1)
+        remarks = ("Each row begins with a name that has no header, as R writes it.",)
+        scores = frame[header.layout.number_columns]
+        # With decimal commas, a row of a comma-separated file has a cell too many as well.
+        has_fractions = any(dtype.kind not in "iu" for dtype in scores.dtypes)
+        if header.separator == "," and not has_fractions:
+            raise _too_many_cells(path, frame.index[0], header)
+    elif (is_stray := frame[width].notna()).any():
+        raise _too_many_cells(path, is_stray.idxmax(), header)
+    return Table(
+        path=path,
+        columns=[Column.of_series(name, frame[i], path) for i, name in enumerate(header.names)],
+        limit_factor=options.limit_factor,
+        row_numbers=frame.index.to_numpy() + header.line_number + 1,
+        remarks=remarks,
+    )
+
+
+def _read_cells(path: Path, content: bytes, header: Header, first_column: int) -> Any:
+    """A frame with one column more than the header has, to catch a stray cell."""
+    names = range(len(header.names) + 1)
+    spare = names[0] if first_column else names[-1]
+    as_text = [spare, *(index + first_column for index in header.layout.text_columns)]
+    try:
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            frame = pd.read_csv(
+                _below(content, header),
+                sep=header.separator,
+                names=names,
+                index_col=False,
+                dtype=dict.fromkeys(as_text, str),
+                keep_default_na=False,
+                na_values=[""],
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                low_memory=False,
+            )
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        raise InputError(
+            f"{path} has an unclosed quote, or a row with more cells than its header. "
+            f"Counting lines from below the header: {str(error).strip()}"
+        ) from error
+    frame.columns -= first_column
+    is_empty = frame.isna().all(axis=1)
+    if is_empty.all():
+        raise InputError(f"{path} has a header but no rows.")
+    return frame[~is_empty] if is_empty.any() else frame
+
+
+def _has_row_names(frame: Any) -> bool:
+    """R's `write.table` gives every row one more cell than the header, and no two the same name."""
+    names = frame[0].astype(str) if frame.iloc[:, -1].notna().all() else None
+    return (
+        names is not None
+        and len(names) > 1
+        and names.is_unique
+        and not names.str.fullmatch(r"-?\d+\.\d*[1-9]\d*(e-?\d+)?").any()
+    )
+
+
+def _too_many_cells(path: Path, row: int, header: Header) -> InputError:
+    return InputError(
+        f"{path}, row {row + header.line_number + 1} has more cells than the header's "
+        f"{len(header.names)}. Quote any cell that holds the separator."
+    )
+
+
+def _refuse_stray_quotes(path: Path, content: bytes, header: Header) -> None:
+    """A quote that opens a cell by mistake swallows every row up to the next quote."""
+    if b'"' not in content or not any(line.count(b'"') % 2 for line in _below(content, header)):
+        return
+
+    def is_a_row(line: str) -> bool:
+        cells = _split(line.replace('"', "", line.count('"') % 2), header.separator)
+        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+        has_a_number_in_place = any(
+            _NUMBER.fullmatch(cell)
+            for index in header.layout.number_columns[-1:]
+            for cell in cells[index : index + 2]  # the second is in place after R's row names
+        )
+        return (
+            len(cells) - len(header.names) in (0, 1)
+            and numbers >= len(header.layout.number_columns)
+            and has_a_number_in_place
+        )
+
+    number = header.line_number + 1
+    for lines in _lines_of_each_row(content, header):
+        if len(lines) > 1 and sum(map(is_a_row, lines)) > 1:
+            raise InputError(
+                f'{path}, line {number}: a cell begins with a stray quote ("), which makes one row '
+                f"of lines {number} to {number + len(lines) - 1}. Remove the quote, or put the "
+                "cell in quotes and double the one inside it."
+            )
+        number += len(lines)
+
+
+def _lines_of_each_row(content: bytes, header: Header) -> Iterator[list[str]]:
+    """A row has several lines if a quoted cell holds a line break."""
+    consumed: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for line in _below(content, header):
+            consumed.append(line.decode())
+            yield consumed[-1]
+
+    usual_limit = csv.field_size_limit(2**31 - 1)
+    try:
+        for _ in csv.reader(lines(), delimiter=header.separator, skipinitialspace=True):
+            yield consumed.copy()
+            consumed.clear()
+    finally:
+        csv.field_size_limit(usual_limit)
+
+
+def _below(content: bytes, header: Header) -> io.BytesIO:
+    file = io.BytesIO(content)
+    for _ in range(header.line_number):
+        file.readline()
+    return file
+
+
+def _split(line: str, separator: str) -> list[str]:
+    try:
+        cells: Sequence[str] = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]

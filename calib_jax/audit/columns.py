@@ -1,32 +1,46 @@
-"""Gives a table's columns their meaning, from the header and the flags."""
+"""Decides which column is what, from the names and the flags alone, for every format."""
 
 import dataclasses
 import fnmatch
 import itertools
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from calib_jax.audit.labels import canonical, loosely
+from calib_jax.audit.labels import tidied
 from calib_jax.audit.saved import ReadOptions, listed
 from calib_jax.errors import InputError
 
 # Names are compared without case, spaces or punctuation. An earlier group outranks a later one.
-_LABEL = (
-    "truelabel ytrue ytest trueclass groundtruth actual actuallabel truth true gt",
-    "label labels target targets y class",
+CERTAIN_LABELS = (
+    "truelabel truelabels ytrue ytest trueclass groundtruth actual actuallabel truth true gt"
 )
+_LABEL = (CERTAIN_LABELS, "labels label targets target y class", "labelids")
 _PREDICTION = (
     "predlabel predictedlabel predictedclass predclass prediction predicted pred preds ypred yhat",
+    "predictions",
 )
 _CONFIDENCE = ("confidence confidences conf maxprob topprob maxprobability",)
-_ONE_PROBABILITY = ("probability prob probs proba p yprob yproba score yscore predprob",)
-_ONE_LOGIT = ("logit logits",)
-_BY_CLASS = {
+_SCORES = {
+    "logits": ("logits", "logit"),
+    "probs": (
+        "probs",
+        "prob probability probabilities proba p yprob yproba predprob score yscore",
+        "probas yprobs predprobs predproba ypredproba",
+    ),
+}
+# These don't say whether they are logits or probabilities. One number a row is a probability.
+_UNSPECIFIED = ("score scores yscore output outputs", *_PREDICTION)
+_RANKED = ("indices index idx topk topkindices classes classnames classids", "labels")
+CLASS_LISTS = ("classnames", "classes")
+FLAGS = {"logits": "--logit_columns", "probs": "--prob_columns"}
+_PREFIXES = {
     "logits": "logits|logit",
-    "probs": r"probabilities|probability|probas|proba|probs|prob|p(?=[\s_.]*\d+$)",
+    # tidymodels writes .pred_NAME for each class, and .pred_class for the prediction.
+    "probs": r"probabilities|probability|probas|proba|probs|prob|p(?=[\s_.]*\d+$)"
+    r"|\.pred(?!_class$)",
     "one-hot": r"labels|label|target|true|y",
 }
+_RANKED_PREFIXES = ("index|indices|idx", "class|label|labels|pred|prediction|top")
 
 ByClass = dict[str, int]  # a column for each class name
 
@@ -35,147 +49,302 @@ class NoLabelColumn(InputError):
     """The line is no header at all."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    """Positions of columns. `scores` has "logits", "probs" or both; else there is a `confidence`.
+class NoSuchColumn(InputError):
+    """A flag names a column that the file lacks."""
 
-    A single score column is the positive class's, and its name is "" unless the header gives one.
+
+class _NoSuchLabelColumn(NoLabelColumn, NoSuchColumn):
+    pass
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Positions of columns.
+
+    Attributes:
+      labels: the column of true labels, or a one-hot column for each class; then any others whose
+        names are as good a claim. It is empty if the labels have a file of their own.
+      scores: "logits", "probs" or both, by class name. A single column's class is "" unless its
+        header gives one; it holds the positive class's score, or a list of every class's.
+      ranked: columns that may say which class each score belongs to, row by row.
     """
 
-    label: int | ByClass
+    labels: tuple[int | ByClass, ...]
     scores: dict[str, ByClass]
     prediction: int | None = None
     confidence: int | None = None
+    ranked: tuple[int, ...] = ()
+
+    @property
+    def text_columns(self) -> list[int]:
+        found = (*self.labels, self.prediction, *self.ranked)
+        return [index for index in found if isinstance(index, int)]
+
+    @property
+    def number_columns(self) -> list[int]:
+        found = [index for by_class in self.scores.values() for index in by_class.values()]
+        return found or [index for index in [self.confidence] if index is not None]
 
 
-def layout_of(header: Sequence[str], options: ReadOptions) -> Layout:
-    label = _one(header, _LABEL, options.label_column, "--label_column", NoLabelColumn)
-    one_hot = _by_prefix(header, "one-hot") if label is None else {}
-    classes = [_by_prefix(header, form).keys() for form in ("logits", "probs")] if one_hot else []
-    is_one_hot = len(one_hot) > 1 and (all(map(str.isdigit, one_hot)) or one_hot.keys() in classes)
-    if label is None and not is_one_hot:
-        raise NoLabelColumn(f"has no label column among {listed(header)}. Give --label_column.")
-    labels = one_hot if label is None else label
-    scores = _named_scores(header, options)
+def layout_of(header: Sequence[str], options: ReadOptions, wide: Collection[int] = ()) -> Layout:
+    """`wide` has the columns that hold a list in each row."""
+    scores = _flagged_scores(header, options)
+    is_flagged, taken = bool(scores), [i for by_class in scores.values() for i in by_class.values()]
+    labels = () if options.labels else _labels(_without(header, taken), header, options)
+    free = _without(header, [*taken, *(x for x in labels[:1] if isinstance(x, int))])
+    narrow = _without(free, wide)
+    if not (scores or options.confidence_column):
+        scores = _scores_of_every_class(free, options, wide)
     if scores:
-        return Layout(labels, scores)
-    if not options.confidence_column:
-        found = {form: _by_prefix(header, form) for form in ("logits", "probs")}
-        scores = {form: x for form, x in found.items() if x and options.kind in (None, form)}
-    if any(len(columns) > 1 for columns in scores.values()):
-        return Layout(labels, {form: x for form, x in scores.items() if len(x) > 1})
-    prediction = _one(header, _PREDICTION, options.prediction_column, "--prediction_column")
-    confidence = _one(header, _CONFIDENCE, options.confidence_column, "--confidence_column")
-    if prediction is None:  # beside "true_label", a plain "label" is the model's
-        others = ["" if index == label else name for index, name in enumerate(header)]
-        prediction = _one(others, ("label class",), None, "--prediction_column")
-    if prediction is not None and confidence is not None:
-        return Layout(labels, {}, prediction, confidence)
-    for form, names, flag in (
-        ("logits", _ONE_LOGIT, "--logit_columns"),
-        ("probs", _ONE_PROBABILITY, "--prob_columns"),
-    ):
-        is_wanted = options.kind in (None, form) and not options.confidence_column
-        if is_wanted and (column := _one(header, names, None, flag)) is not None:
-            scores.setdefault(form, {"": column})
-    if not scores:
-        raise InputError(
-            f"has no predictions among {listed(header)}. It needs logit_* or prob_* columns, a "
-            "predicted label with a confidence, or one probability for two classes. Name them with "
-            "--logit_columns, --prob_columns, or --prediction_column and --confidence_column."
+        prediction = _first(narrow, _PREDICTION, options.prediction_column, "--prediction_column")
+        confidence = _first(narrow, _CONFIDENCE, options.confidence_column, "--confidence_column")
+        # `calib-jax predict` writes its own answer as "class", beside "confidence".
+        own = _matches(narrow, ("class",)) if confidence is not None and prediction is None else []
+        return Layout(
+            labels=tuple(label for label in labels if label not in own),
+            scores=scores,
+            prediction=own[0] if own else prediction,
+            confidence=confidence,
+            ranked=_ranked(free, next(iter(scores.values())), wide, is_flagged),
         )
-    return Layout(labels, scores, prediction)
+    prediction = _one(narrow, _PREDICTION, options.prediction_column, "--prediction_column")
+    confidence = _one(narrow, _CONFIDENCE, options.confidence_column, "--confidence_column")
+    if prediction is None and len(labels) < 2:  # beside "true_label", "label" is the model's
+        prediction = _one(narrow, ("label class",), None, "--prediction_column")
+    is_top_label = prediction is not None and confidence is not None
+    if not options.confidence_column:
+        scores = _scores_of_one_class(narrow, options, must_be_clear=not is_top_label)
+    ranked = _ranked(narrow, scores.get("probs", {}), (), False) if prediction is None else ()
+    if ranked and not any(isinstance(label, dict) for label in labels):
+        (confidence,) = scores["probs"].values()  # the top k classes, where k is 1
+        return Layout(labels=labels, scores={}, prediction=ranked[0], confidence=confidence)
+    if not (scores or is_top_label):
+        raise InputError(_no_predictions(header, [free[i] for i in wide if free[i]]))
+    labels = tuple(label for label in labels if label != prediction)
+    return Layout(labels=labels, scores=scores, prediction=prediction, confidence=confidence)
 
 
-def is_percentage(name: str) -> bool:
-    return "%" in name
+def has_label_column(header: Sequence[str], options: ReadOptions) -> bool:
+    try:
+        return bool(_labels(header, header, options))
+    except InputError:
+        return False
 
 
-def _squeezed(name: str) -> str:
-    return loosely(name).replace("_", "")
+def squeezed(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def _one(
-    header: Sequence[str],
-    groups: Sequence[str],
-    given: str | None,
-    flag: str,
-    missing: type[InputError] = InputError,
-) -> int | None:
-    if given is not None and header.count(given) == 1:
-        return header.index(given)
-    for names in [group.split() for group in groups] if given is None else [[_squeezed(given)]]:
-        matches = [index for index, name in enumerate(header) if _squeezed(name) in names]
-        if len(matches) > 1:
-            rivals = listed([header[index] for index in matches])
-            raise InputError(f"has columns {rivals}, and any might be meant. Choose with {flag}.")
-        if matches:
-            return matches[0]
-    if given is not None:
-        raise missing(f"has no column {given!r} for {flag}, only {listed(header)}.")
-    return None
+def distinctive_parts(names: Sequence[str], split_numbers: bool = True) -> list[str]:
+    """Without the words that all the names share: `score_cat` and `score_dog` give cat and dog."""
+    word = r"[^\W\d_]+|\d+|." if split_numbers else r"[^\W_]+|."
+    words = [re.findall(word, name, re.DOTALL) for name in names]
+
+    def count_shared(lists: list[list[str]]) -> int:
+        places = zip(*lists, strict=False)
+        return len(list(itertools.takewhile(lambda place: len(set(place)) == 1, places)))
+
+    start = count_shared(words)
+    end = count_shared([parts[start:][::-1] for parts in words])
+    return ["".join(parts[start : len(parts) - end]) for parts in words]
 
 
-def _class_of(name: str, kind: str) -> str | None:
-    """The class in a name like `prob_3`, `Prob 3`, `prob3`, `prob[3]` or `prob_cat`."""
-    name = re.sub(r"[\s_]*[(\[]?%[)\]]?$", "", name)
-    suffix = r"[\s_]*[(\[](.+)[)\]]|(?:[\s_.:]+|-|(?=\d))(.+)"
-    match = re.fullmatch(rf"[#\s]*(?:{_BY_CLASS[kind]})(?:{suffix})", name, re.IGNORECASE)
-    if not match:
-        return None
-    return canonical(re.sub(r"(?i)^class[\s_]*(?=\d+$)", "", (match[1] or match[2]).strip()))
+def _labels(
+    free: Sequence[str], header: Sequence[str], options: ReadOptions
+) -> tuple[int | ByClass, ...]:
+    if options.label_column is not None:
+        return (_flagged(free, options.label_column, "--label_column", _NoSuchLabelColumn),)
+    named = _without(free, _matches(free, (), options.prediction_column))
+    if found := _matches(named, _LABEL):
+        # "labels" is the name that the manual asks for, so no other silently outranks it.
+        return tuple(dict.fromkeys([*found, *_matches(named, ("labels",))]))
+    one_hot = _by_prefix(header, _PREFIXES["one-hot"], ignore_unnumbered=True)
+    classes = [_by_prefix(header, _PREFIXES[form]).keys() for form in FLAGS] if one_hot else []
+    if len(one_hot) > 1 and (all(map(str.isdigit, one_hot)) or one_hot.keys() in classes):
+        return (one_hot,)
+    raise NoLabelColumn(f"has no label column among {listed(header)}. Give --label_column.")
 
 
-def _by_prefix(header: Sequence[str], kind: str) -> ByClass:
-    """The columns of this kind, in class order."""
-    pairs = [(found, i) for i, name in enumerate(header) if (found := _class_of(name, kind))]
-    numbers = [name.lstrip("-").isdecimal() for name, _ in pairs]
-    if any(numbers) and not all(numbers):
-        if kind != "one-hot":
-            raise InputError(
-                f"has numbered class columns and also {header[pairs[numbers.index(False)][1]]!r}. "
-                "Rename it, or list the class columns with --logit_columns or --prob_columns."
-            )
-        pairs = list(itertools.compress(pairs, numbers))
-    if any(numbers):
-        pairs.sort(key=lambda pair: int(pair[0]))
-    return _without_repeats(pairs, header)
-
-
-def _named_scores(header: Sequence[str], options: ReadOptions) -> dict[str, ByClass]:
-    """The columns that flags list, in that order; a pattern's matches go by their numbers."""
+def _scores_of_every_class(
+    header: Sequence[str], options: ReadOptions, wide: Collection[int]
+) -> dict[str, ByClass]:
+    lists = [name if index in wide else "" for index, name in enumerate(header)]
+    clear = _without(lists, _matches(lists, (" ".join(_UNSPECIFIED),)))
     scores = {}
-    for form, flag, wanted in (
-        ("logits", "--logit_columns", options.logit_columns),
-        ("probs", "--prob_columns", options.prob_columns),
-    ):
-        columns: list[int] = []
-        for pattern in wanted or ():
-            matches = [
-                i
-                for i, name in enumerate(header)
-                if fnmatch.fnmatchcase(name.casefold(), pattern.casefold())
-            ]
-            if "*" in pattern and matches:
-                columns += sorted(
-                    matches, key=lambda i: [*map(int, re.findall(r"\d+", header[i])), math.inf]
-                )
-            elif (column := _one(header, (), pattern, flag)) is not None:
-                columns.append(column)
-        if columns:
-            plain = [""] if len(columns) == 1 else [header[i] for i in columns]
-            found = [name for i in columns if (name := _class_of(header[i], form))]
-            names = found if len(found) == len(columns) else plain
-            scores[form] = _without_repeats(list(zip(names, columns, strict=True)), header)
+    for form in [options.kind] if options.kind else FLAGS:
+        if (column := _one(clear, _SCORES[form], None, FLAGS[form])) is not None:
+            scores[form] = {"": column}
+        elif len(by_class := _by_prefix(_without(header, wide), _PREFIXES[form])) > 1:
+            scores[form] = by_class
+    if options.kind and not scores:
+        named = _matches(clear, (" ".join([*_SCORES["logits"], *_SCORES["probs"]]),))
+        others = [index for index in wide if lists[index] and index not in named]
+        found = _matches(lists, _UNSPECIFIED) or others
+        if (column := _only(header, found, FLAGS[options.kind])) is not None:
+            scores[options.kind] = {"": column}
     return scores
 
 
-def _without_repeats(pairs: list[tuple[str, int]], header: Sequence[str]) -> ByClass:
-    columns = dict(pairs)
-    for name, index in pairs:
-        if columns[name] != index:
+def _scores_of_one_class(
+    header: Sequence[str], options: ReadOptions, must_be_clear: bool
+) -> dict[str, ByClass]:
+    scores, find = {}, _one if must_be_clear else _first
+    for form in [options.kind] if options.kind else FLAGS:
+        names = (*_SCORES[form], *_UNSPECIFIED[:1]) if options.kind else _SCORES[form]
+        if by_class := _by_prefix(header, _PREFIXES[form]):
+            scores[form] = by_class
+        elif (column := find(header, names, None, FLAGS[form])) is not None:
+            scores[form] = {"": column}
+    return scores
+
+
+def _no_predictions(header: Sequence[str], lists: Sequence[str]) -> str:
+    if lists:
+        return (
+            f"doesn't say whether {listed(lists)} holds logits or probabilities. Give "
+            "--kind=logits or --kind=probs, or name it with --logit_columns or --prob_columns."
+        )
+    return (
+        f"has no predictions among {listed(header)}. It needs logits or probabilities for each "
+        "class (as logit_* or prob_*), a predicted label with a confidence, or one probability for "
+        "two classes. Name them with --logit_columns, --prob_columns, or --prediction_column and "
+        "--confidence_column."
+    )
+
+
+def _ranked(
+    header: Sequence[str], scores: ByClass, wide: Collection[int], is_flagged: bool
+) -> tuple[int, ...]:
+    """Columns like `index_0` that go with `prob_0`, as in a list of the top k classes."""
+    if "" in scores:
+        lists = [name if index in wide else "" for index, name in enumerate(header)]
+        return tuple(_matches(lists, _RANKED)[:1]) if set(scores.values()) <= set(wide) else ()
+    ranks = (
+        tidied(distinctive_parts(list(scores))) if is_flagged and len(scores) > 1 else list(scores)
+    )
+    for prefix in _RANKED_PREFIXES if ranks and all(map(str.isdigit, ranks)) else ():
+        found = {_class_of(name, prefix): index for index, name in enumerate(header)}
+        if set(ranks) <= found.keys():
+            return tuple(found[rank] for rank in ranks)
+    return ()
+
+
+def _flagged_scores(header: Sequence[str], options: ReadOptions) -> dict[str, ByClass]:
+    """The columns that flags list, in that order."""
+    scores = {}
+    for form, wanted in (("logits", options.logit_columns), ("probs", options.prob_columns)):
+        columns = [i for pattern in wanted or () for i in _expanded(header, pattern, FLAGS[form])]
+        if columns:
+            plain = [""] if len(columns) == 1 else [header[i] for i in columns]
+            found = [name for i in columns if (name := _class_of(header[i], _PREFIXES[form]))]
+            names = tidied(found) if len(found) == len(columns) else plain
+            scores[form] = _without_repeats(names, columns, header)
+    return scores
+
+
+def _expanded(header: Sequence[str], pattern: str, flag: str) -> list[int]:
+    """A pattern's matches keep the file's order, unless they differ only by a class number."""
+    matches = [
+        index
+        for index, name in enumerate(header)
+        if "*" in pattern and fnmatch.fnmatchcase(name.casefold(), pattern.casefold())
+    ]
+    if not matches:
+        return [_flagged(header, pattern, flag, NoSuchColumn)]
+    names = [header[index].casefold() for index in matches]
+    leading = [re.match(r"-?\d{1,100}", part) for part in distinctive_parts(names)]
+    numbers = [int(match[0]) for match in leading if match]
+    # As in z2 and z10 for "z*", or in 0_cat and 1_dog; not as in B6 and B12 for "score_*".
+    are_only_numbers = all(
+        sum(map(str.isalpha, name)) == sum(map(str.isalpha, pattern)) for name in names
+    )
+    count_the_classes = any(
+        sorted(numbers) == list(range(first, first + len(names))) for first in (0, 1)
+    )
+    if len(numbers) == len(names) and (are_only_numbers or count_the_classes):
+        return [index for _, index in sorted(zip(numbers, matches, strict=True))]
+    return matches
+
+
+def _by_prefix(header: Sequence[str], prefix: str, ignore_unnumbered: bool = False) -> ByClass:
+    """The columns whose names begin so: by class number, or else in the file's order."""
+    columns = [index for index, name in enumerate(header) if _class_of(name, prefix)]
+    names = dict(zip(columns, tidied([_class_of(header[i], prefix) for i in columns]), strict=True))
+    if numbered := [index for index in columns if _is_integer(names[index])]:
+        if len(numbered) < len(columns) and not ignore_unnumbered:
+            other = next(index for index in columns if not _is_integer(names[index]))
+            raise InputError(
+                f"has numbered class columns and also {header[other]!r}. Rename it, or list the "
+                "class columns with --logit_columns or --prob_columns."
+            )
+        columns = sorted(numbered, key=lambda index: (int(names[index]), names[index]))
+    return _without_repeats([names[index] for index in columns], columns, header)
+
+
+def _class_of(name: str, prefix: str) -> str:
+    """The class in a name like `prob_3`, `Prob 3`, `prob3`, `prob[3]` or `prob_cat`, or ""."""
+    if not re.search(r"[^\w\s]\s*\d+%$", name):  # as in "prob_<50%", where it is the class's
+        name = re.sub(r"[\s_]*[(\[]?%[)\]]?$", "", name)
+    suffix = r"[\s_]*[(\[](.+)[)\]]|(?:[\s_.:]+|-|(?=\d))(.+)"
+    match = re.fullmatch(rf"[#\s]*(?:{prefix})(?:{suffix})", name, re.IGNORECASE)
+    return re.sub(r"(?i)^class[\s_]*(?=\d+$)", "", (match[1] or match[2]).strip()) if match else ""
+
+
+def _is_integer(text: str) -> bool:
+    return bool(re.fullmatch(r"-?\d{1,100}", text))
+
+
+def _without_repeats(names: Sequence[str], columns: list[int], header: Sequence[str]) -> ByClass:
+    by_class = dict(zip(names, columns, strict=True))
+    for name, index in zip(names, columns, strict=True):
+        if by_class[name] != index:
             raise InputError(
                 f"has two columns for class {name!r}: {header[index]!r} and "
-                f"{header[columns[name]]!r}."
+                f"{header[by_class[name]]!r}."
             )
-    return columns
+    return by_class
+
+
+def _without(header: Sequence[str], columns: Collection[int]) -> list[str]:
+    hidden = set(columns)
+    return ["" if index in hidden else name for index, name in enumerate(header)]
+
+
+def _matches(header: Sequence[str], groups: Sequence[str], given: str | None = None) -> list[int]:
+    """The columns that `given` names, or else those of the first group that has any, best first."""
+    if given is not None and given in header:
+        return [index for index, name in enumerate(header) if name == given]
+    keys = [squeezed(name) for name in header]
+    for names in [group.split() for group in groups] if given is None else [[squeezed(given)]]:
+        if found := [
+            index for name in names for index, key in enumerate(keys) if key == name != ""
+        ]:
+            return found
+    return []
+
+
+def _only(header: Sequence[str], found: Sequence[int], flag: str) -> int | None:
+    if len(found) > 1:
+        rivals = listed([header[index] for index in sorted(found)])
+        raise InputError(f"has columns {rivals}, and any might be meant. Choose with {flag}.")
+    return found[0] if found else None
+
+
+def _flagged(header: Sequence[str], given: str, flag: str, missing: type[InputError]) -> int:
+    if (column := _only(header, _matches(header, (), given), flag)) is None:
+        raise missing(
+            f"has no column {given!r} for {flag}, only {listed([*filter(None, header)])}."
+        )
+    return column
+
+
+def _one(header: Sequence[str], groups: Sequence[str], given: str | None, flag: str) -> int | None:
+    """The column that the flag or the usual names choose. Several are refused."""
+    if given is not None:
+        return _flagged(header, given, flag, NoSuchColumn)
+    return _only(header, _matches(header, groups), flag)
+
+
+def _first(header: Sequence[str], groups: Sequence[str], given: str | None, _: str) -> int | None:
+    """As `_one`, for a column that only serves as a cross-check."""
+    return next(iter(_matches(header, groups, given)), None)

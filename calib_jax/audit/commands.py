@@ -6,8 +6,8 @@ from argparse import Namespace
 
 from calib_jax import _files, calibrators
 from calib_jax._files import Json
-from calib_jax._text import printable
-from calib_jax.audit import analysis, display, sources
+from calib_jax._text import printable, warn
+from calib_jax.audit import analysis, display, explanations, overlap, plausibility, sources
 from calib_jax.audit.analysis import Settings
 from calib_jax.audit.saved import ReadOptions, Saved, aligned, ensemble
 from calib_jax.audit.sources import FittingData
@@ -20,53 +20,81 @@ _FLAGS_THAT_FIT = ("calibrator", "objective", "top_label", "target_risk", "save_
 
 
 def evaluate(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
-    saved = ensemble([sources.read_scored(path, options) for path in flags.files])
-    saved, held_out = _held_out(flags, options, saved)
+    files = [*flags.files, *(flags.validation or ())]
+    whole = ensemble([sources.read_scored(path, options, files) for path in flags.files])
+    saved, held_out, warnings = _held_out(flags, options, whole)
     calibrator = _calibrator(flags, held_out, settings)
-    cutoff, sample = calibrator.cutoff if calibrator else None, saved.sample()
-    record = {"num_examples": len(saved.labels), **analysis.measure(sample, settings)}
-    plotted = {"Raw": sample.top}
+    cutoff, after = calibrator.cutoff if calibrator else None, None
+    record = {"num_examples": len(saved.labels), **_what_was_read(saved)}
+    record |= analysis.measure(saved, analysis.assessment(saved, settings), settings)
+    notes = list(explanations.of_raw(saved))
     if calibrator:
-        after = analysis.calibrated(saved, calibrator).sample()
-        record |= analysis.describe(calibrator) | analysis.measure(after, settings, "calibrated_")
-        plotted["Calibrated"] = after.top
+        after = analysis.calibrated(saved, calibrator)
+        record |= _calibrated_record(after, calibrator, held_out, settings)
+        notes += explanations.of_calibrated(saved, after, calibrator, held_out and held_out.saved)
     if cutoff:
-        record |= analysis.selection(sample, cutoff)
+        record |= analysis.selection(saved.sample, cutoff)
     elif flags.target_risk:
         record |= {"cutoff": None, "target_risk": flags.target_risk, "cutoff_level": settings.level}
     if flags.per_class or cutoff:
-        record["per_class"] = analysis.by_class(saved, sample, settings.num_bins, cutoff)
+        record["per_class"] = analysis.per_class(saved, after, settings.num_bins, cutoff)
     if calibrator and flags.save_calibrator:
         calibrator.save(flags.save_calibrator)
     if flags.plot:
+        plotted = {name: x.sample.top for name, x in (("Raw", saved), ("Calibrated", after)) if x}
         display.save_figure(flags.plot, saved.name, plotted, settings.num_bins)
-    _show(flags, record, _audit_paragraphs(saved, held_out, record, settings))
+    record |= {"warnings": [*plausibility.warnings_about(saved), *warnings], "notes": notes}
+    opening = display.what_was_read(whole)
+    if flags.split:
+        opening += f"\nOf these rows, {len(saved.labels):,} are scored and the rest are fitted on."
+    _show(flags, record, [opening, *_audit_paragraphs(held_out, record, settings)])
 
 
 def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
-    a = sources.read_scored(flags.a, options)
-    (b,) = aligned(a, [sources.read_scored(flags.b, options)])
+    files = [flags.a, flags.b]
+    a, as_read = (sources.read_scored(path, options, files) for path in files)
+    (b,) = aligned(a, [as_read])
     record = {"num_examples": len(a.labels), **analysis.compare(a, b, settings)}
-    runs = [RunDirectory(path).read_results() for path in (flags.a, flags.b) if path.is_dir()]
+    runs = [RunDirectory(path).read_results() for path in files if path.is_dir()]
     if len(temperatures := [run["temperature"] for run in runs if "temperature" in run]) == 2:
         scaled = map(analysis.calibrated, (a, b), map(Temperature, temperatures))
         record |= analysis.compare(next(scaled), next(scaled), settings, "calibrated_")
         del record["calibrated_accuracy"]
     paragraphs = [
-        f"A: {printable(a.name)}\nB: {printable(b.name)}",
+        f"A: {display.what_was_read(a)}\nB: {display.what_was_read(as_read)}",
         display.comparison_table(record, settings.level),
         f"* differs by more than the noise of these {len(a.labels):,} examples. Each row is a test "
         "of its own, and none counts the noise between training runs.",
     ]
+    warn([*plausibility.warnings_about(a), *plausibility.warnings_about(b)])
     _show(flags, record, paragraphs)
+
+
+def _what_was_read(saved: Saved) -> Json:
+    record = {"num_classes": len(saved.class_names), "label_column": saved.reading.label_column}
+    if len(saved.class_names) == 2 and saved.form != "confidence":
+        record["positive_class"] = saved.class_names[saved.positive]
+    return record
+
+
+def _calibrated_record(
+    after: Saved, calibrator: Calibrator, held_out: FittingData | None, settings: Settings
+) -> Json:
+    found = analysis.assessment(after, settings)
+    record = analysis.describe(calibrator) | analysis.measure(after, found, settings, "calibrated_")
+    if isinstance(calibrator, Temperature) and found.miscalibrated:
+        fitted_on = analysis.calibrated(held_out.saved, calibrator) if held_out else None
+        if advice := analysis.bias_advice(after, found, fitted_on, settings):
+            record["calibrated_verdict"] += f" {advice}"
+    return record
 
 
 def _held_out(
     flags: Namespace, options: ReadOptions, saved: Saved
-) -> tuple[Saved, FittingData | None]:
-    """The predictions to score, and those to fit on."""
+) -> tuple[Saved, FittingData | None, list[str]]:
+    """The predictions to score, those to fit on, and any warnings about the latter."""
     if flags.split:
-        return sources.split_by_class(saved, flags.split, flags.seed)
+        return *sources.split_by_class(saved, flags.split, flags.seed), []
     paths = flags.validation or flags.files
     runs = [path for path in paths if path.is_dir()]
     if flags.load_calibrator or not (flags.validation or len(runs) == len(paths)):
@@ -76,20 +104,23 @@ def _held_out(
                 "--validation for each, or --split.",
                 file=sys.stderr,
             )
-        return saved, None
+        return saved, None, []
     options = dataclasses.replace(options, labels=flags.validation_labels)
-    members = [x for path in paths if (x := sources.read_held_out(path, options))]
+    members = [
+        x for path in paths if (x := sources.read_held_out(path, options, [*flags.files, *paths]))
+    ]
     if len(members) < len(paths):
         if flags.validation:
             raise InputError("A run given as --validation has no validation or calibration split.")
-        return saved, None
+        return saved, None, []
     fitted = ensemble([member.saved for member in members])
-    sources.require_apart(fitted, saved)
     if saved.form != "confidence":
         fitted = fitted.in_class_order(saved.class_names, saved.name)
-    return saved, FittingData(
-        fitted, all(member.unseen for member in members), members[0].objective
-    )
+    warnings = plausibility.warnings_about(fitted)
+    if flags.validation:  # a run's own splits are separate by construction
+        warnings += overlap.require_separate(fitted, saved)
+    is_unseen = all(member.unseen for member in members)
+    return saved, FittingData(fitted, is_unseen, members[0].objective), warnings
 
 
 def _calibrator(
@@ -118,21 +149,17 @@ def _calibrator(
     )
     if not flags.target_risk:
         return calibrator
-    top = held_out.saved.sample().top
+    top = held_out.saved.sample.top
     cutoff = calibrators.fit_cutoff(
         top.confidence, top.correct, target_risk=flags.target_risk, level=settings.level
     )
     return dataclasses.replace(calibrator, cutoff=cutoff)
 
 
-def _audit_paragraphs(
-    saved: Saved, held_out: FittingData | None, record: Json, settings: Settings
-) -> list[str]:
-    shape = f"{len(saved.labels):,} rows, {len(saved.class_names):,} classes"
+def _audit_paragraphs(held_out: FittingData | None, record: Json, settings: Settings) -> list[str]:
     paragraphs = [
-        f"{printable(saved.name)}: {shape}",
         display.metrics_table(record, settings.level),
-        record["verdict"],
+        f"Raw: {printable(record['verdict'])}",
     ]
     size = len(held_out.saved.labels) if held_out else 0
     if "calibrator" in record:
@@ -140,7 +167,10 @@ def _audit_paragraphs(
         line += f" {record['temperature']:.4g}" if "temperature" in record else ""
         line += f", fitted on {size:,} rows of {printable(held_out.saved.name)}" if held_out else ""
         line += "" if record.get("converged", True) else " (the fit found no optimum)"
-        paragraphs.append(f"{line}.\nWith it: {record['calibrated_verdict']}")
+        paragraphs.append(
+            f"{line}.\nWith it, calibrated: {printable(record['calibrated_verdict'])}"
+        )
+    paragraphs += map(printable, record["notes"])
     if "target_risk" in record:
         risk, level = (f"{100 * record[key]:g}%" for key in ("target_risk", "cutoff_level"))
         if record["cutoff"] is None:
@@ -153,14 +183,15 @@ def _audit_paragraphs(
             error = display.format_metric("accepted_error", record["accepted_error"])
             paragraphs.append(
                 f"Accept a raw confidence above {record['cutoff']!r}, and ask a person about the "
-                f"rest.\nWith {level} confidence, at most {risk} of accepted predictions are "
+                f"rest.\nWith {level} confidence, at most {risk} of accepted raw predictions are "
                 "wrong, over all classes together.\n"
                 f"On the scored rows it accepts {record['coverage']:.2%}, with an error of {error}."
             )
     if "per_class" in record:
-        paragraphs.append(display.class_table(record["per_class"]))
+        paragraphs += display.class_tables(record["per_class"])
     return paragraphs
 
 
 def _show(flags: Namespace, record: Json, paragraphs: list[str]) -> None:
+    warn(record.get("warnings", ()))
     print(_files.to_json(record).strip() if flags.json else "\n\n".join(paragraphs))

@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 from calib_jax._files import Json
 from calib_jax._text import printable
+from calib_jax.audit.saved import Saved, listed
 from calib_jax.evaluation.scores import METRIC_TITLES
 from calib_jax.metrics import TopLabel
 from calib_jax.reports.text import format_metric
@@ -26,18 +27,24 @@ _TITLES = {
     "aurc": "AURC",
 }
 _CLASS_TITLES = {
-    **_TITLES,
-    "class": "Class",
     "num_examples": "Rows",
+    "recall": "Recall",
     "num_predicted": "Predicted",
     "precision": "Precision",
+    **{name: _TITLES[name] for name in ("mean_confidence", "ece", "classwise_ece")},
     "coverage": "Coverage",
     "accepted_error": "Accepted error",
 }
 
 
+def what_was_read(saved: Saved) -> str:
+    shape = f"{len(saved.labels):,} rows, {len(saved.class_names):,} classes"
+    lines = [f"{saved.name}: {shape}: {listed(saved.class_names)}", " ".join(saved.reading.remarks)]
+    return "\n".join(map(printable, lines))
+
+
 def metrics_table(record: Json, level: float) -> str:
-    prefixes = {"Raw": "", "Calibrated": "calibrated_"} if "calibrator" in record else {"Value": ""}
+    prefixes = {"Raw": "", "Calibrated": "calibrated_"} if "calibrator" in record else {"Raw": ""}
     header = ["", *(cell for title in prefixes for cell in (title, f"{100 * level:g}% interval"))]
 
     def cells(name: str, prefix: str) -> list[str]:
@@ -59,19 +66,28 @@ def metrics_table(record: Json, level: float) -> str:
     )
 
 
-def class_table(classes: Sequence[Json]) -> str:
+def class_tables(classes: Sequence[Json]) -> list[str]:
+    """One of the raw figures and, with a calibrator, one of the calibrated."""
+
     def cell(name: str, value: Any) -> str:
-        if name == "class":
-            return printable(value)
         return f"{value:,}" if isinstance(value, int) else format_metric(name, value)
 
-    rows = [[cell(name, value) for name, value in row.items()] for row in classes]
-    return _table(rows, [_CLASS_TITLES[name] for name in classes[0]])
+    tables = []
+    for title, prefix in (("Raw", ""), ("Calibrated", "calibrated_")):
+        if names := [name for name in _CLASS_TITLES if prefix + name in classes[0]]:
+            rows = [
+                [printable(row["class"]), *(cell(name, row[prefix + name]) for name in names)]
+                for row in classes
+            ]
+            titles = {**_CLASS_TITLES, "recall": f"{title} recall"}
+            header = ["Class", *(titles[name] for name in names)]
+            tables.append(f"{title}, by class:\n{_table(rows, header)}")
+    return tables
 
 
 def comparison_table(record: Json, level: float) -> str:
     rows = []
-    for prefix, word in (("", ""), ("calibrated_", "Calibrated ")):
+    for prefix, word in (("", "Raw "), ("calibrated_", "Calibrated ")):
         for name, title in _TITLES.items():
             if found := record.get(prefix + name):
                 values = [format_metric(name, found[key]) for key in ("a", "b", "difference")]

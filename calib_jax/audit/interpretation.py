@@ -1,135 +1,336 @@
-"""Reads predictions from a CSV or TSV file."""
+"""Makes checked predictions of a table's columns, whatever format they came from."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from calib_jax.audit import arrays, class_lists, columns, label_columns, plausibility, score_columns
 from calib_jax.audit import labels as labelling
-from calib_jax.audit.cells import Cells
-from calib_jax.audit.columns import ByClass
-from calib_jax.audit.saved import ReadOptions, Saved, both_classes, listed, require_agreement
+from calib_jax.audit.class_lists import Classes
+from calib_jax.audit.labels import Labels
+from calib_jax.audit.saved import Reading, ReadOptions, Saved, listed
+from calib_jax.audit.table import Table
 from calib_jax.errors import InputError
-from calib_jax.metrics.rows import SUM_TOLERANCE
 
-_SUMMARIES = {"max", "min", "mean", "sum", "top", "margin", "diff", "true", "pred", "label"}
+_TITLES = {"logits": "Logits", "probs": "Probabilities"}
 
 
-def read_table(path: Path, options: ReadOptions) -> Saved:
-    cells = Cells(path, options)
-    layout = cells.layout
-    labels, where = _labels(cells, layout.label)
-    if layout.prediction is not None and layout.confidence is not None:
-        return _top_label(path, cells, layout.prediction, layout.confidence, options)
-    form, by_class = next(iter(layout.scores.items()))
-    if layout.prediction is not None and "" in by_class and form == "probs":
-        # Beside a predicted label, a bare "probability" is either that label's or class 1's.
-        if len(labelling.observed_classes([(labels, where)])) > 2:
-            return _top_label(path, cells, layout.prediction, by_class[""], options)
-        name = cells.header[by_class[""]]
-        raise InputError(
-            f"{path}: column {name!r} could be the predicted label's probability or the positive "
-            "class's. Name it with --confidence_column or with --prob_columns."
+def interpret(table: Table, options: ReadOptions) -> Saved:
+    wide = {index for index, column in enumerate(table.columns) if column.is_wide}
+    try:
+        layout = columns.layout_of(table.header, options, wide)
+    except InputError as error:
+        raise type(error)(f"{table.path} {error}") from error
+    return _Interpreter(table, layout, options).read()
+
+
+class _Interpreter:
+    """Gathers what the user should be told while it reads."""
+
+    def __init__(self, table: Table, layout: columns.Layout, options: ReadOptions):
+        self._table, self._layout, self._options = table, layout, options
+        self._remarks: list[str] = []
+        self._warnings: list[str] = []
+        self._truth_table, self._truth = table, layout.labels[0] if layout.labels else 0
+        if options.labels:
+            self._truth_table = arrays.read_one_array(Path(options.labels), "labels", options)
+
+    def read(self) -> Saved:
+        table, layout = self._table, self._layout
+        table.require_within_limits(layout.number_columns)
+        truth = label_columns.indices_of(self._truth)
+        self._num_rows = self._truth_table.columns[truth[0]].num_rows
+        self._require_a_row_each(*layout.number_columns)
+        self._true = label_columns.read_true_labels(self._truth_table, self._truth)
+        saved = self._predictions()
+        if isinstance(self._truth, int) and not (
+            self._options.label_column or self._options.labels
+        ):
+            plausibility.check_truth(table, layout, self._truth, saved, self._warnings)
+        source = self._options.labels or table.named(truth)
+        reading = Reading(
+            label_column=self._options.labels or ",".join(table.header[i] for i in truth),
+            remarks=(f"True labels: {source}.", *self._remarks, *table.remarks),
+            warnings=tuple(dict.fromkeys(self._warnings)),
         )
-    values = {form: _scores(cells, form, columns) for form, columns in layout.scores.items()}
-    if len(values) == 2:
-        require_agreement(str(path), values["logits"], values["probs"], "Choose one with --kind.")
-    scores, names = values[form], tuple(options.class_names or by_class)
-    if len(by_class) == 1:
-        positive = options.positive_class or next(iter(by_class)) or None
-        if options.class_names:
-            scores = labelling.in_given_order(scores, names, positive)
+        has_ids = table.ids is not None and table.ids.shape == saved.labels.shape
+        return saved.replace(
+            reading=reading,
+            ids=table.ids if has_ids else None,
+            fingerprint=table.fingerprint,
+            full_fingerprint=table.full_fingerprint,
+        )
+
+    def _predictions(self) -> Saved:
+        table, layout, options = self._table, self._layout, self._options
+        if not layout.scores:
+            assert layout.confidence is not None
+            return self._top_label(layout.confidence)
+        form, by_class = next(iter(layout.scores.items()))
+        indices = list(by_class.values())
+        is_single = len(indices) == 1 and not table.columns[indices[0]].is_wide
+        is_flagged = bool(options.logit_columns or options.prob_columns)
+        if is_single and not is_flagged and layout.prediction is not None:
+            confidence = self._confidence_beside(form, by_class)
+            if confidence is not None:
+                return self._top_label(confidence)
+        values = score_columns.read_scores(table, form, indices)
+        if ranking := self._ranking(values):
+            return self._ranked(form, indices, values, ranking)
+        saved = self._by_class(form, by_class, values)
+        if is_single and form == "probs" and not is_flagged and layout.prediction is None:
+            plausibility.check_one_probability(table, indices[0], saved, self._warnings)
+        return saved
+
+    def _by_class(self, form: str, by_class: columns.ByClass, values: np.ndarray) -> Saved:
+        table, indices, is_single = self._table, list(by_class.values()), values.ndim == 1
+        values = score_columns.of_every_class(table, form, indices, values, self._warnings)
+        for other, others in list(self._layout.scores.items())[1:]:
+            probs = score_columns.read_scores(table, other, [*others.values()])
+            probs = score_columns.of_every_class(table, other, [*others.values()], probs, [])
+            if set(others) == set(by_class) and len(others) > 1:
+                probs = probs[:, [list(others).index(name) for name in by_class]]
+            score_columns.require_agreement(table, values, probs)
+        if is_single:
+            (name,) = by_class
+            classes, values = class_lists.of_one_score(
+                table, name, values, self._true, self._options
+            )
         else:
-            names = labelling.binary_classes(labels, positive, where)
-    elif not (options.logit_columns or options.prob_columns):
-        _refuse_summaries(cells, by_class, labels)
-    if len(names) != scores.shape[1]:
-        raise InputError(f"{path} has {scores.shape[1]} classes, but {len(names)} class names.")
-    return Saved(
-        name=str(path),
-        form=form,
-        values=scores,
-        labels=labelling.indices(labels, names, where),
-        predicted=scores.argmax(axis=1),
-        class_names=names,
-    )
-
-
-def _top_label(
-    path: Path, cells: Cells, prediction: int, confidence: int, options: ReadOptions
-) -> Saved:
-    both = [_labels(cells, cells.layout.label), _labels(cells, prediction)]
-    if not options.class_names:
-        true, guessed = (labelling.observed_classes([column]) for column in both)
-        shared = {*map(labelling.name_key, true)} & {*map(labelling.name_key, guessed)}
-        if not shared and not (true[0].isdigit() and guessed[0].isdigit()):
-            raise InputError(
-                f"{path} has no class in common between its true labels, {listed(true)}, and its "
-                f"predicted ones, {listed(guessed)}. Spell them alike or, if one column holds "
-                "numbers, give --class_names in their order."
+            classes, values = class_lists.of_scores(
+                table, by_class, values, self._true, self._options
             )
-    names = tuple(options.class_names or labelling.observed_classes(both))
-    labels, predicted = (labelling.indices(column, names, where) for column, where in both)
-    return Saved(
-        name=str(path),
-        form="confidence",
-        values=_probabilities(cells, confidence),
-        labels=labels,
-        predicted=predicted,
-        class_names=names,
-    )
+        title = _TITLES[form]
+        title += f" of the class {classes.names[classes.positive]!r}" if is_single else ""
+        self._remarks += [*classes.remarks, f"{title}: {table.named(indices)}."]
+        saved = self._saved(form, values, values.argmax(axis=1), classes)
+        self._cross_check_predictions(saved)
+        return saved
 
-
-def _refuse_summaries(cells: Cells, by_class: ByClass, labels: np.ndarray) -> None:
-    """A column like `logit_max` would otherwise pass for a class."""
-    for name, index in by_class.items():
-        key = labelling.name_key(name)
-        if key in _SUMMARIES and key not in map(labelling.name_key, np.unique(labels)):
-            raise InputError(
-                f"{cells.where(0, [index])}: this looks like a summary, not a class. List the "
-                "class columns with --logit_columns or --prob_columns."
-            )
-
-
-def _labels(cells: Cells, column: int | ByClass) -> tuple[np.ndarray, labelling.Where]:
-    indices = [column] if isinstance(column, int) else list(column.values())
-
-    def where(row: int) -> str:
-        return cells.where(row, indices)
-
-    if isinstance(column, int):
-        return cells.text(column), where
-    one_hot = np.stack([cells.numbers(index) for index in indices], axis=1)
-    return np.array(list(column))[labelling.from_one_hot(one_hot, where)], where
-
-
-def _scores(cells: Cells, form: str, by_class: ByClass) -> np.ndarray:
-    indices, read = list(by_class.values()), _logits if form == "logits" else _probabilities
-    if len(indices) == 1:
-        return both_classes(form, read(cells, indices[0]))
-    values = np.stack([read(cells, index) for index in indices], axis=1)
-    if form == "logits":
-        if (impossible := np.isinf(values.max(axis=1))).any():
-            raise InputError(f"{cells.where(impossible.argmax(), indices)}: every logit is -inf.")
-    elif (bad := abs((totals := values.sum(axis=1)) - 1) > SUM_TOLERANCE + 1e-9).any():
-        raise InputError(
-            f"{cells.where(bad.argmax(), indices)}: the probabilities sum to "
-            f"{totals[bad.argmax()]:.4g}, not to 1 within {SUM_TOLERANCE}. Is a class missing?"
+    def _top_label(self, confidence: int) -> Saved:
+        table, prediction = self._table, self._layout.prediction
+        assert prediction is not None
+        self._require_a_row_each(prediction, confidence)
+        predicted = label_columns.read_labels(table, [prediction])
+        values = score_columns.probabilities(table, confidence)
+        if predicted.codes.ndim > 1 or values.ndim > 1:
+            raise InputError(f"{table.path} must have one predicted label and confidence a row.")
+        classes = self._observed_classes(predicted)
+        self._remarks.append(
+            f"Predicted labels: {table.named([prediction])}. Their confidence: "
+            f"{table.named([confidence])}."
         )
-    return values
+        saved = self._saved(
+            "confidence", np.maximum(values, 0), self._indices(predicted, classes), classes
+        )
+        is_flagged = self._options.confidence_column is not None
+        plausibility.check_confidence(table, confidence, saved, is_flagged, self._warnings)
+        return saved
 
+    def _confidence_beside(self, form: str, by_class: columns.ByClass) -> int | None:
+        """Beside a predicted label, one score is that label's or the positive class's.
 
-def _logits(cells: Cells, index: int) -> np.ndarray:
-    values = cells.numbers(index)
-    cells.refuse(values == np.inf, index, "a logit can't be infinite")
-    return values
+        Returns the column of confidences, or None if the score is the positive class's.
+        """
+        table, layout = self._table, self._layout
+        ((name, index),) = by_class.items()
+        if form == "logits" or name:
+            return layout.confidence
+        assert layout.prediction is not None
+        self._require_a_row_each(layout.prediction)
+        predicted = label_columns.read_labels(table, [layout.prediction])
+        keys = [{*map(labelling.name_key, x.spellings)} for x in (self._true, predicted)]
+        if max(map(len, keys)) > 2:
+            return index if layout.confidence is None else layout.confidence
+        if layout.confidence is not None:
+            return None if self._restates_confidence(index, predicted) else layout.confidence
+        if plausibility.is_one_class_probability(
+            score_columns.probabilities(table, index), predicted.codes
+        ):
+            return None
+        raise InputError(
+            f"{table.path}: {table.named([index])} could be the predicted label's probability or "
+            "the positive class's. Name it with --confidence_column or with --prob_columns."
+        )
 
+    def _restates_confidence(self, index: int, predicted: Labels) -> bool:
+        """Whether the column is the positive class's probability behind the confidences."""
+        assert self._layout.confidence is not None
+        try:
+            chance, confidence = (
+                score_columns.probabilities(self._table, i)
+                for i in (index, self._layout.confidence)
+            )
+            names = labelling.binary_classes(self._true, self._options.positive_class)
+            is_positive = labelling.classes_of(predicted, names)[predicted.codes] == 1
+        except InputError:
+            return False
+        return np.array_equal(is_positive, chance > 0.5) and np.allclose(
+            np.maximum(chance, 1 - chance), confidence, 0, 1e-6
+        )
 
-def _probabilities(cells: Cells, index: int) -> np.ndarray:
-    values = cells.numbers(index)
-    cells.refuse(
-        (values < 0) | (values > 1 + SUM_TOLERANCE),
-        index,
-        "{} is not a probability from 0 to 1. Percentages need a % in the cell or in the header, "
-        "and logits need --logit_columns",
-    )
-    return values
+    def _ranking(self, values: np.ndarray) -> Labels | None:
+        """The class of each score in each row, if the file lists the top k classes."""
+        table, indices = self._table, self._layout.ranked
+        if not indices or any(table.columns[i].num_rows != len(values) for i in indices):
+            return None
+        ranking = label_columns.read_labels(table, indices)
+        if ranking.codes.shape != values.shape or values.ndim == 1:
+            return None
+        in_order = np.sort(ranking.codes, axis=1)
+        repeats = (in_order[:, 1:] == in_order[:, :-1]).any(axis=1)
+        is_index = columns.squeezed(table.header[indices[0]]).startswith(("ind", "idx", "topk"))
+        if is_index and repeats.any():
+            raise InputError(f"{ranking.where(int(repeats.argmax()))}: a class is listed twice.")
+        if is_index or not (repeats.any() or {*ranking.spellings} <= {"0", "1", "True", "False"}):
+            return ranking
+        # Otherwise these are one-hot labels or predictions, unless every row is sorted as well.
+        if repeats.any() or np.any(values[:, 0] < values[:, 1]) or self._options.prob_columns:
+            return None
+        raise InputError(
+            f"{table.path}: {table.named(indices)} could be one-hot labels, or the classes in "
+            "order of rank. Give --prob_columns if each probability column is one class's, or else "
+            "--prediction_column and --confidence_column."
+        )
+
+    def _ranked(
+        self, form: str, indices: Sequence[int], values: np.ndarray, ranking: Labels
+    ) -> Saved:
+        table, classes = self._table, self._observed_classes(ranking)
+        ranked, (size, width) = self._indices(ranking, classes), values.shape
+        self._remarks.append(
+            f"{_TITLES[form]}: {table.named(indices)}, of the classes in "
+            f"{table.named(self._layout.ranked)}."
+        )
+        if width == len(classes.names):
+            by_class = np.take_along_axis(values, np.argsort(ranked, axis=1), axis=1)
+            by_class = score_columns.of_every_class(table, form, indices, by_class, self._warnings)
+            return self._saved(form, by_class, by_class.argmax(axis=1), classes)
+        if form == "logits":
+            raise InputError(
+                f"{table.path} has the logits of only the top {width} of {len(classes.names):,} "
+                "classes, which don't determine a probability. Save probabilities, or every class."
+            )
+        self._remarks.append(f"Only {width} classes a row are listed, so the top one is scored.")
+        best = np.arange(size), values.argmax(axis=1)
+        return self._saved("confidence", np.maximum(values[best], 0), ranked[best], classes)
+
+    def _observed_classes(self, predicted: Labels) -> Classes:
+        table, true = self._table, self._true
+        if given := class_lists.given_names(table, self._options):
+            return self._named(given, self._options.labels_are)
+        keys = [{*map(labelling.name_key, labels.spellings)} for labels in (true, predicted)]
+        names = labelling.observed_classes(predicted, true)
+        if not keys[0] & keys[1] and not all(key.isdigit() for key in keys[0] | keys[1]):
+            raise InputError(
+                f"{table.path} has no class in common between its true labels, "
+                f"{listed(true.spellings)}, and its predicted ones, {listed(predicted.spellings)}. "
+                "Spell them alike or, if one column holds numbers, give --class_names in their "
+                "order."
+            )
+        if lookalikes := labelling.lookalikes(names):
+            self._warnings.append(
+                f"{table.path}: {listed(lookalikes)} all occur among the predictions, so they "
+                "count as different classes. If they are the same, give --class_names."
+            )
+        return self._named(names, None)
+
+    def _named(self, names: tuple[str, ...], labels_are: str | None) -> Classes:
+        has_positive = len(names) == 2 and self._layout.ranked
+        positive = (
+            labelling.positive_index(names, self._options.positive_class) if has_positive else 1
+        )
+        return Classes(names=names, labels_are=labels_are, positive=positive)
+
+    def _saved(
+        self, form: str, values: np.ndarray, predicted: np.ndarray, classes: Classes
+    ) -> Saved:
+        try:
+            labels = self._indices(self._true, classes)
+        except InputError as error:
+            if len(self._layout.labels) > 1:
+                raise self._ambiguous_truth(self._layout.labels[1]) from error
+            raise
+        self._require_rivals_agree(labels, predicted, classes)
+        return Saved(
+            name=str(self._table.path),
+            form=form,
+            values=values,
+            labels=labels,
+            predicted=predicted,
+            class_names=classes.names,
+            positive=classes.positive,
+        )
+
+    def _indices(self, labels: Labels, classes: Classes) -> np.ndarray:
+        found = classes.of(labels)
+        indices = labelling.indices(labels, found, classes.names)
+        if merged := labelling.respellings(labels, found, classes.names):
+            more = f", and {len(merged) - 5:,} more" if len(merged) > 5 else ""
+            self._warnings.append(
+                f"{self._table.path}: different spellings were merged, reading "
+                f"{', '.join(merged[:5])}{more}."
+            )
+        return indices
+
+    def _require_rivals_agree(
+        self, labels: np.ndarray, predicted: np.ndarray, classes: Classes
+    ) -> None:
+        """Several columns may be named like the true labels, if they say the same."""
+        table = self._table
+        for rival in self._layout.labels[1:]:
+            assert isinstance(rival, int) and isinstance(self._truth, int)
+            if table.columns[rival].num_rows != len(labels):
+                continue
+            values = table.values(rival)
+            if values.dtype.kind == "f" and np.any(values % 1):  # soft targets, or a coordinate
+                continue
+            try:
+                other = label_columns.read_true_labels(table, rival)
+                found = classes.of(other)[other.codes]
+            except InputError as error:
+                raise self._ambiguous_truth(rival) from error
+            first, second = (
+                columns.squeezed(table.header[index]) in columns.CERTAIN_LABELS.split()
+                for index in (self._truth, rival)
+            )
+            is_the_prediction = first and not second and np.array_equal(found, predicted)
+            if not (np.array_equal(found, labels) or is_the_prediction):
+                raise self._ambiguous_truth(rival)
+
+    def _ambiguous_truth(self, rival: int | columns.ByClass) -> InputError:
+        first, second = (
+            self._table.named(label_columns.indices_of(x)) for x in (self._truth, rival)
+        )
+        return InputError(
+            f"{self._table.path} has {first} and {second}, and either might hold the true labels. "
+            "Choose with --label_column."
+        )
+
+    def _cross_check_predictions(self, saved: Saved) -> None:
+        """The file's own predicted labels show whether we have its classes in the right order."""
+        table, index = self._table, self._layout.prediction
+        if index is None or table.columns[index].num_rows != len(saved.labels):
+            return
+        try:
+            labels = label_columns.read_labels(table, [index])
+            stated = labelling.classes_of(labels, saved.class_names)[labels.codes]
+        except InputError:
+            return
+        if stated.ndim == 1 and stated.min() >= 0:
+            rows = np.arange(len(stated))
+            if count := np.sum(saved.values[rows, stated] < saved.values[rows, saved.predicted]):
+                self._warnings.append(
+                    f"{table.path}: in {count:,} rows, {table.named([index])} is not the most "
+                    "probable class, which is the prediction that is scored. Unless it comes from "
+                    "a threshold of your own, check the order of the classes."
+                )
+
+    def _require_a_row_each(self, *indices: int) -> None:
+        for column in (self._table.columns[index] for index in indices):
+            if column.num_rows != self._num_rows or not column.num_rows:
+                raise InputError(
+                    f"{self._table.path} has {column.num_rows:,} rows of {column.name} and "
+                    f"{self._num_rows:,} labels."
+                )

@@ -1,5 +1,7 @@
 """Turns labels as people write them into class indices."""
 
+import collections
+import dataclasses
 import math
 import re
 import unicodedata
@@ -10,9 +12,7 @@ import numpy as np
 from calib_jax.audit.saved import listed
 from calib_jax.errors import InputError
 
-Where = Callable[[int], str]  # says where a row's label stands in its file
-
-_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?\d{1,100}([.,]\d*)?(e[+-]?\d+)?", re.IGNORECASE)
 _MISSING = {"nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL", "?"}
 _USUAL_PAIRS = [
     ("0", "1"),
@@ -21,110 +21,196 @@ _USUAL_PAIRS = [
     ("neg", "pos"),
     ("negative", "positive"),
 ]
+UNKNOWN = -1
+
+
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    """A column of labels. Each distinct one is held once, however long or frequent it is.
+
+    Attributes:
+      codes: for each row, an index into `spellings`.
+      where: says where a row's label stands in its file.
+      are_numbers: whether the file stores them as numbers, not as text.
+      one_hot_width: the length of the one-hot lists that they came from, if they did.
+    """
+
+    spellings: Sequence[str]
+    codes: np.ndarray
+    where: Callable[[int], str]
+    are_numbers: bool = False
+    one_hot_width: int | None = None
+
+    def fault(self, code: int, cause: str) -> InputError:
+        """An error about the first row that has this spelling."""
+        row = np.unravel_index(np.argmax(self.codes == code), self.codes.shape)[0]
+        return InputError(f"{self.where(int(row))}: {cause}")
 
 
 def canonical(label: object) -> str:
-    """The label as text, with `3.0` and `3,0` as `3`."""
+    """The label as text, with `03`, `3.0` and `3,0` as `3`."""
     text = str(label).strip()
-    if _NUMBER.fullmatch(text) and not text.isdigit():
-        value = float(text.replace(",", "."))
-        return str(int(value)) if math.isfinite(value) and value.is_integer() else text
-    return str(int(text)) if text.isascii() and text.isdigit() else text
+    if not _NUMBER.fullmatch(text):
+        return text
+    if text.isdigit():
+        return str(int(text)) if text.isascii() else text
+    value = float(text.replace(",", "."))
+    return str(int(value)) if math.isfinite(value) and value.is_integer() else text
 
 
-def loosely(text: str) -> str:
-    """Without letter case, and with one underscore for any run of spaces or punctuation."""
-    return re.sub(r"[\W_]+", "_", text.casefold()).strip("_")
+def tidied(names: Sequence[str]) -> list[str]:
+    """Each name's canonical form, except where that would make two names one."""
+    counts = collections.Counter(map(canonical, set(names)))
+    return [canonical(name) if counts[canonical(name)] == 1 else name for name in names]
 
 
-def indices(labels: np.ndarray, class_names: Sequence[str], where: Where) -> np.ndarray:
-    """Matches by name, or by position if the labels are numbers and the names are not."""
-    distinct, inverse = np.unique(labels, return_inverse=True)
-    names, texts = [canonical(name) for name in class_names], [canonical(x) for x in distinct]
-    known: dict[str, int] = {}
-    if not any(name.isdigit() for name in names):
-        known = {str(index): index for index in range(len(names))}
-        if len(names) == 2:
-            known |= {"false": 0, "true": 1}
-    elif names == ["0", "1"]:
-        known = {"false": 0, "true": 1}
-    loose = [name_key(name) for name in names]
-    if len(set(loose)) == len(loose):
-        known |= {key: index for index, key in enumerate(loose)}
-    exact = {name: index for index, name in enumerate(names)}
-    found = np.array([exact.get(text, known.get(name_key(text), -1)) for text in texts])[inverse]
-    if (found < 0).any():
-        row = int(np.argmax(found < 0))
-        text = texts[inverse[row]]
+def name_key(text: str) -> str:
+    """Equal for names that differ only in case, spacing or how a number or an accent is written."""
+    text = re.sub(r"^'(?=\s*[=+@-])", "", text)  # keeps a spreadsheet from running it as a formula
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", canonical(text)).casefold())
+
+
+def by_name(labels: Labels, class_names: Sequence[str]) -> np.ndarray:
+    """The class that each spelling names, or `UNKNOWN`. An exact match outranks a loose one."""
+    exact, similar = {name.strip(): k for k, name in enumerate(class_names)}, _by_key(class_names)
+    found = []
+    for code, text in enumerate(labels.spellings):
+        near = [exact[text]] if text in exact else similar.get(name_key(text), [UNKNOWN])
+        if len(near) > 1:
+            rivals = listed([class_names[k] for k in near])
+            raise labels.fault(
+                code, f"the label {text!r} could be any of the classes {rivals}. Spell it as one."
+            )
+        found += near
+    return np.array(found)
+
+
+def by_position(labels: Labels, num_classes: int) -> np.ndarray:
+    """The class that each spelling numbers, from 0, or `UNKNOWN`."""
+    known = {str(index): index for index in range(num_classes)}
+    known |= {"false": 0, "true": 1} if num_classes == 2 else {}
+    return np.array([known.get(name_key(text), UNKNOWN) for text in labels.spellings])
+
+
+def classes_of(labels: Labels, class_names: Sequence[str]) -> np.ndarray:
+    """By name, or by position where a number can't be taken for a name."""
+    found, names = by_name(labels, class_names), [canonical(name) for name in class_names]
+    if names == ["0", "1"] or not any(name.isdigit() for name in names):
+        found = np.where(found == UNKNOWN, by_position(labels, len(names)), found)
+    return found
+
+
+def indices(labels: Labels, classes: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+    """Each row's class, from each spelling's. A label of no class is refused."""
+    found = classes[labels.codes]
+    if (found == UNKNOWN).any():
+        code = labels.codes.flat[np.argmax(found == UNKNOWN)]
+        text = canonical(labels.spellings[code])
         advice = (
-            ""
+            "If the classes have other numbers, such as 1 to K, give them as --class_names"
             if _NUMBER.fullmatch(text)
-            else " If the labels are names, give --class_names in column order."
+            else "If the labels are names, give --class_names"
         )
-        raise InputError(
-            f"{where(row)}: the label {text!r} is out of range: the classes are "
-            f"{listed(names)}.{advice}"
+        raise labels.fault(
+            code,
+            f"the label {text!r:.80} is out of range: the classes are {listed(class_names)}. "
+            f"{advice} in column order.",
         )
     return found
 
 
-def observed_classes(columns: Sequence[tuple[np.ndarray, Where]]) -> tuple[str, ...]:
-    """The classes that occur, for a file that doesn't list them. Letter case is no difference."""
-    spellings: dict[str, str] = {}
-    for labels, where in columns:
-        for label, row in zip(*np.unique(labels, return_index=True), strict=True):
-            text = canonical(label)
-            if text in _MISSING or (_NUMBER.fullmatch(text) and not text.lstrip("-").isdigit()):
-                raise InputError(
-                    f"{where(row)}: {text!r} is no class, unless --class_names lists it."
-                )
-            spellings.setdefault(name_key(text), text)
-    names = list(spellings.values())
+def respellings(labels: Labels, classes: np.ndarray, class_names: Sequence[str]) -> list[str]:
+    """Such as "'Cat' as 'cat'", for each label that matched its class only loosely."""
+    pairs = ((text, class_names[k]) for text, k in zip(labels.spellings, classes, strict=True))
+    return [
+        f"{text!r} as {name!r}"
+        for text, name in pairs
+        if text != name
+        and name_key(text) == name_key(name)
+        and not (_NUMBER.fullmatch(text) and not text.isdigit())  # 1.0 is how floats are written
+    ]
+
+
+def lookalikes(class_names: Sequence[str]) -> list[str]:
+    """The names that differ from another only in their spelling."""
+    groups = _by_key(class_names).values()
+    return [class_names[k] for group in groups if len(group) > 1 for k in group]
+
+
+def observed_classes(predicted: Labels, true: Labels | None = None) -> tuple[str, ...]:
+    """The classes that occur, for a file that doesn't list them.
+
+    A model spells each class one way, so different predicted spellings are different classes.
+    """
+    columns = [predicted] if true is None else [true, predicted]
+    for labels in columns:
+        _require_classes(labels)
+    names = tidied(predicted.spellings)
+    by_key = {name_key(name): name for name in names}
+    for text in sorted(true.spellings) if true else ():
+        if name_key(text) not in by_key:
+            names.append(by_key.setdefault(name_key(text), canonical(text)))
     if not all(map(_NUMBER.fullmatch, names)):
         return tuple(sorted(names))
-    if sorted(names) != ["-1", "1"]:  # any other negative label marks a row as unlabelled
-        for labels, where in columns:
-            indices(labels, sorted((x for x in names if x.isdigit()), key=int) or ["0"], where)
-    return tuple(sorted(names, key=int))
+    names.sort(key=lambda name: (int(canonical(name)), name))
+    if names != ["-1", "1"]:  # any other negative label marks a row as unlabelled
+        valid = [name for name in names if not name.startswith("-")] or ["0"]
+        for labels in columns:
+            indices(labels, by_name(labels, valid), valid)
+    return tuple(names)
 
 
-def binary_classes(labels: np.ndarray, positive: str | None, where: Where) -> tuple[str, str]:
+def binary_classes(labels: Labels, positive: str | None) -> tuple[str, str]:
     """The negative and the positive class, for a file with one probability."""
-    distinct, rows = np.unique(labels, return_index=True)
-    seen = {name_key(canonical(label)): canonical(label) for label in distinct[np.argsort(rows)]}
+    _, first_rows = np.unique(labels.codes, return_index=True)
+    in_order = [canonical(labels.spellings[code]) for code in np.argsort(first_rows)]
+    seen = {name_key(text): text for text in in_order}
+    wanted = None if positive is None else name_key(positive)
     for pair in _USUAL_PAIRS:
         if seen.keys() <= set(pair) or (pair[0] == "0" and seen.keys() > set(pair)):
-            if positive is None or name_key(canonical(positive)) in (pair[1], "1"):
+            if wanted in (None, pair[1], "1"):
                 return pair
-            if name_key(canonical(positive)) in (pair[0], "0"):
+            if wanted in (pair[0], "0"):
                 return pair[1], pair[0]
-    wanted = None if positive is None else name_key(canonical(positive))
+    if (
+        len(seen) == 1
+        and len(distinct := sorted(set(labels.spellings))) == 2
+        and positive in distinct
+    ):
+        return next(text for text in distinct if text != positive), str(positive)
+    _require_present(labels, besides=positive)
     if wanted not in seen:
         raise InputError(
-            f"{where(0)}: with one probability, it must be clear which class it is for. Give "
-            f"--positive_class as one of {listed(list(seen.values()))}."
+            f"{labels.where(0)}: with one probability, it must be clear which class it is for. "
+            f"Give --positive_class as one of {listed(list(seen.values()))}."
         )
     others = [name for key, name in seen.items() if key != wanted]
     return others[0] if others else f"not {positive}", seen[wanted]
 
 
-def in_given_order(values: np.ndarray, names: Sequence[str], positive: str | None) -> np.ndarray:
-    """The result of `both_classes`, swapped if its positive class is the first of `names`."""
+def positive_index(class_names: Sequence[str], positive: str | None) -> int:
+    """Of two classes: the one that is named, or the "yes" of a usual pair, or else the second."""
     if positive is None:
-        return values
-    (index,) = indices(np.array([positive]), names, lambda row: "The positive class")
-    return values if index else values[:, ::-1]
+        return 0 if tuple(map(name_key, class_names))[::-1] in _USUAL_PAIRS else 1
+    named = Labels([positive.strip()], np.zeros(1, int), lambda row: "The positive class")
+    return int(indices(named, classes_of(named, class_names), class_names)[0])
 
 
-def from_one_hot(rows: np.ndarray, where: Where) -> np.ndarray:
-    sound = ((rows == 0) | (rows == 1)).all(axis=1) & (rows.sum(axis=1) == 1)
-    if not sound.all():
-        raise InputError(
-            f"{where(int(sound.argmin()))}: a one-hot label needs a single 1 among zeros."
-        )
-    return rows.argmax(axis=1)
+def _by_key(class_names: Sequence[str]) -> dict[str, list[int]]:
+    groups = collections.defaultdict(list)
+    for index, name in enumerate(class_names):
+        groups[name_key(name)].append(index)
+    return dict(groups)
 
 
-def name_key(text: str) -> str:
-    """Equal for names that differ only in case, spacing or Unicode form. C and C++ differ."""
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", text).casefold())
+def _require_present(labels: Labels, besides: str | None = None) -> None:
+    for code, text in enumerate(labels.spellings):
+        if text in _MISSING and text != besides:
+            raise labels.fault(code, f"{text!r} is no class, unless --class_names lists it.")
+
+
+def _require_classes(labels: Labels) -> None:
+    _require_present(labels)
+    for code, text in enumerate(map(canonical, labels.spellings)):
+        if _NUMBER.fullmatch(text) and not text.lstrip("-").isdigit():
+            raise labels.fault(code, f"{text!r} is no class, unless --class_names lists it.")

@@ -1,33 +1,44 @@
 """Predictions as read from a file, and how two such files are lined up."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from calib_jax import metrics
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import softmax
-from calib_jax.metrics.resampling import Sample
-from calib_jax.metrics.rows import SUM_TOLERANCE, read
-from calib_jax.metrics.scores import nll_of_logit_rows
+from calib_jax.metrics.rounding import SUM_TOLERANCE
+from calib_jax.metrics.sample import Probabilities, Sample
 from calib_jax.types import Record
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ReadOptions:
+class ReadOptions(Record):
     """What the command's flags say about a file that doesn't say it itself."""
 
     labels: str | None = None
     kind: str | None = None
     class_names: Sequence[str] | None = None
     positive_class: str | None = None
+    labels_are: str | None = None
     label_column: str | None = None
     prediction_column: str | None = None
     confidence_column: str | None = None
     logit_columns: Sequence[str] | None = None
     prob_columns: Sequence[str] | None = None
+    sheet: str | None = None
+    limit_factor: float = 1.0
+
+
+class Reading(NamedTuple):
+    """How a file was understood: its column of true labels, and sentences for the user."""
+
+    label_column: str = "labels"
+    remarks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,7 +48,8 @@ class Saved(Record):
     Attributes:
       form: "logits" or "probs", with `[N, K]` values, or "confidence", with `[N]`.
       labels, predicted: `[N]` indices into `class_names`.
-      ids, fingerprint: which examples these are, if the file says.
+      positive: of two classes, the index of the positive one.
+      ids, fingerprint, full_fingerprint: which examples these are, if the file says.
     """
 
     name: str
@@ -46,8 +58,11 @@ class Saved(Record):
     labels: np.ndarray
     predicted: np.ndarray
     class_names: tuple[str, ...]
+    positive: int = 1
     ids: np.ndarray | None = None
     fingerprint: str | None = None
+    full_fingerprint: str | None = None
+    reading: Reading = Reading()  # noqa: RUF009
 
     def take(self, rows: np.ndarray) -> Self:
         return self.replace(
@@ -64,14 +79,14 @@ class Saved(Record):
             )
         return softmax(self.values) if self.form == "logits" else self.values
 
+    @functools.cached_property
     def sample(self) -> Sample:
         correct = self.predicted == self.labels
         if self.form == "confidence":
             return Sample(metrics.from_confidence(self.values, correct))
-        probs, nll = self.probs(), None
-        if self.form == "logits":
-            (nll,) = read(nll_of_logit_rows, "logits", self.values, self.labels, None).values
-        return Sample(metrics.from_confidence(probs.max(axis=1), correct), probs, self.labels, nll)
+        probs = Probabilities(self.values, are_logits=self.form == "logits")
+        top = metrics.from_confidence(probs.confidence(), correct)
+        return Sample(top, probs, self.labels, self.positive)
 
     def in_class_order(self, class_names: tuple[str, ...], owner: str) -> Self:
         """With its columns in the order of `class_names`. Bare column numbers match any names."""
@@ -85,6 +100,7 @@ class Saved(Record):
                 labels=place[self.labels],
                 predicted=place[self.predicted],
                 class_names=class_names,
+                positive=int(place[self.positive]),
             )
         size = len(class_names)
         if size != len(self.class_names) or numbered(size) not in (class_names, self.class_names):
@@ -105,18 +121,6 @@ def listed(names: Sequence[str], most: int = 12) -> str:
     )
 
 
-def both_classes(form: str, positive: np.ndarray) -> np.ndarray:
-    """`[N, 2]` scores from the second class's logit or probability."""
-    # Rounded, so that 1 - 0.18 is the 0.82 that a file with both columns would hold.
-    negative = np.zeros_like(positive) if form == "logits" else 1 - positive
-    return np.stack([negative.round(15) if negative.dtype == float else negative, positive], axis=1)
-
-
-def require_agreement(name: str, logits: np.ndarray, probs: np.ndarray, remedy: str) -> None:
-    if logits.shape != probs.shape or not np.allclose(softmax(logits), probs, 0, SUM_TOLERANCE):
-        raise InputError(f"{name} has both logits and probabilities, and they disagree. {remedy}")
-
-
 def aligned(first: Saved, others: Sequence[Saved]) -> list[Saved]:
     """The others in the first's class order, once they are known to hold the same examples."""
     others = [
@@ -129,13 +133,14 @@ def aligned(first: Saved, others: Sequence[Saved]) -> list[Saved]:
             raise InputError(
                 f"{both} they have {len(first.labels):,} and {len(other.labels):,} rows."
             )
-        names = [np.array(x.class_names)[x.labels] for x in (first, other)]
+        names = [np.array(x.class_names, object)[x.labels] for x in (first, other)]
         if (differs := names[0] != names[1]).any():
             raise InputError(
                 f"{both} their labels differ, first at example {differs.argmax() + 1}."
             )
-        if first.fingerprint and other.fingerprint and first.fingerprint != other.fingerprint:
-            raise InputError(f"{both} their data's fingerprints differ.")
+        for name in ("fingerprint", "full_fingerprint"):
+            if len({getattr(x, name) for x in (first, other)} - {None}) > 1:
+                raise InputError(f"{both} their data's fingerprints differ.")
         if not (first.ids is None or other.ids is None or np.array_equal(first.ids, other.ids)):
             raise InputError(f"{both} their ids differ.")
     return others
@@ -149,5 +154,14 @@ def ensemble(members: Sequence[Saved]) -> Saved:
     probs = sum((x.probs() for x in aligned(first, others)), first.probs().astype(float)) / len(
         members
     )
+    totals = probs.sum(axis=1, keepdims=True)
+    if abs(totals - 1).max() > SUM_TOLERANCE:  # the members were rounded coarsely
+        probs /= totals
     name = f"the ensemble of {', '.join(member.name for member in members)}"
-    return first.replace(name=name, form="probs", values=probs, predicted=probs.argmax(axis=1))
+    reading = first.reading._replace(
+        remarks=tuple(dict.fromkeys(x for member in members for x in member.reading.remarks)),
+        warnings=tuple(x for member in members for x in member.reading.warnings),
+    )
+    return first.replace(
+        name=name, form="probs", values=probs, predicted=probs.argmax(axis=1), reading=reading
+    )

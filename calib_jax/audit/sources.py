@@ -1,16 +1,34 @@
 """Opens what a command was pointed at: a file of any kind, or a run directory."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from calib_jax.audit import arrays
-from calib_jax.audit.saved import ReadOptions, Saved
+from calib_jax.audit import arrays, columns
+from calib_jax.audit.interpretation import interpret
+from calib_jax.audit.saved import Reading, ReadOptions, Saved
+from calib_jax.audit.table import Table
 from calib_jax.data.splits import stratified_order
 from calib_jax.errors import InputError
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.predictions import Predictions
+
+_PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib")
+_UNREAD_FORMATS = {
+    **dict.fromkeys((".xls", ".xlsb"), "an older or binary Excel workbook"),
+    **dict.fromkeys((".ods", ".numbers"), "a spreadsheet of another program than Excel"),
+    **dict.fromkeys((".feather", ".arrow"), "an Arrow file"),
+    **dict.fromkeys((".h5", ".hdf5"), "an HDF5 file"),
+    **dict.fromkeys((".rds", ".rdata", ".rda"), "an R data file"),
+    **dict.fromkeys((".zip", ".bz2", ".xz", ".zst", ".7z", ".tar"), "an archive"),
+    ".mat": "a MATLAB file",
+    ".safetensors": "a safetensors file",
+}
+_COLUMN_FLAGS = (
+    *("label_column", "prediction_column", "confidence_column", "logit_columns", "prob_columns"),
+)
 
 
 class FittingData(NamedTuple):
@@ -26,33 +44,72 @@ class FittingData(NamedTuple):
     objective: str = "nll"
 
 
-def read_scored(path: Path, options: ReadOptions) -> Saved:
-    """A file's predictions, or a run's on its test split."""
+def read_scored(path: Path, options: ReadOptions, among: Sequence[Path] = ()) -> Saved:
+    """A file's predictions, or a run's on its test split.
+
+    `among` has all the files of the command. If some are tables, the flags that name columns are
+    theirs, and a NumPy file that lacks those columns is read by its own arrays' names.
+    """
     if path.is_dir():
         RunDirectory(path).read_results()
         return read_split(RunDirectory(path), "test")
     if not path.exists():
         raise InputError(f"There is no file or run directory {path}.")
-    if path.suffix.lower() == ".npz":
-        return arrays.read_npz(path, options)
-    if path.suffix.lower() == ".npy":
-        return arrays.read_npy_pair(path, options)
-    if path.suffix.lower() in (".pt", ".pth", ".pkl", ".pickle", ".joblib"):
+    table = _read_table(path, options)
+    try:
+        return interpret(table, options)
+    except columns.NoSuchColumn:
+        if not _is_numpy(path) or all(x.is_dir() or _is_numpy(x) for x in among):
+            raise
+        return interpret(table, options.replace(**dict.fromkeys(_COLUMN_FLAGS)))
+
+
+def _is_numpy(path: Path) -> bool:
+    return path.suffix.lower() in (".npz", ".npy")
+
+
+def _read_table(path: Path, options: ReadOptions) -> Table:
+    """The file's name gives its format. Each library is slow to import, so only one is."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in _PICKLES:
         raise InputError(
             f"{path} is a pickle, and those are never loaded. Save the predictions with "
             "numpy.savez(path, logits=..., labels=...)."
         )
-    from calib_jax.audit.tables import read_table  # pandas is slow to import
+    if suffix in _UNREAD_FORMATS:
+        raise InputError(
+            f"{path} is {_UNREAD_FORMATS[suffix]}, which can't be read. Save the predictions as "
+            "CSV, TSV, JSON, JSON Lines, Parquet, .xlsx or .npz."
+        )
+    if suffix == ".npz":
+        return arrays.read_npz(path, options)
+    if suffix == ".npy":
+        return arrays.read_npy(path, options)
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        from calib_jax.audit.json_tables import read_json
 
-    return read_table(path, options)
+        return read_json(path, options)
+    if suffix in (".parquet", ".pq"):
+        from calib_jax.audit.parquet import read_parquet
+
+        return read_parquet(path, options)
+    if suffix in (".xlsx", ".xlsm"):
+        from calib_jax.audit.workbooks import read_workbook
+
+        return read_workbook(path, options)
+    from calib_jax.audit.cells import read_delimited
+
+    return read_delimited(path, options)
 
 
-def read_held_out(path: Path, options: ReadOptions) -> FittingData | None:
+def read_held_out(
+    path: Path, options: ReadOptions, among: Sequence[Path] = ()
+) -> FittingData | None:
     """A file's predictions, or a run's calibration split, else its validation split, else None."""
     if not path.is_dir():
         run = path.resolve().parents[1] if len(path.resolve().parents) > 1 else path
         is_a_runs_validation = path.name == "validation.npz" and (run / "config.json").exists()
-        return FittingData(read_scored(path, options), unseen=not is_a_runs_validation)
+        return FittingData(read_scored(path, options, among), unseen=not is_a_runs_validation)
     return held_out_of(RunDirectory(path))
 
 
@@ -63,14 +120,6 @@ def held_out_of(run: RunDirectory, epoch: int | None = None) -> FittingData | No
         if run.predictions_file(split, epoch).exists():
             return FittingData(read_split(run, split, epoch), split == "calibration", objective)
     return None
-
-
-def require_apart(fitted: Saved, scored: Saved) -> None:
-    if np.array_equal(fitted.values, scored.values):
-        raise InputError(
-            f"{fitted.name} holds the very predictions that are scored, and a fit to those would "
-            "flatter them. Give other data, or use evaluate's --split."
-        )
 
 
 def split_by_class(saved: Saved, share: float, seed: int) -> tuple[Saved, FittingData]:
@@ -96,4 +145,6 @@ def read_split(run: RunDirectory, split: str, epoch: int | None = None) -> Saved
         class_names=predictions.class_names,
         ids=predictions.ids,
         fingerprint=predictions.fingerprint,
+        full_fingerprint=predictions.full_fingerprint,
+        reading=Reading(remarks=(f"True labels and logits: those of the run's {split} split.",)),
     )

@@ -29,10 +29,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def configure_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("where the file doesn't say").add_argument
-    add("--labels", metavar="NPY", help="the labels that go with an .npy of predictions")
-    add("--kind", choices=["logits", "probs"], help="what an .npy holds, or which of both to use")
+    add("--labels", metavar="NPY", help="the true labels, if they are in a file of their own")
+    add(
+        "--kind",
+        choices=["logits", "probs"],
+        help="what the scores are if their name doesn't say, or which of the two to use",
+    )
     add("--class_names", type=_names, metavar="A,B,...", help="in column order")
-    add("--positive_class", metavar="NAME", help="the class that a single probability is for")
+    add(
+        "--labels_are",
+        choices=["names", "positions"],
+        help="whether numeric labels are the classes' names, or their positions from 0",
+    )
+    add(
+        "--positive_class",
+        metavar="NAME",
+        help="of two classes, the one that a single probability is for and the verdict leads with",
+    )
     for role in ("label", "prediction", "confidence"):
         add(f"--{role}_column", metavar="NAME")
     for role in ("logit", "prob"):
@@ -42,6 +55,14 @@ def configure_reading(parser: argparse.ArgumentParser) -> None:
             metavar="A,B,...",
             help="names, or a pattern like 'z*'",
         )
+    add("--sheet", metavar="NAME", help="the sheet of a workbook that has several of predictions")
+    add(
+        "--limit_factor",
+        type=float,
+        default=1.0,
+        metavar="FACTOR",
+        help="multiply the limits on a file's rows, classes, values, text and nesting by this",
+    )
 
 
 def configure_validation_labels(parser: argparse._ActionsContainer) -> None:
@@ -70,6 +91,7 @@ def parse(flags: argparse.Namespace, others: list[str]) -> tuple["ReadOptions", 
 def read_options(flags: argparse.Namespace) -> "ReadOptions":
     from calib_jax.audit.saved import ReadOptions
 
+    _checks.number("--limit_factor", flags.limit_factor, above=0, at_most=1e6)
     return ReadOptions(**_values(flags, ReadOptions))
 
 

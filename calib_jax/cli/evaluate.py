@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="FILE",
-        help=".npz, .npy, CSV, TSV or a run directory",
+        help="CSV, TSV, JSON, JSON Lines, Parquet, .xlsx, .npz, .npy or a run directory",
     )
     add("--ensemble", action="store_true", help="average the probabilities of several FILEs")
     add("--per_class", action="store_true", help="add a row for each class")

@@ -18,10 +18,12 @@ class Predictions:
     ids: np.ndarray
     class_names: tuple[str, ...]
     fingerprint: str
+    full_fingerprint: str | None = None  # runs of the first release have none
 
     def save(self, path: epath.Path) -> None:
         buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, format_version=_files.FORMAT_VERSION, **vars(self))
+        arrays = {name: value for name, value in vars(self).items() if value is not None}
+        np.savez(buffer, format_version=_files.FORMAT_VERSION, **arrays)
         _files.write_whole(path, buffer.getvalue())
 
     @classmethod
@@ -37,4 +39,5 @@ class Predictions:
             ids=arrays["ids"],
             class_names=tuple(arrays["class_names"].tolist()),
             fingerprint=arrays["fingerprint"].item(),
+            full_fingerprint=np.asarray(arrays.get("full_fingerprint")).item(),
         )

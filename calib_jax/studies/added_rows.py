@@ -6,7 +6,8 @@ from pathlib import Path
 
 from calib_jax import _files, metrics
 from calib_jax._files import Json
-from calib_jax.audit import analysis, sources
+from calib_jax._text import warn
+from calib_jax.audit import analysis, overlap, plausibility, sources
 from calib_jax.audit.saved import ReadOptions, Saved, aligned, ensemble
 from calib_jax.errors import InputError
 from calib_jax.runs.directory import RunDirectory
@@ -38,12 +39,20 @@ def add_predictions(
     """The row joins each table whose test examples these are."""
     if name in {*found["study"]["variants"], *(run["variant"] for run in found["runs"])}:
         raise InputError(f"The table already has a row named {name!r}. Choose another name.")
-    test = sources.read_scored(files[0], options)
+    test = sources.read_scored(files[0], options, files)
     options = dataclasses.replace(options, labels=validation_labels)
     fitted_on = files[1:] or [file for file in files if file.is_dir()]
-    validation = [x.saved for file in fitted_on if (x := sources.read_held_out(file, options))]
+    validation = [
+        x.saved for file in fitted_on if (x := sources.read_held_out(file, options, files))
+    ]
+    warn(plausibility.warnings_about(test))
     for saved in validation:
-        sources.require_apart(saved, test)
+        saved = (
+            saved.in_class_order(test.class_names, test.name)
+            if test.form != "confidence"
+            else saved
+        )
+        warn([*plausibility.warnings_about(saved), *overlap.require_separate(saved, test)])
     rows = [next((r for r in b.rows if r.runs), None) for b in summary.summarize(found)]
     causes, matches = [], 0
     for run in (row.runs[0] for row in rows if row):
@@ -99,7 +108,7 @@ def _add(
 
 
 def _unbinned(saved: Saved) -> dict[str, float]:
-    sample = saved.sample()
+    sample = saved.sample
     values = {"accuracy": float(sample.top.accuracy())}
     if saved.form != "confidence":
         nll = metrics.nll_from_logits if saved.form == "logits" else metrics.nll

@@ -23,7 +23,7 @@ def views(
     for name in names:
         base = name.removeprefix("calibrated_")
         if name in _BINNED:
-            yield name, name, test.sample().top
+            yield name, name, test.sample.top
         elif base in _BINNED and temperature:
             yield name, base, _top(test, calibrators.Temperature(temperature))
         elif name == "optimal_ece" and test.form != "confidence":
@@ -54,4 +54,4 @@ def _fit(saved: Saved, kind: str, top_label: bool, num_bins: int) -> calibrators
 
 
 def _top(saved: Saved, calibrator: calibrators.Calibrator) -> TopLabel:
-    return analysis.calibrated(saved, calibrator).sample().top
+    return analysis.calibrated(saved, calibrator).sample.top

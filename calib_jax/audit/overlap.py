@@ -1,0 +1,69 @@
+"""Notices predictions that are both fitted on and scored, in any order or format."""
+
+import numpy as np
+
+from calib_jax.audit.saved import Saved
+from calib_jax.errors import InputError
+
+_DECIMALS = 5  # so that a copy saved as text or as float32 still matches
+_REFUSED_SHARE, _REPORTED_SHARE = 0.5, 0.02
+_STANDARD_ERRORS = 5
+
+
+def require_separate(fitted: Saved, scored: Saved) -> list[str]:
+    """Refuses to fit on the scored rows. Returns a warning if only a few of them are shared."""
+    share = 1.0 if _are_the_same_rows(fitted, scored) else _shared_share(fitted, scored)
+    if share > _REFUSED_SHARE:
+        raise InputError(
+            f"{fitted.name} holds the very predictions that are scored, and a fit to those would "
+            "flatter them. Give other data, or use evaluate's --split."
+        )
+    if share > _REPORTED_SHARE:
+        return [
+            f"{fitted.name} and {scored.name} seem to share {share:.0%} of the smaller one's rows. "
+            "That flatters the calibrated figures."
+        ]
+    return []
+
+
+def _are_the_same_rows(a: Saved, b: Saved) -> bool:
+    if np.array_equal(a.values, b.values):
+        return True
+    if len(a.labels) != len(b.labels):
+        return False
+    # Sorted by outcome and then by confidence, which lies in [0, 1].
+    first, second = (
+        np.sort(2 * outcomes + x.sample.top.confidence.astype(float))
+        for x, outcomes in zip((a, b), _outcomes(a, b), strict=True)
+    )
+    return np.allclose(first, second, 0, 10.0**-_DECIMALS)
+
+
+def _shared_share(a: Saved, b: Saved) -> float:
+    """The share of the smaller set's rows that the larger has too, beyond what chance gives.
+
+    Rounded or saturated predictions often coincide. A new row matches one of the larger set about
+    as often as one of that set's own rows matches another.
+    """
+    keys = (
+        2 * 10**_DECIMALS * outcomes
+        + np.rint(x.sample.top.confidence.astype(float) * 10**_DECIMALS)
+        for x, outcomes in zip((a, b), _outcomes(a, b), strict=True)
+    )
+    small, large = (np.unique(rows, return_counts=True) for rows in sorted(keys, key=len))
+    size = small[1].sum()
+    # A row that is repeated within its own file is no further evidence.
+    matches = np.isin(small[0], large[0])
+    by_chance = 1 - np.sum(large[1] == 1) / large[1].sum()
+    excess = small[1][matches].sum() / size - by_chance
+    noise = np.sqrt((by_chance * (1 - by_chance) + 1 / size) * np.sum(small[1] ** 2.0)) / size
+    return float(excess / (1 - by_chance)) if excess > _STANDARD_ERRORS * noise else 0.0
+
+
+def _outcomes(a: Saved, b: Saved) -> list[np.ndarray]:
+    """A number for each row's true class and whether it was predicted, alike in both files."""
+    numbers = {name: k for k, name in enumerate({*a.class_names, *b.class_names})}
+    return [
+        2 * np.array([numbers[name] for name in x.class_names])[x.labels] + x.sample.top.correct
+        for x in (a, b)
+    ]

@@ -1,0 +1,170 @@
+"""Named columns: what every format of saved predictions becomes before it is given a meaning."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from calib_jax.audit import limits
+from calib_jax.errors import InputError
+from calib_jax.metrics.rows import as_floats
+from calib_jax.types import Record
+
+EMPTY = "the cell is empty or holds NaN"
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """A column that is loaded only if it is needed.
+
+    Attributes:
+      num_values: the memory that it takes, in values of up to 8 bytes.
+      is_wide: whether each row holds a list, as in an `[N, K]` array.
+    """
+
+    name: str
+    num_rows: int
+    num_values: int
+    is_wide: bool
+    load: Callable[[], np.ndarray]
+
+    @classmethod
+    def of_series(cls, name: str, series: Any, path: Path) -> Self:
+        """From a pandas Series, whose cells may be lists."""
+        first = next(iter(series.dropna()), None) if series.dtype == object else None
+        if isinstance(first, list):
+            size = len(series) * len(first)
+            return cls(name, len(series), size, True, lambda: _stacked(name, series, path))
+        return cls(name, len(series), len(series), False, series.to_numpy)
+
+    @functools.cached_property
+    def values(self) -> np.ndarray:
+        """`[N]`, or `[N, K]` with K above 1."""
+        values = self.load()
+        return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Table(Record):
+    """A file's columns.
+
+    Attributes:
+      row_numbers: what messages call each row; by default its index.
+      noun: what messages call a column.
+      class_names, ids, fingerprint, full_fingerprint: what the file says beside its columns.
+      remarks: sentences on how the file was read.
+    """
+
+    path: Path
+    columns: Sequence[Column]
+    limit_factor: float
+    row_numbers: np.ndarray | None = None
+    noun: str = "column"
+    class_names: np.ndarray | None = None
+    ids: np.ndarray | None = None
+    fingerprint: str | None = None
+    full_fingerprint: str | None = None
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def header(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def require_within_limits(self, indices: Iterable[int]) -> None:
+        columns = [self.columns[index] for index in indices]
+        for unit, count in (
+            ("rows", max(column.num_rows for column in columns)),
+            ("values", sum(column.num_values for column in columns)),
+        ):
+            limits.require_within(self.path, unit, count, self.limit_factor)
+
+    def named(self, indices: Iterable[int]) -> str:
+        """Such as "column 'label'" or "columns 'prob_0' to 'prob_9'"."""
+        first, *others = (repr(self.columns[index].name) for index in indices)
+        return f"{self.noun}s {first} to {others[-1]}" if others else f"{self.noun} {first}"
+
+    def where(self, row: int | np.integer, indices: Iterable[int]) -> str:
+        number = row if self.row_numbers is None else self.row_numbers[row]
+        return f"{self.path}, row {number}, {self.named(indices)}"
+
+    def values(self, index: int) -> np.ndarray:
+        self.require_within_limits([index])
+        values = self.columns[index].values
+        if values.ndim > 2 or not values.size or values.dtype.kind not in "biufOSU":
+            raise InputError(
+                f"{self.path}, {self.named([index])}: expected numbers or text, of shape [rows] or "
+                f"[rows, classes], but it is {values.dtype} of shape {values.shape}."
+            )
+        return values
+
+    def numbers(self, index: int, *, are_probabilities: bool = False) -> np.ndarray:
+        """As floats, with decimal commas and percent signs understood."""
+        values, is_percent = self.values(index), np.array(False)
+        if values.dtype.kind in "OSU":
+            values, is_percent = self._parsed(index)
+        values = as_floats(values)
+        self.refuse(np.isnan(values.max(axis=tuple(range(1, values.ndim)))), index, EMPTY)
+        name = self.columns[index].name
+        # After a digit, the sign may belong to a class's name, as in "prob_over 50%".
+        if (
+            are_probabilities
+            and "%" in name
+            and (re.search(r"(?<!\d)%", name) or values.max() > 1.5)
+        ):
+            is_percent = np.array(True)
+        if not is_percent.any():
+            return values
+        # Rounded, so that 57% is the 0.57 that the file would otherwise hold.
+        return np.where(is_percent, (values.astype(float) / 100).round(15), values)
+
+    def refuse(self, is_bad: np.ndarray, index: int, fault: str) -> None:
+        """Names the first bad cell of a column. `{}` in the fault stands for its content."""
+        if is_bad.any():
+            place = np.unravel_index(is_bad.argmax(), is_bad.shape)
+            count = np.count_nonzero(is_bad.reshape(len(is_bad), -1).any(axis=1))
+            more = f" ({count:,} rows are like it)" if count > 1 else ""
+            content = repr(str(self.values(index)[place])[:60])
+            where = self.where(int(place[0]), [index])
+            raise InputError(f"{where}: {fault.format(content)}{more}.")
+
+    def _parsed(self, index: int) -> tuple[np.ndarray, Any]:
+        """The numbers in a column of text, and which of them had a percent sign."""
+        import pandas as pd
+
+        shape, cells = self.values(index).shape, pd.Series(self.values(index).ravel())
+
+        def flags(series: Any) -> np.ndarray:
+            return series.to_numpy(bool).reshape(shape)
+
+        self.refuse(flags(cells.isna()), index, EMPTY)
+        cells = cells.astype(str).str.strip().str.replace("\N{MINUS SIGN}", "-")
+        is_percent = flags(cells.str.endswith("%"))
+        cells = cells.str.removesuffix("%").str.strip()
+        if cells.str.contains(".", regex=False).any():
+            grouped = flags(cells.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}"))
+            self.refuse(grouped, index, "{} could hold a decimal comma or a thousands mark")
+        cells = cells.str.replace(",", ".")
+        self.refuse(
+            flags(pd.to_numeric(cells, errors="coerce").isna()), index, "{} is not a number"
+        )
+        return np.asarray(cells.to_numpy(), float).reshape(shape), is_percent
+
+
+def require_equal_lengths(name: str, lengths: np.ndarray, path: Path) -> None:
+    if (differs := lengths != lengths[0]).any():
+        raise InputError(
+            f"{path}, row {differs.argmax()}, column {name!r}: the list has "
+            f"{lengths[differs.argmax()]} values, where the first row's has {lengths[0]}."
+        )
+
+
+def _stacked(name: str, series: Any, path: Path) -> np.ndarray:
+    import pandas as pd
+
+    rows = [cell if isinstance(cell, list) else [] for cell in series]
+    require_equal_lengths(name, np.array([len(row) for row in rows]), path)
+    return pd.Series([value for row in rows for value in row]).to_numpy().reshape(len(rows), -1)

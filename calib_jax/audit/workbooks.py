@@ -1,0 +1,71 @@
+"""Reads a sheet of an `.xlsx` workbook as named columns."""
+
+import contextlib
+import csv
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+
+from calib_jax import _checks
+from calib_jax.audit import cells, limits
+from calib_jax.audit.saved import ReadOptions, listed
+from calib_jax.audit.table import Table
+from calib_jax.errors import InputError
+
+
+def read_workbook(path: Path, options: ReadOptions) -> Table:
+    """A sheet can have a title and empty rows as a CSV file can, so it is read as one."""
+    sheets = _sheets_as_csv(path, options)
+    headers, failures = {}, []
+    for name, content in sheets.items():
+        try:
+            headers[name] = cells.find_header(path, content, options)
+        except InputError as error:
+            failures.append((len(content), f"In the sheet {name!r} of {error}"))
+    if not headers:
+        raise InputError(max(failures)[1] if failures else f"{path} has no sheets.")
+    if len(headers) > 1:
+        raise InputError(
+            f"{path} has predictions in the sheets {listed(list(headers))}. Choose with --sheet."
+        )
+    ((name, header),) = headers.items()
+    table = cells.parse(path, sheets[name], header, options)
+    return table.replace(remarks=(f"The sheet is {name!r}.", *table.remarks))
+
+
+def _sheets_as_csv(path: Path, options: ReadOptions) -> dict[str, bytes]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        limits.require_within(path, "bytes of text", size, options.limit_factor)
+        workbook = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        with contextlib.closing(workbook):
+            sheets = {sheet.title: sheet for sheet in workbook.worksheets}
+            if options.sheet is not None:
+                _checks.choice("--sheet", options.sheet, sheets)
+                sheets = {options.sheet: sheets[options.sheet]}
+            return {name: _as_csv(path, sheet, options) for name, sheet in sheets.items()}
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl and its XML parser raise many kinds
+        raise InputError(f"{path} can't be read as an Excel workbook: {error}") from error
+
+
+def _as_csv(path: Path, sheet: Any, options: ReadOptions) -> bytes:
+    sheet.reset_dimensions()  # some programs write wrong ones, and rows would be lost
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    for row in sheet.iter_rows():
+        writer.writerow(map(_cell_text, row))
+        limits.require_within(path, "bytes of text", text.tell(), options.limit_factor, False)
+    return text.getvalue().encode()
+
+
+def _cell_text(cell: Any) -> str:
+    if cell.value is None:
+        return ""
+    if cell.data_type == "n" and "%" in cell.number_format:
+        return f"{100 * cell.value}%"  # as it is shown, so that a header's % isn't applied twice
+    return " ".join(str(cell.value).splitlines())
