@@ -14,6 +14,7 @@ setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     python_requires=">=3.11",
+    classifiers=["Operating System :: POSIX :: Linux", "Operating System :: MacOS"],
     packages=[*find_packages(include=["calib_jax*"]), "calib_jax.configs"],
     package_dir={"calib_jax": "calib_jax", "calib_jax.configs": "configs"},
     package_data={
@@ -53,11 +54,12 @@ setup(
         "tensorflow-datasets>=4.9.10",
         "tifffile>=2025.3.30",
         "tqdm>=4.66",
+        "urllib3>=2",  # earlier ones take a cut connection for the end of a download
     ],
     extras_require={
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],
-        "gcs": ["gcsfs", "google-cloud-storage"],
+        "gcs": ["gcsfs", "google-cloud-storage", "google-cloud-storage-control"],
         "hub": ["huggingface_hub"],
         "benchmark": ["scikit-learn", "torch", "torchmetrics"],
         "dev": [

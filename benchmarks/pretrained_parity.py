@@ -54,7 +54,8 @@ def torch_logits(weights: dict[str, torch.Tensor], images: np.ndarray) -> np.nda
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=epath.Path)
-    files = StoredImages.in_files(folders.image_files(parser.parse_args().folder))
+    with folders.reporting() as passed_over:
+        files = StoredImages.in_files(folders.image_files(parser.parse_args().folder, passed_over))
     view = Preprocessing(height=224, width=224, channels=3, center_crop=224 / 256)
     images = np.asarray(files.replace(preprocessing=view)) / np.float32(255)
     for factory in (models.resnet18, models.resnet50):

@@ -1,10 +1,14 @@
 """Versioned files that appear whole or not at all."""
 
+import contextlib
+import errno
 import importlib.util
 import json
 import math
 import os
+import sys
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +19,8 @@ from calib_jax.errors import InputError
 
 FORMAT_VERSION = 1
 Json = dict[str, Any]
+# What file systems without locks answer. The last is Linux's ENOTSUPP, from NFS and Lustre.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)
 
 
 def cache_folder() -> Path:
@@ -33,6 +39,24 @@ def absolute(path: epath.PathLike) -> epath.Path:
     if os.fspath(path).startswith("gs://") and not importlib.util.find_spec("gcsfs"):
         raise InputError(f"{path} needs `pip install gcsfs google-cloud-storage`: the gcs extra.")
     return epath.Path(path)
+
+
+@contextlib.contextmanager
+def locked(lock_file: epath.PathLike, *, wait: bool = True) -> Iterator[None]:
+    """Keeps other processes out, or warns that it can't. The lock dies with its process."""
+    import filelock
+
+    # A marker file, the fallback, would outlive a process that was killed.
+    lock = filelock.FileLock(lock_file, timeout=-1 if wait else 0, fallback_to_soft=False)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(lock)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            folder = Path(lock_file).parent
+            print(f"warning: {folder} can't be locked. Launch it once.", file=sys.stderr)
+        yield
 
 
 def write_whole(path: epath.Path, content: bytes) -> None:

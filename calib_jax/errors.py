@@ -11,6 +11,10 @@ class UnreadableImageError(InputError):
     """An image that can't be decoded, or is too large. The message begins with its name."""
 
 
+class ImageTooLargeError(UnreadableImageError):
+    """An image with more pixels than the limit."""
+
+
 class DivergenceError(FloatingPointError):
     """The loss or the network's output stopped being finite."""
 

@@ -7,11 +7,13 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from scipy import special
 
 import calib_jax
 from calib_jax.experiment import schema
+from calib_jax.experiment.run_data import RunData
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
@@ -73,18 +75,28 @@ def snapshot(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
-def save_image(path, color="red", size=(8, 8), mode="RGB", **options):
+def save_image(path, color="red", size=(8, 8), mode="RGB", mark=0, **options):
+    """A flat image. A `mark` changes its last corner, so that it is no copy of another."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new(mode, size, color).save(path, **options)
+    image = Image.new(mode, size, color)
+    if mark:
+        side = min(size) // 5
+        image.paste(Image.new("L", (side, side), 37 * mark % 256), (size[0] - side, size[1] - side))
+    image.save(path, **options)
     return path
 
 
 def save_classes(root, classes, count=2, suffix="png", **options):
-    """A folder of flat images for each class. `classes` gives each one's colour."""
+    """A folder of nearly flat images for each class. `classes` gives each one's colour."""
     for name, color in classes.items():
         for index in range(count):
-            save_image(root / name / f"{name}_{index}.{suffix}", color, **options)
+            save_image(root / name / f"{name}_{index}.{suffix}", color, mark=index, **options)
     return root
+
+
+def run_data(folder, name="custom/mit", before=None, data=None, **keys):
+    config = schema.resolve(config_with(name, {f"data.{key}": x for key, x in keys.items()}))
+    return RunData(config, mesh_of(1), data, folder, False, before)
 
 
 def mesh_of(count):
@@ -133,3 +145,16 @@ def simulated(seed, size, num_classes, sharpen=1.0):
     logits = 2 * rng.normal(size=(size, num_classes))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     return special.softmax(sharpen * logits, axis=1), labels
+
+
+def save_untidy_scans(root):
+    """The data of tests/fixtures/format_1_scans: 12-bit, with copies and a file of float64."""
+    for index in range(48):
+        (folder := root / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        values = np.random.RandomState(index % 24).randint(2048 * (1 + index % 2), size=(8, 8))
+        # The plainest format, so that the files' bytes never depend on a library's version.
+        (folder / f"{index:02d}.pgm").write_bytes(
+            b"P5 8 8 65535\n" + values.astype(">u2").tobytes()
+        )
+    tifffile.imwrite(root / "a/float64.tif", np.zeros((8, 8)))
+    return root

@@ -14,12 +14,12 @@ from processes import Launch, free_port
 
 pytestmark = pytest.mark.slow
 
-# Orbax would ask the real service what kind of bucket this is.
+# Orbax's first way to ask what kind of bucket this is has no emulator. Its second one has.
 PRELUDE = """
 import fsspec
 from orbax.checkpoint._src.path import gcs_utils
 fsspec.config.conf["gcs"] = fsspec.config.conf["gs"] = {"token": "anon"}
-gcs_utils._get_bucket_info = lambda name: gcs_utils._BucketInfo()
+gcs_utils._get_storage_control_client = lambda: None
 """
 
 

@@ -1,5 +1,7 @@
 """Downloads from a server on loopback that also cuts the connection and serves wrong bytes."""
 
+import errno
+import fcntl
 import hashlib
 import http.server
 import io
@@ -11,15 +13,16 @@ from concurrent import futures
 import pytest
 from helpers import save_classes
 
-from calib_jax.data import downloads, read_dataset
+from calib_jax.data import downloads, read_dataset, transfers
 from calib_jax.errors import InputError
+from calib_jax.runs.directory import RunDirectory
 
 WNIDS = {"n01000001": "red", "n01000002": "blue"}
 
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """Serves a small Tiny-ImageNet. Set its `fault`; `requests` counts them."""
+    """Serves a small Tiny-ImageNet. Set its `fault` or its next `faults`, and count `requests`."""
     source = tmp_path / "source"
     for part in ("train", "val"):
         save_classes(source / "tiny-imagenet-200" / part, WNIDS)
@@ -32,19 +35,28 @@ def server(tmp_path, monkeypatch):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.server.requests += 1
-            self.send_response(404 if self.server.fault == "gone" else 200)
-            self.send_header("Content-Length", len(content))
+            self.server.agents.add(self.headers["User-Agent"])
+            fault = self.server.faults.pop(0) if self.server.faults else self.server.fault
+            asked = self.headers.get("Range", "") if self.server.has_ranges else ""
+            start = int(asked.removeprefix("bytes=").removesuffix("-") or 0)
+            self.server.starts.append(start)
+            status = 416 if start >= len(content) else 206 if start else 200
+            self.send_response({"gone": 404, "busy": 503}.get(fault, status))
+            self.send_header("Content-Length", len(rest := content[start:]))
+            if self.server.has_ranges:
+                self.send_header("Accept-Ranges", "bytes")
             self.end_headers()
-            time.sleep(0.2)
-            self.wfile.write(
-                {"cut": content[:500], "wrong": content[::-1]}.get(self.server.fault, content)
-            )
+            time.sleep(0.2 if fault is None else 0)
+            self.wfile.write({"cut": rest[:500], "wrong": rest[::-1]}.get(fault, rest))
 
         def log_message(self, *arguments):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         running.fault, running.requests, running.content = None, 0, content
+        running.faults, running.starts, running.agents, running.has_ranges = [], [], set(), False
+        monkeypatch.setattr(transfers, "PAUSES", (0.01, 0.01))
+        monkeypatch.setattr(transfers, "_CHUNK_BYTES", 100)
         url = f"http://127.0.0.1:{running.server_port}/tiny-imagenet-200.zip"
         file = downloads.Download(
             url, f"md5:{hashlib.md5(content).hexdigest()}", "tiny-imagenet-200"
@@ -106,3 +118,48 @@ def test_an_archive_that_is_there_is_used_if_whole_and_never_replaced(is_whole, 
     assert len(fetch(tmp_path).train) == 4
     assert server.requests == (not is_whole)
     assert (tmp_path / "data/tiny-imagenet-200.zip").read_bytes() == content
+
+
+def test_a_busy_server_is_asked_again_by_name_and_a_refusal_is_final(server, tmp_path):
+    server.faults = ["gone"]
+    with pytest.raises(InputError, match="404"):
+        fetch(tmp_path)
+    server.faults = ["busy", "cut"]
+    assert len(fetch(tmp_path).train) == 4 and server.requests == 4
+    assert [agent.split()[0] for agent in server.agents] == ["calib-jax"]
+
+
+def test_a_cut_download_continues_for_as_long_as_it_gets_further(server, tmp_path):
+    server.has_ranges, server.fault = True, "cut"
+    assert len(fetch(tmp_path).train) == 4
+    assert server.starts == list(range(0, len(server.content), 500)) and server.requests > 3
+
+
+def test_the_next_command_continues_a_failed_download(server, tmp_path):
+    server.has_ranges, server.faults = True, ["cut", "busy", "busy"]
+    with pytest.raises(InputError, match="The next attempt continues it"):
+        fetch(tmp_path)
+    assert len(fetch(tmp_path).train) == 4
+    assert (server.starts[-1], kept(tmp_path)) == (500, ["tiny-imagenet-200"])
+
+
+@pytest.mark.parametrize("size", [100, 10**5])
+def test_a_wrong_beginning_is_fetched_again(size, server, tmp_path):
+    server.has_ranges = True
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/.incomplete.tiny-imagenet-200.zip").write_bytes(b"x" * size)
+    assert len(fetch(tmp_path).train) == 4 and server.starts == [size, 0]
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524])
+def test_a_file_system_without_locks_gets_a_warning(number, server, tmp_path, monkeypatch, capsys):
+    def refuse(*arguments):
+        raise OSError(number, "no locks")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    (tmp_path / "packed").mkdir()
+    (tmp_path / "packed/tiny-imagenet-200.zip").write_bytes(server.content)
+    with RunDirectory(tmp_path / "run").locked():
+        assert len(fetch(tmp_path).train) == 4
+        assert len(read_dataset("tiny_imagenet", tmp_path / "packed").train) == 4
+    assert capsys.readouterr().err.count("can't be locked") == 3

@@ -5,9 +5,9 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from helpers import config_with, history, save_classes
+from helpers import assert_trees_close, config_with, history, save_classes
 from numpy.lib.stride_tricks import sliding_window_view
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import calib_jax
 from calib_jax import models
@@ -127,3 +127,26 @@ def test_finetuning_starts_from_the_file_and_loads_without_it(resnet18_file, tmp
         0 < np.abs(predictor.variables["params"]["stem"]["Conv_0"]["kernel"] - start).max() < 1e-3
     )
     assert predictor.logits(photos / "dark/dark_0.png").shape == (1, 2)
+
+
+@pytest.mark.parametrize(
+    "rename",
+    [
+        lambda name: f"_orig_mod.{name}",
+        lambda name: f"model.{name}",
+        lambda name: f"module.backbone._orig_mod.{name}",
+        lambda name: name.replace("fc.", "fc.1."),
+    ],
+)
+def test_weights_load_whatever_wrapped_the_network(rename, resnet18_file, tmp_path):
+    weights = {rename(name): x for name, x in load_file(resnet18_file).items()}
+    save_file(weights, tmp_path / "model.safetensors")
+    ours, plain = (loaded(models.resnet18(5, pretrained=str(x))) for x in (tmp_path, resnet18_file))
+    assert_trees_close(ours, plain)
+
+
+def test_bfloat16_weights_load(resnet18_file, tmp_path):
+    weights = {name: x.astype(jax.numpy.bfloat16) for name, x in load_file(resnet18_file).items()}
+    save_file(weights, tmp_path / "model.safetensors")
+    ours, plain = (loaded(models.resnet18(5, pretrained=str(x))) for x in (tmp_path, resnet18_file))
+    assert_trees_close(ours, plain, rtol=2**-8)

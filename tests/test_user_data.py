@@ -7,22 +7,15 @@ import unicodedata
 
 import numpy as np
 import pytest
-from helpers import config_with, mesh_of, save_classes, save_image, snapshot
+from helpers import run_data, save_classes, save_image, snapshot
 from PIL import Image
 
 from calib_jax.cli import main
 from calib_jax.data import decoding, read_dataset
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.errors import InputError
-from calib_jax.experiment import schema
-from calib_jax.experiment.run_data import RunData
 
 PETS = {"cat": "red", "dog": "blue"}
-
-
-def run_data(folder, name="custom/mit", **keys):
-    config = schema.resolve(config_with(name, {f"data.{key}": x for key, x in keys.items()}))
-    return RunData(config, mesh_of(1), None, folder, False)
 
 
 def encoded(image, form, **options):
@@ -129,8 +122,8 @@ def test_a_run_is_never_written_among_the_classes(tmp_path, monkeypatch, capsys)
 
 
 def test_a_streamed_test_split_is_tried_before_training(tmp_path):
-    for part in ("train", "test"):
-        save_classes(tmp_path / part, PETS)
+    for part, count in (("train", 5), ("test", 2)):
+        save_classes(tmp_path / part, PETS, count)
     (tmp_path / "test/dog/dog_0.png").write_text("junk")
     with pytest.raises(InputError, match=r"dog_0\.png can't be read"):
         run_data(tmp_path, streaming=True).require_readable_held_out()
@@ -226,6 +219,7 @@ def test_an_npz_as_other_tools_save_it(arrays, names, tmp_path):
 
 def test_any_channel_count_is_kept_and_resized(tmp_path):
     bands = np.ones((6, 128, 128, 5), np.uint8) * np.uint8([1, 2, 3, 4, 5])
+    bands[:, 0, 0, 0] = range(6)
     np.savez(tmp_path / "bands.npz", x_train=bands, y_train=LABELS, x_test=bands[:2], y_test=[0, 1])
     test = run_data(tmp_path / "bands.npz").splits["test"].inputs
     assert (test.shape, test[1, 9, 9].tolist()) == ((2, 64, 64, 5), [1, 2, 3, 4, 5])

@@ -36,9 +36,10 @@ def verdict(found: Assessment, sample: Sample, class_names: Sequence[str], level
     if sample.labels is None:
         sentences.append("Only the top label was tested, not each class's probability.")
     elif (counts := np.bincount(sample.labels, minlength=len(class_names))).min() < _FEW_EXAMPLES:
+        rarest = class_names[int(counts.argmin())]
         sentences.append(
-            f"The class {class_names[int(counts.argmin())]!r} has only {counts.min()} examples, so its "
-            "own probability could be far off."
+            f"The class {rarest!r} has only {counts.min()} examples, so its own probability could "
+            "be far off."
         )
     return " ".join(sentences)
 

@@ -7,7 +7,13 @@ import traceback
 from collections.abc import Sequence
 
 from calib_jax.cli import compare, evaluate, hosts, predict, report, sweep, table, train
-from calib_jax.errors import DivergenceError, InputError, Stopped, UnreadableImageError
+from calib_jax.errors import (
+    DivergenceError,
+    ImageTooLargeError,
+    InputError,
+    Stopped,
+    UnreadableImageError,
+)
 
 __all__ = ["launch", "main"]
 
@@ -53,8 +59,11 @@ def _run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     try:
         return flags.run(flags, others) or 0
     except (InputError, DivergenceError, OSError) as error:
-        is_skippable = isinstance(error, UnreadableImageError)
-        advice = f" Mend or remove it, or add {flags.skip_flag}." if is_skippable else ""
+        advice = ""
+        if isinstance(error, ImageTooLargeError):
+            advice = f" Raise the limit with {flags.pixels_flag}=N, or add {flags.skip_flag}."
+        elif isinstance(error, UnreadableImageError):
+            advice = f" Mend or remove it, or add {flags.skip_flag}."
         print(f"error: {error}{advice}", file=sys.stderr)
         status = 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as stop:

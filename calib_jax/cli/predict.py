@@ -20,7 +20,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--level", type=float, default=0.95, help="of that promise (default: 0.95)")
     add("--skip_unreadable", action="store_true", help="name such files and go on")
-    parser.set_defaults(run=run, skip_flag="--skip_unreadable")
+    add(
+        "--max_image_pixels",
+        type=int,
+        metavar="N",
+        help="refuse larger images (default: the run's data.max_image_pixels)",
+    )
+    parser.set_defaults(run=run, skip_flag="--skip_unreadable", pixels_flag="--max_image_pixels")
 
 
 def run(flags: argparse.Namespace, others: list[str]) -> None:
@@ -40,5 +46,6 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
         target_risk=flags.target_risk,
         level=flags.level,
         skip_unreadable=flags.skip_unreadable,
+        max_image_pixels=flags.max_image_pixels,
     )
     print(classified.as_csv(found) if flags.format == "csv" else classified.as_table(found), end="")

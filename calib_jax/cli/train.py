@@ -42,7 +42,9 @@ def configure_data(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--download_data", **_SWITCH, help="fetch missing data into --data_dir")
     parser.epilog = "--config.KEY=VALUE sets any key, as in --config.optimizer.learning_rate=0.05"
-    parser.set_defaults(skip_flag="--config.data.skip_unreadable=True")
+    parser.set_defaults(
+        skip_flag="--config.data.skip_unreadable=True", pixels_flag="--config.data.max_image_pixels"
+    )
 
 
 def run(flags: argparse.Namespace, others: list[str]) -> None:

@@ -14,8 +14,6 @@ def cached_folder(
     sources: Sequence[epath.Path], fill: Callable[[Path], None], variant: str = ""
 ) -> epath.Path:
     """The folder that `fill` makes from these files. It is made again when they change."""
-    import filelock
-
     stats = [(str(_files.absolute(path)), path.stat()) for path in sources]
     identity = [
         _files.FORMAT_VERSION,
@@ -26,7 +24,7 @@ def cached_folder(
     folder = _files.cache_folder() / "data" / f"{sources[0].name}-{digest}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(f"{folder}.lock"):
+        with _files.locked(f"{folder}.lock"):
             if not folder.exists():
                 partial = Path(f"{folder}.partial")
                 shutil.rmtree(partial, ignore_errors=True)

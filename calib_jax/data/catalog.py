@@ -53,13 +53,14 @@ def read_dataset(
     search = Search(data_dir)
     finders = [_UNPACKED[name]] if name in _UNPACKED else []
     finders.append(functools.partial(tfds.find_tfds, _TFDS_NAMES.get(name, name), name=name))
-    return search.first(
+    dataset = search.first(
         name,
         finders,
         archive_finders=_PACKED.get(name, []),
         download=download_data,
         remedy=_remedy(name, search.root),
     )
+    return dataset.replace(is_benchmark=name in NAMES)
 
 
 def _remedy(name: str, root: epath.Path) -> str:
@@ -104,7 +105,7 @@ def _read_quickstart() -> Dataset:
             for part in ("train", "test")
         )
     names = tuple(_FASHION_CLASSES.split(","))
-    return Dataset(name="quickstart", class_names=names, train=train, test=test)
+    return Dataset(name="quickstart", class_names=names, train=train, test=test, is_benchmark=True)
 
 
 def read_other_distribution(
@@ -120,11 +121,15 @@ def read_other_distribution(
         else:
             *_, examples = read_dataset(name, data_dir, download_data=download).parts.values()
     elif path.is_dir():
-        examples = folders.labelled({"": folders.image_files(path)}, [""])
+        with folders.reporting() as passed_over:
+            examples = folders.labelled({"": folders.image_files(path, passed_over)}, [""])
     else:
         parts, _ = npz.read_parts(path)
         found = [parts[p]["images"] for p in PARTS if "images" in parts.get(p, {})] or [np.empty(0)]
-        examples = Examples.numbered(found[-1], np.zeros(len(found[-1])))
+        images = found[-1]
+        if images.size and images.dtype.kind in "iuf" and npz.are_8_bit_values(images):
+            images = images.astype(np.uint8) if images.ndim == 4 else images
+        examples = Examples.numbered(images, np.zeros(len(images)))
     if not len(examples):
         raise InputError(f"evaluation.ood names {path}, which holds no images.")
     return examples.replace(labels=np.full(len(examples), -1, np.int32))

@@ -13,7 +13,7 @@ from calib_jax.errors import InputError
 from calib_jax.types import Record
 
 PARTS = ("train", "validation", "test")
-_SAMPLE_SIZE = 1024
+SAMPLE_SIZE = 1024
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ class Examples(Record):
 
     def sample(self) -> Self:
         """Up to 1,024 evenly spaced examples."""
-        return self.take(np.linspace(0, len(self) - 1, min(len(self), _SAMPLE_SIZE)).astype(int))
+        return self.take(np.linspace(0, len(self) - 1, min(len(self), SAMPLE_SIZE)).astype(int))
 
     def decoded(self) -> Self:
         return self.replace(inputs=np.asarray(self.inputs))
@@ -59,7 +59,8 @@ class Examples(Record):
     def fingerprint(self) -> str:
         """Equal for equal examples in equal order, wherever they were read from.
 
-        Of stored images it covers a sample, as stored, and every label.
+        Of images in files it covers every label, and up to 1,024 of the files. A run also keeps
+        `full_fingerprints`, which cover them all.
         """
         if isinstance(self.inputs, np.ndarray):
             digest = hashlib.sha256(str(self.inputs.shape).encode())
@@ -76,13 +77,23 @@ class Examples(Record):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Dataset(Record):
-    """A missing `validation` or `test` part is taken out of `train` when a run starts."""
+    """A missing `validation` or `test` part is taken out of `train` when a run starts.
+
+    Attributes:
+      is_benchmark: true for the built-in data sets, whose splits ignore identical images.
+      intensity_scale: for arrays of deep images, what the inputs are multiplied by to give the
+        intensities that were saved. A run brings those to 8 bits under one range.
+      passed_over: how many files of each kind lay among the images, and aren't used.
+    """
 
     name: str
     class_names: tuple[str, ...]
     train: Examples
     validation: Examples | None = None
     test: Examples | None = None
+    is_benchmark: bool = False
+    intensity_scale: float | None = None
+    passed_over: dict[str, int] | None = None
 
     @property
     def parts(self) -> dict[str, Examples]:
@@ -102,14 +113,17 @@ def from_arrays(
 
     Args:
       inputs: `[N, ...]`. uint8 is pixels, which reach the model in [0, 1]; `[N, H, W]` gains a
-        channel. Floats reach it unchanged, so scale float images to [0, 1].
+        channel. 16-bit images are scaled by the training split's range of values. Floats reach
+        the model unchanged, so scale float images to [0, 1] or set `data.intensity_range`.
       labels: `[N]` integers from 0.
       validation, test: `(inputs, labels)`. Otherwise they come out of the training data, by the
         config's `data.validation_size` and `data.test_size`.
       class_names: by default, the labels as text.
     """
     given = {"train": (inputs, labels), "validation": validation, "test": test}
-    parts = {part: _examples(part, *pair) for part, pair in given.items() if pair is not None}
+    parts: dict[str, Any] = {
+        part: _examples(part, *pair) for part, pair in given.items() if pair is not None
+    }
     shapes = {part: f"{x.inputs.dtype} {x.inputs.shape[1:]}" for part, x in parts.items()}
     if len(set(shapes.values())) > 1:
         raise InputError(f"Every part must have inputs of one dtype and shape, got {shapes}.")
@@ -119,7 +133,12 @@ def from_arrays(
         raise InputError(f"The labels reach {highest}, but class_names has {len(names)} names.")
     if len(np.unique(parts["train"].labels)) < 2:
         raise InputError("The training labels hold one class; a classifier needs at least two.")
-    return Dataset(name=name, class_names=names, **parts)
+    scale = 1 if _are_16_bit_images(np.asarray(inputs)) else None
+    return Dataset(name=name, class_names=names, intensity_scale=scale, **parts)
+
+
+def _are_16_bit_images(inputs: np.ndarray) -> bool:
+    return inputs.dtype.kind in "iu" and inputs.dtype.itemsize == 2 and inputs.ndim in (3, 4)
 
 
 def _examples(part: str, inputs: Any, labels: Any) -> Examples:
@@ -135,13 +154,15 @@ def _examples(part: str, inputs: Any, labels: Any) -> Examples:
         )
     if inputs.dtype == np.uint8:
         inputs = inputs[..., None] if inputs.ndim == 3 else inputs
+    elif _are_16_bit_images(inputs):
+        inputs = (inputs[..., None] if inputs.ndim == 3 else inputs).astype(np.float32)
     elif inputs.dtype.kind == "f":
         inputs = inputs.astype(np.float32, copy=False)
         if not np.isfinite(inputs).all():
             raise InputError(f"The {part} inputs hold NaN or infinity. Remove or fill those rows.")
     else:
         raise InputError(
-            f"The {part} inputs are {inputs.dtype}. Convert pixels to uint8, and anything else "
-            "to float32."
+            f"The {part} inputs are {inputs.dtype}. Convert pixels to uint8 or 16 bits, and "
+            "anything else to float32."
         )
     return Examples.numbered(inputs, labels)

@@ -1,5 +1,6 @@
 """The published files that `--download_data` fetches."""
 
+import hashlib
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from etils import epath
 
 from calib_jax import _files
-from calib_jax.data import archives
+from calib_jax.data import archives, transfers
 from calib_jax.errors import InputError
 
 
@@ -72,8 +73,6 @@ DOWNLOADS = {
 
 def fetch(download: Download, data_dir: epath.Path) -> None:
     """Puts the file, or the archive's folder, into `data_dir`: whole and checked, or not at all."""
-    import filelock
-
     if not _files.is_local(data_dir):
         raise InputError(
             f"--download_data needs a local folder, not {data_dir}. Download to one, and copy it."
@@ -81,40 +80,51 @@ def fetch(download: Download, data_dir: epath.Path) -> None:
     root = Path(data_dir)
     root.mkdir(parents=True, exist_ok=True)
     target = root / (download.folder or download.file_name)
-    with filelock.FileLock(root / f".{download.file_name}.lock"):
+    with _files.locked(root / f".{download.file_name}.lock"):
         if target.exists():
             return
-        # Whatever an interrupted attempt left is in here, and nobody else holds the lock.
-        scratch = root / f".{download.file_name}.partial"
-        shutil.rmtree(scratch, ignore_errors=True)
+        file = root / download.file_name
+        received = root / f".incomplete.{download.file_name}"
+        if not (file.exists() and _has_its_hash(download, file)):
+            _receive(download, file := received)
+        if download.folder:
+            _unpack(file, target, scratch=root / f".{download.file_name}.partial")
+            received.unlink(missing_ok=True)
+        else:
+            file.rename(target)
+
+
+def _receive(download: Download, file: Path) -> None:
+    """Continues what an earlier attempt left, and starts afresh if that turns out wrong."""
+    for _ in range(2 if file.exists() else 1):
         try:
-            fetched = _checked_file(download, root, scratch)
-            if download.folder:
-                archives.unpack(epath.Path(fetched), scratch)
-            (scratch / target.name).rename(target)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+            transfers.transfer(download.url, file)
+        except OSError as error:
+            kept = "The next attempt continues it" if file.exists() else "Nothing was kept"
+            raise InputError(
+                f"The download of {download.url} failed: {error}. {kept}. Try again, or put that "
+                f"file in {file.parent} yourself."
+            ) from error
+        if _has_its_hash(download, file):
+            return
+        file.unlink()
+    raise InputError(
+        f"{download.url} gave a file with the wrong hash (not {download.known_hash}), and nothing "
+        "was kept. Try again, or from another network."
+    )
 
 
-def _checked_file(download: Download, root: Path, scratch: Path) -> Path:
-    import pooch
-
-    algorithm, _, expected = download.known_hash.partition(":")
-    present = root / download.file_name
-    if present.exists() and pooch.file_hash(present, algorithm) == expected:
-        return present
+def _unpack(archive: Path, target: Path, scratch: Path) -> None:
+    # Whatever an interrupted attempt left is in `scratch`, and nobody else holds the lock.
+    shutil.rmtree(scratch, ignore_errors=True)
     try:
-        pooch.retrieve(
-            download.url, download.known_hash, download.file_name, scratch, progressbar=True
-        )
-    except OSError as error:
-        raise InputError(
-            f"The download of {download.url} failed, and nothing was kept: {error}. Try again, or "
-            f"put that file in {root} yourself."
-        ) from error
-    except ValueError as error:
-        raise InputError(
-            f"{download.url} gave a file with the wrong hash (not {download.known_hash}), and "
-            "nothing was kept. Try again, or from another network."
-        ) from error
-    return scratch / download.file_name
+        archives.unpack(epath.Path(archive), scratch)
+        (scratch / target.name).rename(target)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _has_its_hash(download: Download, path: Path) -> bool:
+    algorithm, _, expected = download.known_hash.partition(":")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest() == expected

@@ -21,8 +21,9 @@ def choose_preprocessing(
     channels: int | None,
     center_crop: float,
     max_image_pixels: int,
+    pillow_only: bool,
 ) -> Preprocessing | None:
-    """None for inputs that aren't pixels. The keywords are the config's `data` keys."""
+    """None for inputs that aren't pixels. All but the last keyword are the config's `data` keys."""
     if not is_pixels(train):
         if image_size or channels or center_crop != 1:
             raise InputError(
@@ -30,7 +31,7 @@ def choose_preprocessing(
                 "as uint8 or as floats in [0, 1]."
             )
         return None
-    shapes = _shapes(train, max_image_pixels)
+    shapes = _shapes(train, max_image_pixels, pillow_only)
     if image_size:
         height, width = image_size[0], image_size[-1]
     else:
@@ -41,6 +42,7 @@ def choose_preprocessing(
         channels=channels or max(shape[2] for shape in shapes),
         center_crop=center_crop,
         max_pixels=max_image_pixels,
+        pillow_only=pillow_only,
     )
 
 
@@ -60,12 +62,16 @@ def fitted(examples: Examples, view: Preprocessing | None, name: str) -> Example
     return examples.replace(inputs=inputs.replace(preprocessing=view))
 
 
-def without_unreadable(examples: Examples, max_pixels: int) -> tuple[Examples, list[str]]:
+def without_unreadable(
+    examples: Examples, max_pixels: int, pillow_only: bool
+) -> tuple[Examples, list[str]]:
     """The examples whose images decode, and what is wrong with each of the others."""
     images = examples.inputs
     if isinstance(images, np.ndarray):
         return examples, []
-    probe = Preprocessing(height=1, width=1, channels=1, max_pixels=max_pixels)
+    probe = Preprocessing(
+        height=1, width=1, channels=1, max_pixels=max_pixels, pillow_only=pillow_only
+    )
 
     def fault(index: int) -> str:
         try:
@@ -78,7 +84,7 @@ def without_unreadable(examples: Examples, max_pixels: int) -> tuple[Examples, l
     return examples.take(np.flatnonzero([not x for x in faults])), [x for x in faults if x]
 
 
-def _shapes(examples: Examples, max_pixels: int) -> list[Shape]:
+def _shapes(examples: Examples, max_pixels: int, pillow_only: bool) -> list[Shape]:
     if isinstance(examples.inputs, np.ndarray):
         return [examples.inputs.shape[1:]]
     sample = examples.sample().inputs
@@ -87,7 +93,7 @@ def _shapes(examples: Examples, max_pixels: int) -> list[Shape]:
     def shape(index: int) -> Shape:
         source, name = sample.source(index)
         return (
-            decoding.measure(source, name, max_pixels)
+            decoding.measure(source, name, max_pixels, pillow_only)
             if isinstance(source, bytes)
             else source.shape
         )

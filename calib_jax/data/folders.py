@@ -1,16 +1,19 @@
 """Images in a folder for each class, with or without folders for the splits."""
 
+import contextlib
 import os
 import re
-import sys
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from etils import epath
 
-from calib_jax.data import decoding
+from calib_jax._text import warn
+from calib_jax.data import decoding, unread_formats
 from calib_jax.data.dataset import Dataset, Examples
+from calib_jax.data.passed_over import PassedOver
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 
@@ -28,8 +31,6 @@ _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".avif", ".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"),
 )
-# Cameras put these beside their JPEGs, and Pillow would take them for TIFFs.
-_RAW_SUFFIXES = (".arw", ".cr2", ".dng", ".nef", ".orf", ".pef", ".rw2", ".srw")
 _MOST_NAMES_SHOWN = 5
 
 
@@ -45,10 +46,24 @@ def read_folder(root: epath.Path) -> Dataset:
     if not folders or is_a_class_of_trains:
         _require_classes_not_splits(root, others)
         folders = {"train": root}
-    elif others:
-        names = listed([path.name for path in others])
-        print(f"Leaving out folders that are no split: {names}.", file=sys.stderr)
-    return from_folders(root.name, folders)
+    with reporting() as passed_over:
+        if root not in folders.values():
+            _count_loose_files(root, passed_over, "images of no split")
+            for path in others:
+                count = len(image_files(path, passed_over))
+                passed_over.add(f"images in {path.name!r}, which is no split", count)
+        return from_folders(root.name, folders, passed_over)
+
+
+@contextlib.contextmanager
+def reporting() -> Iterator[PassedOver]:
+    """Says what was passed over: as a warning, or as part of an error that it may explain."""
+    passed_over = PassedOver()
+    try:
+        yield passed_over
+    except InputError as error:
+        raise InputError(f"{error} {passed_over.summary()}".strip()) from error
+    warn(filter(None, [passed_over.summary()]))
 
 
 def _require_classes_not_splits(root: epath.Path, candidates: list[epath.Path]) -> None:
@@ -74,8 +89,9 @@ def part_folders(root: epath.Path) -> dict[str, epath.Path]:
     return folders
 
 
-def from_folders(name: str, folders: Mapping[str, epath.Path]) -> Dataset:
-    return from_classes(name, {part: read_classes(path) for part, path in folders.items()}, folders)
+def from_folders(name: str, folders: Mapping[str, epath.Path], passed_over: PassedOver) -> Dataset:
+    parts = {part: read_classes(path, passed_over) for part, path in folders.items()}
+    return from_classes(name, parts, folders).replace(passed_over=dict(passed_over.counts))
 
 
 def from_classes(
@@ -94,7 +110,9 @@ def from_classes(
                 f"The {part} split, {places[part]}, has no images of {listed(missing)}. Every "
                 "split needs a folder of images for every class, spelled the same."
             )
-    examples = {part: labelled(classes, class_names) for part, classes in parts.items()}
+    examples: dict[str, Any] = {
+        part: labelled(classes, class_names) for part, classes in parts.items()
+    }
     return Dataset(name=name, class_names=tuple(class_names), **examples)
 
 
@@ -104,29 +122,27 @@ def labelled(classes: Classes, class_names: Sequence[str]) -> Examples:
     return Examples.numbered(StoredImages.in_files([p for paths in files for p in paths]), labels)
 
 
-def read_classes(folder: epath.Path) -> Classes:
+def read_classes(folder: epath.Path, passed_over: PassedOver) -> Classes:
     classes: Classes = {}
     for path in subfolders(folder):
         # macOS stores accents apart from their letters.
-        classes.setdefault(unicodedata.normalize("NFC", path.name), []).extend(image_files(path))
-    loose = [path.name for path in _entries(folder) if _has_image_suffix(path)]
-    if loose and not classes:
+        name = unicodedata.normalize("NFC", path.name)
+        classes.setdefault(name, []).extend(image_files(path, passed_over))
+    if _count_loose_files(folder, passed_over, "images of no class") and not classes:
         raise InputError(
             f"The images in {folder} have no class. Put them in a folder for each class, or move "
             "the folder away."
         )
-    if loose:
-        print(f"Leaving out images of no class in {folder}: {listed(loose)}.", file=sys.stderr)
     return classes
 
 
-def image_files(folder: epath.Path) -> list[str]:
+def image_files(folder: epath.Path, passed_over: PassedOver) -> list[str]:
     """Every image under a folder, in sorted order."""
-    return list(_walk(folder, ()))
+    return list(_walk(folder, (), passed_over))
 
 
 def subfolders(folder: epath.Path) -> list[epath.Path]:
-    return [path for path in _entries(folder) if path.is_dir()]
+    return [path for path in _entries(folder, PassedOver()) if path.is_dir()]
 
 
 def listed(names: Sequence[str]) -> str:
@@ -134,26 +150,47 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:_MOST_NAMES_SHOWN])) + (f" and {more:,} more" * (more > 0))
 
 
-def _walk(folder: epath.Path, above: tuple[str, ...]) -> Iterator[str]:
+def _walk(folder: epath.Path, above: tuple[str, ...], passed_over: PassedOver) -> Iterator[str]:
     real = os.path.realpath(folder)
-    if real in above:  # a link back up
+    if real in above:
+        passed_over.add("links back to a folder above")
         return
-    for path in _entries(folder):
+    for path in _entries(folder, passed_over):
         # The suffix goes first, to spare a million requests on ImageNet.
         if _has_image_suffix(path):
             yield str(path)
         elif path.is_dir():
-            yield from _walk(path, (*above, real))
-        elif path.exists() and not path.name.lower().endswith(_RAW_SUFFIXES):
+            yield from _walk(path, (*above, real), passed_over)
+        elif not path.exists():
+            passed_over.add("broken links")
+        else:
             with path.open("rb") as file:
-                if decoding.is_image(file):
+                head = file.read(unread_formats.HEAD_BYTES)
+                is_raw = path.name.lower().endswith(unread_formats.RAW_SUFFIXES)
+                if not is_raw and decoding.is_image(file):
                     yield str(path)
+                else:
+                    passed_over.add_file(path, head)
+
+
+def _count_loose_files(folder: epath.Path, passed_over: PassedOver, images_are: str) -> int:
+    """Those that lie beside the subfolders. Returns how many are images."""
+    files = [path for path in _entries(folder, passed_over) if not path.is_dir()]
+    for path in files:
+        if _has_image_suffix(path):
+            passed_over.add(f"{images_are} in {folder}")
+        else:
+            passed_over.add_file(path)
+    return sum(map(_has_image_suffix, files))
 
 
 def _has_image_suffix(path: epath.Path) -> bool:
     return path.name.lower().endswith(_IMAGE_SUFFIXES)
 
 
-def _entries(folder: epath.Path) -> list[epath.Path]:
-    shown = (p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in _CLUTTER)
+def _entries(folder: epath.Path, passed_over: PassedOver) -> list[epath.Path]:
+    entries = list(folder.iterdir())
+    shown = [p for p in entries if p.name[0] != "." and p.name.lower() not in _CLUTTER]
+    if len(shown) < len(entries):
+        passed_over.add("hidden or system files and folders", len(entries) - len(shown))
     return sorted(shown, key=lambda path: unicodedata.normalize("NFC", path.name))

@@ -7,8 +7,10 @@ import zlib
 import numpy as np
 from etils import epath
 
+from calib_jax._text import warn
 from calib_jax.data.dataset import Dataset, from_arrays
 from calib_jax.data.folders import listed
+from calib_jax.data.intensities import FULL_16_BITS
 from calib_jax.errors import InputError
 
 Pair = dict[str, np.ndarray]  # "images" and "labels"
@@ -43,18 +45,19 @@ def read_npz(path: epath.Path) -> Dataset:
         index = {value: k for k, value in enumerate(order)}
         labels = {part: np.array([index[y] for y in ys.tolist()]) for part, ys in labels.items()}
         class_names = [f"{name:g}" if isinstance(name, float) else str(name) for name in order]
-    pairs = {part: (parts[part]["images"], labels[part]) for part in parts}
+    images, scale = _as_inputs({part: pair["images"] for part, pair in parts.items()})
+    pairs = {part: (images[part], labels[part]) for part in parts}
     dataset = from_arrays(*pairs.pop("train"), **pairs, class_names=class_names, name=path.stem)
     for part, examples in dataset.parts.items():
         if missing := [n for k, n in enumerate(class_names) if k not in examples.labels]:
             raise InputError(f"The {part} split of {path} has no images of {listed(missing)}.")
-    return dataset
+    return dataset.replace(intensity_scale=scale)
 
 
 def read_parts(path: epath.Path) -> tuple[dict[str, Pair], list[str] | None]:
     """The arrays of each part, with images as `[N, H, W, C]`, and any class names."""
     parts: dict[str, Pair] = {}
-    class_names = None
+    class_names, unused = None, []
     for key, array in _load(path).items():
         words = re.split(r"[\W_]+", key.lower())
         roles = [_ROLES[word] for word in words if word in _ROLES]
@@ -65,6 +68,10 @@ def read_parts(path: epath.Path) -> tuple[dict[str, Pair], list[str] | None]:
             if roles[0] in parts.setdefault(part, {}):
                 raise InputError(f"{path} has two arrays of {part} {roles[0]}. Keep one.")
             parts[part][roles[0]] = _as_images(array) if roles[0] == "images" else array
+        else:
+            unused.append(key)
+    if unused and parts:
+        warn([f"Passed over the arrays {listed(unused)} of {path}."])
     return parts, class_names
 
 
@@ -86,16 +93,35 @@ def _as_images(array: np.ndarray) -> np.ndarray:
         array = array[..., None]
     elif array.ndim == 4 and array.shape[1] in (1, 3) and array.shape[3] > 4:  # PyTorch's order
         array = np.ascontiguousarray(np.moveaxis(array, 1, -1))
-    if (
-        array.ndim != 4
-        or not array.size
-        or array.dtype.kind not in "iuf"
-        or array.dtype == np.uint8
-    ):
-        return array
-    if array.min() >= 0 and 1 < array.max() <= 255 and not np.any(array % 1):
-        return array.astype(np.uint8)
-    return array / np.float32(65535) if array.dtype == np.uint16 else array
+    return array
+
+
+def are_8_bit_values(images: np.ndarray) -> bool:
+    """Pixels are often saved as wider integers, or as floats from 0 to 255."""
+    if images.dtype == np.uint8:
+        return True
+    return images.min() >= 0 and 1 < images.max() <= 255 and not np.any(images % 1)
+
+
+def _as_inputs(parts: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], float | None]:
+    """Each part's images as uint8 or floats, and the `Dataset.intensity_scale` of deep ones."""
+    train, arrays = parts["train"], parts.values()
+    if not all(x.ndim == 4 and x.size and x.dtype.kind in "iuf" for x in arrays):
+        return parts, None
+    if all(map(are_8_bit_values, arrays)):
+        return {part: x.astype(np.uint8, copy=False) for part, x in parts.items()}, None
+    if any(x.dtype == np.uint8 for x in arrays):  # beside others that aren't, which is refused
+        return parts, None
+    if all(x.dtype == np.uint16 for x in arrays):
+        return {part: x / np.float32(FULL_16_BITS) for part, x in parts.items()}, FULL_16_BITS
+    floats = {part: x.astype(np.float32, copy=False) for part, x in parts.items()}
+    if train.dtype.kind != "f":
+        return floats, 1
+    lows, highs = train.min(axis=(0, 1, 2)), train.max(axis=(0, 1, 2))
+    # One range would flatten channels that measure different things, and the network normalises
+    # each by itself anyway.
+    share_a_scale = (highs - lows).min() > (highs.max() - lows.min()) / 4
+    return floats, 1 if share_a_scale and (lows.min() < 0 or highs.max() > 1) else None
 
 
 def _decoded(array: np.ndarray) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
-from calib_jax.data import decoding
+from calib_jax.data import decoding, intensities
 from calib_jax.errors import InputError
-from calib_jax.images.pixels import to_pixels, with_pillow
+from calib_jax.images.pixels import with_pillow
 from calib_jax.types import Record
 
 Source = bytes | np.ndarray  # an image file's content, or [H, W, C] pixels
@@ -27,6 +28,10 @@ class Preprocessing(Record):
       height, width, channels: of the result.
       center_crop: the share of the largest central window of that aspect which is kept.
       max_pixels: larger files are refused before they are decoded.
+      intensity_range: the values of a deep image that become black and white. Without one, they
+        are what an image viewer assumes.
+      has_integer_intensities: whether the deep training images held integers.
+      pillow_only: whether files are decoded as in the first release, for the runs that it made.
     """
 
     height: int
@@ -34,6 +39,13 @@ class Preprocessing(Record):
     channels: int
     center_crop: float = 1.0
     max_pixels: int = decoding.MAX_PIXELS
+    intensity_range: intensities.Range | None = None
+    has_integer_intensities: bool = False
+    pillow_only: bool = False
+
+    @classmethod
+    def from_stored(cls, fields: dict[str, Any]) -> Self:
+        return cls(**{"pillow_only": True, **fields})
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -41,14 +53,14 @@ class Preprocessing(Record):
 
     def central(self, source: Source, name: str) -> np.ndarray:
         """The view for evaluation."""
-        pixels = self._pixels(source, name, _DRAFT_MARGIN * max(self.height, self.width))
+        pixels = self._in_8_bits(self.decoded(source, name), name)
         return self._resized(pixels, self._central_box(pixels))
 
     def random(
         self, source: Source, name: str, rng: np.random.RandomState, min_area: float
     ) -> np.ndarray:
         """ImageNet's training view: a window of random area, and of aspect 3/4 to 4/3."""
-        pixels = self._pixels(source, name, None)
+        pixels = self._in_8_bits(self.decoded(source, name, at_full_size=True), name)
         height, width = pixels.shape[:2]
         for _ in range(_CROP_ATTEMPTS):
             area = rng.uniform(min_area, 1) * height * width
@@ -60,15 +72,36 @@ class Preprocessing(Record):
                 return self._resized(pixels, box)
         return self._resized(pixels, self._central_box(pixels))
 
-    def _pixels(self, source: Source, name: str, least_side: int | None) -> np.ndarray:
-        if isinstance(source, bytes):
-            source = decoding.decode(
-                source, name, max_pixels=self.max_pixels, least_side=least_side
-            )
+    def decoded(self, source: Source, name: str, *, at_full_size: bool = False) -> np.ndarray:
+        """The pixels at their own bit depth."""
+        if not isinstance(source, bytes):
+            return source
+        return decoding.read_pixels(
+            source,
+            name,
+            max_pixels=self.max_pixels,
+            least_side=None if at_full_size else _DRAFT_MARGIN * max(self.height, self.width),
+            pillow_only=self.pillow_only,
+        )
+
+    def raw_intensities(self, image: np.ndarray) -> np.ndarray:
+        """An array in the units of `intensity_range`, or as uint8 if it was scaled already.
+
+        To a run that trained on integers, floats in [0, 1] can't be raw. They are fractions of
+        65,535 if that puts them within its range, and otherwise they are pixels.
+        """
+        is_fraction = image.dtype.kind == "f" and image.min() >= 0 and image.max() <= 1
+        if not (self.intensity_range and self.has_integer_intensities and is_fraction):
+            return image
+        raw = np.rint(image * intensities.FULL_16_BITS)
+        is_within = self.intensity_range[0] <= np.median(raw) <= self.intensity_range[1]
+        return raw if is_within else intensities.to_8_bits(image, None)
+
+    def _in_8_bits(self, source: np.ndarray, name: str) -> np.ndarray:
         channels = source.shape[-1]
         if channels != self.channels and {channels, self.channels} != {1, 3}:
             raise InputError(f"{name} has {channels} channels, and the run takes {self.channels}.")
-        return to_pixels(source)
+        return intensities.to_8_bits(source, self.intensity_range)
 
     def _central_box(self, pixels: np.ndarray) -> Box:
         height, width = pixels.shape[:2]

@@ -31,6 +31,10 @@ _TFDS_TYPES = {"frosted_glass_blur": "glass_blur", "elastic": "elastic_transform
 _CIFAR_SHAPE = (32, 32, 3)
 
 
+class Regenerated(Sets):
+    """Sets that TFDS corrupted afresh, so that they aren't the published images."""
+
+
 def find_corrupted(
     dataset: str, class_names: Sequence[str], data_dir: epath.PathLike | None, *, download: bool
 ) -> Sets:
@@ -122,7 +126,8 @@ def _tfds_folders(tfds_name: str | None, search: Search) -> Sets | None:
 
     configs = _by_type_and_severity(base, r"(\w+)_([1-5])") if base.is_dir() else {}
     found = {key: tfds.prepared_folder(path.name, Search(base)) for key, path in configs.items()}
-    return {key: functools.partial(read, path) for key, path in found.items() if path} or None
+    sets: Sets = {key: functools.partial(read, path) for key, path in found.items() if path}
+    return (Regenerated(sets) if tfds_name == _TFDS_NAMES["imagenet"] else sets) or None
 
 
 def _by_type_and_severity(folder: epath.Path, pattern: str) -> dict[tuple[str, int], epath.Path]:
@@ -135,7 +140,8 @@ def _imagenet_folders(root: epath.Path, class_names: Sequence[str]) -> Sets:
     """`<type>/<severity>/<wnid>/`, perhaps inside a folder for each of the five archives."""
 
     def read(folder: epath.Path) -> Examples:
-        classes = folders.read_classes(folder)
+        with folders.reporting() as passed_over:
+            classes = folders.read_classes(folder, passed_over)
         if missing := [name for name in class_names if not classes.get(name)]:
             raise InputError(f"{folder} has no images of {folders.listed(missing)}.")
         return folders.labelled(classes, class_names)

@@ -1,4 +1,7 @@
-"""Takes the splits of a run from a data set. They depend on `split_seed` and the sizes alone."""
+"""Takes the splits of a run from a data set. They depend on the data and the `data` keys alone."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -10,18 +13,31 @@ Size = int | float | None  # a count, a fraction of the part that it comes from,
 _DEFAULT_HELD_OUT = 0.1
 
 
-def split_dataset(
+def split_dataset(dataset: Dataset, **keys: Any) -> dict[str, Examples]:
+    """The examples of `split_rows`, with no regard to copies."""
+    found = split_rows(dataset, {}, **keys)
+    return {name: dataset.parts[part].take(rows) for name, (part, rows) in found.items()}
+
+
+def split_rows(
     dataset: Dataset,
+    identities: Mapping[str, np.ndarray],
     *,
     split_seed: int = 0,
     train_size: Size = None,
     validation_size: Size = None,
     calibration_size: Size = 0,
     test_size: Size = None,
-) -> dict[str, Examples]:
-    """The non-empty splits by name, each with the classes in proportion and in source order."""
-    splits = {}
-    pool = stratified_order(dataset.train.labels, split_seed)
+) -> dict[str, tuple[str, np.ndarray]]:
+    """The non-empty splits by name: each one's part of the data set, and its rows in that part.
+
+    Each has the classes in proportion, and its rows in source order.
+
+    Args:
+      identities: for each part, a value for each example that its copies share. Copies never
+        straddle the splits that are drawn. If it is empty, every example is on its own.
+    """
+    splits, pool = {}, _Pool(dataset.train.labels, identities, split_seed)
     # Training comes last, so that its size never moves a held-out split.
     for name, own, size in (
         ("test", dataset.test, test_size),
@@ -30,14 +46,65 @@ def split_dataset(
     ):
         if own is None:
             size = _DEFAULT_HELD_OUT if size is None else size
-            count = _count(name, size, len(dataset.train), available=len(pool) - 1)
-            splits[name], pool = dataset.train.take(np.sort(pool[:count])), pool[count:]
+            count = _count(name, size, len(dataset.train), available=len(pool.rows) - 1)
+            splits[name] = "train", pool.hold_out(name, count)
         else:
             count = _count(name, size, len(own), available=len(own))
-            splits[name] = stratified_sample(own, count, split_seed)
-    count = _count("train", train_size, len(pool), available=len(pool))
-    splits["train"] = dataset.train.take(np.sort(pool[:count]))
-    return {name: examples for name, examples in splits.items() if len(examples)}
+            splits[name] = name, stratified_order(own.labels, split_seed)[:count]
+    count = _count("train", train_size, len(pool.rows), available=len(pool.rows))
+    splits["train"] = "train", pool.rows[:count]
+    return {name: (part, np.sort(rows)) for name, (part, rows) in splits.items() if len(rows)}
+
+
+class _Pool:
+    """The rows of the training part that no split has taken, in the order that they are drawn."""
+
+    def __init__(self, labels: np.ndarray, identities: Mapping[str, np.ndarray], seed: int):
+        own = identities.get("train", np.arange(len(labels)))
+        # A group of copies goes by its first row, so data without copies is drawn row by row.
+        _, firsts, groups, sizes = np.unique(
+            own, return_index=True, return_inverse=True, return_counts=True
+        )
+        leaders = np.sort(firsts)
+        self._labels, self._leaders, self._sizes = labels, firsts[groups], sizes[groups]
+        order = leaders[stratified_order(labels[leaders], seed, self._sizes[leaders])]
+        places = np.empty(len(labels), int)
+        places[order] = np.arange(len(order))
+        self.rows = np.argsort(places[self._leaders], kind="stable")
+        # A copy of one of the user's own held-out images must not join another held-out split.
+        self._is_reserved = np.zeros(len(labels), bool)
+        for others in (x for part, x in identities.items() if part != "train"):
+            self._is_reserved |= np.isin(own, others)
+
+    def hold_out(self, name: str, count: int) -> np.ndarray:
+        if self._sizes.max() == 1 and not self._is_reserved.any():
+            is_taken = np.arange(len(self.rows)) < count
+        else:
+            is_taken = np.isin(self._leaders[self.rows], self._whole_groups(name, count))
+        taken, self.rows = self.rows[is_taken], self.rows[~is_taken]
+        return taken
+
+    def _whole_groups(self, name: str, count: int) -> list[int]:
+        """The first groups that fit in `count` rows. Training keeps one of every class."""
+        leaders = self.rows[self._leaders[self.rows] == self.rows]
+        num_left = np.bincount(self._labels[leaders])
+        free = leaders[~self._is_reserved[leaders] & (num_left[self._labels[leaders]] > 1)]
+        chosen, room = [], count
+        for leader in free.tolist():
+            if not room:
+                break
+            if self._sizes[leader] <= room and num_left[self._labels[leader]] > 1:
+                chosen.append(leader)
+                room -= self._sizes[leader]
+                num_left[self._labels[leader]] -= 1
+        if count and not len(free):
+            raise InputError(
+                f"No {name} split can be drawn without copies of its images in another split: the "
+                f"{len(self.rows):,} images that are left hold only {len(leaders):,} different "
+                "ones. Add other images or, if the copies are meant to count as independent, set "
+                "data.keep_copies_together to False."
+            )
+        return chosen if chosen or not count else [free[self._sizes[free].argmin()]]
 
 
 def stratified_sample(examples: Examples, count: int | None, seed: int = 0) -> Examples:
@@ -57,12 +124,16 @@ def _count(name: str, size: Size, total: int, available: int) -> int:
     return count
 
 
-def stratified_order(labels: np.ndarray, seed: int) -> np.ndarray:
-    """A shuffle in which every stretch has the classes in proportion."""
+def stratified_order(labels: np.ndarray, seed: int, sizes: np.ndarray | None = None) -> np.ndarray:
+    """A shuffle in which every stretch has the classes in proportion.
+
+    An entry may stand for several examples, as many as its `sizes` says.
+    """
     # RandomState, because NumPy promises that its stream will never change.
     shuffled = np.random.RandomState(seed).permutation(len(labels))
     position = np.empty(len(labels))
     for label in np.unique(labels):
         members = np.flatnonzero(labels[shuffled] == label)
-        position[members] = (np.arange(len(members)) + 0.5) / len(members)
+        weights = np.ones(len(members)) if sizes is None else sizes[shuffled[members]]
+        position[members] = (np.cumsum(weights) - weights / 2) / weights.sum()
     return shuffled[np.argsort(position, kind="stable")]

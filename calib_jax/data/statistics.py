@@ -47,7 +47,8 @@ def require_unit_range(examples: Examples, user: str) -> None:
         low, high = np.min(examples.inputs), np.max(examples.inputs)
         raise InputError(
             f"{user} needs inputs in [0, 1], but these run from {low:.3g} to {high:.3g}. Pass "
-            "uint8 pixels or scale them; our networks do their own normalisation."
+            "uint8 pixels, or have them scaled with data.intensity_range; our networks do their "
+            "own normalisation."
         )
 
 

@@ -4,11 +4,12 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 from etils import epath
 
+from calib_jax import _files
 from calib_jax.data.preprocessing import Preprocessing, Source
 from calib_jax.errors import InputError, UnreadableImageError
 from calib_jax.types import Record
@@ -26,9 +27,38 @@ class Store(Protocol):
     def name(self, row: int) -> str: ...
 
 
+@runtime_checkable
+class Versioned(Protocol):
+    """A store that can tell whether an image has changed without reading it."""
+
+    @property
+    def location(self) -> str: ...
+
+    def version(self, row: int) -> str: ...
+
+
+def file_version(path: str) -> str:
+    """Changes whenever the file does: a copy can keep the old mtime, but not the old ctime."""
+    try:
+        if _files.is_local(path):
+            status = os.stat(path)  # noqa: PTH116, since a Path for each of a million files is slow
+            return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        remote = epath.Path(path).stat()
+        return f"{path} {remote.length} {remote.mtime}"
+    except OSError:
+        return path
+
+
 @dataclasses.dataclass(frozen=True)
 class Files:
     paths: Sequence[str]
+
+    @property
+    def location(self) -> str:
+        return os.path.commonpath([min(self.paths), max(self.paths)]) if self.paths else ""
+
+    def version(self, row: int) -> str:
+        return file_version(self.paths[row])
 
     def read(self, row: int) -> bytes:
         try:
@@ -86,6 +116,9 @@ class StoredImages(Record):
         """The image as it is stored, and its name."""
         row = int(self.rows[index])
         return self.store.read(row), self.store.name(row)
+
+    def name(self, index: int) -> str:
+        return self.store.name(int(self.rows[index]))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         view, pixels = self._view(), np.empty(self.shape, np.uint8)

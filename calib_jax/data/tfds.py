@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ from calib_jax.data.cache import cached_folder
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.search import Search
-from calib_jax.data.stored import StoredImages
+from calib_jax.data.stored import StoredImages, file_version
 from calib_jax.errors import InputError
 
 _INFO = "dataset_info.json"
@@ -78,7 +79,7 @@ class Prepared:
         names = [split for split in ("validation", "test") if split in self._info.splits]
         held_out = [self.split(split) for split in names if self._is_labelled(split)]
         # Where the test labels are secret, as ImageNet's are, validation serves as the test set.
-        parts = dict(zip(("test", "validation"), reversed(held_out), strict=False))
+        parts: dict[str, Any] = dict(zip(("test", "validation"), reversed(held_out), strict=False))
         class_names = tuple(self._info.features[self._label].names)
         return Dataset(name=name, class_names=class_names, train=self.split("train"), **parts)
 
@@ -96,7 +97,7 @@ class Prepared:
         images = StoredImages.in_memory(contents, f"{self._folder} ({split})")[order]
         height, width, channels = shape = self._info.features[self._image].shape
         if None not in shape and channels in (1, 3):
-            view = Preprocessing(height=height, width=width, channels=channels)
+            view = Preprocessing(height=height, width=width, channels=channels, pillow_only=True)
             return Examples.numbered(images.replace(preprocessing=view), labels).decoded()
         return Examples.numbered(images, labels)
 
@@ -196,6 +197,16 @@ class _Records:
         from array_record.python.array_record_data_source import ArrayRecordDataSource
 
         self._source = ArrayRecordDataSource(self.paths)
+        self._files_version = hashlib.sha256(
+            repr([*map(file_version, self.paths)]).encode()
+        ).hexdigest()
+
+    @property
+    def location(self) -> str:
+        return self.origin
+
+    def version(self, row: int) -> str:
+        return f"{self._files_version} {row}"
 
     def read(self, row: int) -> bytes:
         return tfrecords.parse_example(self._source[row])[self.feature]

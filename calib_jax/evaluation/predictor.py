@@ -1,6 +1,5 @@
 """A trained model, ready for new inputs."""
 
-import dataclasses
 import functools
 import math
 import os
@@ -13,11 +12,12 @@ import numpy as np
 from PIL import Image
 
 from calib_jax import _devices
+from calib_jax._text import warn
 from calib_jax.calibrators import Temperature
-from calib_jax.data import decoding
-from calib_jax.data.preprocessing import Preprocessing, Source
-from calib_jax.data.stored import Files, StoredImages
+from calib_jax.data.preprocessing import Preprocessing
+from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
+from calib_jax.evaluation.given_images import GivenImages, as_stored, checked_pixels
 from calib_jax.images.pixels import to_model_inputs
 from calib_jax.models.calling import Variables, predict
 
@@ -48,7 +48,7 @@ class Predictor:
         self.model, self.variables = model, jax.device_put(variables)
         self.class_names, self.temperature = tuple(class_names), temperature
         self.input_shape, self._takes_pixels = tuple(input_shape), takes_pixels
-        self._preprocessing = preprocessing
+        self.preprocessing = preprocessing
         self._predict = _devices.jit(functools.partial(predict, model))
 
     def logits(self, inputs: Any) -> np.ndarray:
@@ -57,7 +57,8 @@ class Predictor:
         Args:
           inputs: a list of image files, Pillow images or arrays, of any sizes, which get the
             run's own preprocessing; or one `[N, H, W, C]` array, of uint8 or of floats in [0, 1],
-            which gets it unless it has `input_shape` already.
+            which gets it unless it has `input_shape` already. A run that trained on deep images
+            takes their raw intensities too.
         """
         inputs = self._prepared(inputs)
         logits = [np.empty((0, len(self.class_names)), np.float32)]
@@ -69,6 +70,8 @@ class Predictor:
             padded = np.resize(chunk, (1 << (len(chunk) - 1).bit_length(), *self.input_shape))
             outputs = self._predict(self.variables, to_model_inputs(padded))
             logits.append(np.asarray(outputs)[: len(chunk)])
+        if isinstance(inputs, StoredImages) and isinstance(inputs.store, GivenImages):
+            warn(inputs.store.warnings())
         return np.concatenate(logits)
 
     def probabilities(self, inputs: Any) -> np.ndarray:
@@ -78,12 +81,12 @@ class Predictor:
     def _prepared(self, inputs: Any) -> np.ndarray | StoredImages:
         if isinstance(inputs, str | os.PathLike | Image.Image):
             inputs = [inputs]
-        kinds = str | os.PathLike | Image.Image | (np.ndarray if self._preprocessing else str)
+        kinds = str | os.PathLike | Image.Image | (np.ndarray if self.preprocessing else str)
         if isinstance(inputs, list | tuple) and all(isinstance(x, kinds) for x in inputs):
-            if self._preprocessing is None and inputs:
+            if self.preprocessing is None and inputs:
                 raise InputError("This run didn't train on pixels, so it takes only arrays.")
-            return StoredImages(_Given(inputs), np.arange(len(inputs)), self._preprocessing)
-        inputs, view = np.asarray(inputs), self._preprocessing
+            return as_stored(inputs, self.preprocessing) if self.preprocessing else np.empty(0)
+        inputs, view = np.asarray(inputs), self.preprocessing
         if (*inputs.shape[1:], 1) == self.input_shape:
             inputs = inputs[..., None]
         if inputs.shape[1:] != self.input_shape:
@@ -95,38 +98,8 @@ class Predictor:
             )
         if inputs.dtype == np.uint8 and not (self._takes_pixels or view):
             raise InputError("This run trained on floats: pass floats on the same scale.")
+        if view and view.intensity_range and inputs.dtype != np.uint8:
+            return as_stored(list(inputs), view.replace(center_crop=1.0))
         if self._takes_pixels:
-            return _checked_pixels(inputs)
+            return checked_pixels(inputs)
         return inputs if inputs.dtype == np.uint8 else inputs.astype(np.float32)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Given:
-    """A user's list of images, as a store."""
-
-    images: Sequence[Any]
-
-    def read(self, row: int) -> Source:
-        image = self.images[row]
-        if isinstance(image, Image.Image):
-            return decoding.as_displayed(image)
-        if not isinstance(image, np.ndarray):
-            return Files([os.fspath(image)]).read(0)
-        if image.ndim not in (2, 3):
-            raise InputError(f"{self.name(row)} must be [H, W] or [H, W, C], got {image.shape}.")
-        return _checked_pixels(np.atleast_3d(image))
-
-    def name(self, row: int) -> str:
-        image = self.images[row]
-        return os.fspath(image) if isinstance(image, str | os.PathLike) else f"Image {row}"
-
-
-def _checked_pixels(images: np.ndarray) -> np.ndarray:
-    if images.dtype == np.uint8:
-        return images
-    if not np.all((images >= 0) & (images <= 1)):
-        raise InputError(
-            f"Images must be uint8, or floats in [0, 1], but these {images.dtype} values run "
-            f"from {images.min()} to {images.max()}."
-        )
-    return images.astype(np.float32)

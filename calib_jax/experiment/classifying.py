@@ -23,18 +23,20 @@ def classify(
     target_risk: float | None,
     level: float,
     skip_unreadable: bool,
+    max_image_pixels: int | None,
 ) -> Classified:
     run, paths = RunDirectory(run_dir), _image_files(places)
-    if skip_unreadable:
+    predictor = load(run_dir, max_image_pixels=max_image_pixels)
+    if skip_unreadable and (view := predictor.preprocessing):
         files = Examples.numbered(StoredImages.in_files(paths), np.zeros(len(paths)))
-        limit = run.read_config()["data"]["max_image_pixels"]
-        readable, faults = fitting.without_unreadable(files, limit)
+        readable, faults = fitting.without_unreadable(files, view.max_pixels, view.pillow_only)
         paths = [paths[row] for row in readable.ids]
         if faults:
             _note("\n  ".join([f"Skipping {len(faults):,} unreadable files:", *faults]))
-    predictor = load(run_dir)
     if predictor.temperature is None:
-        _note("The run has no validation set, so these probabilities are not calibrated.")
+        _note("The run has no validation set, so these probabilities are raw, not calibrated.")
+    else:
+        _note(f"The probabilities are calibrated, by a temperature of {predictor.temperature:.3f}.")
     logits, ask = predictor.logits(paths), None
     if target_risk:
         cutoff = _cutoff(run, target_risk, level)
@@ -45,13 +47,14 @@ def classify(
 
 def _image_files(places: Sequence[str]) -> list[str]:
     paths = []
-    for place in places:
-        path = epath.Path(place).expanduser()
-        if not path.exists():
-            raise InputError(f"There is no file or folder {place}.")
-        if not (found := folders.image_files(path) if path.is_dir() else [place]):
-            raise InputError(f"There are no images in {place}.")
-        paths += found
+    with folders.reporting() as passed_over:
+        for place in places:
+            path = epath.Path(place).expanduser()
+            if not path.exists():
+                raise InputError(f"There is no file or folder {place}.")
+            if not (found := folders.image_files(path, passed_over) if path.is_dir() else [place]):
+                raise InputError(f"There are no images in {place}.")
+            paths += found
     return paths
 
 

@@ -48,6 +48,7 @@ class HeldOut:
                 logits_of(variables, self.sources[name].batches(self._batch_size)),
                 self.data.splits[name],
                 self.data.description["fingerprints"][name],
+                self.data.description["full_fingerprints"][name],
             )
             for name in names
             if name in self.sources
@@ -60,7 +61,11 @@ class HeldOut:
         return self._plain_logits(variables, self.batches(examples))
 
     def as_predictions(
-        self, logits: np.ndarray, examples: Examples, fingerprint: str
+        self,
+        logits: np.ndarray,
+        examples: Examples,
+        fingerprint: str,
+        full_fingerprint: str | None = None,
     ) -> Predictions:
         return Predictions(
             logits=logits,
@@ -68,6 +73,7 @@ class HeldOut:
             ids=examples.ids,
             class_names=self.data.class_names,
             fingerprint=fingerprint,
+            full_fingerprint=full_fingerprint,
         )
 
     def _source(self, examples: Examples) -> EvaluationSource:

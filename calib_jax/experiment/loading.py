@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
-from calib_jax import _devices, _hosts
+from calib_jax import _checks, _devices, _hosts
 from calib_jax.data import Dataset
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.errors import InputError
@@ -23,16 +23,25 @@ from calib_jax.runs.directory import HELD_OUT_SPLITS, RunDirectory
 from calib_jax.training.preemption import StopRequest
 
 
-def load(output_dir: epath.PathLike, *, model: nn.Module | None = None) -> Predictor:
+def load(
+    output_dir: epath.PathLike,
+    *,
+    model: nn.Module | None = None,
+    max_image_pixels: int | None = None,
+) -> Predictor:
     """A finished run's model, with its preprocessing, class names and temperature.
 
     Pass `model` if the run was given one. A model named as `module:factory` is imported and
-    called, so load only runs that you trust.
+    called, so load only runs that you trust. `max_image_pixels` replaces the run's limit on the
+    size of an image file.
     """
     run = RunDirectory(output_dir)
     stored = run.read_config()
     config, data = schema.without_records(stored), stored["dataset"]
     temperature = run.read_results().get("temperature")
+    limit = config["data"]["max_image_pixels"] if max_image_pixels is None else max_image_pixels
+    _checks.integer("max_image_pixels", limit, at_least=1)
+    view = data["preprocessing"] and Preprocessing.from_stored(data["preprocessing"])
     network, like = _network(run, config, data, model)
     return Predictor(
         network,
@@ -41,7 +50,7 @@ def load(output_dir: epath.PathLike, *, model: nn.Module | None = None) -> Predi
         temperature=temperature,
         input_shape=data["input_shape"],
         takes_pixels=data["input_dtype"] == "uint8",
-        preprocessing=data["preprocessing"] and Preprocessing(**data["preprocessing"]),
+        preprocessing=view and view.replace(max_pixels=limit),
     )
 
 
@@ -76,7 +85,9 @@ def evaluate_run(
         _hosts.on_first(lambda: stack.enter_context(run.locked()))
         results = _hosts.on_first(run.read_results)
         _hosts.on_first(lambda: scoring.require_kept_epochs(run, config, config["num_epochs"]))
-        run_data = RunData(config, mesh, data, data_dir or described["data_dir"], download_data)
+        run_data = RunData(
+            config, mesh, data, data_dir or described["data_dir"], download_data, described
+        )
         agreement.require_same_data(run_data, stored, run)
         planned = extras.plan(config, run_data, before["evaluation"])
         network, like = _network(run, config, described, model)
@@ -85,6 +96,9 @@ def evaluate_run(
         stop = stack.enter_context(StopRequest())
         held_out = HeldOut(network, run_data, config["evaluation"]["batch_size"], stop)
         predictions = held_out.predict(variables, HELD_OUT_SPLITS)
+        _hosts.on_first(
+            lambda: agreement.require_same_predictions(predictions, run_data, stored, run)
+        )
         results = extras.without_outdated(results, config, before["evaluation"])
         config = stored | config
         return scoring.finish(run, config, held_out, variables, predictions, planned, results)

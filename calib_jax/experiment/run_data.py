@@ -1,14 +1,16 @@
 """A run's data: read, split, brought to one shape, and handed to the devices."""
 
 import dataclasses
-import sys
+import re
+from collections.abc import Iterator
 
 import numpy as np
 from etils import epath
 from jax.sharding import Mesh
 
 from calib_jax import _files, _hosts
-from calib_jax.data import Dataset, Examples, fitting, read_dataset
+from calib_jax._text import warn
+from calib_jax.data import Dataset, Examples, fitting, intensities, read_dataset
 from calib_jax.data.folders import listed
 from calib_jax.data.order import TrainingOrder
 from calib_jax.data.preprocessing import Preprocessing
@@ -19,24 +21,26 @@ from calib_jax.data.sources import (
     TrainingSource,
     TrainingView,
 )
-from calib_jax.data.splits import split_dataset
 from calib_jax.data.statistics import channel_moments
 from calib_jax.data.stored import StoredImages
 from calib_jax.data.streaming import Stream, StreamedEvaluationSource, StreamedTrainingSource
 from calib_jax.errors import InputError, UnreadableImageError
+from calib_jax.experiment.run_splits import RunSplits
 from calib_jax.experiment.schema import Config
 
 MOST_BYTES_ON_A_DEVICE = 2**31  # of one split
-_SPLIT_KEYS = ("split_seed", "train_size", "validation_size", "calibration_size", "test_size")
 _SHAPE_KEYS = ("image_size", "min_image_size", "max_image_size", "channels", "center_crop")
 
 
 class RunData:
     """Everything that a config's `data` section decides.
 
+    `before` is the description in the config.json of a run that exists already.
+
     Attributes:
       splits: the non-empty ones, by name. Those that fit on the devices are decoded.
       description: what config.json keeps: enough to rebuild the model without the data.
+      has_files: whether the images came in files, and not in arrays.
       data_dir, download: where and how further data, such as corruptions, is found.
     """
 
@@ -47,25 +51,36 @@ class RunData:
         data: Dataset | None,
         data_dir: epath.PathLike | None,
         download: bool,
+        before: Config | None = None,
     ):
         self._config, self._keys, self.mesh = config, config["data"], mesh
         self.data_dir, self.download = data_dir, download
         dataset = data or read_dataset(self._keys["name"], data_dir, download_data=download)
+        self._before = before or {}
+        stored_view = self._before.get("preprocessing")
+        self._pillow_only = bool(stored_view and Preprocessing.from_stored(stored_view).pillow_only)
         dataset, skipped = self._readable(dataset)
         self.class_names = dataset.class_names
-        stored = split_dataset(dataset, **{key: self._keys[key] for key in _SPLIT_KEYS})
-        if "train" not in stored:
-            raise InputError("data.train_size is 0. Raise it, or set it to None for all the data.")
-        self._mention_missing_classes(stored)
+        self.has_files = isinstance(dataset.train.inputs, StoredImages)
+        drawn = RunSplits(dataset, self._keys, self._before)
+        stored = {name: drawn.in_8_bits(examples) for name, examples in drawn.examples.items()}
+        _warn(warnings := [*self._missing_classes(stored), *drawn.warnings()])
         self.preprocessing = fitting.choose_preprocessing(
-            dataset.train,
+            dataset.train if stored["train"] is drawn.examples["train"] else stored["train"],
             max_image_pixels=self._keys["max_image_pixels"],
+            pillow_only=self._pillow_only,
             **{key: self._keys[key] for key in _SHAPE_KEYS},
         )
+        if self.preprocessing:
+            self.preprocessing = self.preprocessing.replace(
+                intensity_range=drawn.intensity_range and list(drawn.intensity_range),
+                has_integer_intensities=drawn.has_integer_intensities,
+            )
         self.splits = {name: self._prepared(name, examples) for name, examples in stored.items()}
         train = self.splits["train"]
         is_changed = train.inputs is not stored["train"].inputs
         mean, std = channel_moments(train.sample() if is_changed else train)
+        fingerprints = {name: examples.fingerprint() for name, examples in drawn.examples.items()}
         self.description: Config = {
             "name": dataset.name,
             "class_names": list(dataset.class_names),
@@ -75,9 +90,13 @@ class RunData:
             "mean": mean,
             "std": std,
             "sizes": {name: len(examples) for name, examples in stored.items()},
-            "fingerprints": {name: examples.fingerprint() for name, examples in stored.items()},
+            "fingerprints": fingerprints,
+            "full_fingerprints": drawn.full_fingerprints(fingerprints),
+            "keeps_copies_together": drawn.keeps_copies_together,
             "skipped": skipped,
-            "data_dir": str(_files.absolute(data_dir)) if data_dir else None,
+            "passed_over": dataset.passed_over or {},
+            "warnings": warnings,
+            "data_dir": self._absolute_data_dir,
         }
 
     def training_source(self, partners: bool) -> TrainingSource:
@@ -103,6 +122,15 @@ class RunData:
     def foreign(self, examples: Examples, name: str, view: Preprocessing | None = None) -> Examples:
         """Examples from elsewhere, as this run's network takes them."""
         examples, _ = self._without_unreadable(examples)
+        if isinstance(inputs := examples.inputs, np.ndarray) and inputs.ndim == 4:
+            if self.preprocessing and (window := self.preprocessing.intensity_range):
+                pixels = [
+                    intensities.to_8_bits(self.preprocessing.raw_intensities(x), window)
+                    for x in inputs
+                ]
+                examples = examples.replace(inputs=np.stack(pixels))
+            elif inputs.dtype == np.uint16:
+                examples = examples.replace(inputs=inputs / np.float32(intensities.FULL_16_BITS))
         if self.preprocessing and not fitting.is_pixels(examples):
             raise InputError(f"{name} must be images: [N, H, W, C], uint8 or floats in [0, 1].")
         examples = fitting.fitted(examples, view or self.preprocessing, name)
@@ -120,7 +148,7 @@ class RunData:
         """Streamed splits that are first read after the last epoch are tried before the first."""
         for name in {"calibration", "test"} & self.splits.keys():
             _, faults = fitting.without_unreadable(
-                self.splits[name], self._keys["max_image_pixels"]
+                self.splits[name], self._keys["max_image_pixels"], self._pillow_only
             )
             if faults:
                 raise UnreadableImageError(faults[0])
@@ -147,28 +175,48 @@ class RunData:
         return examples if self._streams(examples) else examples.decoded()
 
     def _readable(self, dataset: Dataset) -> tuple[Dataset, list[str]]:
-        found = {name: self._without_unreadable(part) for name, part in dataset.parts.items()}
+        found = {
+            name: self._without_unreadable(self._without_skipped_before(part))
+            for name, part in dataset.parts.items()
+        }
         dataset = dataset.replace(**{name: part for name, (part, _) in found.items()})
         if not len(dataset.train):
-            raise InputError(f"None of the images can be read. {found['train'][1][0]}")
-        return dataset, [fault for _, faults in found.values() for fault in faults]
+            raise InputError(" ".join(["None of the images can be read.", *found["train"][1][:1]]))
+        faults = [fault for _, faults in found.values() for fault in faults]
+        return dataset, [*self._before.get("skipped", ()), *faults]
+
+    def _without_skipped_before(self, examples: Examples) -> Examples:
+        """A file that a run skipped stays out of it, even if it can be read now."""
+        images, faults = examples.inputs, self._before.get("skipped")
+        if not (faults and isinstance(images, StoredImages)):
+            return examples
+        old, new = self._before["data_dir"] or "", self._absolute_data_dir or ""
+        names = {re.split(" can't be read| is too large", x)[0].removeprefix(old) for x in faults}
+        kept = [i for i in range(len(images)) if images.name(i).removeprefix(new) not in names]
+        return examples.take(np.array(kept, int))
+
+    @property
+    def _absolute_data_dir(self) -> str | None:
+        return str(_files.absolute(self.data_dir)) if self.data_dir else None
 
     def _without_unreadable(self, examples: Examples) -> tuple[Examples, list[str]]:
         if not self._keys["skip_unreadable"]:
             return examples, []
-        examples, faults = fitting.without_unreadable(examples, self._keys["max_image_pixels"])
+        examples, faults = fitting.without_unreadable(
+            examples, self._keys["max_image_pixels"], self._pillow_only
+        )
         if faults:
-            _warn("\n  ".join([f"Skipping {len(faults):,} unreadable files:", *faults[:10]]))
+            _warn([f"Skipping {len(faults):,} unreadable files:", *faults[:10]])
         return examples, faults
 
-    def _mention_missing_classes(self, splits: dict[str, Examples]) -> None:
+    def _missing_classes(self, splits: dict[str, Examples]) -> Iterator[str]:
         for name, examples in splits.items():
             missing = np.setdiff1d(range(len(self.class_names)), examples.labels)
             if len(missing):
                 names = listed([self.class_names[k] for k in missing])
-                _warn(f"The {name} split has {len(examples):,} examples, and none of {names}.")
+                yield f"The {name} split has {len(examples):,} examples, and none of {names}."
 
 
-def _warn(text: str) -> None:
+def _warn(messages: list[str]) -> None:
     if _hosts.is_first():
-        print(f"warning: {text}", file=sys.stderr, flush=True)
+        warn(messages)

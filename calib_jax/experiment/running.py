@@ -10,6 +10,7 @@ from etils import epath
 from calib_jax import _devices, _files, _hosts
 from calib_jax.data import Dataset
 from calib_jax.data.folders import listed
+from calib_jax.data.intensities import describe
 from calib_jax.errors import InputError, Stopped
 from calib_jax.experiment import agreement, building, extras, schema, scoring
 from calib_jax.experiment.epochs import Epochs
@@ -61,7 +62,7 @@ def train(
             return _already_finished(run, config, stored, results)
         building.require_even_shares(config, method, mesh)
         data_dir = data_dir or (stored and stored["dataset"]["data_dir"])
-        run_data = RunData(config, mesh, data, data_dir, download_data)
+        run_data = RunData(config, mesh, data, data_dir, download_data, stored.get("dataset"))
         agreement.require_same_data(run_data, stored, run)
         if results:
             return _already_finished(run, config, stored, results)
@@ -163,9 +164,11 @@ def _opening(config: schema.Config, state: TrainState, run: RunDirectory) -> str
     if "batch_stats" in state.model_state:
         pooled = len(devices) if config["sync_batch_norm"] else 1
         batches += f"; BatchNorm over {pooled * building.slice_size(config, len(devices))} examples"
+    window = (data["preprocessing"] or {}).get("intensity_range")
+    scaling = f"Deep images are scaled to 8 bits over {describe(window)}.\n" if window else ""
     return (
         f"Training {method} on {data['name']} ({sizes})\n"
         f"Inputs: {shape}, in {len(names):,} classes: {listed(names)}.\n"
-        f"Network: {model}, {parameters:,} parameters. {batches}.\n"
+        f"{scaling}Network: {model}, {parameters:,} parameters. {batches}.\n"
         f"Run directory: {run.path}"
     )

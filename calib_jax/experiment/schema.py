@@ -68,6 +68,14 @@ def _size(name: str, value: Any) -> None:
         )
 
 
+def _intensity_range(name: str, values: list[Any]) -> None:
+    _list_of(_number())(name, values)
+    if values and not (len(values) == 2 and values[0] < values[1]):
+        raise InputError(
+            f"{name} must be a low value and a higher one, as in 0,4095, got {values}."
+        )
+
+
 def _corruptions(name: str, value: Any) -> None:
     if not isinstance(value, bool | None) and value not in ("published", "generated"):
         raise InputError(f"{name} must be published, generated, True or False, got {value!r}.")
@@ -101,6 +109,8 @@ KEYS = {
     "data.calibration_size": Key(0, _size),
     "data.test_size": Key(None, _size),
     "data.split_seed": Key(0, _SEED),
+    "data.keep_copies_together": Key(None, _optional(_checks.boolean)),
+    "data.intensity_range": Key([], _intensity_range),
     "data.crop_padding": Key(0, _integer(at_least=0)),
     "data.flip": Key(False, _checks.boolean),
     "data.min_crop_area": Key(1.0, _number(above=0, at_most=1)),

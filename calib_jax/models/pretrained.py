@@ -2,15 +2,18 @@
 
 import re
 
+import jax.numpy as jnp
 import numpy as np
 from etils import epath
 from flax import traverse_util
 
+from calib_jax._text import warn
 from calib_jax.errors import InputError
 from calib_jax.models.calling import Variables
 from calib_jax.models.resnet import ResNet
 
 _FILE = "model.safetensors"
+_DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 
 
@@ -30,8 +33,8 @@ def with_pretrained_weights(model: ResNet, variables: Variables) -> Variables:
             result[path] = found.astype(fresh.dtype)
         elif path[1] != "head":
             raise _mismatch(source, f"its {name} is missing or has another shape")
-    if spare := [name for name in weights if not name.endswith("num_batches_tracked")]:
-        raise _mismatch(source, f"it also has {min(spare)}")
+    if weights:
+        raise _mismatch(source, f"it also has {min(weights)}")
     return traverse_util.unflatten_dict(result)
 
 
@@ -57,7 +60,7 @@ def _torch_name(path: tuple[str, ...], convolutions: int) -> str:
 
 
 def _read(source: str) -> dict[str, np.ndarray]:
-    from safetensors import SafetensorError, numpy
+    from safetensors import SafetensorError, deserialize
 
     path = epath.Path(source).expanduser()
     if source.lower().endswith((".pt", ".pth", ".bin", ".ckpt")):
@@ -75,13 +78,31 @@ def _read(source: str) -> dict[str, np.ndarray]:
             "Face name such as timm/resnet18.a1_in1k."
         )
     try:
-        weights = numpy.load(path.read_bytes())
+        weights = {
+            name: np.frombuffer(x["data"], _DTYPES[x["dtype"]]).reshape(x["shape"])
+            for name, x in deserialize(path.read_bytes())
+            if not name.endswith("num_batches_tracked")
+        }
     except (SafetensorError, KeyError) as error:
         raise InputError(
-            f"model.pretrained: {path} is cut short, or is no safetensors file of float32 or "
-            f"float16 ({error})."
+            f"model.pretrained: {path} is cut short, or is no safetensors file of floats ({error})."
         ) from error
-    return {name.removeprefix("module."): array for name, array in weights.items()}
+    return _with_plain_names(weights)
+
+
+def _with_plain_names(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Without what DataParallel, torch.compile, Lightning and other wrappers put in the names."""
+    weights = {re.sub(r"\b(module|_orig_mod)\.", "", name): x for name, x in weights.items()}
+    stems = [name.removesuffix("conv1.weight") for name in weights if name.endswith("conv1.weight")]
+    prefix = min(stems, key=len, default="")
+    weights = {name.removeprefix(prefix): x for name, x in weights.items()}
+    # A head may be a Sequential. Dropout and one linear layer are ours; a deeper one is no use.
+    head = {name: weights.pop(name) for name in list(weights) if re.match(r"fc\.\d+\.", name)}
+    if len({name.rpartition(".")[0] for name in head}) == 1:
+        weights |= {f"fc.{name.rpartition('.')[2]}": x for name, x in head.items()}
+    elif head:
+        warn(["model.pretrained: the file's head has several layers, so ours starts fresh."])
+    return weights
 
 
 def _from_the_hub(name: str) -> epath.Path:

@@ -81,7 +81,7 @@ class Writer:
                 "Earlier ones are whole: make room, and run the same command again."
             ) from error
         for old in saved_steps(self._folder)[:-NUM_KEPT]:
-            (self._folder / str(old)).rmtree()
+            _delete(self._folder / str(old))
 
 
 def saved_steps(folder: epath.Path) -> list[int]:
@@ -168,8 +168,13 @@ def _remove_unfinished(folder: epath.Path) -> list[str]:
     names = [p.name for p in paths if p.name.partition(".")[0].isdecimal() and p.name not in whole]
     names = [name for name in names if name.isdecimal() or ".orbax-checkpoint-tmp" in name]
     for name in names:
-        (folder / name).rmtree()
+        _delete(folder / name)
     return names
+
+
+def _delete(checkpoint: epath.Path) -> None:
+    """On gs://, a plain `rmtree` leaves files behind a folder's placeholder, or empty folders."""
+    ocp.path.deleter.PathDeleter(checkpoint.parent, num_threads=1).delete(checkpoint)
 
 
 def _checksum(tree: Any) -> int:

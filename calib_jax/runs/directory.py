@@ -1,9 +1,7 @@
 """Names the files of a run, and reads and writes them through `etils.epath`."""
 
 import contextlib
-import errno
 import math
-import sys
 from collections.abc import Iterator, Mapping
 
 from etils import epath
@@ -60,21 +58,17 @@ class RunDirectory:
             try:
                 if _files.is_local(self.path):
                     self.path.mkdir(parents=True, exist_ok=True)
-                    # A marker file, the fallback, would outlive a run that was killed.
-                    lock = filelock.FileLock(self.path / ".lock", timeout=0, fallback_to_soft=False)
-                    stack.enter_context(lock)
+                    stack.enter_context(_files.locked(self.path / ".lock", wait=False))
             except filelock.Timeout as error:
                 raise InputError(
                     f"Another launch is using {self.path} right now. Stop it or wait for it, or "
                     "choose another --output_dir."
                 ) from error
             except OSError as error:
-                if error.errno != errno.ENOSYS:
-                    raise InputError(
-                        f"Can't write to the output directory {self.path}: "
-                        f"{error.strerror or error}. Choose another --output_dir."
-                    ) from error
-                print(f"warning: {self.path} can't be locked. Launch it once.", file=sys.stderr)
+                raise InputError(
+                    f"Can't write to the output directory {self.path}: "
+                    f"{error.strerror or error}. Choose another --output_dir."
+                ) from error
             yield
 
     def write_config(self, config: Json) -> None:

@@ -56,6 +56,7 @@ def read(place: epath.PathLike, metrics: Sequence[str] | None = None) -> Json:
         }
         for run, state in zip(runs, states, strict=True)
     ]
+    _separate_changed_files(records, states)
     _leave_out_the_unlike(records, states, names)
     return {"study": study, "metrics": names, "runs": records}
 
@@ -116,10 +117,17 @@ def _figures(directory: RunDirectory, state: Json, names: list[str]) -> Json:
         "data": _identity(config),
         "values": values,
         "noise_floors": floors,
+        **_origin_of_corruptions(state["whole"]),
         "validation": {x: results.get(f"validation/{x}", math.nan) for x in columns.PLAIN},
         "seconds": round(sum(line["seconds"] for line in directory.log.read()), 1),
         "hardware": f"{config['devices']['count']} x {config['devices']['kind']}",
     }
+
+
+def _origin_of_corruptions(results: Json) -> Json:
+    """Only where the images under `test/` aren't the published ones."""
+    origin = results.get(corruption_scores.ORIGIN)
+    return {"corruptions": origin} if origin else {}
 
 
 def _from_predictions(
@@ -138,6 +146,21 @@ def _from_predictions(
             if not epoch:
                 floors[name] = rescoring.noise_floor(base, top, keys)
     return {name: float(np.mean(found)) for name, found in by_epoch.items()}, floors
+
+
+def _separate_changed_files(records: list[Json], states: list[Json]) -> None:
+    """Gives runs different identities if their sampled files match but the others don't.
+
+    Runs of the first release have no full fingerprints. They join the others if those all agree.
+    """
+    peers = collections.defaultdict(list)
+    for record, state in zip(records, states, strict=True):
+        if "data" in record and (full := state["config"]["dataset"].get("full_fingerprints")):
+            peers[record["data"]["hash"]].append((record, json.dumps(full, sort_keys=True)))
+    for shared, group in peers.items():
+        if len({full for _, full in group}) > 1:
+            for record, full in group:
+                record["data"]["hash"] = hashlib.sha256(f"{shared}{full}".encode()).hexdigest()[:8]
 
 
 def _leave_out_the_unlike(records: list[Json], states: list[Json], names: list[str]) -> None:

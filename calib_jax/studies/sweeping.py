@@ -117,19 +117,30 @@ class Sweep:
         self._check_configs()
         mesh, by_data, tried = _devices.all_devices(), dict[str, list[Run]](), set()
         for run in runs:
-            by_data.setdefault(json.dumps(run.config["data"], sort_keys=True), []).append(run)
+            key = json.dumps([run.config["data"], self._data_before(run)], sort_keys=True)
+            by_data.setdefault(key, []).append(run)
         for sharing in by_data.values():
             data = None
             for run in sharing:
                 with blaming(run.setting, run.variant):
                     data = data or RunData(
-                        run.config, mesh, None, self.data_dir, self.download_data
+                        run.config,
+                        mesh,
+                        None,
+                        self.data_dir,
+                        self.download_data,
+                        self._data_before(run),
                     )
                     if (directory := self._directory(run)).exists():
                         agreement.require_same_data(data, directory.read_config(), directory)
                     if (run.setting, run.variant, str(run.swept)) not in tried:
                         tried.add((run.setting, run.variant, str(run.swept)))
                         self._try(run, data)
+
+    def _data_before(self, run: Run) -> _files.Json | None:
+        """What an existing run says of its data, whose splits and scaling it keeps."""
+        directory = self._directory(run)
+        return directory.read_config()["dataset"] if directory.exists() else None
 
     def _try(self, run: Run, data: RunData) -> None:
         config = run.config

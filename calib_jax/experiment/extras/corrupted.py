@@ -46,6 +46,12 @@ def _plan_published(keys: Config, dataset: str, data: RunData) -> Extra:
         )
     name, folder = published.BENCHMARKS[dataset], keys["corruptions_dir"] or data.data_dir
     readers = published.find_corrupted(dataset, data.class_names, folder, download=data.download)
+    origin = {}
+    if isinstance(readers, published.Regenerated):
+        name, origin = (
+            f"TFDS's regenerated {name}",
+            {corruption_scores.ORIGIN: corruption_scores.TFDS},
+        )
     chosen = _chosen(keys, list(readers), f"this copy of {name}")
     agreement.require_same_on_every_host({"sets": chosen}, name)
     means: dict[str, Sequence[str]] = {"mean": published.STANDARD_TYPES}
@@ -74,7 +80,7 @@ def _plan_published(keys: Config, dataset: str, data: RunData) -> Extra:
         _hosts.say(f"Scoring {len(chosen)} sets of {name}")
         by_set = _score_sets(keys, trained, chosen, predict)
         # Sets of unequal sizes, or sampled by corruptions_size, make no benchmark's mean.
-        return _results("test", by_set, means if len(sizes) == 1 else {}, min(sizes))
+        return _results("test", by_set, means if len(sizes) == 1 else {}, min(sizes)) | origin
 
     return score
 

@@ -1,0 +1,117 @@
+"""Looks at every image once: what its bytes and its pixels hash to, and what its intensities are.
+
+What is learned of a file is cached under its path, size and times, so a later launch reads only
+the files that have changed.
+"""
+
+import contextlib
+import hashlib
+import io
+
+import numpy as np
+from etils import epath
+from tqdm import tqdm
+
+from calib_jax import _files
+from calib_jax.data import decoding, intensities
+from calib_jax.data.preprocessing import Source
+from calib_jax.data.stored import StoredImages, Versioned, in_threads
+from calib_jax.errors import UnreadableImageError
+
+_DIGEST = "S32"  # in hexadecimal, because NumPy strips zero bytes from the end of a string
+SURVEY = np.dtype([("content", _DIGEST), ("pixels", _DIGEST), ("extent", intensities.EXTENT)])
+_CACHE_VERSION = 1  # raise it when a survey's meaning changes
+_LEAST_SIDE = 2048  # larger JPEGs are compared at a reduced size, to bound the memory
+
+
+def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray:
+    """A `SURVEY` of each image. Without `decode`, only the `content` is meaningful."""
+
+    def look_at(index: int) -> tuple:
+        try:
+            source, name = images.source(index)
+        except UnreadableImageError as error:  # it is reported if it is ever used
+            source, name = str(error).encode(), ""
+        return _of_source(source, name, decode, max_pixels)
+
+    found, todo = np.zeros(len(images), SURVEY), np.arange(len(images))
+    store, rows = images.store, images.rows.tolist()
+    if isinstance(store, Versioned):
+        variant = f"{_CACHE_VERSION} {decode and max_pixels} {store.location}"
+        cache = (
+            _files.cache_folder() / "surveys" / f"{_digest(variant.encode(errors='replace'))}.npz"
+        )
+        versions = in_threads(store.version, rows, per_task=256)
+        keys = np.array([_digest(x.encode(errors="backslashreplace")) for x in versions], _DIGEST)
+        todo = _fill_from_cache(epath.Path(cache), keys, found)
+    progress = tqdm(
+        in_threads(look_at, todo.tolist()),
+        "Reading each image once",
+        total=len(todo),
+        leave=False,
+        delay=2,
+        disable=None,
+    )
+    for index, record in zip(todo, progress, strict=True):
+        found[index] = record
+    if isinstance(store, Versioned) and len(todo):
+        order, buffer = np.argsort(keys), io.BytesIO()
+        np.savez(buffer, keys=keys[order], surveys=found[order])
+        with contextlib.suppress(OSError):  # a read-only cache only costs time
+            _files.write_whole(epath.Path(cache), buffer.getvalue())
+    return found
+
+
+def survey_arrays(inputs: np.ndarray, intensity_scale: float | None) -> np.ndarray:
+    """For `[N, H, W, C]` arrays. They count as deep only if they have an `intensity_scale`."""
+    found = np.zeros(len(inputs), SURVEY)
+    found["content"] = found["pixels"] = [_digest(image.tobytes()) for image in inputs]
+    if intensity_scale:
+        for index, image in enumerate(inputs):
+            found["extent"][index] = intensities.extent(raw_intensities(image, intensity_scale))
+    return found
+
+
+def raw_intensities(inputs: np.ndarray, intensity_scale: float) -> np.ndarray:
+    """The values as they were saved; as integers if they are whole."""
+    values = inputs if intensity_scale == 1 else np.rint(inputs * intensity_scale)
+    return values if np.any(values % 1) or abs(values).max() > 2**31 else values.astype(np.int64)
+
+
+def full_fingerprint(surveys: np.ndarray, labels: np.ndarray) -> str:
+    return _digest(surveys["content"].tobytes() + labels.astype("<i4").tobytes())[:16]
+
+
+def _of_source(source: Source, name: str, decode: bool, max_pixels: int) -> tuple:
+    content = _digest(source if isinstance(source, bytes) else source.tobytes())
+    if decode and isinstance(source, bytes):
+        with contextlib.suppress(UnreadableImageError):
+            source = decoding.read_pixels(
+                source, name, max_pixels=max_pixels, least_side=_LEAST_SIDE
+            )
+    if not decode or isinstance(source, bytes):
+        return content, content, ("", 0, 0, 0, 0)
+    if source.shape[-1] == 3 and all(
+        np.array_equal(source[..., 0], source[..., c]) for c in (1, 2)
+    ):
+        source = source[..., :1]  # a grey image is the same image when it is saved as RGB
+    values = source if source.dtype == np.uint8 else source.astype(np.float64)
+    pixels = _digest(f"{values.shape}".encode() + values.tobytes())
+    return content, pixels, intensities.extent(source)
+
+
+def _fill_from_cache(cache: epath.Path, keys: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Returns the indices that the cache doesn't know."""
+    try:
+        with np.load(cache) as stored:
+            known, surveys = stored["keys"], stored["surveys"].astype(SURVEY, casting="no")
+    except Exception:  # it is absent or damaged, and is simply made again
+        return np.arange(len(keys))
+    places = np.minimum(np.searchsorted(known, keys), len(known) - 1)
+    is_known = known[places] == keys
+    found[is_known] = surveys[places[is_known]]
+    return np.flatnonzero(~is_known)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

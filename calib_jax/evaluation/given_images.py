@@ -1,0 +1,74 @@
+"""The images that a user hands to a predictor: files, Pillow images or arrays."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from calib_jax.data import decoding, intensities
+from calib_jax.data.folders import listed
+from calib_jax.data.preprocessing import Preprocessing
+from calib_jax.data.stored import Files, StoredImages
+from calib_jax.errors import InputError
+
+
+def as_stored(images: Sequence[Any], view: Preprocessing) -> StoredImages:
+    return StoredImages(GivenImages(images, view), np.arange(len(images)), view)
+
+
+def checked_pixels(images: np.ndarray) -> np.ndarray:
+    if images.dtype == np.uint8:
+        return images
+    if not np.all((images >= 0) & (images <= 1)):
+        raise InputError(
+            f"Images must be uint8, or floats in [0, 1], but these {images.dtype} values run "
+            f"from {images.min()} to {images.max()}."
+        )
+    return images.astype(np.float32)
+
+
+class GivenImages:
+    """A store that notes the images which the run's scaling doesn't suit."""
+
+    def __init__(self, images: Sequence[Any], view: Preprocessing):
+        self._images, self._view = images, view
+        self._flattened: set[int] = set()
+        self._unscaled: set[int] = set()
+
+    def read(self, row: int) -> np.ndarray:
+        image, view = self._images[row], self._view
+        if isinstance(image, np.ndarray):
+            if image.ndim not in (2, 3):
+                raise InputError(
+                    f"{self.name(row)} must be [H, W] or [H, W, C], got {image.shape}."
+                )
+            if not view.intensity_range or image.dtype == np.uint8:
+                return checked_pixels(np.atleast_3d(image))
+            values = view.raw_intensities(np.atleast_3d(image))
+        else:
+            if isinstance(image, Image.Image):
+                values = decoding.pixels_of(image, view.pillow_only)
+            else:
+                values = view.decoded(Files([os.fspath(image)]).read(0), self.name(row))
+            if view.intensity_range and values.dtype == np.uint8:
+                self._unscaled.add(row)
+        extent = np.array([intensities.extent(values)], intensities.EXTENT)
+        if intensities.loses_contrast(extent, view.intensity_range).any():
+            self._flattened.add(row)
+        return values
+
+    def name(self, row: int) -> str:
+        image = self._images[row]
+        return os.fspath(image) if isinstance(image, str | os.PathLike) else f"Image {row}"
+
+    def warnings(self) -> Iterator[str]:
+        scaling = intensities.describe(self._view.intensity_range)
+        for rows, fault in (
+            (self._flattened, f"keep fewer than {intensities.FEW_LEVELS} grey levels under"),
+            (self._unscaled, "have 8 bits, so they aren't scaled by"),
+        ):
+            if rows:
+                names = listed([self.name(row) for row in sorted(rows)])
+                yield f"These images {fault} {scaling}, which this run uses: {names}."
