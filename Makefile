@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test test-slow lint benchmark check-methods install constraints
+.PHONY: quickstart test test-slow test-lowest lint benchmark check-methods install constraints
 
 quickstart: install
 	$(BIN)/calib-jax train --config=quickstart/autolabel
@@ -12,6 +12,13 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+# Needs uv. Run it after changing a lower bound in setup.py, or using a dependency's newer API.
+test-lowest:
+	uv venv --clear $(VENV)-lowest
+	uv pip install --python $(VENV)-lowest --resolution lowest-direct --editable .
+	uv pip install --python $(VENV)-lowest pytest pytest-xdist hypothesis scikit-learn huggingface_hub
+	$(VENV)-lowest/bin/pytest -n 2 --dist worksteal -m 'not slow'
 
 lint: install
 	$(BIN)/ruff check .
