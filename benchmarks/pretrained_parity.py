@@ -15,8 +15,8 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from calib_jax import models
-from calib_jax.data import folders
 from calib_jax.data.preprocessing import Preprocessing
+from calib_jax.data.readers import folders
 from calib_jax.data.stored import StoredImages
 from calib_jax.models.calling import predict
 from calib_jax.models.pretrained import with_pretrained_weights

@@ -11,8 +11,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "batch"
-WHOLE = PartitionSpec()
-SPLIT = PartitionSpec(AXIS)
+REPLICATED = PartitionSpec()
+SHARDED = PartitionSpec(AXIS)
 
 # XLA's default CPU fusions make convolutions' weight gradients several times slower on some
 # processors. The option that cures it is experimental, so it is probed before use.
@@ -26,7 +26,7 @@ def all_devices() -> Mesh:
     return Mesh(np.array(devices), (AXIS,))
 
 
-def host_share(batch_size: int, mesh: Mesh) -> range:
+def host_shard(batch_size: int, mesh: Mesh) -> range:
     """The places in a global batch that belong to this host's devices."""
     mine = np.flatnonzero([device in mesh.local_devices for device in mesh.devices])
     share = batch_size // mesh.size
@@ -36,7 +36,9 @@ def host_share(batch_size: int, mesh: Mesh) -> range:
 def replicate(tree: Any, mesh: Mesh) -> Any:
     """A copy on every device, of values that are the same on every host."""
     # Not device_put, which would send the values between hosts to compare them.
-    return jax.make_array_from_process_local_data(NamedSharding(mesh, WHOLE), jax.device_get(tree))
+    return jax.make_array_from_process_local_data(
+        NamedSharding(mesh, REPLICATED), jax.device_get(tree)
+    )
 
 
 def gather(tree: Any) -> Any:
@@ -71,16 +73,16 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
     return jax.jit(function, compiler_options=compiler_options(), **options)
 
 
-def spread(
+def shard_mapped(
     function: Callable[..., Any], mesh: Mesh, inputs: Any, outputs: Any, **options: Any
 ) -> Any:
-    """Compiles a function of one device's share; each argument is `WHOLE` or `SPLIT`."""
+    """Compiles a function of one device's share; each argument is `REPLICATED` or `SHARDED`."""
     # With check_vma off, as under pmap, users' loops and branches need no device annotations.
     mapped = jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
     return jit(mapped, **options)
 
 
-def one_behind(results: Iterable[Any]) -> Iterator[Any]:
+def prefetched(results: Iterable[Any]) -> Iterator[Any]:
     """Fetches each result once the next is under way.
 
     The devices never idle, and the queue stays short: a long one deadlocks simulated devices.

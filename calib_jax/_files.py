@@ -59,7 +59,7 @@ def locked(lock_file: epath.PathLike, *, wait: bool = True) -> Iterator[None]:
         yield
 
 
-def write_whole(path: epath.Path, content: bytes) -> None:
+def write_atomically(path: epath.Path, content: bytes) -> None:
     if not is_local(path):  # an object appears only once its upload has ended
         path.write_bytes(content)
         return

@@ -13,7 +13,8 @@ from concurrent import futures
 import pytest
 from helpers import save_classes
 
-from calib_jax.data import downloads, read_dataset, transfers
+from calib_jax.data import read_dataset
+from calib_jax.data.readers import downloads, transfers
 from calib_jax.errors import InputError
 from calib_jax.runs.directory import RunDirectory
 

@@ -11,7 +11,7 @@ from scipy import optimize, special, stats
 from user_code import Transformer
 
 from calib_jax import Batch, DataInfo, Method, methods, models
-from calib_jax.methods import decoupled
+from calib_jax.methods import mit_training
 from calib_jax.mit import decouple, mixup_inference, sample_lambdas
 from calib_jax.models.calling import TrainingPass
 from calib_jax.training import init_state, make_train_step
@@ -80,7 +80,7 @@ def test_on_an_affine_network_it_is_erm(every_stage, margin, pairing):
 
 
 def test_with_lambdas_one_and_zero_it_is_erm(monkeypatch):
-    monkeypatch.setattr(decoupled, "sample_lambdas", lambda key, **_: (1.0, 0.0))
+    monkeypatch.setattr(mit_training, "sample_lambdas", lambda key, **_: (1.0, 0.0))
     stages = stages_of(WEIGHTS, jnp.tanh)
     loss, _ = methods.mit().loss(make_context(), stages, BATCH)
     assert loss == pytest.approx(erm_loss(stages), rel=1e-6)
@@ -136,13 +136,13 @@ def test_running_statistics_update_twice_a_step():
 @pytest.fixture
 def lambdas(monkeypatch):
     """Each pair that the loss mixes with."""
-    seen, remix = [], decoupled._remix
+    seen, remix = [], mit_training._remix
 
     def spy(out1, out2, held, fresh):
         seen.append(tuple(map(float, fresh)))
         return remix(out1, out2, held, fresh)
 
-    monkeypatch.setattr(decoupled, "_remix", spy)
+    monkeypatch.setattr(mit_training, "_remix", spy)
     return seen
 
 
@@ -177,7 +177,7 @@ def listing_loss(flat_weights, partners, lambdas):
 @pytest.mark.parametrize("margin", [0, 0.5])
 def test_loss_and_gradients_match_the_appendixs_listing(every_stage, margin, lambdas, monkeypatch):
     partners = np.roll(np.arange(8), 3)
-    monkeypatch.setattr(decoupled, "random_partners", lambda key, mask: partners)
+    monkeypatch.setattr(mit_training, "random_partners", lambda key, mask: partners)
     method = methods.mit(margin=margin, every_stage=every_stage)
     loss, gradients = jax.value_and_grad(
         lambda weights: method.loss(make_context(), stages_of(weights, jnp.tanh), BATCH)[0]

@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calib_jax import metrics
+from calib_jax.audit.opening import read_scored
 from calib_jax.audit.saved import ReadOptions
-from calib_jax.audit.sources import read_scored
 from calib_jax.errors import InputError
 
 NAME_SETS = [

@@ -16,8 +16,9 @@ from PIL import Image
 from scipy.io import savemat
 
 import calib_jax
-from calib_jax.data import catalog, cifar, read_dataset, tfds
+from calib_jax.data import read_dataset
 from calib_jax.data.preprocessing import Preprocessing
+from calib_jax.data.readers import catalog, cifar, tfds
 from calib_jax.data.splits import split_dataset
 from calib_jax.errors import InputError
 

@@ -26,7 +26,7 @@ from tensorboardX.proto.event_pb2 import Event
 import calib_jax
 from calib_jax import _devices, _files
 from calib_jax.cli import main
-from calib_jax.data.tfrecords import read_records
+from calib_jax.data.readers.tfrecords import read_records
 from calib_jax.errors import InputError, Stopped
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.training.preemption import StopRequest
@@ -230,7 +230,7 @@ def test_a_file_appears_whole_or_not_at_all(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", no_room)
     for name in ("results.json", "test.npz"):
         with pytest.raises(OSError, match=f"No space.*{name}"):
-            _files.write_whole(epath.Path(tmp_path / name), b"new")
+            _files.write_atomically(epath.Path(tmp_path / name), b"new")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [
         ("results.json", "old")
     ]

@@ -14,8 +14,8 @@ import calib_jax
 from calib_jax import metrics
 from calib_jax.cli import main
 from calib_jax.data import from_arrays
-from calib_jax.data import published_corruptions as published
-from calib_jax.data.published_corruptions import ALL_TYPES, STANDARD_TYPES, find_corrupted
+from calib_jax.data.readers import published_corruptions as published
+from calib_jax.data.readers.published_corruptions import ALL_TYPES, STANDARD_TYPES, find_corrupted
 from calib_jax.errors import InputError
 from calib_jax.evaluation.corruption_scores import summarize
 from calib_jax.evaluation.detection import detection_scores

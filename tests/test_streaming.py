@@ -13,7 +13,7 @@ from calib_jax.data.order import TrainingOrder
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource, TrainingView
 from calib_jax.data.stored import NUM_THREADS, StoredImages
-from calib_jax.data.streaming import Stream, StreamedEvaluationSource, StreamedTrainingSource
+from calib_jax.data.streamed_sources import Stream, StreamedEvaluationSource, StreamedTrainingSource
 from calib_jax.errors import InputError
 
 VIEW = Preprocessing(height=28, width=28, channels=1)

@@ -9,8 +9,8 @@ from calib_jax.audit import columns
 from calib_jax.audit import labels as labelling
 from calib_jax.audit.label_columns import prefers_other
 from calib_jax.audit.labels import UNKNOWN, Labels
+from calib_jax.audit.named_columns import Table
 from calib_jax.audit.saved import ReadOptions, listed, numbered
-from calib_jax.audit.table import Table
 from calib_jax.errors import InputError
 
 _SUMMARIES = {"max", "min", "mean", "sum", "top", "margin", "diff", "true", "pred", "label"}

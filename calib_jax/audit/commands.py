@@ -7,10 +7,10 @@ from argparse import Namespace
 from calib_jax import _files, calibrators
 from calib_jax._files import Json
 from calib_jax._text import printable, warn
-from calib_jax.audit import analysis, display, explanations, overlap, plausibility, sources
+from calib_jax.audit import analysis, display, explanations, opening, overlap, plausibility
 from calib_jax.audit.analysis import Settings
+from calib_jax.audit.opening import FittingData
 from calib_jax.audit.saved import ReadOptions, Saved, aligned, ensemble
-from calib_jax.audit.sources import FittingData
 from calib_jax.calibrators import Calibrator, Temperature
 from calib_jax.calibrators.cutoff import rows_needed
 from calib_jax.errors import InputError
@@ -21,7 +21,7 @@ _FLAGS_THAT_FIT = ("calibrator", "objective", "top_label", "target_risk", "save_
 
 def evaluate(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
     files = [*flags.files, *(flags.validation or ())]
-    whole = ensemble([sources.read_scored(path, options, files) for path in flags.files])
+    whole = ensemble([opening.read_scored(path, options, files) for path in flags.files])
     saved, held_out, warnings = _held_out(flags, options, whole)
     calibrator = _calibrator(flags, held_out, settings)
     cutoff, after = calibrator.cutoff if calibrator else None, None
@@ -52,7 +52,7 @@ def evaluate(flags: Namespace, options: ReadOptions, settings: Settings) -> None
 
 def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
     files = [flags.a, flags.b]
-    a, as_read = (sources.read_scored(path, options, files) for path in files)
+    a, as_read = (opening.read_scored(path, options, files) for path in files)
     (b,) = aligned(a, [as_read])
     record = {"num_examples": len(a.labels), **analysis.compare(a, b, settings)}
     runs = [RunDirectory(path).read_results() for path in files if path.is_dir()]
@@ -94,7 +94,7 @@ def _held_out(
 ) -> tuple[Saved, FittingData | None, list[str]]:
     """The predictions to score, those to fit on, and any warnings about the latter."""
     if flags.split:
-        return *sources.split_by_class(saved, flags.split, flags.seed), []
+        return *opening.split_by_class(saved, flags.split, flags.seed), []
     paths = flags.validation or flags.files
     runs = [path for path in paths if path.is_dir()]
     if flags.load_calibrator or not (flags.validation or len(runs) == len(paths)):
@@ -107,7 +107,7 @@ def _held_out(
         return saved, None, []
     options = dataclasses.replace(options, labels=flags.validation_labels)
     members = [
-        x for path in paths if (x := sources.read_held_out(path, options, [*flags.files, *paths]))
+        x for path in paths if (x := opening.read_held_out(path, options, [*flags.files, *paths]))
     ]
     if len(members) < len(paths):
         if flags.validation:

@@ -5,12 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from calib_jax.audit import arrays, class_lists, columns, label_columns, plausibility, score_columns
+from calib_jax.audit import (
+    class_lists,
+    columns,
+    label_columns,
+    numpy_files,
+    plausibility,
+    score_columns,
+)
 from calib_jax.audit import labels as labelling
 from calib_jax.audit.class_lists import Classes
 from calib_jax.audit.labels import Labels
+from calib_jax.audit.named_columns import Table
 from calib_jax.audit.saved import Reading, ReadOptions, Saved, listed
-from calib_jax.audit.table import Table
 from calib_jax.errors import InputError
 
 _TITLES = {"logits": "Logits", "probs": "Probabilities"}
@@ -34,7 +41,7 @@ class _Interpreter:
         self._warnings: list[str] = []
         self._truth_table, self._truth = table, layout.labels[0] if layout.labels else 0
         if options.labels:
-            self._truth_table = arrays.read_one_array(Path(options.labels), "labels", options)
+            self._truth_table = numpy_files.read_one_array(Path(options.labels), "labels", options)
 
     def read(self) -> Saved:
         table, layout = self._table, self._layout

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, parquet
 
+from calib_jax.audit.named_columns import Column, Table, require_equal_lengths
 from calib_jax.audit.saved import ReadOptions
-from calib_jax.audit.table import Column, Table, require_equal_lengths
 from calib_jax.errors import InputError
 
 

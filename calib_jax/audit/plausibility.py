@@ -7,8 +7,8 @@ import numpy as np
 
 from calib_jax.audit import columns, label_columns
 from calib_jax.audit import labels as labelling
+from calib_jax.audit.named_columns import Table
 from calib_jax.audit.saved import Saved
-from calib_jax.audit.table import Table
 from calib_jax.errors import InputError
 from calib_jax.metrics.rows import pick
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from calib_jax.audit import limits
-from calib_jax.audit.table import Table
+from calib_jax.audit.named_columns import Table
 from calib_jax.errors import InputError
 from calib_jax.metrics import rounding
 from calib_jax.metrics.arrays import row_blocks, softmax

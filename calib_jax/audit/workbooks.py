@@ -11,8 +11,8 @@ import openpyxl
 
 from calib_jax import _checks
 from calib_jax.audit import cells, limits
+from calib_jax.audit.named_columns import Table
 from calib_jax.audit.saved import ReadOptions, listed
-from calib_jax.audit.table import Table
 from calib_jax.errors import InputError
 
 

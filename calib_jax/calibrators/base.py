@@ -54,7 +54,7 @@ class Calibrator:
         # An optional field that is empty is left out, so that earlier releases can open the file.
         fields = {name: x for name, x in dataclasses.asdict(self).items() if not _is_empty(x)}
         record = {"kind": self.kind, **fields}
-        _files.write_whole(_files.absolute(path), _files.to_json(record, indent=1).encode())
+        _files.write_atomically(_files.absolute(path), _files.to_json(record, indent=1).encode())
 
     def _apply(self, form: str, values: Array) -> Array:
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """Data sets, their splits, and the sources that hand batches to the loop."""
 
-from calib_jax.data.catalog import read_dataset
 from calib_jax.data.dataset import Dataset, Examples, from_arrays
+from calib_jax.data.readers.catalog import read_dataset
 
 __all__ = ["Dataset", "Examples", "from_arrays", "read_dataset"]

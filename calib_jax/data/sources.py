@@ -93,7 +93,7 @@ class DeviceTrainingSource:
             return view(batch, seed, step)
 
         self.order, self._arrays = order, _on_devices(examples, mesh)
-        self._next_batch = jax.jit(next_batch, out_shardings=NamedSharding(mesh, _devices.SPLIT))
+        self._next_batch = jax.jit(next_batch, out_shardings=NamedSharding(mesh, _devices.SHARDED))
 
     def batch(self, step: int) -> Batch:
         rows, seed = self.order.rows(step), np.uint32(self.order.seed)
@@ -113,7 +113,7 @@ def _on_devices(examples: Examples, mesh: Mesh) -> Arrays:
 
 
 def _gather(arrays: Arrays, rows: jax.Array, num_classes: int, mesh: Mesh) -> Batch:
-    rows = jax.lax.with_sharding_constraint(rows, NamedSharding(mesh, _devices.SPLIT))
+    rows = jax.lax.with_sharding_constraint(rows, NamedSharding(mesh, _devices.SHARDED))
     return make_batch(jax.tree.map(lambda array: array[rows], arrays), rows, num_classes)
 
 
@@ -121,4 +121,4 @@ def _gather(arrays: Arrays, rows: jax.Array, num_classes: int, mesh: Mesh) -> Ba
 def _padded_batch(arrays: Arrays, rows: jax.Array, num_classes: int, mesh: Mesh) -> Batch:
     batch = _gather(arrays, rows, num_classes, mesh)
     batch = batch.replace(inputs=to_model_inputs(batch.inputs))
-    return jax.lax.with_sharding_constraint(batch, NamedSharding(mesh, _devices.SPLIT))
+    return jax.lax.with_sharding_constraint(batch, NamedSharding(mesh, _devices.SHARDED))

@@ -58,7 +58,7 @@ def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray
         order, buffer = np.argsort(keys), io.BytesIO()
         np.savez(buffer, keys=keys[order], surveys=found[order])
         with contextlib.suppress(OSError):  # a read-only cache only costs time
-            _files.write_whole(epath.Path(cache), buffer.getvalue())
+            _files.write_atomically(epath.Path(cache), buffer.getvalue())
     return found
 
 

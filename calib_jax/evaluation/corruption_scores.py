@@ -7,7 +7,7 @@ import numpy as np
 
 from calib_jax import metrics
 from calib_jax._files import Json
-from calib_jax.data.published_corruptions import SEVERITIES
+from calib_jax.data.readers.published_corruptions import SEVERITIES
 from calib_jax.metrics.arrays import softmax
 
 BySet = Mapping[tuple[str, int], Mapping[str, float]]  # by type and severity

@@ -13,12 +13,12 @@ def detection_scores(own: np.ndarray, other: np.ndarray) -> dict[str, float]:
     is_other = np.arange(len(own) + len(other)) >= len(own)
     return {
         f"{measure}_{name}": value
-        for name, score in strangeness(np.concatenate([own, other])).items()
+        for name, score in ood_scores(np.concatenate([own, other])).items()
         for measure, value in _measures(score, is_other).items()
     }
 
 
-def strangeness(logits: np.ndarray) -> dict[str, np.ndarray]:
+def ood_scores(logits: np.ndarray) -> dict[str, np.ndarray]:
     """Scores that are higher for inputs unlike the training data."""
     logits = logits.astype(np.float64)
     probs = special.softmax(logits, axis=1)

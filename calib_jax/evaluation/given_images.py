@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from calib_jax.data import decoding, intensities
-from calib_jax.data.folders import listed
 from calib_jax.data.preprocessing import Preprocessing
+from calib_jax.data.readers.folders import listed
 from calib_jax.data.stored import Files, StoredImages
 from calib_jax.errors import InputError
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from calib_jax import _devices
-from calib_jax._devices import AXIS, SPLIT, WHOLE
+from calib_jax._devices import AXIS, REPLICATED, SHARDED
 from calib_jax._keys import device_key, step_key
 from calib_jax.attacks import Predict
 from calib_jax.models.calling import Variables, predict
@@ -32,11 +32,13 @@ class Pass:
             values = function(key, functools.partial(predict, model, variables), batch, shared)
             return jax.lax.all_gather((values, batch.mask), AXIS, tiled=True)
 
-        self._run = _devices.spread(run, mesh, (WHOLE, SPLIT, WHOLE, WHOLE), WHOLE)
+        self._run = _devices.shard_mapped(
+            run, mesh, (REPLICATED, SHARDED, REPLICATED, REPLICATED), REPLICATED
+        )
 
     def __call__(self, variables: Variables, batches: Iterable[Batch], shared: Any = None) -> Any:
         """The function's `[B, ...]` results as NumPy arrays, joined and without the padding."""
-        results = _devices.one_behind(
+        results = _devices.prefetched(
             self._run(variables, batch, np.int32(index), shared)
             for index, batch in enumerate(batches)
         )

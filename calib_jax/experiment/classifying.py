@@ -8,7 +8,8 @@ from etils import epath
 
 from calib_jax.calibrators import Cutoff, Temperature, fit_cutoff
 from calib_jax.calibrators.cutoff import rows_needed
-from calib_jax.data import Examples, fitting, folders
+from calib_jax.data import Examples, fitting
+from calib_jax.data.readers import folders
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 from calib_jax.experiment.loading import load

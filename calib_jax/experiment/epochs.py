@@ -46,7 +46,7 @@ class Epochs:
         items = self._items()
 
         def read() -> Json:
-            restored, progress = checkpoints.restore_newest_sound(self._run.checkpoints, items)
+            restored, progress = checkpoints.restore_newest_valid(self._run.checkpoints, items)
             items.update(restored)
             return progress
 
@@ -70,7 +70,7 @@ class Epochs:
         ):
             try:
                 while len(self.history) < self._config["num_epochs"]:
-                    self._go_on(writer, progress)
+                    self._run_epoch(writer, progress)
             except Stopped:
                 self._save_and_wait(writer)
                 raise
@@ -78,7 +78,7 @@ class Epochs:
                 self._loop.source.close()
             self._save_and_wait(writer)
 
-    def _go_on(self, writer: checkpoints.Writer, progress: Progress) -> None:
+    def _run_epoch(self, writer: checkpoints.Writer, progress: Progress) -> None:
         stop = self._held_out.stop
         record = self._loop.train_epoch(progress.advance, lambda: stop.poll() or writer.is_due())
         # A step has one checkpoint, and the last step's must come after its epoch's end.

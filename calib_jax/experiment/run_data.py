@@ -11,9 +11,9 @@ from jax.sharding import Mesh
 from calib_jax import _files, _hosts
 from calib_jax._text import warn
 from calib_jax.data import Dataset, Examples, fitting, intensities, read_dataset
-from calib_jax.data.folders import listed
 from calib_jax.data.order import TrainingOrder
 from calib_jax.data.preprocessing import Preprocessing
+from calib_jax.data.readers.folders import listed
 from calib_jax.data.sources import (
     DeviceEvaluationSource,
     DeviceTrainingSource,
@@ -23,7 +23,7 @@ from calib_jax.data.sources import (
 )
 from calib_jax.data.statistics import channel_moments
 from calib_jax.data.stored import StoredImages
-from calib_jax.data.streaming import Stream, StreamedEvaluationSource, StreamedTrainingSource
+from calib_jax.data.streamed_sources import Stream, StreamedEvaluationSource, StreamedTrainingSource
 from calib_jax.errors import InputError, UnreadableImageError
 from calib_jax.experiment.run_splits import RunSplits
 from calib_jax.experiment.schema import Config

@@ -9,8 +9,8 @@ from etils import epath
 
 from calib_jax import _devices, _files, _hosts
 from calib_jax.data import Dataset
-from calib_jax.data.folders import listed
 from calib_jax.data.intensities import describe
+from calib_jax.data.readers.folders import listed
 from calib_jax.errors import InputError, Stopped
 from calib_jax.experiment import agreement, building, extras, schema, scoring
 from calib_jax.experiment.epochs import Epochs

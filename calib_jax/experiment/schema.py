@@ -11,7 +11,7 @@ import numpy as np
 from calib_jax import _checks, attacks
 from calib_jax.calibrators.temperature import OBJECTIVES
 from calib_jax.data import decoding
-from calib_jax.data.published_corruptions import ALL_TYPES
+from calib_jax.data.readers.published_corruptions import ALL_TYPES
 from calib_jax.errors import InputError
 from calib_jax.training.optimizers import SCHEDULES
 

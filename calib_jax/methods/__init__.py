@@ -2,10 +2,10 @@
 
 from calib_jax.methods.adversarial import ccat
 from calib_jax.methods.augmenting import augmented, jsd
+from calib_jax.methods.autolabel_training import autolabel
 from calib_jax.methods.combination import combine
-from calib_jax.methods.decoupled import mit
-from calib_jax.methods.learned_labels import autolabel
-from calib_jax.methods.mixing import mixup
+from calib_jax.methods.mit_training import mit
+from calib_jax.methods.mixup_training import mixup
 from calib_jax.methods.objectives import brier, dca, erm, focal, label_smoothing, mmce
 
 __all__ = [

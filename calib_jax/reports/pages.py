@@ -24,7 +24,7 @@ def write_page(
     with matplotlib.rc_context({"text.parse_math": False}):
         pictures = [(title, _data_uri(figure)) for title, figure in figures]
     page = _TEMPLATES.get_template(template).render(pictures=pictures, **values)
-    _files.write_whole(path, page.encode(errors="backslashreplace"))
+    _files.write_atomically(path, page.encode(errors="backslashreplace"))
 
 
 def new_figure(

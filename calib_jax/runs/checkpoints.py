@@ -94,7 +94,7 @@ def saved_steps(folder: epath.Path) -> list[int]:
     )
 
 
-def restore_newest_sound(folder: epath.Path, like: Items) -> tuple[Items, Json]:
+def restore_newest_valid(folder: epath.Path, like: Items) -> tuple[Items, Json]:
     """The items and the progress, both empty if nothing was saved. Damaged ones are set aside."""
     faults: dict[int, str] = {}
     restored = None

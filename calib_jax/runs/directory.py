@@ -72,7 +72,7 @@ class RunDirectory:
             yield
 
     def write_config(self, config: Json) -> None:
-        _files.write_whole(self._config, _files.to_json(config, indent=2).encode())
+        _files.write_atomically(self._config, _files.to_json(config, indent=2).encode())
 
     def read_config(self) -> Json:
         if not self._config.exists():
@@ -94,7 +94,7 @@ class RunDirectory:
         return {split: Predictions.load(path) for split, path in paths.items() if path.exists()}
 
     def write_results(self, results: Json) -> None:
-        _files.write_whole(self._results, _files.to_json(results, indent=2).encode())
+        _files.write_atomically(self._results, _files.to_json(results, indent=2).encode())
 
     def read_results(self) -> Json:
         """The results, with NaN where the file has null."""

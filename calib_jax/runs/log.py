@@ -26,14 +26,14 @@ class Log:
 
     def write(self, history: Sequence[Json]) -> None:
         """Makes both logs hold these epochs, and no others."""
-        _files.write_whole(self.lines, "".join(map(_files.to_json, history)).encode())
+        _files.write_atomically(self.lines, "".join(map(_files.to_json, history)).encode())
         wanted = {f"{_EVENTS}{record['epoch']:010}.calib_jax": record for record in history}
         paths = self.summaries.iterdir() if self.summaries.exists() else []
         present = {path.name for path in paths if path.name.endswith(".calib_jax")}
         for name in present - wanted.keys():
             (self.summaries / name).unlink()
         for name in sorted(wanted.keys() - present):
-            _files.write_whole(self.summaries / name, _events(wanted[name]))
+            _files.write_atomically(self.summaries / name, _events(wanted[name]))
 
 
 def _events(record: Json) -> bytes:

@@ -24,7 +24,7 @@ class Predictions:
         buffer = io.BytesIO()
         arrays = {name: value for name, value in vars(self).items() if value is not None}
         np.savez(buffer, format_version=_files.FORMAT_VERSION, **arrays)
-        _files.write_whole(path, buffer.getvalue())
+        _files.write_atomically(path, buffer.getvalue())
 
     @classmethod
     def load(cls, path: epath.Path) -> "Predictions":

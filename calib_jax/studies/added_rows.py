@@ -7,7 +7,7 @@ from pathlib import Path
 from calib_jax import _files, metrics
 from calib_jax._files import Json
 from calib_jax._text import warn
-from calib_jax.audit import analysis, overlap, plausibility, sources
+from calib_jax.audit import analysis, opening, overlap, plausibility
 from calib_jax.audit.saved import ReadOptions, Saved, aligned, ensemble
 from calib_jax.errors import InputError
 from calib_jax.runs.directory import RunDirectory
@@ -20,8 +20,8 @@ def add_ensembles(found: Json, study_dir: str) -> None:
         for row in block.rows:
             if len(row.runs) > 1 and not row.is_scaled:
                 runs = [_directory(study_dir, run) for run in row.runs]
-                test = ensemble([sources.read_split(run, "test") for run in runs])
-                members = [x.saved for run in runs if (x := sources.held_out_of(run))]
+                test = ensemble([opening.read_split(run, "test") for run in runs])
+                members = [x.saved for run in runs if (x := opening.held_out_of(run))]
                 name = f"{row.title}, ensemble of {len(runs)}"
                 held_out = ensemble(members) if members else None
                 _add(found, name, row.runs[0], runs[0], test, held_out)
@@ -39,11 +39,11 @@ def add_predictions(
     """The row joins each table whose test examples these are."""
     if name in {*found["study"]["variants"], *(run["variant"] for run in found["runs"])}:
         raise InputError(f"The table already has a row named {name!r}. Choose another name.")
-    test = sources.read_scored(files[0], options, files)
+    test = opening.read_scored(files[0], options, files)
     options = dataclasses.replace(options, labels=validation_labels)
     fitted_on = files[1:] or [file for file in files if file.is_dir()]
     validation = [
-        x.saved for file in fitted_on if (x := sources.read_held_out(file, options, files))
+        x.saved for file in fitted_on if (x := opening.read_held_out(file, options, files))
     ]
     warn(plausibility.warnings_about(test))
     for saved in validation:
@@ -58,7 +58,7 @@ def add_predictions(
     for run in (row.runs[0] for row in rows if row):
         directory = _directory(study_dir, run)
         try:
-            (ours,) = aligned(sources.read_split(directory, "test"), [test])
+            (ours,) = aligned(opening.read_split(directory, "test"), [test])
         except InputError as error:
             causes.append(str(error))
             continue

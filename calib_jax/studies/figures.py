@@ -16,7 +16,7 @@ from etils import epath
 
 from calib_jax import _checks, _files
 from calib_jax._files import Json
-from calib_jax.audit.sources import held_out_of, read_split
+from calib_jax.audit.opening import held_out_of, read_split
 from calib_jax.errors import InputError
 from calib_jax.evaluation import corruption_scores
 from calib_jax.experiment import schema, scoring
@@ -64,7 +64,7 @@ def read(place: epath.PathLike, metrics: Sequence[str] | None = None) -> Json:
 def save(found: Json, file: epath.PathLike) -> None:
     if (path := _files.absolute(file)).name == PLAN_FILE:
         raise InputError(f"A sweep keeps its plan as {PLAN_FILE}. Give the figures another name.")
-    _files.write_whole(path, _files.to_json(found, indent=1).encode())
+    _files.write_atomically(path, _files.to_json(found, indent=1).encode())
 
 
 def _state(directory: RunDirectory, run: Run) -> Json:

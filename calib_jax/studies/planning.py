@@ -42,7 +42,7 @@ class Plan(NamedTuple):
 
     def save(self, root: epath.Path) -> None:
         record = {"study": self.study, "runs": [run._asdict() for run in self.runs]}
-        _files.write_whole(root / PLAN_FILE, _files.to_json(record).encode())
+        _files.write_atomically(root / PLAN_FILE, _files.to_json(record).encode())
 
     @staticmethod
     def exists(root: epath.Path) -> bool:

@@ -65,7 +65,7 @@ class Sweep:
             note.unlink(missing_ok=True)
             if cause := self._apart(self._finish, run):
                 print(f"{run.folder} failed: {cause}", file=sys.stderr, flush=True)
-                _files.write_whole(note, f"{cause}\n".encode(errors="backslashreplace"))
+                _files.write_atomically(note, f"{cause}\n".encode(errors="backslashreplace"))
                 failed[run.folder] = printable(cause)
         return failed
 

@@ -49,7 +49,7 @@ def records(blocks: Sequence[Block]) -> Iterator[Json]:
 
 def _means(block: Block) -> Table:
     def cell(row: Row, name: str) -> str:
-        show, deviation = _shower(name), row.deviation(name)
+        show, deviation = _formatter(name), row.deviation(name)
         if math.isnan(row.mean(name)):
             return "n/a"
         spread = "" if math.isnan(deviation) else f" ± {show(deviation)}"
@@ -58,7 +58,7 @@ def _means(block: Block) -> Table:
     def floor(name: str) -> str:
         found = [x for row in block.rows if not math.isnan(x := row.mean(name, "noise_floors"))]
         return (
-            " to ".join(dict.fromkeys(map(_shower(name), (min(found), max(found)))))
+            " to ".join(dict.fromkeys(map(_formatter(name), (min(found), max(found)))))
             if found
             else ""
         )
@@ -81,7 +81,7 @@ def _means(block: Block) -> Table:
 
 def _gains(block: Block, paired: Sequence[Row]) -> Table:
     def cell(row: Row, name: str) -> str:
-        gain, show = row.gain(name), _shower(name, "+")
+        gain, show = row.gain(name), _formatter(name, "+")
         if math.isnan(gain.low):
             return "n/a" if math.isnan(gain.mean) else show(gain.mean)
         return f"{show(gain.mean)} ({show(gain.low)}, {show(gain.high)})" + " *" * gain.is_clear
@@ -111,6 +111,6 @@ def _seconds(row: Row) -> str:
     return "" if math.isnan(row.seconds) else f"{row.seconds:,.0f} s"
 
 
-def _shower(name: str, sign: str = "") -> Callable[[float], str]:
+def _formatter(name: str, sign: str = "") -> Callable[[float], str]:
     is_percentage = columns.is_percentage(name)
     return lambda value: f"{100 * value:{sign}.2f}" if is_percentage else f"{value:{sign}.3f}"

@@ -13,7 +13,7 @@ import optax
 from jax.sharding import Mesh
 
 from calib_jax import _devices
-from calib_jax._devices import AXIS, SPLIT, WHOLE
+from calib_jax._devices import AXIS, REPLICATED, SHARDED
 from calib_jax._files import Json
 from calib_jax.data.sources import EvaluationSource, TrainingSource
 from calib_jax.errors import DivergenceError
@@ -58,9 +58,13 @@ class Loop:
         )
         measure = make_measure_step(model, method, axis_name=AXIS)
         adapt = make_adapt_step(model, method, num_classes)
-        self._step = _devices.spread(step, mesh, (WHOLE, SPLIT), WHOLE, donate_argnums=0)
-        self._measure = _devices.spread(measure, mesh, (WHOLE, SPLIT, WHOLE, WHOLE), WHOLE)
-        self._adapt = _devices.spread(adapt, mesh, WHOLE, WHOLE, donate_argnums=0)
+        self._step = _devices.shard_mapped(
+            step, mesh, (REPLICATED, SHARDED), REPLICATED, donate_argnums=0
+        )
+        self._measure = _devices.shard_mapped(
+            measure, mesh, (REPLICATED, SHARDED, REPLICATED, REPLICATED), REPLICATED
+        )
+        self._adapt = _devices.shard_mapped(adapt, mesh, REPLICATED, REPLICATED, donate_argnums=0)
         # A mistake in a user's method shows here, before a run directory is made.
         self._step.trace(self.state, like)
 
@@ -86,7 +90,7 @@ class Loop:
                 if should_pause():
                     return
 
-        for number, info in enumerate(_devices.one_behind(take_steps()), first + 1):
+        for number, info in enumerate(_devices.prefetched(take_steps()), first + 1):
             if not math.isfinite(info["loss"]):
                 raise DivergenceError.at(number, f"The loss became {info['loss']}")
             sums.steps += 1
@@ -111,7 +115,7 @@ class Loop:
         assert self._validation is not None
         # Shuffled, so that examples paired within a batch don't depend on the file's order.
         batches = self._validation.batches(self._measured_at_once, int(self.state.step))
-        found = _devices.one_behind(
+        found = _devices.prefetched(
             self._measure(self.state, batch, np.int32(probe), np.int32(index))
             for index, batch in enumerate(batches)
             for probe in range(self._num_probes)

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from calib_jax import _hosts
 from calib_jax._files import Json
 from calib_jax.data import Examples
-from calib_jax.data import published_corruptions as published
+from calib_jax.data.readers import published_corruptions as published
 from calib_jax.data.splits import stratified_sample
 from calib_jax.errors import InputError
 from calib_jax.evaluation import corruption_scores, scores

@@ -6,7 +6,7 @@ import re
 from calib_jax import _files, _hosts
 from calib_jax._files import Json
 from calib_jax.data import Examples
-from calib_jax.data.catalog import read_other_distribution
+from calib_jax.data.readers.catalog import read_other_distribution
 from calib_jax.data.splits import stratified_sample
 from calib_jax.errors import InputError
 from calib_jax.evaluation import detection, scores

@@ -13,11 +13,11 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
-from calib_jax.data import tfrecords
-from calib_jax.data.cache import cached_folder
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.preprocessing import Preprocessing
-from calib_jax.data.search import Search
+from calib_jax.data.readers import tfrecords
+from calib_jax.data.readers.cache import cached_folder
+from calib_jax.data.readers.search import Search
 from calib_jax.data.stored import StoredImages, file_version
 from calib_jax.errors import InputError
 

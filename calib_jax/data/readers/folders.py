@@ -13,7 +13,7 @@ from etils import epath
 from calib_jax._text import warn
 from calib_jax.data import decoding, unread_formats
 from calib_jax.data.dataset import Dataset, Examples
-from calib_jax.data.passed_over import PassedOver
+from calib_jax.data.readers.passed_over import PassedOver
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 

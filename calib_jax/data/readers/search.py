@@ -7,7 +7,7 @@ from typing import TypeVar
 from etils import epath
 
 from calib_jax import _files
-from calib_jax.data import archives, downloads
+from calib_jax.data.readers import archives, downloads
 from calib_jax.errors import InputError
 
 T = TypeVar("T")

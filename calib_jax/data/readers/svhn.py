@@ -6,7 +6,7 @@ import numpy as np
 from etils import epath
 
 from calib_jax.data.dataset import Dataset, Examples
-from calib_jax.data.search import Search
+from calib_jax.data.readers.search import Search
 from calib_jax.errors import InputError
 
 _FILES = ("train_32x32.mat", "test_32x32.mat")

@@ -7,9 +7,9 @@ import re
 from etils import epath
 
 from calib_jax._text import decoded
-from calib_jax.data import folders
 from calib_jax.data.dataset import Dataset
-from calib_jax.data.search import Search
+from calib_jax.data.readers import folders
+from calib_jax.data.readers.search import Search
 from calib_jax.errors import InputError
 
 _TINY = "tiny-imagenet-200"

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from etils import epath
 
-from calib_jax.data import folders, tfds, tfrecords
 from calib_jax.data.dataset import Examples
-from calib_jax.data.search import Search
+from calib_jax.data.readers import folders, tfds, tfrecords
+from calib_jax.data.readers.search import Search
 from calib_jax.errors import InputError
 
 SEVERITIES = range(1, 6)

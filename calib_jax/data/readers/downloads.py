@@ -8,7 +8,7 @@ from typing import NamedTuple
 from etils import epath
 
 from calib_jax import _files
-from calib_jax.data import archives, transfers
+from calib_jax.data.readers import archives, transfers
 from calib_jax.errors import InputError
 
 

@@ -52,7 +52,7 @@ class Stream:
         """Batches of stored pixels. `rows_of(step)` is as `TrainingOrder.rows` gives it."""
         import grain
 
-        share = _devices.host_share(rows_of(steps.start).shape[1], self.mesh)
+        share = _devices.host_shard(rows_of(steps.start).shape[1], self.mesh)
         size = max(n for n in range(1, _MOST_ROWS_A_PIECE + 1) if len(share) % n == 0)
         places = [share[start : start + size] for start in range(0, len(share), size)]
         read = _PieceReader(self.examples, rows_of, places, self.min_crop_area, self.seed)
@@ -69,7 +69,7 @@ class Stream:
         shares = grain.experimental.ThreadPrefetchIterDataset(
             pieces.batch(len(places), batch_fn=_joined), prefetch_buffer_size=2
         )
-        sharding = NamedSharding(self.mesh, _devices.SPLIT)
+        sharding = NamedSharding(self.mesh, _devices.SHARDED)
         with contextlib.closing(iter(shares)) as iterator:
             for columns in iterator:
                 placed = jax.make_array_from_process_local_data(sharding, columns)
@@ -90,7 +90,7 @@ class StreamedEvaluationSource:
 class StreamedTrainingSource:
     def __init__(self, stream: Stream, order: TrainingOrder, view: TrainingView, num_steps: int):
         self.order, self._stream, self._num_steps = order, stream, num_steps
-        self._view = jax.jit(view, out_shardings=NamedSharding(stream.mesh, _devices.SPLIT))
+        self._view = jax.jit(view, out_shardings=NamedSharding(stream.mesh, _devices.SHARDED))
         self._batches: Generator[Batch, None, None] | None = None
         self._next_step = 0
 

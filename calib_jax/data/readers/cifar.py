@@ -10,7 +10,7 @@ from etils import epath
 
 from calib_jax._text import decoded
 from calib_jax.data.dataset import Dataset, Examples
-from calib_jax.data.search import Search
+from calib_jax.data.readers.search import Search
 from calib_jax.errors import InputError
 
 _PIXEL_BYTES = 3 * 32 * 32

@@ -8,11 +8,11 @@ import numpy as np
 from etils import epath
 
 from calib_jax import _checks, _files
-from calib_jax.data import folders, imagenet, npz, tfds
-from calib_jax.data.cifar import CIFAR10, CIFAR100
 from calib_jax.data.dataset import PARTS, Dataset, Examples
-from calib_jax.data.search import Search
-from calib_jax.data.svhn import find_svhn
+from calib_jax.data.readers import folders, imagenet, npz, tfds
+from calib_jax.data.readers.cifar import CIFAR10, CIFAR100
+from calib_jax.data.readers.search import Search
+from calib_jax.data.readers.svhn import find_svhn
 from calib_jax.errors import InputError
 
 _FASHION_CLASSES = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calib_jax.audit import arrays, columns
+from calib_jax.audit import columns, numpy_files
 from calib_jax.audit.interpretation import interpret
+from calib_jax.audit.named_columns import Table
 from calib_jax.audit.saved import Reading, ReadOptions, Saved
-from calib_jax.audit.table import Table
 from calib_jax.data.splits import stratified_order
 from calib_jax.errors import InputError
 from calib_jax.runs.directory import RunDirectory
@@ -82,9 +82,9 @@ def _read_table(path: Path, options: ReadOptions) -> Table:
             "CSV, TSV, JSON, JSON Lines, Parquet, .xlsx or .npz."
         )
     if suffix == ".npz":
-        return arrays.read_npz(path, options)
+        return numpy_files.read_npz(path, options)
     if suffix == ".npy":
-        return arrays.read_npy(path, options)
+        return numpy_files.read_npy(path, options)
     if suffix in (".json", ".jsonl", ".ndjson"):
         from calib_jax.audit.json_tables import read_json
 
