@@ -12,7 +12,7 @@ from scipy import special
 from tabulate import tabulate
 
 from calib_jax.audit import analysis
-from calib_jax.audit.saved import Saved, numbered
+from calib_jax.results.predictions import Predictions, numbered
 
 Draw = Callable[[np.random.Generator, int, int], tuple[np.ndarray, np.ndarray]]
 CLASSES, ROWS = (2, 10, 100), (200, 1000, 5000, 20_000)
@@ -49,7 +49,7 @@ def verdicts(draw: Draw, size: int, classes: int, runs: int) -> list[bool | None
     rng, found = np.random.default_rng([size, classes]), []
     for seed in range(runs):
         probs, labels = draw(rng, size, classes)
-        saved = Saved(
+        saved = Predictions(
             name="simulated",
             form="probs",
             values=probs,
@@ -69,9 +69,7 @@ def _labels(rng: np.random.Generator, probs: np.ndarray) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--runs", type=int, default=1000, help="for each number of rows and classes"
-    )
+    parser.add_argument("--runs", type=int, default=500, help="for each number of rows and classes")
     runs = parser.parse_args().runs
     for title, draw, count in (
         ("Calibrated", calibrated, runs),

@@ -7,11 +7,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from calib_jax.evaluation import Evaluation
     from calib_jax.experiment import get_config, load, train
-    from calib_jax.types import Augmentation, Batch, Context, DataInfo, Method
+    from calib_jax.results import Metric
+    from calib_jax.types import Augmentation, Batch, Context, DataInfo, Method, forward
 
-__all__ = ["Augmentation", "Batch", "Context", "DataInfo", "Method", "get_config", "load", "train"]
+__all__ = [
+    "Augmentation",
+    "Batch",
+    "Context",
+    "DataInfo",
+    "Evaluation",
+    "Method",
+    "Metric",
+    "forward",
+    "get_config",
+    "load",
+    "train",
+]
 
+_HOMES = {
+    "Evaluation": "evaluation",
+    "Metric": "results",
+    **dict.fromkeys(("get_config", "load", "train"), "experiment"),
+}
 _PUBLIC_MODULES = (
     "attacks",
     "augmentations",
@@ -20,6 +39,7 @@ _PUBLIC_MODULES = (
     "corruptions",
     "data",
     "errors",
+    "evaluation",
     "experiment",
     "images",
     "losses",
@@ -28,6 +48,7 @@ _PUBLIC_MODULES = (
     "mit",
     "models",
     "plots",
+    "studies",
     "training",
 )
 
@@ -36,7 +57,7 @@ def __getattr__(name: str) -> Any:
     if name in _PUBLIC_MODULES:
         return importlib.import_module(f"calib_jax.{name}")
     if name in __all__:
-        home = "types" if name[0].isupper() else "experiment"
+        home = _HOMES.get(name, "types")
         return getattr(importlib.import_module(f"calib_jax.{home}"), name)
     raise AttributeError(f"module 'calib_jax' has no attribute {name!r}")
 

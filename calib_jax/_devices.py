@@ -20,7 +20,7 @@ _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_RED
 
 
 def all_devices() -> Mesh:
-    """Host by host, so that each host's share of a batch is one stretch."""
+    """A mesh ordered by host, so that each host's shard of a batch is contiguous."""
     devices = sorted(jax.devices(), key=lambda device: device.process_index)
     # Not jax.make_mesh: its explicit axes break dropout and indexing by a permutation.
     return Mesh(np.array(devices), (AXIS,))
@@ -76,7 +76,7 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
 def shard_mapped(
     function: Callable[..., Any], mesh: Mesh, inputs: Any, outputs: Any, **options: Any
 ) -> Any:
-    """Compiles a function of one device's share; each argument is `REPLICATED` or `SHARDED`."""
+    """Compiles a function of one device's shard; each argument is `REPLICATED` or `SHARDED`."""
     # With check_vma off, as under pmap, users' loops and branches need no device annotations.
     mapped = jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
     return jit(mapped, **options)

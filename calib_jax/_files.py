@@ -1,4 +1,4 @@
-"""Versioned files that appear whole or not at all."""
+"""Atomic writes, locks, and JSON files with a format version."""
 
 import contextlib
 import errno
@@ -8,7 +8,7 @@ import math
 import os
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,26 +55,41 @@ def locked(lock_file: epath.PathLike, *, wait: bool = True) -> Iterator[None]:
             if error.errno not in _NO_LOCKS:
                 raise
             folder = Path(lock_file).parent
-            print(f"warning: {folder} can't be locked. Launch it once.", file=sys.stderr)
+            print(
+                f"warning: {folder} can't be locked. Don't use it from two processes at once.",
+                file=sys.stderr,
+            )
         yield
 
 
 def write_atomically(path: epath.Path, content: bytes) -> None:
-    if not is_local(path):  # an object appears only once its upload has ended
-        path.write_bytes(content)
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Not the file's own name, or TensorBoard would read it.
-    partial = Path(path).with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}.partial")
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[epath.Path, bytes]) -> None:
+    """Replaces each file atomically, in order, and none until all are safely on the disk."""
+    staged: dict[Path, epath.Path] = {}
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        for path, content in contents.items():
+            if not is_local(path):  # an object appears only once its upload has ended
+                path.write_bytes(content)
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Not the file's own name, or TensorBoard would read it.
+            partial = Path(path).with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}.partial")
+            staged[partial] = path
+            partial.unlink(missing_ok=True)  # so that a link in its place is never followed
+            with partial.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for partial, path in staged.items():
+            partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+    finally:
+        for partial in staged:
+            partial.unlink(missing_ok=True)
 
 
 def to_json(record: Json, indent: int | None = None) -> str:
@@ -85,10 +100,20 @@ def to_json(record: Json, indent: int | None = None) -> str:
 def from_json(content: bytes, path: epath.Path) -> Json:
     try:
         record = json.loads(content)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
     check_version(record.pop("format_version", None) if isinstance(record, dict) else None, path)
     return record
+
+
+def require_keys(record: Any, keys: Iterable[str], path: epath.PathLike) -> None:
+    """Refuses a stored record that lacks any of these dotted keys."""
+    for key in keys:
+        value = record
+        for name in key.split("."):
+            if not isinstance(value, Mapping) or name not in value:
+                raise InputError(f"{path} is damaged: it has no {key!r}. Restore it from a copy.")
+            value = value[name]
 
 
 def check_version(version: Any, path: epath.Path) -> None:

@@ -1,16 +1,22 @@
 """What the hosts of one run tell each other. Every host must make the same calls, in order."""
 
+import contextlib
+import contextvars
+import functools
 import json
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from calib_jax import _nested, _text
 from calib_jax.errors import InputError
 
 T = TypeVar("T")
+P = ParamSpec("P")
+_IS_ALONE = contextvars.ContextVar("is_alone", default=False)
 
 
 def is_first() -> bool:
@@ -23,6 +29,11 @@ def say(text: str) -> None:
         print(text, flush=True)
 
 
+def warn(messages: Iterable[str]) -> None:
+    if is_first():
+        _text.warn(messages)
+
+
 def gather(value: T) -> list[T]:
     """Each host's JSON value."""
     if jax.process_count() == 1:
@@ -33,13 +44,24 @@ def gather(value: T) -> list[T]:
     return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Within the block, this host does the first host's work itself, and waits for no other."""
+    token = _IS_ALONE.set(True)
+    try:
+        yield
+    finally:
+        _IS_ALONE.reset(token)
+
+
 def on_first(function: Callable[[], T]) -> T:
     """Calls it on the first host. Every host gets its JSON result, or its `InputError`."""
-    if jax.process_count() == 1:
+    if _IS_ALONE.get() or not jax.distributed.is_initialized():
         return function()
     outcome: dict[str, Any] = {}
     try:
-        outcome["value"] = function() if is_first() else None
+        with alone():
+            outcome["value"] = function() if is_first() else None
     except InputError as error:
         outcome["error"] = str(error)
     outcome = gather(outcome)[0]
@@ -48,6 +70,27 @@ def on_first(function: Callable[[], T]) -> T:
     return outcome["value"]
 
 
+def first_host_only(function: Callable[P, T]) -> Callable[P, T]:
+    """A decorator that calls the function through `on_first`."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        return on_first(lambda: function(*args, **kwargs))
+
+    return call
+
+
+def require_same_everywhere(value: Mapping[str, Any], description: str) -> None:
+    first, *others = gather(value)
+    for number, other in enumerate(others, 1):
+        if differences := _nested.differences(first, other):
+            raise InputError(
+                f"Host 0 has another {description} than host {number}: {'; '.join(differences)}. "
+                "Run the same command, on the same files, on every host."
+            )
+
+
 def arrays_of_first(tree: T) -> T:
     """The first host's arrays. The others pass any of the same shapes."""
-    return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
+    is_alone = _IS_ALONE.get() or jax.process_count() == 1
+    return tree if is_alone else multihost_utils.broadcast_one_to_all(tree)

@@ -1,8 +1,11 @@
 """Reads users' text, and keeps it text in a terminal or a spreadsheet."""
 
+import csv
+import io
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -16,6 +19,17 @@ def spreadsheet_text(text: str) -> str:
     return f"'{text}" if is_formula else text
 
 
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """CSV for standard output. A terminal would obey escapes, so there they are spelled out."""
+    lines = []
+    for row in rows:
+        cells = [printable(str(cell)) for cell in row] if sys.stdout.isatty() else row
+        # The writer quotes a carriage return only if its line ending has one.
+        csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(cells)
+        lines.append(line.getvalue().removesuffix("\r\n") + "\n")
+    return "".join(lines)
+
+
 def decoded(content: bytes) -> str | None:
     """None unless it is text in UTF-8, UTF-16 or Windows-1252."""
     import charset_normalizer
@@ -24,6 +38,12 @@ def decoded(content: bytes) -> str | None:
         content, cp_isolation=["utf_8", "utf_16", "cp1252"]
     ).best()
     return None if found is None else str(found)
+
+
+def listed(names: Sequence[str], limit: int = 12) -> str:
+    """Quotes the first `limit` names for a message, and counts the rest."""
+    shown = ", ".join(map(repr, names[:limit]))
+    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
 
 
 def warn(messages: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""The records through which methods, data and the train step meet."""
+"""The records that methods, data and the train step exchange."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -15,28 +15,39 @@ from calib_jax.losses import cross_entropy
 __all__ = ["Augmentation", "Batch", "Context", "DataInfo", "Method", "Stage"]
 
 Info = dict[str, jax.Array]
+LossResult = tuple[jax.Array, Info] | tuple[jax.Array, Info, Any]
 NEEDS = ("mean_image", "mean_label", "partner", "unit_range")
 
 
 class Record:
-    """Gives a frozen dataclass `replace`."""
+    """Gives a frozen dataclass a `replace` method."""
 
     def replace(self, **changes: Any) -> Self:
+        """Copies the record with some fields changed.
+
+        Args:
+          **changes: the new values, by field.
+
+        Returns:
+          The copy. The original is unchanged.
+        """
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Batch(Record):
-    """One device's examples; a pytree.
+    """A batch of B examples, usually one device's shard of the global batch. It is a pytree.
 
     Attributes:
       inputs: `[B, ...]`. Images are `[B, H, W, C]` floats in [0, 1].
-      labels: `[B]` integers.
-      targets: `[B, K]` distributions, at first one-hot.
-      mask: `[B]`, false on padding. Only evaluation pads.
-      ids: `[B]`, each example's row in its source.
+      labels: `[B]` integer classes.
+      targets: `[B, K]` distributions to train towards. They start one-hot.
+      mask: `[B]` booleans, false on padding. Only evaluation batches are padded.
+      ids: `[B]`, each example's row in the data set that its split was drawn from.
       extras: further `[B, ...]` arrays by name, such as `buckets`.
+      indices: `[B]`, each example's place in its split. In training they are below
+        `DataInfo.num_examples`, so they can index a method's per-example state.
     """
 
     inputs: jax.Array
@@ -45,21 +56,54 @@ class Batch(Record):
     mask: jax.Array
     ids: jax.Array
     extras: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
+    indices: jax.Array | None = None
 
     @classmethod
-    def create(cls, inputs: ArrayLike, labels: ArrayLike, num_classes: int) -> Self:
-        """A full batch with one-hot targets. Leading axes, such as pmap's, are kept."""
+    def create(
+        cls,
+        inputs: ArrayLike,
+        labels: ArrayLike,
+        num_classes: int,
+        *,
+        indices: ArrayLike | None = None,
+    ) -> Self:
+        """Makes an unpadded batch with one-hot targets.
+
+        Args:
+          inputs: `[B, ...]`. Further leading axes, such as pmap's, are kept.
+          labels: `[B]` integer classes.
+          num_classes: the number of classes, K.
+          indices: `[B]` places in the training set. The default counts from 0, so pass them if a
+            method keeps state for each example.
+
+        Returns:
+          The batch.
+
+        Example:
+          >>> Batch.create(jnp.zeros((2, 8, 8, 3)), jnp.array([2, 0]), 3).targets.tolist()
+          [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+        """
         _checks.integer("num_classes", num_classes, at_least=2)
         labels = jnp.asarray(labels)
+        counted = jnp.arange(labels.size).reshape(labels.shape)
         return cls(
             inputs=jnp.asarray(inputs),
             labels=labels,
             targets=jax.nn.one_hot(labels, num_classes),
             mask=jnp.ones(labels.shape, bool),
-            ids=jnp.arange(labels.size).reshape(labels.shape),
+            ids=counted,
+            indices=counted.copy() if indices is None else jnp.asarray(indices),
         )
 
     def with_extras(self, **extras: jax.Array) -> Self:
+        """Adds arrays to `extras`.
+
+        Args:
+          **extras: `[B, ...]` arrays by name.
+
+        Returns:
+          A copy of the batch that also holds them.
+        """
         return self.replace(extras={**self.extras, **extras})
 
 
@@ -69,17 +113,20 @@ def _no_model(inputs: jax.Array) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Context(Record):
-    """What a method may read. Make it inside the compiled function that uses it.
+    """Everything that a method's functions may read. Create it inside the compiled function.
 
     Attributes:
-      key: this device's random key.
-      shared_key: a key that is the same on every device, for one draw a batch.
-      num_classes: K.
-      state: the method's own state, from `init` or the latest `adapt`.
+      key: a random key that differs between devices.
+      shared_key: a random key that is the same on every device, for a draw that the whole batch
+        shares.
+      num_classes: the number of classes, K.
+      state: the method's own state, as `init`, `update` or `adapt` last returned it.
       step: the number of steps already taken.
       num_steps: the number of steps in the whole run.
-      axis_name: the axis over devices, or None.
-      predict: the frozen model in evaluation mode, from inputs to logits.
+      axis_name: the name of the axis over devices, or None on a single device.
+      predict: maps inputs to logits with the current network, in evaluation mode. No gradient
+        reaches the network's weights through it.
+      params: the method's own trainable parameters, from `init_params`.
     """
 
     key: jax.Array
@@ -90,9 +137,17 @@ class Context(Record):
     num_steps: ArrayLike = 1
     axis_name: str | None = None
     predict: Callable[[jax.Array], jax.Array] = _no_model
+    params: Any = None
 
     def fold_in(self, number: ArrayLike) -> Self:
-        """This context with fresh keys, for a second independent draw."""
+        """Derives new random keys, for a second draw that is independent of the first.
+
+        Args:
+          number: an integer. Different numbers give independent keys.
+
+        Returns:
+          A copy of the context with a new `key` and `shared_key`.
+        """
         # Through a subkey, because fold_in(key, i) is also the i-th key of split(key).
         return self.replace(
             key=jax.random.fold_in(subkey(self.key, "fold in"), number),
@@ -102,19 +157,23 @@ class Context(Record):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataInfo(Record):
-    """What `Method.init` knows of the data.
+    """What a method's `init` and `init_params` are told about the training data.
 
     Attributes:
-      num_classes: K.
+      num_classes: the number of classes, K.
       input_shape: the shape of one example.
-      mean_image: the training split's mean input, if the method `needs` it.
-      mean_label: its `[K]` class frequencies, likewise.
+      mean_image: the mean training input, if the method lists it in `needs`.
+      mean_label: the `[K]` class frequencies, if the method lists it in `needs`.
+      num_examples: the size of the training split.
+      class_counts: `[K]`, the number of training examples of each class.
     """
 
     num_classes: int
     input_shape: tuple[int, ...]
     mean_image: ArrayLike | None = None
     mean_label: ArrayLike | None = None
+    num_examples: int | None = None
+    class_counts: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         _checks.integer("num_classes", self.num_classes, at_least=2)
@@ -130,12 +189,20 @@ def _no_state(data_info: DataInfo) -> Any:
     return None
 
 
+def _no_params(key: jax.Array, data_info: DataInfo) -> Any:
+    return None
+
+
 def _unchanged(context: Context, batch: Batch) -> Batch:
     return batch
 
 
 def _erm_loss(context: Context, stages: Sequence[Stage], batch: Batch) -> tuple[jax.Array, Info]:
     return cross_entropy(forward(stages, batch.inputs), batch.targets), {}
+
+
+def _no_update(context: Context, batch: Batch, outputs: Any) -> Any:
+    return context.state
 
 
 def _no_sums(context: Context, batch: Batch, probe: jax.Array) -> Any:
@@ -147,7 +214,15 @@ def _same_state(context: Context, sums: Any) -> tuple[Any, Info]:
 
 
 def forward(stages: Sequence[Stage], x: Any) -> jax.Array:
-    """The whole network: each stage in turn."""
+    """Runs the whole network, inside a method's loss.
+
+    Args:
+      stages: the stages that the loss was given.
+      x: `[B, ...]` inputs.
+
+    Returns:
+      `[B, K]` logits.
+    """
     for stage in stages:
         x = stage(x)
     return x
@@ -155,29 +230,41 @@ def forward(stages: Sequence[Stage], x: Any) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Method(Record):
-    """A way to train, as pure functions. The defaults are plain cross-entropy training (ERM).
+    """A way to train, as pure functions. Set those that differ from plain cross-entropy training.
 
     Attributes:
-      init: `(data_info) -> state`, any pytree of arrays.
-      prepare: `(context, batch) -> batch`, outside the gradient.
-      loss: `(context, stages, batch) -> (scalar, info)`, inside the gradient. `info` is a dict
-        of scalars to log. Call stages directly, never under `vmap`, `jit` or `checkpoint`.
-      measure: `(context, batch, probe) -> sums` on a padded validation batch, for each probe in
-        `range(num_probes)`. `probe` is traced.
-      adapt: `(context, sums) -> (state, info)` after each epoch. `sums` are added over batches
-        and devices and stacked by probe. `info` is logged, and the last goes into the results.
-      num_probes: the passes over the validation set after each epoch.
-      probe_names: for the report, a label for each entry of the vectors that `adapt` logs.
-      needs: what else the data must supply: "mean_image" and "mean_label" in the `DataInfo`;
-        "partner", another training input of the same class, in a training batch's `extras`; or
-        "unit_range", inputs that lie in [0, 1].
-      batch_multiple: a number that must divide each device's share of the batch.
-      needs_float32: whether lower precision would ruin the method, so a config must refuse it.
+      init: `(data_info) -> state`. The state is any pytree of arrays, read as `context.state`.
+      init_params: `(key, data_info) -> params`. These are trained with the network's weights,
+        without weight decay, and read as `context.params`.
+      prepare: `(context, batch) -> batch`. It changes a batch before the gradient is taken.
+      loss: `(context, stages, batch) -> (loss, info)`, where `info` is a dict of scalars to log.
+        It may return a third value, `outputs`: arrays with a row for each example. Call the stages
+        directly, never under `vmap`, `jit` or `checkpoint`.
+      update: `(context, batch, outputs) -> state`, after every step. It gets the prepared batch
+        and the loss's `outputs` (or None) for the whole global batch, from all devices.
+      measure: `(context, batch, probe) -> sums`, after every epoch. It runs on each padded
+        validation batch, once for each `probe` in `range(num_probes)`. `probe` is a traced integer.
+      adapt: `(context, sums) -> (state, info)`, after `measure`. The `sums` are added over batches
+        and devices, and stacked by probe. `info` is logged, and its last value joins the results.
+      num_probes: how many passes `measure` makes over the validation set.
+      probe_names: labels for the entries of the vectors that `adapt` logs, for the report.
+      needs: what else the data must supply. "mean_image" and "mean_label" fill those fields of the
+        `DataInfo`. "partner" adds another training input of the same class to `batch.extras`.
+        "unit_range" refuses inputs outside [0, 1].
+      batch_multiple: a number that must divide the batch size on each device.
+      needs_float32: whether the method is numerically unstable in bfloat16, so a run refuses that.
+      warning_without_stages: what a run should say if its network is a single stage.
+
+    Example:
+      >>> def loss(context, stages, batch):
+      ...     logits = forward(stages, batch.inputs)
+      ...     return cross_entropy(logits, batch.targets) + 0.01 * (logits**2).mean(), {}
+      >>> logit_penalty = Method(loss=loss)
     """
 
     init: Callable[[DataInfo], Any] = _no_state
     prepare: Callable[[Context, Batch], Batch] = _unchanged
-    loss: Callable[[Context, Sequence[Stage], Batch], tuple[jax.Array, Info]] = _erm_loss
+    loss: Callable[[Context, Sequence[Stage], Batch], LossResult] = _erm_loss
     measure: Callable[[Context, Batch, jax.Array], Any] = _no_sums
     adapt: Callable[[Context, Any], tuple[Any, Info]] = _same_state
     num_probes: int = 0
@@ -185,12 +272,20 @@ class Method(Record):
     needs: tuple[str, ...] = ()
     batch_multiple: int = 1
     needs_float32: bool = False
+    init_params: Callable[[jax.Array, DataInfo], Any] = _no_params
+    update: Callable[[Context, Batch, Any], Any] = _no_update
+    warning_without_stages: str = ""
 
     def __post_init__(self) -> None:
         _checks.integer("num_probes", self.num_probes, at_least=int(self.measure is not _no_sums))
         _checks.integer("batch_multiple", self.batch_multiple, at_least=1)
         for need in self.needs:
             _checks.choice("need", need, NEEDS)
+
+
+def defines(method: Method, *fields: str) -> bool:
+    """Whether any of these fields differs from plain cross-entropy training."""
+    return any(getattr(method, field) != getattr(Method, field) for field in fields)
 
 
 class Apply(Protocol):
@@ -201,15 +296,15 @@ class Apply(Protocol):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Augmentation(Record):
-    """A random change to a batch, whose strengths are sorted into buckets.
+    """A random change to a batch. Its strengths are grouped into buckets, as AutoLabel needs.
 
     Attributes:
       num_buckets: how many buckets there are.
-      apply: `(context, batch, bucket=None) -> batch`. With no bucket it draws from the training
-        distribution; with one (from 0; a scalar, or one per example) it draws uniformly inside
-        it. It records each example's bucket in `extras["buckets"]`.
+      apply: `(context, batch, bucket=None) -> batch`. With no bucket it draws a strength from the
+        training distribution. Given a bucket (counted from 0; a scalar, or one for each example),
+        it draws uniformly inside it. It records each example's bucket in `extras["buckets"]`.
       bucket_names: a label for each bucket, for the report.
-      needs: as a `Method`'s.
+      needs: what else the data must supply, as in `Method`.
     """
 
     num_buckets: int

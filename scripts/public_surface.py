@@ -13,9 +13,9 @@ from typing import Any
 import calib_jax
 from calib_jax import cli
 from calib_jax.cli import foreign_flags
-from calib_jax.experiment import schema
-from calib_jax.experiment.recipes import RECIPES
-from calib_jax.studies import columns, definition, planning
+from calib_jax.config.recipes import RECIPES
+from calib_jax.experiment.configuring import DEFAULTS
+from calib_jax.studies import definition, planning, rescoring
 from calib_jax.training import optimizers
 
 ROOT = Path(__file__).parents[1]
@@ -30,9 +30,10 @@ INTERNAL = {
     "DivergenceError.at",
     "Dataset.parts",
     "Network.setup",
+    "TrainedModel.save_logits",
     *(f"Examples.{x}" for x in ("chunks", "decoded", "nbytes", "numbered", "sample")),
 }
-MADE_FOR_YOU = ("Predictor", "Streaming", "TopLabel")
+MADE_FOR_YOU = ("Predictor", "Streaming", "TopLabel", "TrainedModel")
 
 
 def exported(module: str) -> Iterator[tuple[str, Any]]:
@@ -105,7 +106,7 @@ def surface() -> dict[str, Any]:
                     "default": action.default if action.option_strings else None,
                     "choices": list(action.choices or []),
                 }
-    found |= {f"key {name}": key.default for name, key in schema.KEYS.items()}
+    found |= {f"key {name}": default for name, default in DEFAULTS.items()}
     found |= {
         f"config {path.parent.name}/{path.stem}": "" for path in sorted(ROOT.glob("configs/*/*.py"))
     }
@@ -117,7 +118,9 @@ def surface() -> dict[str, Any]:
     found |= {f"optimizer {x.__name__}": signature(x) for x in (optimizers.sgd, optimizers.adamw)}
     found |= {f"recipe {name}": "" for name in RECIPES}
     found |= {f"ignored flag --{name}": "" for name in foreign_flags._IGNORED}
-    found |= {f"table metric {name}": "" for name in (*columns.PLAIN, *columns.DERIVED)}
+    found |= {
+        f"table metric {name}": "" for name in (*planning.PLAIN_METRICS, *rescoring.RECALIBRATED)
+    }
     for part, keys in (
         ("study", definition._STUDY),
         ("variant", definition._VARIANT),

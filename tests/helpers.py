@@ -12,8 +12,10 @@ from PIL import Image
 from scipy import special
 
 import calib_jax
-from calib_jax.experiment import schema
-from calib_jax.experiment.run_data import RunData
+from calib_jax import _nested
+from calib_jax.config.fields import plain
+from calib_jax.data.run_data import RunData
+from calib_jax.experiment.configuring import freeze
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
@@ -34,9 +36,9 @@ TINY = {
 
 
 def config_with(name, changes):
-    config = schema.plain(calib_jax.get_config(name))
+    config = plain(calib_jax.get_config(name))
     for path, value in changes.items():
-        section, key = schema.locate(config, path)
+        section, key = _nested.locate(config, path)
         section[key] = value
     return config
 
@@ -54,6 +56,11 @@ def history(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
+def flat(results):
+    """The results without the record of how they were made."""
+    return {key: value for key, value in results.items() if key != "scored_with"}
+
+
 def untimed(records):
     return [{key: x for key, x in record.items() if "second" not in key} for record in records]
 
@@ -63,7 +70,7 @@ def assert_same_run(actual, expected, atol=0.0):
     assert_trees_close(*(calib_jax.load(run).variables for run in (actual, expected)), atol=atol)
 
     def numbers(run):
-        records = [json.loads((run / "results.json").read_text()), *untimed(history(run))]
+        records = [flat(json.loads((run / "results.json").read_text())), *untimed(history(run))]
         found = [{k: np.array(x, float) for k, x in r.items() if "names" not in k} for r in records]
         return [*found, np.load(run / "predictions/test.npz")["logits"]]
 
@@ -95,8 +102,8 @@ def save_classes(root, classes, count=2, suffix="png", **options):
 
 
 def run_data(folder, name="custom/mit", before=None, data=None, **keys):
-    config = schema.resolve(config_with(name, {f"data.{key}": x for key, x in keys.items()}))
-    return RunData(config, mesh_of(1), data, folder, False, before)
+    config = freeze(config_with(name, {f"data.{key}": x for key, x in keys.items()}))
+    return RunData(config.data, mesh_of(1), data, folder, False, before)
 
 
 def mesh_of(count):

@@ -9,6 +9,7 @@ from helpers import image_batch, make_context
 from calib_jax import Batch, attacks, augmentations, methods
 from calib_jax.evaluation import robustness
 from calib_jax.losses import cross_entropy
+from calib_jax.models import Classifier
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(size=(12, 2)).astype(np.float32)
@@ -112,7 +113,7 @@ def worst_cases(function, radii):
     batch = Batch.create(INPUTS, LABELS, 2).replace(mask=jnp.arange(64) < 60)
     objectives = ["cross_entropy", "margin"]
     return robustness.worst_case_logits(
-        Wrapped(), {}, [batch], radii, num_steps=10, restarts=2, objectives=objectives
+        Classifier(Wrapped()), {}, [batch], radii, num_steps=10, restarts=2, objectives=objectives
     )
 
 

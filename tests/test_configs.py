@@ -6,29 +6,28 @@ import pytest
 from helpers import ROOT
 
 import calib_jax
+from calib_jax._nested import flatten
+from calib_jax.config.method_factories import build_method
 from calib_jax.errors import InputError
-from calib_jax.experiment import building, factories, schema
-from calib_jax.experiment.lookup import override
+from calib_jax.experiment.configuring import freeze, override
 from calib_jax.training import optimizers
 
 CONFIG_FILES = sorted(p for p in ROOT.glob("configs/*/*.py") if p.parent.name != "studies")
 
 
 def rates(name, epochs, **changes):
-    config = schema.resolve(override(calib_jax.get_config(name), changes))
-    schedule = building.build_schedule(config, steps_per_epoch=100)
+    config = freeze(override(calib_jax.get_config(name), changes))
+    schedule = optimizers.build_schedule(config, steps_per_epoch=100)
     return [float(schedule(round(100 * epoch))) for epoch in epochs]
 
 
 @pytest.mark.parametrize("path", CONFIG_FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_path_and_a_name_give_one_config_under_any_recipe(path):
     for recipe in ("", "wrn", "resnet", "small", "imagenet", "finetune"):
-        config = schema.resolve(calib_jax.get_config(f"{path}:{recipe}"))
-        assert config == schema.resolve(
-            calib_jax.get_config(f"{path.parent.name}/{path.stem}:{recipe}")
-        )
-        assert config["data"]["name"] == path.parent.name
-        assert isinstance(factories.build("method", config["method"]), calib_jax.Method)
+        config = freeze(calib_jax.get_config(f"{path}:{recipe}"))
+        assert config == freeze(calib_jax.get_config(f"{path.parent.name}/{path.stem}:{recipe}"))
+        assert config.data.name == path.parent.name
+        assert isinstance(build_method(config.method.to_dict()), calib_jax.Method)
 
 
 def test_the_wrn_recipe():
@@ -115,8 +114,8 @@ def test_overrides_take_lists_none_and_fractions():
         "data.flip": "TRUE",
         "model.width": "8",
     }
-    config = schema.resolve(override(calib_jax.get_config("quickstart/mit"), texts))
-    values = dict(schema.flatten(config))
+    config = freeze(override(calib_jax.get_config("quickstart/mit"), texts))
+    values = dict(flatten(config.to_dict()))
     assert [values[key] for key in texts] == [[0.5, 0.75], 0.5, None, True, 8]
 
 
@@ -139,7 +138,7 @@ def test_a_new_name_inherits_no_key_that_means_something_else():
 
 def test_a_users_config_file_needs_only_the_keys_it_changes(tmp_path):
     (tmp_path / "mine.py").write_text("def get_config():\n    return {'seed': 3}\n")
-    config = schema.resolve(calib_jax.get_config(tmp_path / "mine.py"))
-    assert (config["seed"], config["method"]) == (3, {"name": "erm"})
+    config = freeze(calib_jax.get_config(tmp_path / "mine.py"))
+    assert (config.seed, config.method.to_dict()) == (3, {"name": "erm"})
     with pytest.raises(InputError, match="takes no words"):
         calib_jax.get_config(f"{tmp_path}/mine.py:small")

@@ -11,7 +11,8 @@ from helpers import ROOT, assert_trees_close, make_context, replicate, shard
 from user_code import Staged
 
 from calib_jax import Batch, DataInfo, Method
-from calib_jax.experiment import factories, families
+from calib_jax.config.method_factories import build_method
+from calib_jax.experiment import families
 from calib_jax.training import init_state, make_adapt_step, make_measure_step, make_train_step
 
 VARIANTS = {
@@ -45,7 +46,7 @@ def fewer_attack_steps(section):
 
 @pytest.fixture(params=SECTIONS)
 def method(request):
-    return factories.build("method", fewer_attack_steps(SECTIONS[request.param]))
+    return build_method(fewer_attack_steps(SECTIONS[request.param]))
 
 
 def make_batch(num_classes, pixels=None, labels=None):
@@ -139,7 +140,7 @@ def test_on_four_devices_with_a_hundred_classes(method, compilations):
 
 @pytest.mark.parametrize("name", ["mixup:standard", "mixup:io", "mixup:sc", "mit:a", "mit:halves"])
 def test_a_batchs_lambda_comes_from_the_key_that_devices_share(name):
-    method = factories.build("method", SECTIONS[name])
+    method = build_method(SECTIONS[name])
     batch = Batch.create(jnp.eye(16), jnp.arange(16), 16).with_extras(partner=jnp.zeros((16, 16)))
 
     @jax.jit

@@ -121,7 +121,7 @@ def test_a_second_launch_reads_only_the_files_that_changed(tmp_path, monkeypatch
 
 def test_every_file_counts_in_the_fingerprint(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("calib_jax.data.dataset.SAMPLE_SIZE", 10)
-    monkeypatch.setattr("calib_jax.experiment.agreement.SAMPLE_SIZE", 10)
+    monkeypatch.setattr("calib_jax.evaluation.clean_splits.SAMPLE_SIZE", 10)
     photos, run, other = tmp_path / "photos", tmp_path / "run", tmp_path / "other"
     save_noise(photos / "train", noise(20))
     save_noise(photos / "test", noise(40, seed=1))

@@ -13,6 +13,7 @@ from calib_jax.data.splits import split_dataset
 from calib_jax.data.statistics import channel_moments, data_info
 from calib_jax.errors import InputError
 from calib_jax.evaluation.passes import Pass
+from calib_jax.models import Classifier
 
 
 def numbered(size):
@@ -100,7 +101,7 @@ def test_every_example_is_evaluated_exactly_once(size, batch_size, devices):
 
     mesh = mesh_of(devices)
     batches = DeviceEvaluationSource(numbered(size), 2, mesh).batches(batch_size)
-    seen = Pass(Perceptron(2), mesh, nan_in_the_padding)({}, batches)
+    seen = Pass(Classifier(Perceptron(2)), mesh, nan_in_the_padding)({}, batches)
     np.testing.assert_array_equal(seen, np.arange(size))
 
 

@@ -11,7 +11,7 @@ from benchmarks.training import tables
 from calib_jax import calibrators
 from calib_jax.cli import main
 from calib_jax.cli.foreign_flags import REPLACEMENTS
-from calib_jax.experiment.schema import KEYS
+from calib_jax.experiment.configuring import DEFAULTS
 from calib_jax.studies import planning
 from scripts import write_results
 
@@ -45,7 +45,7 @@ def test_adding_a_method(tmp_path, monkeypatch):
 
 def test_every_config_key_is_in_the_manual():
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    assert [key for key in KEYS if f"`{key}`" not in manual] == []
+    assert [key for key in DEFAULTS if f"`{key}`" not in manual] == []
 
 
 def test_links_between_pages_lead_somewhere():

@@ -5,7 +5,10 @@ import functools
 import pytest
 from helpers import ROOT
 
-from calib_jax.experiment import building, factories, schema
+from calib_jax._nested import flatten
+from calib_jax.experiment.configuring import freeze
+from calib_jax.experiment.preflight import checked_method
+from calib_jax.models.from_config import build_model
 from calib_jax.studies import planning
 
 RUNS = {
@@ -41,9 +44,7 @@ def plan(name):
 
 def methods(name, setting):
     runs = [run for run in plan(name).runs if run.setting == setting and run.seed == 0]
-    return {
-        planning.title(x.variant, x.swept): dict(schema.flatten(x.config["method"])) for x in runs
-    }
+    return {planning.title(x.variant, x.swept): dict(flatten(x.config["method"])) for x in runs}
 
 
 def test_no_study_of_a_paper_is_left_out():
@@ -57,8 +58,8 @@ def test_every_run_builds_under_its_papers_recipe(name):
     assert len(runs) == len({run.folder for run in runs}) == 3 * RUNS[name]
     for run in runs:
         config, (data, network) = run.config, run.setting.split()
-        building.build_method(config, None)
-        factories.build("model", config["model"], num_classes=10)
+        checked_method(freeze(config))
+        build_model(freeze(config).model, num_classes=10)
         optimizer, schedule, size = config["optimizer"], config["schedule"], config["batch_size"]
         assert RECIPES[paper, data] == (
             config["num_epochs"],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from calib_jax.audit.opening import read_scored
-from calib_jax.audit.saved import ReadOptions
+from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 
 PROBS, LABELS = np.array([[0.6, 0.3, 0.1], [0.05, 0.57, 0.38]]), np.array([0, 2])

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from calib_jax import metrics
 from calib_jax.audit.opening import read_scored
-from calib_jax.audit.saved import ReadOptions
+from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 
 NAME_SETS = [

@@ -11,7 +11,7 @@ from helpers import FIXTURES, ROOT, assert_same_run, fashion, run_data, save_unt
 import calib_jax
 from calib_jax import calibrators
 from calib_jax.cli import main
-from calib_jax.experiment.schema import without_records
+from calib_jax.experiment.configuring import freeze_stored
 from calib_jax.studies import figures
 
 FORMAT_1 = FIXTURES / "format_1"
@@ -53,7 +53,7 @@ def test_a_format_1_run_resumes_in_mid_epoch(stored, capsys):
     shutil.rmtree(run / "checkpoints/16")
     config = json.loads((run / "config.json").read_text())
     del config["format_version"]
-    calib_jax.train(without_records(config), run)
+    calib_jax.train(freeze_stored(config).to_dict(), run)
     assert "Resuming from step 14\n" in capsys.readouterr().out
     assert_same_run(run, FORMAT_1 / "run", atol=1e-3)
 
@@ -106,7 +106,7 @@ def scans(tmp_path):
     run = shutil.copytree(FIXTURES / "format_1_scans", tmp_path / "run")
     config = json.loads((run / "config.json").read_text())
     del config["format_version"]
-    return run, without_records(config), save_untidy_scans(tmp_path / "scans")
+    return run, freeze_stored(config).to_dict(), save_untidy_scans(tmp_path / "scans")
 
 
 def test_a_format_1_run_keeps_its_splits_its_scaling_and_its_skipped_files(scans, capsys):

@@ -29,7 +29,7 @@ from calib_jax.cli import main
 from calib_jax.data.readers.tfrecords import read_records
 from calib_jax.errors import InputError, Stopped
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.training.preemption import StopRequest
+from calib_jax.runs.preemption import StopRequest
 
 # A network with no convolution compiles quickly.
 QUICK = {
@@ -187,11 +187,11 @@ def test_damaged_and_half_written_checkpoints_fall_back(stopped, unbroken, capsy
     assert len(list(checkpoints.glob("damaged-*"))) == 2
 
 
-def test_with_no_sound_checkpoint_nothing_is_deleted(stopped):
+def test_with_no_valid_checkpoint_nothing_is_deleted(stopped):
     for step in steps_saved(stopped):
         shutil.rmtree(stopped / f"checkpoints/{step}/training")
     before = snapshot(stopped / "checkpoints"), history(stopped)
-    with pytest.raises(InputError, match="No checkpoint is sound"):
+    with pytest.raises(InputError, match="No checkpoint is valid"):
         calib_jax.train(quick_config(), stopped)
     assert (snapshot(stopped / "checkpoints"), history(stopped)) == before
 

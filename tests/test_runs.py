@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 import user_code
-from helpers import assert_trees_close, fashion, history, tiny_config
+from helpers import assert_trees_close, fashion, flat, history, tiny_config
 from scipy import special
 
 import calib_jax
@@ -107,7 +107,7 @@ def test_scoring_again_at_another_batch_size_changes_nothing(finished_run, tmp_p
     changes = {"num_epochs": 3, "evaluation.last_epochs": 2, "evaluation.batch_size": 7}
     again = evaluate_run(folder, tiny_config("autolabel", **changes))
     assert again.keys() == finished_run[1].keys()
-    for key, value in finished_run[1].items():
+    for key, value in flat(finished_run[1]).items():
         assert again[key] == pytest.approx(value, abs=1e-5, nan_ok=True)
     with pytest.raises(InputError, match=r"num_epochs \(3, not 2\)"):
         evaluate_run(folder, tiny_config("autolabel"))

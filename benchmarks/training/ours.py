@@ -15,18 +15,18 @@ from benchmarks.training.workload import NUM_CLASSES, Epoch, Workload
 from calib_jax import Batch, Context, _devices, augmentations, get_config, models
 from calib_jax.cli import process
 from calib_jax.data import from_arrays
-from calib_jax.experiment import building, schema
-from calib_jax.experiment.held_out import HeldOut
-from calib_jax.experiment.run_data import RunData
+from calib_jax.data.run_data import RunData
+from calib_jax.experiment import preflight
+from calib_jax.experiment.configuring import freeze
 from calib_jax.images.pixels import to_model_inputs
-from calib_jax.training.preemption import StopRequest
+from calib_jax.training.assembly import build_loop
 
 process.tune_allocator()  # as our commands do
 
 
 def loop(work: Workload, variant: str, **method_keys: Any) -> Epoch:
     """An epoch with crop and flip, and then the method's own passes over validation."""
-    config = schema.resolve(get_config(f"cifar100/{variant},small"))
+    config = get_config(f"cifar100/{variant},small").to_dict()
     config.update(batch_size=work.batch_size, dtype=work.dtype, num_epochs=1000)
     config["model"] = {"name": work.model}
     config["method"].update(method_keys)
@@ -39,10 +39,13 @@ def loop(work: Workload, variant: str, **method_keys: Any) -> Epoch:
         class_names=[str(label) for label in range(NUM_CLASSES)],
     )
     mesh = Mesh(np.array(jax.devices()[:1]), (_devices.AXIS,))
-    data = RunData(config, mesh, dataset, None, False)
-    model = building.build_model(config, data.description, None)
-    held_out = HeldOut(model, data, config["evaluation"]["batch_size"], StopRequest())
-    built = building.build_loop(config, building.build_method(config, None), held_out)
+    frozen = freeze(config)
+    data, method = (
+        RunData(frozen.data, mesh, dataset, None, False),
+        preflight.checked_method(frozen),
+    )
+    parts = preflight.Parts(frozen, method, None, data, {})
+    built = build_loop(frozen, method, parts.held_out, parts.dataset)
     return lambda: (built.train_epoch(), built.adapt())
 
 

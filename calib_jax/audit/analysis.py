@@ -8,8 +8,8 @@ import numpy as np
 
 from calib_jax import calibrators
 from calib_jax._files import Json
+from calib_jax._text import listed
 from calib_jax.audit import verdicts
-from calib_jax.audit.saved import Saved, listed, numbered
 from calib_jax.calibrators import Calibrator, Cutoff, Temperature
 from calib_jax.errors import InputError
 from calib_jax.metrics import significance
@@ -20,6 +20,7 @@ from calib_jax.metrics.class_tests import ClassCounts
 from calib_jax.metrics.classwise import class_gaps
 from calib_jax.metrics.rounding import rounding_step
 from calib_jax.metrics.sample import Sample
+from calib_jax.results.predictions import Predictions, numbered
 
 _CURVES: dict[str, Callable[..., Calibrator]] = {
     "histogram": calibrators.fit_histogram,
@@ -36,7 +37,7 @@ class Settings:
     seed: int
 
 
-def assessment(saved: Saved, settings: Settings) -> Assessment:
+def assessment(saved: Predictions, settings: Settings) -> Assessment:
     return assess(
         saved.sample,
         num_bins=settings.num_bins,
@@ -46,7 +47,7 @@ def assessment(saved: Saved, settings: Settings) -> Assessment:
     )
 
 
-def measure(saved: Saved, found: Assessment, settings: Settings, prefix: str = "") -> Json:
+def measure(saved: Predictions, found: Assessment, settings: Settings, prefix: str = "") -> Json:
     """Each metric and its interval, the noise floor, and the verdict."""
     record: Json = {}
     for name, x in significance.sample_intervals(saved.sample, None, **vars(settings)).items():
@@ -64,7 +65,7 @@ def measure(saved: Saved, found: Assessment, settings: Settings, prefix: str = "
 
 
 def bias_advice(
-    after: Saved, found: Assessment, fitted_on: Saved | None, settings: Settings
+    after: Predictions, found: Assessment, fitted_on: Predictions | None, settings: Settings
 ) -> str | None:
     """What to do if a temperature leaves a class's mean probability off its frequency.
 
@@ -82,18 +83,18 @@ def bias_advice(
     return verdicts.bias_advice(mismatch, after.class_names, was_in_the_fit)
 
 
-def compare(a: Saved, b: Saved, settings: Settings, prefix: str = "") -> Json:
+def compare(a: Predictions, b: Predictions, settings: Settings, prefix: str = "") -> Json:
     found = significance.compare_samples(a.sample, b.sample, None, **vars(settings))
     return {prefix + name: comparison._asdict() for name, comparison in found.items()}
 
 
-def absent_classes(held_out: Saved) -> list[str]:
+def absent_classes(held_out: Predictions) -> list[str]:
     counts = np.bincount(held_out.labels, minlength=len(held_out.class_names))
     return [held_out.class_names[k] for k in np.flatnonzero(counts == 0)]
 
 
 def fit_calibrator(
-    held_out: Saved, kind: str | None, *, objective: str, top_label: bool, num_bins: int
+    held_out: Predictions, kind: str | None, *, objective: str, top_label: bool, num_bins: int
 ) -> Calibrator:
     """By default a temperature, or isotonic regression where there is only a confidence."""
     inputs: Json = {held_out.form: held_out.values, "labels": held_out.labels}
@@ -124,7 +125,7 @@ def fit_calibrator(
     return dataclasses.replace(fitted, class_names=held_out.class_names if is_named else None)
 
 
-def calibrated(saved: Saved, calibrator: Calibrator) -> Saved:
+def calibrated(saved: Predictions, calibrator: Calibrator) -> Predictions:
     if getattr(calibrator, "top_label", False):  # it rates the prediction, and never changes it
         confidence = saved.sample.top.confidence
         return saved.replace(form="confidence", values=calibrator.apply(confidence=confidence))
@@ -153,7 +154,9 @@ def selection(sample: Sample, cutoff: Cutoff) -> Json:
     }
 
 
-def per_class(raw: Saved, after: Saved | None, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
+def per_class(
+    raw: Predictions, after: Predictions | None, num_bins: int, cutoff: Cutoff | None
+) -> list[Json]:
     """A record for each class, with its calibrated figures beside the raw ones."""
     records = _by_class(raw, num_bins, cutoff)
     calibrated = {x.pop("class"): x for x in _by_class(after, num_bins, None)} if after else {}
@@ -166,7 +169,7 @@ def per_class(raw: Saved, after: Saved | None, num_bins: int, cutoff: Cutoff | N
     return records
 
 
-def _by_class(saved: Saved, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
+def _by_class(saved: Predictions, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
     """Confidence is judged by predicted class: by true class, even a calibrated model looks off."""
     sample, size = saved.sample, len(saved.class_names)
     top = sample.top

@@ -16,7 +16,7 @@ import pandas as pd
 from calib_jax._text import decoded
 from calib_jax.audit import columns, limits
 from calib_jax.audit.named_columns import Column, Table
-from calib_jax.audit.saved import ReadOptions
+from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 
 _HEADER_WITHIN = 100  # lines

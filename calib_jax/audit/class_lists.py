@@ -5,13 +5,15 @@ import dataclasses
 
 import numpy as np
 
+from calib_jax._text import listed
 from calib_jax.audit import columns
 from calib_jax.audit import labels as labelling
 from calib_jax.audit.label_columns import prefers_other
 from calib_jax.audit.labels import UNKNOWN, Labels
 from calib_jax.audit.named_columns import Table
-from calib_jax.audit.saved import ReadOptions, listed, numbered
+from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
+from calib_jax.results.predictions import numbered
 
 _SUMMARIES = {"max", "min", "mean", "sum", "top", "margin", "diff", "true", "pred", "label"}
 

@@ -6,8 +6,9 @@ import itertools
 import re
 from collections.abc import Collection, Sequence
 
+from calib_jax._text import listed
 from calib_jax.audit.labels import tidied
-from calib_jax.audit.saved import ReadOptions, listed
+from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 
 # Names are compared without case, spaces or punctuation. An earlier group outranks a later one.

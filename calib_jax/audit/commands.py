@@ -10,10 +10,11 @@ from calib_jax._text import printable, warn
 from calib_jax.audit import analysis, display, explanations, opening, overlap, plausibility
 from calib_jax.audit.analysis import Settings
 from calib_jax.audit.opening import FittingData
-from calib_jax.audit.saved import ReadOptions, Saved, aligned, ensemble
+from calib_jax.audit.read_options import ReadOptions
 from calib_jax.calibrators import Calibrator, Temperature
 from calib_jax.calibrators.cutoff import rows_needed
 from calib_jax.errors import InputError
+from calib_jax.results.predictions import Predictions, aligned, ensemble
 from calib_jax.runs.directory import RunDirectory
 
 _FLAGS_THAT_FIT = ("calibrator", "objective", "top_label", "target_risk", "save_calibrator")
@@ -44,10 +45,12 @@ def evaluate(flags: Namespace, options: ReadOptions, settings: Settings) -> None
         plotted = {name: x.sample.top for name, x in (("Raw", saved), ("Calibrated", after)) if x}
         display.save_figure(flags.plot, saved.name, plotted, settings.num_bins)
     record |= {"warnings": [*plausibility.warnings_about(saved), *warnings], "notes": notes}
-    opening = display.what_was_read(whole)
+    introduction = display.what_was_read(whole)
     if flags.split:
-        opening += f"\nOf these rows, {len(saved.labels):,} are scored and the rest are fitted on."
-    _show(flags, record, [opening, *_audit_paragraphs(held_out, record, settings)])
+        introduction += (
+            f"\nOf these rows, {len(saved.labels):,} are scored and the rest are fitted on."
+        )
+    _show(flags, record, [introduction, *_audit_paragraphs(held_out, record, settings)])
 
 
 def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
@@ -55,7 +58,7 @@ def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
     a, as_read = (opening.read_scored(path, options, files) for path in files)
     (b,) = aligned(a, [as_read])
     record = {"num_examples": len(a.labels), **analysis.compare(a, b, settings)}
-    runs = [RunDirectory(path).read_results() for path in files if path.is_dir()]
+    runs = [RunDirectory(path).read_results().values for path in files if path.is_dir()]
     if len(temperatures := [run["temperature"] for run in runs if "temperature" in run]) == 2:
         scaled = map(analysis.calibrated, (a, b), map(Temperature, temperatures))
         record |= analysis.compare(next(scaled), next(scaled), settings, "calibrated_")
@@ -70,7 +73,7 @@ def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
     _show(flags, record, paragraphs)
 
 
-def _what_was_read(saved: Saved) -> Json:
+def _what_was_read(saved: Predictions) -> Json:
     record = {"num_classes": len(saved.class_names), "label_column": saved.reading.label_column}
     if len(saved.class_names) == 2 and saved.form != "confidence":
         record["positive_class"] = saved.class_names[saved.positive]
@@ -78,7 +81,7 @@ def _what_was_read(saved: Saved) -> Json:
 
 
 def _calibrated_record(
-    after: Saved, calibrator: Calibrator, held_out: FittingData | None, settings: Settings
+    after: Predictions, calibrator: Calibrator, held_out: FittingData | None, settings: Settings
 ) -> Json:
     found = analysis.assessment(after, settings)
     record = analysis.describe(calibrator) | analysis.measure(after, found, settings, "calibrated_")
@@ -90,8 +93,8 @@ def _calibrated_record(
 
 
 def _held_out(
-    flags: Namespace, options: ReadOptions, saved: Saved
-) -> tuple[Saved, FittingData | None, list[str]]:
+    flags: Namespace, options: ReadOptions, saved: Predictions
+) -> tuple[Predictions, FittingData | None, list[str]]:
     """The predictions to score, those to fit on, and any warnings about the latter."""
     if flags.split:
         return *opening.split_by_class(saved, flags.split, flags.seed), []

@@ -8,36 +8,26 @@ from typing import Any
 from tabulate import tabulate
 
 from calib_jax._files import Json
-from calib_jax._text import printable
-from calib_jax.audit.saved import Saved, listed
-from calib_jax.evaluation.scores import METRIC_TITLES
+from calib_jax._text import listed, printable
 from calib_jax.metrics import TopLabel
-from calib_jax.reports.text import format_metric
+from calib_jax.results.definitions import AUDIT_METRICS, METRICS, RUN_METRICS
+from calib_jax.results.predictions import Predictions
 
-_TITLES = {
-    "accuracy": "Accuracy",
-    "mean_confidence": "Mean confidence",
-    **METRIC_TITLES,
-    "maximum_calibration_error": "Maximum error",
-    "debiased_rms_calibration_error": "Debiased RMS error",
-    "smooth_ece": "SmoothECE",
-    "classwise_ece": "Classwise ECE",
-    "positive_class_ece": "Positive-class ECE",
-    "auroc": "AUROC",
-    "aurc": "AURC",
-}
+_SHOWN = ("accuracy", "mean_confidence", *(x.name for x in (*RUN_METRICS, *AUDIT_METRICS)))
+_TITLES = {name: METRICS[name].title for name in _SHOWN}
+_COUNTS = {"num_examples": "Rows", "num_predicted": "Predicted"}
+_BY_CLASS = "num_examples recall num_predicted precision mean_confidence ece classwise_ece"
 _CLASS_TITLES = {
-    "num_examples": "Rows",
-    "recall": "Recall",
-    "num_predicted": "Predicted",
-    "precision": "Precision",
-    **{name: _TITLES[name] for name in ("mean_confidence", "ece", "classwise_ece")},
-    "coverage": "Coverage",
-    "accepted_error": "Accepted error",
+    name: _COUNTS.get(name) or METRICS[name].title
+    for name in [*_BY_CLASS.split(), "coverage", "accepted_error"]
 }
 
 
-def what_was_read(saved: Saved) -> str:
+def format_metric(name: str, value: float) -> str:
+    return METRICS[name].format(value)
+
+
+def what_was_read(saved: Predictions) -> str:
     shape = f"{len(saved.labels):,} rows, {len(saved.class_names):,} classes"
     lines = [f"{saved.name}: {shape}: {listed(saved.class_names)}", " ".join(saved.reading.remarks)]
     return "\n".join(map(printable, lines))

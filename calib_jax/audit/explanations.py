@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from calib_jax._text import listed
 from calib_jax.audit import analysis
-from calib_jax.audit.saved import Saved, listed
 from calib_jax.calibrators import Calibrator, Temperature, VectorScaling
 from calib_jax.metrics import rounding
+from calib_jax.results.predictions import Predictions
 
 
-def of_raw(saved: Saved) -> Iterator[str]:
+def of_raw(saved: Predictions) -> Iterator[str]:
     if count := _count_impossible(saved):
         yield (
             f"The raw NLL is infinite, because {count:,} of {len(saved.labels):,} rows give the "
@@ -28,7 +29,7 @@ def of_raw(saved: Saved) -> Iterator[str]:
 
 
 def of_calibrated(
-    raw: Saved, after: Saved, calibrator: Calibrator, fitted_on: Saved | None
+    raw: Predictions, after: Predictions, calibrator: Calibrator, fitted_on: Predictions | None
 ) -> Iterator[str]:
     if kept := getattr(calibrator, "uncalibrated_classes", ()):
         yield (
@@ -55,6 +56,6 @@ def of_calibrated(
         )
 
 
-def _count_impossible(saved: Saved) -> int:
+def _count_impossible(saved: Predictions) -> int:
     probs = saved.sample.probs
     return int(np.isinf(probs.nll(saved.labels)).sum()) if probs else 0

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from calib_jax._text import listed
 from calib_jax.audit import (
     class_lists,
     columns,
@@ -17,13 +18,14 @@ from calib_jax.audit import labels as labelling
 from calib_jax.audit.class_lists import Classes
 from calib_jax.audit.labels import Labels
 from calib_jax.audit.named_columns import Table
-from calib_jax.audit.saved import Reading, ReadOptions, Saved, listed
+from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
+from calib_jax.results.predictions import Predictions, Reading
 
 _TITLES = {"logits": "Logits", "probs": "Probabilities"}
 
 
-def interpret(table: Table, options: ReadOptions) -> Saved:
+def interpret(table: Table, options: ReadOptions) -> Predictions:
     wide = {index for index, column in enumerate(table.columns) if column.is_wide}
     try:
         layout = columns.layout_of(table.header, options, wide)
@@ -43,7 +45,7 @@ class _Interpreter:
         if options.labels:
             self._truth_table = numpy_files.read_one_array(Path(options.labels), "labels", options)
 
-    def read(self) -> Saved:
+    def read(self) -> Predictions:
         table, layout = self._table, self._layout
         table.require_within_limits(layout.number_columns)
         truth = label_columns.indices_of(self._truth)
@@ -69,7 +71,7 @@ class _Interpreter:
             full_fingerprint=table.full_fingerprint,
         )
 
-    def _predictions(self) -> Saved:
+    def _predictions(self) -> Predictions:
         table, layout, options = self._table, self._layout, self._options
         if not layout.scores:
             assert layout.confidence is not None
@@ -90,7 +92,7 @@ class _Interpreter:
             plausibility.check_one_probability(table, indices[0], saved, self._warnings)
         return saved
 
-    def _by_class(self, form: str, by_class: columns.ByClass, values: np.ndarray) -> Saved:
+    def _by_class(self, form: str, by_class: columns.ByClass, values: np.ndarray) -> Predictions:
         table, indices, is_single = self._table, list(by_class.values()), values.ndim == 1
         values = score_columns.of_every_class(table, form, indices, values, self._warnings)
         for other, others in list(self._layout.scores.items())[1:]:
@@ -115,7 +117,7 @@ class _Interpreter:
         self._cross_check_predictions(saved)
         return saved
 
-    def _top_label(self, confidence: int) -> Saved:
+    def _top_label(self, confidence: int) -> Predictions:
         table, prediction = self._table, self._layout.prediction
         assert prediction is not None
         self._require_a_row_each(prediction, confidence)
@@ -203,7 +205,7 @@ class _Interpreter:
 
     def _ranked(
         self, form: str, indices: Sequence[int], values: np.ndarray, ranking: Labels
-    ) -> Saved:
+    ) -> Predictions:
         table, classes = self._table, self._observed_classes(ranking)
         ranked, (size, width) = self._indices(ranking, classes), values.shape
         self._remarks.append(
@@ -252,7 +254,7 @@ class _Interpreter:
 
     def _saved(
         self, form: str, values: np.ndarray, predicted: np.ndarray, classes: Classes
-    ) -> Saved:
+    ) -> Predictions:
         try:
             labels = self._indices(self._true, classes)
         except InputError as error:
@@ -260,7 +262,7 @@ class _Interpreter:
                 raise self._ambiguous_truth(self._layout.labels[1]) from error
             raise
         self._require_rivals_agree(labels, predicted, classes)
-        return Saved(
+        return Predictions(
             name=str(self._table.path),
             form=form,
             values=values,
@@ -315,7 +317,7 @@ class _Interpreter:
             "Choose with --label_column."
         )
 
-    def _cross_check_predictions(self, saved: Saved) -> None:
+    def _cross_check_predictions(self, saved: Predictions) -> None:
         """The file's own predicted labels show whether we have its classes in the right order."""
         table, index = self._table, self._layout.prediction
         if index is None or table.columns[index].num_rows != len(saved.labels):

@@ -11,7 +11,7 @@ import pandas as pd
 from calib_jax.audit import columns, limits
 from calib_jax.audit.cells import read_text
 from calib_jax.audit.named_columns import Column, Table
-from calib_jax.audit.saved import ReadOptions
+from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')

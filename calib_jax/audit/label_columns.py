@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from calib_jax._text import listed
 from calib_jax.audit import labels as labelling
 from calib_jax.audit import limits
 from calib_jax.audit.columns import ByClass
 from calib_jax.audit.labels import UNKNOWN, Labels
 from calib_jax.audit.named_columns import Table
-from calib_jax.audit.saved import listed
 from calib_jax.errors import InputError
 
 

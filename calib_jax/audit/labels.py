@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from calib_jax.audit.saved import listed
+from calib_jax._text import listed
 from calib_jax.errors import InputError
 
 _NUMBER = re.compile(r"[+-]?\d{1,100}([.,]\d*)?(e[+-]?\d+)?", re.IGNORECASE)

@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 from calib_jax.audit import limits
 from calib_jax.audit.columns import CLASS_LISTS, squeezed
 from calib_jax.audit.named_columns import Column, Table
-from calib_jax.audit.saved import ReadOptions
+from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 
 Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]

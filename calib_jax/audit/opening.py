@@ -9,11 +9,11 @@ import numpy as np
 from calib_jax.audit import columns, numpy_files
 from calib_jax.audit.interpretation import interpret
 from calib_jax.audit.named_columns import Table
-from calib_jax.audit.saved import Reading, ReadOptions, Saved
+from calib_jax.audit.read_options import ReadOptions
 from calib_jax.data.splits import stratified_order
 from calib_jax.errors import InputError
+from calib_jax.results.predictions import Predictions
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.runs.predictions import Predictions
 
 _PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib")
 _UNREAD_FORMATS = {
@@ -39,20 +39,19 @@ class FittingData(NamedTuple):
       objective: what the run's own temperature minimised.
     """
 
-    saved: Saved
+    saved: Predictions
     unseen: bool = True
     objective: str = "nll"
 
 
-def read_scored(path: Path, options: ReadOptions, among: Sequence[Path] = ()) -> Saved:
+def read_scored(path: Path, options: ReadOptions, among: Sequence[Path] = ()) -> Predictions:
     """A file's predictions, or a run's on its test split.
 
     `among` has all the files of the command. If some are tables, the flags that name columns are
     theirs, and a NumPy file that lacks those columns is read by its own arrays' names.
     """
     if path.is_dir():
-        RunDirectory(path).read_results()
-        return read_split(RunDirectory(path), "test")
+        return RunDirectory(path).read_predictions("test")
     if not path.exists():
         raise InputError(f"There is no file or run directory {path}.")
     table = _read_table(path, options)
@@ -118,33 +117,16 @@ def held_out_of(run: RunDirectory, epoch: int | None = None) -> FittingData | No
     objective = run.read_config()["evaluation"]["temperature_objective"]
     for split in ("calibration", "validation"):
         if run.predictions_file(split, epoch).exists():
-            return FittingData(read_split(run, split, epoch), split == "calibration", objective)
+            return FittingData(
+                run.read_predictions(split, epoch), split == "calibration", objective
+            )
     return None
 
 
-def split_by_class(saved: Saved, share: float, seed: int) -> tuple[Saved, FittingData]:
+def split_by_class(saved: Predictions, share: float, seed: int) -> tuple[Predictions, FittingData]:
     """The rows to score and the `share` to fit on, each with the classes in proportion."""
     order, count = stratified_order(saved.labels, seed), round(share * len(saved.labels))
     if not 0 < count < len(order):
         raise InputError(f"--split={share} of {len(order)} rows leaves one of the two parts empty.")
     fitted = saved.take(np.sort(order[:count])).replace(name=f"a separate part of {saved.name}")
     return saved.take(np.sort(order[count:])), FittingData(fitted)
-
-
-def read_split(run: RunDirectory, split: str, epoch: int | None = None) -> Saved:
-    folder, file = run.path, run.predictions_file(split, epoch)
-    if not file.exists():
-        raise InputError(f"The run in {folder} has no {split} predictions.")
-    predictions = Predictions.load(file)
-    return Saved(
-        name=f"{folder} ({split} split)",
-        form="logits",
-        values=predictions.logits,
-        labels=predictions.labels,
-        predicted=predictions.logits.argmax(axis=1),
-        class_names=predictions.class_names,
-        ids=predictions.ids,
-        fingerprint=predictions.fingerprint,
-        full_fingerprint=predictions.full_fingerprint,
-        reading=Reading(remarks=(f"True labels and logits: those of the run's {split} split.",)),
-    )

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from calib_jax.audit.saved import Saved
 from calib_jax.errors import InputError
+from calib_jax.results.predictions import Predictions
 
 _DECIMALS = 5  # so that a copy saved as text or as float32 still matches
 _REFUSED_SHARE, _REPORTED_SHARE = 0.5, 0.02
 _STANDARD_ERRORS = 5
 
 
-def require_separate(fitted: Saved, scored: Saved) -> list[str]:
+def require_separate(fitted: Predictions, scored: Predictions) -> list[str]:
     """Refuses to fit on the scored rows. Returns a warning if only a few of them are shared."""
     share = 1.0 if _are_the_same_rows(fitted, scored) else _shared_share(fitted, scored)
     if share > _REFUSED_SHARE:
@@ -26,7 +26,7 @@ def require_separate(fitted: Saved, scored: Saved) -> list[str]:
     return []
 
 
-def _are_the_same_rows(a: Saved, b: Saved) -> bool:
+def _are_the_same_rows(a: Predictions, b: Predictions) -> bool:
     if np.array_equal(a.values, b.values):
         return True
     if len(a.labels) != len(b.labels):
@@ -39,7 +39,7 @@ def _are_the_same_rows(a: Saved, b: Saved) -> bool:
     return np.allclose(first, second, 0, 10.0**-_DECIMALS)
 
 
-def _shared_share(a: Saved, b: Saved) -> float:
+def _shared_share(a: Predictions, b: Predictions) -> float:
     """The share of the smaller set's rows that the larger has too, beyond what chance gives.
 
     Rounded or saturated predictions often coincide. A new row matches one of the larger set about
@@ -60,7 +60,7 @@ def _shared_share(a: Saved, b: Saved) -> float:
     return float(excess / (1 - by_chance)) if excess > _STANDARD_ERRORS * noise else 0.0
 
 
-def _outcomes(a: Saved, b: Saved) -> list[np.ndarray]:
+def _outcomes(a: Predictions, b: Predictions) -> list[np.ndarray]:
     """A number for each row's true class and whether it was predicted, alike in both files."""
     numbers = {name: k for k, name in enumerate({*a.class_names, *b.class_names})}
     return [

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyarrow import compute, parquet
 
 from calib_jax.audit.named_columns import Column, Table, require_equal_lengths
-from calib_jax.audit.saved import ReadOptions
+from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from calib_jax.audit import columns, label_columns
 from calib_jax.audit import labels as labelling
 from calib_jax.audit.named_columns import Table
-from calib_jax.audit.saved import Saved
 from calib_jax.errors import InputError
 from calib_jax.metrics.rows import pick
+from calib_jax.results.predictions import Predictions
 
 _ENOUGH_ROWS = 20  # for a pattern that every row shows to be no coincidence
 _UNLIKELY = 0.01
@@ -33,7 +33,7 @@ def is_one_class_probability(values: np.ndarray, predicted: np.ndarray) -> bool:
 
 
 def check_confidence(
-    table: Table, index: int, saved: Saved, is_flagged: bool, warnings: list[str]
+    table: Table, index: int, saved: Predictions, is_flagged: bool, warnings: list[str]
 ) -> None:
     """The top probability of K classes is at least 1/K."""
     num_classes = max(len(saved.class_names), 2)
@@ -56,7 +56,9 @@ def check_confidence(
     warnings.append(f"{cause} It is scored as the probability of the predicted label.")
 
 
-def check_one_probability(table: Table, index: int, saved: Saved, warnings: list[str]) -> None:
+def check_one_probability(
+    table: Table, index: int, saved: Predictions, warnings: list[str]
+) -> None:
     """Hugging Face's pipelines write the predicted `label`, and its confidence as `score`."""
     chance = saved.values[:, saved.positive]
     if len(chance) < _ENOUGH_ROWS or chance.min() < 0.5 or not np.ptp(chance):
@@ -72,7 +74,7 @@ def check_one_probability(table: Table, index: int, saved: Saved, warnings: list
 
 
 def check_truth(
-    table: Table, layout: columns.Layout, index: int, saved: Saved, warnings: list[str]
+    table: Table, layout: columns.Layout, index: int, saved: Predictions, warnings: list[str]
 ) -> None:
     """A column of the model's own answers, taken as the truth, would score 100%."""
     if not _is_the_models_answer(saved):
@@ -94,11 +96,11 @@ def check_truth(
         warnings.append(f"{cause} If it does, name it with --label_column.")
 
 
-def warnings_about(saved: Saved) -> list[str]:
+def warnings_about(saved: Predictions) -> list[str]:
     return [*saved.reading.warnings, *_oddities(saved)]
 
 
-def _oddities(saved: Saved) -> Iterator[str]:
+def _oddities(saved: Predictions) -> Iterator[str]:
     """Signs that the labels and the predictions number the classes differently."""
     labels, predicted, size = saved.labels, saved.predicted, len(saved.labels)
     for shift in (1, -1) if len(saved.class_names) > 2 else ():
@@ -132,13 +134,13 @@ def _oddities(saved: Saved) -> Iterator[str]:
         )
 
 
-def _is_sorted_in_every_row(saved: Saved) -> bool:
+def _is_sorted_in_every_row(saved: Predictions) -> bool:
     if saved.form == "confidence" or saved.predicted.any() or not np.ptp(saved.values[:, 0]):
         return False
     return bool(np.all(saved.values[:, 1:] <= saved.values[:, :-1]))
 
 
-def _is_the_models_answer(saved: Saved) -> bool:
+def _is_the_models_answer(saved: Predictions) -> bool:
     if saved.form == "confidence":
         return bool(np.all(saved.labels == saved.predicted))
     if np.all(pick(saved.values, saved.labels) == pick(saved.values, saved.predicted)):
@@ -148,7 +150,7 @@ def _is_the_models_answer(saved: Saved) -> bool:
 
 
 def _other_labels(
-    table: Table, layout: columns.Layout, saved: Saved, is_unlikely: bool
+    table: Table, layout: columns.Layout, saved: Predictions, is_unlikely: bool
 ) -> Iterator[int]:
     """The unused columns that hold only class names, and so could be the truth."""
     used, size = {*layout.number_columns, *layout.text_columns}, len(saved.labels)

@@ -10,9 +10,10 @@ from typing import Any
 import openpyxl
 
 from calib_jax import _checks
+from calib_jax._text import listed
 from calib_jax.audit import cells, limits
 from calib_jax.audit.named_columns import Table
-from calib_jax.audit.saved import ReadOptions, listed
+from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 
 

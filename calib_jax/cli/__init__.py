@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+from calib_jax import _tracebacks
 from calib_jax.cli import compare, evaluate, hosts, predict, report, sweep, table, train
 from calib_jax.errors import (
     DivergenceError,
@@ -59,6 +60,7 @@ def _run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     try:
         return flags.run(flags, others) or 0
     except (InputError, DivergenceError, OSError) as error:
+        _tracebacks.print_if_from_user_code(error)
         advice = ""
         if isinstance(error, ImageTooLargeError):
             advice = f" Raise the limit with {flags.pixels_flag}=N, or add {flags.skip_flag}."

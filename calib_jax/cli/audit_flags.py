@@ -10,7 +10,7 @@ from calib_jax.errors import InputError
 
 if TYPE_CHECKING:
     from calib_jax.audit.analysis import Settings
-    from calib_jax.audit.saved import ReadOptions
+    from calib_jax.audit.read_options import ReadOptions
 
 _MOST_BINS = 1000
 
@@ -89,7 +89,7 @@ def parse(flags: argparse.Namespace, others: list[str]) -> tuple["ReadOptions", 
 
 
 def read_options(flags: argparse.Namespace) -> "ReadOptions":
-    from calib_jax.audit.saved import ReadOptions
+    from calib_jax.audit.read_options import ReadOptions
 
     _checks.number("--limit_factor", flags.limit_factor, above=0, at_most=1e6)
     return ReadOptions(**_values(flags, ReadOptions))

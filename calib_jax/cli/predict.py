@@ -37,15 +37,17 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
         _checks.number("--target_risk", flags.target_risk, above=0, below=1)
     process.set_up()
 
-    from calib_jax.experiment import classifying
+    from calib_jax.evaluation import classifying
+    from calib_jax.experiment import load
     from calib_jax.reports import classified
+    from calib_jax.runs.directory import RunDirectory
 
     found = classifying.classify(
-        flags.run_dir,
+        RunDirectory(flags.run_dir),
+        load(flags.run_dir, max_image_pixels=flags.max_image_pixels),
         flags.images,
         target_risk=flags.target_risk,
         level=flags.level,
         skip_unreadable=flags.skip_unreadable,
-        max_image_pixels=flags.max_image_pixels,
     )
     print(classified.as_csv(found) if flags.format == "csv" else classified.as_table(found), end="")

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from calib_jax._text import warn
 from calib_jax.cli import audit_flags, process
 from calib_jax.errors import InputError
 
@@ -42,7 +43,10 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
     from calib_jax.studies import figures, formats, summary
 
     found = read_figures(flags, others)
-    print(formats.render(summary.summarize(found, flags.baseline), flags.format), end="")
+    blocks = summary.summarize(found, flags.baseline)
+    print(formats.render(blocks, flags.format), end="")
+    if flags.format == "csv":  # the other formats print them under the table
+        warn(note for block in blocks for note in block.notes)
     if flags.save_figures:
         figures.save(found, flags.save_figures)
 
@@ -55,7 +59,9 @@ def read_figures(flags: argparse.Namespace, others: list[str]) -> dict:
 
     from calib_jax.studies import added_rows, figures
 
-    found = figures.read(flags.study_dir, flags.metrics)
+    found = figures.read(
+        flags.study_dir, flags.metrics, final_epoch_only=bool(flags.ensembles or flags.predictions)
+    )
     if flags.ensembles:
         added_rows.add_ensembles(found, flags.study_dir)
     for name, *files in flags.predictions:

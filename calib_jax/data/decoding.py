@@ -8,10 +8,11 @@ from typing import IO
 import numpy as np
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
+from calib_jax.config.sections import MAX_IMAGE_PIXELS
 from calib_jax.data import deep_formats, intensities, unread_formats
 from calib_jax.errors import ImageTooLargeError, UnreadableImageError
 
-MAX_PIXELS = 80_000_000
+MAX_PIXELS = MAX_IMAGE_PIXELS
 # Not all that Pillow knows: some of its formats start other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 _GREY_MODES = ("1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L")

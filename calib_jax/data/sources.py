@@ -105,7 +105,8 @@ class DeviceTrainingSource:
 
 def make_batch(arrays: Arrays, rows: jax.Array, num_classes: int) -> Batch:
     inputs, labels, ids = arrays
-    return Batch.create(inputs, labels, num_classes).replace(mask=rows != PADDING, ids=ids)
+    batch = Batch.create(inputs, labels, num_classes, indices=rows)
+    return batch.replace(mask=rows != PADDING, ids=ids)
 
 
 def _on_devices(examples: Examples, mesh: Mesh) -> Arrays:

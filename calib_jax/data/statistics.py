@@ -24,15 +24,20 @@ def channel_moments(examples: Examples) -> tuple[list[float], list[float]]:
 
 
 def data_info(examples: Examples, num_classes: int, needs: Collection[str]) -> DataInfo:
-    info = DataInfo(num_classes=num_classes, input_shape=examples.inputs.shape[1:])
+    counts = np.bincount(examples.labels, minlength=num_classes)
+    info = DataInfo(
+        num_classes=num_classes,
+        input_shape=examples.inputs.shape[1:],
+        num_examples=len(examples),
+        class_counts=counts.astype(np.int32),
+    )
     if "unit_range" in needs:
         require_unit_range(examples, "This method")
     if "mean_image" in needs:
         total = sum(chunk.sum(axis=0, dtype=np.float64) for chunk in _chunks(examples))
         info = info.replace(mean_image=np.float32(total / len(examples) / _scale(examples)))
     if "mean_label" in needs:
-        shares = np.bincount(examples.labels, minlength=num_classes) / len(examples)
-        info = info.replace(mean_label=shares.astype(np.float32))
+        info = info.replace(mean_label=(counts / len(examples)).astype(np.float32))
     return info
 
 

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 from jax.sharding import Mesh
@@ -13,7 +12,8 @@ from calib_jax import _devices
 from calib_jax._devices import AXIS, REPLICATED, SHARDED
 from calib_jax._keys import device_key, step_key
 from calib_jax.attacks import Predict
-from calib_jax.models.calling import Variables, predict
+from calib_jax.models import Classifier
+from calib_jax.models.calling import Variables
 from calib_jax.types import Batch
 
 PerExample = Callable[[jax.Array, Predict, Batch, Any], Any]
@@ -26,10 +26,10 @@ def _clean_logits(key: jax.Array, predict: Predict, batch: Batch, shared: Any) -
 class Pass:
     """Maps `function(key, predict, batch, shared)` over batches. By default, the logits."""
 
-    def __init__(self, model: nn.Module, mesh: Mesh, function: PerExample = _clean_logits):
+    def __init__(self, classifier: Classifier, mesh: Mesh, function: PerExample = _clean_logits):
         def run(variables: Variables, batch: Batch, index: jax.Array, shared: Any) -> Any:
             key = device_key(step_key(0, index, "evaluation"), AXIS)
-            values = function(key, functools.partial(predict, model, variables), batch, shared)
+            values = function(key, functools.partial(classifier.logits, variables), batch, shared)
             return jax.lax.all_gather((values, batch.mask), AXIS, tiled=True)
 
         self._run = _devices.shard_mapped(

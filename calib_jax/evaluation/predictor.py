@@ -1,12 +1,10 @@
 """A trained model, ready for new inputs."""
 
-import functools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 from PIL import Image
@@ -19,24 +17,26 @@ from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 from calib_jax.evaluation.given_images import GivenImages, as_stored, checked_pixels
 from calib_jax.images.pixels import to_model_inputs
-from calib_jax.models.calling import Variables, predict
+from calib_jax.models import Classifier
+from calib_jax.models.calling import Variables
 
-_MOST_EXAMPLES, _MOST_VALUES = 256, 2**23  # in one batch
+_MAX_EXAMPLES, _MAX_VALUES = 256, 2**23  # in one batch
 
 
 class Predictor:
-    """What `calib_jax.load` returns.
+    """A trained model that classifies new inputs. `calib_jax.load` returns one.
 
     Attributes:
       class_names: one for each column of the logits.
       temperature: fitted on held-out data; None if the run had none.
       input_shape: the shape of one example.
       model, variables: the Linen module and its trained variables, for use in your own code.
+      classifier: the `calib_jax.models.Classifier` that turns those into predictions.
     """
 
     def __init__(
         self,
-        model: nn.Module,
+        classifier: Classifier,
         variables: Variables,
         *,
         class_names: Sequence[str],
@@ -45,38 +45,78 @@ class Predictor:
         takes_pixels: bool,
         preprocessing: Preprocessing | None = None,
     ):
-        self.model, self.variables = model, jax.device_put(variables)
+        self.classifier, self.model = classifier, classifier.model
+        self.variables = jax.device_put(variables)
         self.class_names, self.temperature = tuple(class_names), temperature
         self.input_shape, self._takes_pixels = tuple(input_shape), takes_pixels
         self.preprocessing = preprocessing
-        self._predict = _devices.jit(functools.partial(predict, model))
+        self._logits, self._features = map(_devices.jit, (classifier.logits, classifier.features))
+        self._member_logits = _devices.jit(
+            lambda variables, inputs: classifier.member_logits(variables, inputs).swapaxes(0, 1)
+        )
 
     def logits(self, inputs: Any) -> np.ndarray:
-        """`[N, K]` raw logits.
+        """Computes raw logits, before any temperature.
 
         Args:
           inputs: a list of image files, Pillow images or arrays, of any sizes, which get the
             run's own preprocessing; or one `[N, H, W, C]` array, of uint8 or of floats in [0, 1],
             which gets it unless it has `input_shape` already. A run that trained on deep images
             takes their raw intensities too.
+
+        Returns:
+          `[N, K]` logits. With dropout samples, they are the logarithm of the mean probability.
         """
-        inputs = self._prepared(inputs)
-        logits = [np.empty((0, len(self.class_names)), np.float32)]
-        fitting = max(1, min(_MOST_EXAMPLES, _MOST_VALUES // math.prod(self.input_shape)))
-        size = 1 << fitting.bit_length() - 1
-        for start in range(0, len(inputs), size):
-            chunk = np.asarray(inputs[start : start + size])
-            # Padding to a power of two bounds the number of compilations.
-            padded = np.resize(chunk, (1 << (len(chunk) - 1).bit_length(), *self.input_shape))
-            outputs = self._predict(self.variables, to_model_inputs(padded))
-            logits.append(np.asarray(outputs)[: len(chunk)])
-        if isinstance(inputs, StoredImages) and isinstance(inputs.store, GivenImages):
-            warn(inputs.store.warnings())
-        return np.concatenate(logits)
+        return self._in_batches(self._logits, inputs)
 
     def probabilities(self, inputs: Any) -> np.ndarray:
-        """`[N, K]` probabilities, calibrated by the run's temperature if it has one."""
+        """Computes probabilities, calibrated by the run's temperature if it has one.
+
+        Args:
+          inputs: as for `logits`.
+
+        Returns:
+          `[N, K]` probabilities, in the order of `class_names`.
+        """
         return Temperature(self.temperature or 1.0).apply(self.logits(inputs))
+
+    def member_logits(self, inputs: Any) -> np.ndarray:
+        """Computes the raw logits of each member, such as each dropout sample.
+
+        Args:
+          inputs: as for `logits`.
+
+        Returns:
+          `[M, N, K]` logits. M is 1 for a plain network.
+        """
+        return self._in_batches(self._member_logits, inputs).swapaxes(0, 1)
+
+    def features(self, inputs: Any) -> np.ndarray:
+        """Computes the features that the network's last layer classifies.
+
+        Args:
+          inputs: as for `logits`.
+
+        Returns:
+          `[N, D]` features.
+        """
+        return self._in_batches(self._features, inputs)
+
+    def _in_batches(self, function: Callable[..., jax.Array], inputs: Any) -> np.ndarray:
+        inputs, parts = self._prepared(inputs), []
+        fitting = max(1, min(_MAX_EXAMPLES, _MAX_VALUES // math.prod(self.input_shape)))
+        size = 1 << fitting.bit_length() - 1
+        # With no inputs, one batch of padding still gives the result its shape.
+        for start in range(0, max(len(inputs), 1), size):
+            chunk = np.asarray(inputs[start : start + size]) if len(inputs) else np.empty(0, "f4")
+            # Padding to a power of two bounds the number of compilations.
+            padded = np.resize(chunk, (1 << (len(chunk) - 1).bit_length(), *self.input_shape))
+            parts.append(
+                np.asarray(function(self.variables, to_model_inputs(padded)))[: len(chunk)]
+            )
+        if isinstance(inputs, StoredImages) and isinstance(inputs.store, GivenImages):
+            warn(inputs.store.warnings())
+        return np.concatenate(parts)
 
     def _prepared(self, inputs: Any) -> np.ndarray | StoredImages:
         if isinstance(inputs, str | os.PathLike | Image.Image):

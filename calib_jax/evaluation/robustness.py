@@ -1,26 +1,88 @@
-"""Each example's worst case under PGD, and the error that is left after CCAT's rejection."""
+"""PGD attacks. Each example's worst case is scored under `test_pgd_EPS/`, for each radius."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from calib_jax import _devices, attacks
+from calib_jax import _devices, _hosts, attacks
+from calib_jax._files import Json
 from calib_jax._keys import step_key
+from calib_jax.config import fields
+from calib_jax.config.fields import COUNT, key
+from calib_jax.config.sections import Config
+from calib_jax.data import Examples
+from calib_jax.data.run_data import RunData
+from calib_jax.data.splits import stratified_sample
+from calib_jax.data.statistics import require_unit_range
+from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel, required_split
 from calib_jax.metrics.arrays import softmax
-from calib_jax.models.calling import Variables, predict
+from calib_jax.models import Classifier
+from calib_jax.models.calling import Variables
 from calib_jax.types import Batch
 
 _STEP_FRACTION = 0.25
-_KEPT_SHARE = 0.99
+_KEPT_FRACTION = 0.99
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Keys(EvaluationKeys):
+    attack_eps: tuple[float, ...] = key((), fields.list_of(fields.number(at_least=0, at_most=1)))
+    attack_steps: int = key(50, COUNT)
+    attack_restarts: int = key(3, fields.integer(at_least=1, at_most=100_000))
+    attack_objectives: tuple[str, ...] = key(
+        ("cross_entropy", "margin"), fields.list_of(fields.choice(*attacks.OBJECTIVES), at_least=1)
+    )
+    attack_size: int | None = key(None, fields.optional(COUNT))
+
+    def plan(self, config: Config, data: RunData) -> list[Evaluation]:
+        if not self.attack_eps:
+            return []
+        test = required_split(data, "test", "evaluation.attack_eps")
+        require_unit_range(test, "evaluation.attack_eps")
+        test, radii = stratified_sample(test, self.attack_size), sorted(set(self.attack_eps))
+        worst: dict[float, np.ndarray] = {}  # one attack serves every radius
+
+        def score(eps: float, trained: TrainedModel) -> Json:
+            if not worst:
+                worst.update(self._attack(trained, test))
+            trained.save_logits(f"test_pgd_{eps:g}", worst[eps], test)
+            scores = trained.score(worst[eps], test.labels)
+            if validation := trained.predictions.get("validation"):
+                threshold = rejection_threshold(validation.logits, validation.labels)
+                scores |= scores_after_rejection(worst[0], worst[eps], test.labels, threshold)
+            return scores
+
+        return [
+            Evaluation(
+                name=f"test_pgd_{eps:g}",
+                run=functools.partial(score, eps),
+                # A radius's worst case includes the attacks at smaller radii.
+                settings=self.to_dict() | {"attack_eps": radii[: index + 1]},
+            )
+            for index, eps in enumerate(radii)
+        ]
+
+    def _attack(self, trained: TrainedModel, test: Examples) -> dict[float, np.ndarray]:
+        _hosts.say(f"Attacking {len(test):,} test examples at eps {list(self.attack_eps)}")
+        return worst_case_logits(
+            trained.classifier,
+            trained.variables,
+            trained.held_out.batches(test),
+            self.attack_eps,
+            num_steps=self.attack_steps,
+            restarts=self.attack_restarts,
+            objectives=self.attack_objectives,
+            between_steps=trained.held_out.stop.check,
+        )
 
 
 def worst_case_logits(
-    model: nn.Module,
+    classifier: Classifier,
     variables: Variables,
     batches: Iterable[Batch],
     radii: Sequence[float],
@@ -36,7 +98,7 @@ def worst_case_logits(
     A wrong prediction is worse than a right one, and then the higher wrong probability is worse.
     """
     radii = sorted({0.0, *radii})
-    logits_of = _devices.jit(functools.partial(predict, model))
+    logits_of = _devices.jit(classifier.logits)
     start, worse = jax.jit(attacks.uniform_start), jax.jit(_worse)
 
     # One step a call, since a compiled loop is slow on a CPU and an unrolled one compiles slowly.
@@ -44,7 +106,7 @@ def worst_case_logits(
     def step(
         variables: Variables, attacked: jax.Array, batch: Batch, eps: float, objective: str
     ) -> tuple[jax.Array, jax.Array]:
-        frozen = functools.partial(predict, model, variables)
+        frozen = functools.partial(classifier.logits, variables)
         return attacks.pgd_step(
             frozen, attacked, batch.inputs, batch.labels, eps, _STEP_FRACTION, objective
         )
@@ -81,7 +143,7 @@ def rejection_threshold(logits: np.ndarray, labels: np.ndarray) -> float:
     """The highest confidence that keeps 99% of the right predictions; NaN if none is right."""
     right = _confidence(logits)[logits.argmax(axis=1) == labels]
     return (
-        float(np.sort(right)[::-1][int(np.ceil(_KEPT_SHARE * len(right))) - 1])
+        float(np.sort(right)[::-1][int(np.ceil(_KEPT_FRACTION * len(right))) - 1])
         if len(right)
         else np.nan
     )
@@ -90,7 +152,7 @@ def rejection_threshold(logits: np.ndarray, labels: np.ndarray) -> float:
 def scores_after_rejection(
     clean: np.ndarray, attacked: np.ndarray, labels: np.ndarray, threshold: float
 ) -> dict[str, float]:
-    """The share of attacked inputs that are rejected, and the error among accepted examples.
+    """The fraction of attacked inputs that are rejected, and the error among accepted examples.
 
     An example counts as accepted if its clean input is, or if a wrong one gets through: an attack
     that is rejected can't remove a right example from the count.

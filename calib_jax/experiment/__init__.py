@@ -1,10 +1,10 @@
-"""From a config to a finished run, and back to a predictor."""
+"""From a config to a finished run, and from a finished run to a predictor."""
 
+from calib_jax.config.lookup import get_config
 from calib_jax.evaluation.predictor import Predictor
 from calib_jax.experiment import families
+from calib_jax.experiment.configuring import make_config
 from calib_jax.experiment.loading import evaluate_run, load
-from calib_jax.experiment.lookup import get_config
-from calib_jax.experiment.recipes import make_config
 from calib_jax.experiment.running import train
 
 __all__ = ["Predictor", "evaluate_run", "families", "get_config", "load", "make_config", "train"]

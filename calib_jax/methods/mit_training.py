@@ -14,8 +14,12 @@ from calib_jax.losses import cross_entropy
 from calib_jax.mit import decouple, sample_lambdas
 from calib_jax.types import Batch, Context, Info, Method, Stage
 
-# Decoupling multiplies rounding by up to 1 / margin. Below this, bfloat16 can't spare that.
+# Decoupling multiplies rounding by up to 1 / margin. Below this, it is unstable in bfloat16.
 _LOW_PRECISION_MARGIN = 0.25
+_WITHOUT_STAGES = (
+    "MIT-A mixes around each stage of the network, but this network has no stages, so the run "
+    "trains MIT-L. Give the module a `stages` list, or set method.every_stage to False."
+)
 
 
 def mit(
@@ -61,7 +65,12 @@ def mit(
         return (cross_entropy(a, first.targets) + cross_entropy(b, second.targets)) / 2, {}
 
     batch_multiple = 2 if pairing == "halves" else 1
-    return Method(loss=loss, batch_multiple=batch_multiple, needs_float32=needs_float32)
+    return Method(
+        loss=loss,
+        batch_multiple=batch_multiple,
+        needs_float32=needs_float32,
+        warning_without_stages=_WITHOUT_STAGES if every_stage else "",
+    )
 
 
 def _remix(

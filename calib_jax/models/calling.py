@@ -1,4 +1,4 @@
-"""Calls any Linen classifier, ours or a user's, whole or stage by stage."""
+"""Calls any Linen classifier, ours or a user's, in one go or stage by stage."""
 
 import functools
 from typing import Any
@@ -12,9 +12,11 @@ from calib_jax.types import Stage
 Variables = dict[str, Any]
 
 
-def predict(model: nn.Module, variables: Variables, inputs: jax.Array) -> jax.Array:
+def predict(
+    model: nn.Module, variables: Variables, inputs: jax.Array, rngs: Any = None
+) -> jax.Array:
     """Logits in evaluation mode, in float32 or wider."""
-    logits: Any = model.apply(variables, inputs, train=False)
+    logits: Any = model.apply(variables, inputs, train=False, rngs=rngs)
     return logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
 
 
@@ -29,8 +31,8 @@ class TrainingPass:
         self.model_state = model_state
         self._model, self._params, self._key = model, params, key
         self._calls = 0
-        count = model.apply({"params": params, **model_state}, method=lambda m: len(_stages(m)))
-        self.stages: list[Stage] = [functools.partial(self._call, i) for i in range(count)]  # type: ignore[arg-type]
+        count = count_stages(model, {"params": params, **model_state})
+        self.stages: list[Stage] = [functools.partial(self._call, i) for i in range(count)]
 
     def _call(self, index: int, x: Any, key: jax.Array | None = None) -> Any:
         self._calls += 1
@@ -45,6 +47,16 @@ class TrainingPass:
         )
         self.model_state = {**self.model_state, **updated}
         return output
+
+
+def count_stages(model: nn.Module, variables: Variables) -> int:
+    counts = []
+
+    def count(variables: Variables) -> None:
+        counts.append(model.apply(variables, method=lambda bound: len(_stages(bound))))
+
+    jax.eval_shape(count, variables)  # so that `variables` may be mere shapes
+    return counts[0]  # type: ignore[return-value]
 
 
 def _stages(bound_model: nn.Module) -> Any:

@@ -44,18 +44,24 @@ class Layers:
         )(x)
 
 
+def dropout(x: jax.Array, rate: float, train: bool) -> jax.Array:
+    return nn.Dropout(rate, deterministic=not train)(x) if rate else x
+
+
 class Convolution(nn.Module):
-    """A 3x3 convolution, then BatchNorm and ReLU if `activated`."""
+    """A 3x3 convolution, then BatchNorm and ReLU if `activated`, then any dropout."""
 
     layers: Layers
     features: int
     stride: int = 1
     activated: bool = True
+    dropout_rate: float = 0.0
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         x = self.layers.conv(x, self.features, 3, self.stride)
-        return nn.relu(self.layers.norm(x, train)) if self.activated else x
+        x = nn.relu(self.layers.norm(x, train)) if self.activated else x
+        return dropout(x, self.dropout_rate, train)
 
 
 class Head(nn.Module):

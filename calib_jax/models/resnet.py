@@ -9,7 +9,7 @@ from calib_jax import _checks
 from calib_jax.errors import InputError
 from calib_jax.models.network import Convolution, Head, Layers, Network, Part
 
-_IMAGENET_MOMENTS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+IMAGENET_MOMENTS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 class ImageNetStem(nn.Module):
@@ -126,6 +126,6 @@ def _resnet(
         raise InputError(f"pretrained must be a file, a name or True, got {pretrained!r}.")
     if pretrained:
         source = f"timm/resnet{depth}.a1_in1k" if pretrained is True else pretrained
-        options = {**_IMAGENET_MOMENTS, **options, "pretrained": source}
+        options = {**IMAGENET_MOMENTS, **options, "pretrained": source}
     large = imagenet_stem or bool(pretrained)
     return ResNet(num_classes, blocks=blocks, bottleneck=depth > 18, imagenet_stem=large, **options)

@@ -10,16 +10,34 @@ from calib_jax.models.network import Convolution, Head, Layers, Network, Part
 
 class Small(Network):
     width: int = 32
+    dropout_rate: float = 0.0
 
     @nn.nowrap
     def _parts(self) -> tuple[Part, list[list[Part]], Part]:
         layers = Layers(self.dtype, self.axis_name)
-        stem, *blocks = (Convolution(layers, self.width * k, stride=2) for k in (1, 2, 4))
+        stem = Convolution(layers, self.width, stride=2)
+        blocks = [
+            Convolution(layers, self.width * k, stride=2, dropout_rate=self.dropout_rate)
+            for k in (2, 4)
+        ]
         # A pooled head would leave so small a network underconfident, with nothing to calibrate.
         return stem, [[block] for block in blocks], Head(layers, self.num_classes, flatten=True)
 
 
-def small(num_classes: int, *, width: int = 32, **options: Any) -> Network:
-    """Three stride-2 convolutions of 1, 2 and 4 times `width` channels, and a flattening head."""
+def small(
+    num_classes: int, *, width: int = 32, dropout_rate: float = 0.0, **options: Any
+) -> Network:
+    """A small network: three stride-2 convolutions, and a linear head on the flattened features.
+
+    Args:
+      num_classes: the number of classes, K.
+      width: the channels of the first convolution. The others have 2 and 4 times as many.
+      dropout_rate: the rate of dropout after the second and third convolutions.
+      **options: fields of `Network`.
+
+    Returns:
+      A Linen module from `[B, H, W, C]` images to `[B, K]` logits.
+    """
     _checks.integer("width", width, at_least=1)
-    return Small(num_classes, width=width, **options)
+    _checks.number("dropout_rate", dropout_rate, at_least=0, below=1)
+    return Small(num_classes, width=width, dropout_rate=dropout_rate, **options)

@@ -7,7 +7,7 @@ import jax
 
 from calib_jax import _checks
 from calib_jax.errors import InputError
-from calib_jax.models.network import Convolution, Head, Layers, Network, Part
+from calib_jax.models.network import Convolution, Head, Layers, Network, Part, dropout
 
 _HE_NORMAL = nn.initializers.he_normal()
 
@@ -16,11 +16,13 @@ class PreActivationBlock(nn.Module):
     layers: Layers
     features: int
     stride: int
+    dropout_rate: float
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         layers = self.layers
         y = layers.conv(nn.relu(layers.norm(x, train)), self.features, 3, self.stride)
+        y = dropout(y, self.dropout_rate, train)
         y = layers.conv(nn.relu(layers.norm(y, train)), self.features, 3)
         if self.stride > 1 or x.shape[-1] != self.features:
             x = layers.conv(x, self.features, 1, self.stride)
@@ -30,13 +32,16 @@ class PreActivationBlock(nn.Module):
 class WideResNet(Network):
     depth: int = 28
     width: int = 10
+    dropout_rate: float = 0.0
 
     @nn.nowrap
     def _parts(self) -> tuple[Part, list[list[Part]], Part]:
         layers = Layers(self.dtype, self.axis_name, _HE_NORMAL, same_padding=True)
         groups: list[list[Part]] = [
             [
-                PreActivationBlock(layers, features * self.width, stride if block == 0 else 1)
+                PreActivationBlock(
+                    layers, features * self.width, stride if block == 0 else 1, self.dropout_rate
+                )
                 for block in range((self.depth - 4) // 6)
             ]
             for features, stride in ((16, 1), (32, 2), (64, 2))
@@ -45,10 +50,24 @@ class WideResNet(Network):
         return stem, groups, Head(layers, self.num_classes, activate_first=True)
 
 
-def wide_resnet(num_classes: int, *, depth: int = 28, width: int = 10, **options: Any) -> Network:
-    """WRN-`depth`-`width`, with no dropout."""
+def wide_resnet(
+    num_classes: int, *, depth: int = 28, width: int = 10, dropout_rate: float = 0.0, **options: Any
+) -> Network:
+    """A wide residual network, WRN-`depth`-`width`.
+
+    Args:
+      num_classes: the number of classes, K.
+      depth: the number of layers, which must be 6n + 4.
+      width: the factor by which the channels are widened.
+      dropout_rate: the rate of dropout after each block's first convolution.
+      **options: fields of `Network`.
+
+    Returns:
+      A Linen module from `[B, H, W, C]` images to `[B, K]` logits.
+    """
+    _checks.number("dropout_rate", dropout_rate, at_least=0, below=1)
     _checks.integer("depth", depth, at_least=10)
     _checks.integer("width", width, at_least=1)
     if (depth - 4) % 6:
         raise InputError(f"depth must be 6n + 4, such as 16, 22, 28 or 40, got {depth}.")
-    return WideResNet(num_classes, depth=depth, width=width, **options)
+    return WideResNet(num_classes, depth=depth, width=width, dropout_rate=dropout_rate, **options)

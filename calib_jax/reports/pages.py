@@ -1,30 +1,26 @@
-"""Writes a page as one file, with its figures inside it."""
+"""Renders a page as one file, with its figures inside it."""
 
 import base64
 import io
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jinja2
 import matplotlib
-from etils import epath
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from calib_jax import _files
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("calib_jax.reports"), autoescape=True)
 
 
-def write_page(
-    path: epath.Path, template: str, figures: Iterable[tuple[str, Figure]], **values: Any
-) -> None:
+def render_page(template: str, figures: Iterable[tuple[str, Figure]], **values: Any) -> bytes:
     """`figures` is lazy, so that they are drawn under the setting below."""
     # Names are the user's text, never Matplotlib's mathematics.
     with matplotlib.rc_context({"text.parse_math": False}):
         pictures = [(title, _data_uri(figure)) for title, figure in figures]
     page = _TEMPLATES.get_template(template).render(pictures=pictures, **values)
-    _files.write_atomically(path, page.encode(errors="backslashreplace"))
+    return page.encode(errors="backslashreplace")
 
 
 def new_figure(
@@ -37,4 +33,6 @@ def new_figure(
 def _data_uri(figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+    # Matplotlib copies each label into a comment, and XML forbids control characters even there.
+    svg = re.sub(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]", b"", buffer.getvalue())
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()

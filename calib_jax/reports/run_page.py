@@ -13,12 +13,14 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from calib_jax import plots
 from calib_jax._files import Json
+from calib_jax._text import printable
 from calib_jax.calibrators import Temperature
-from calib_jax.evaluation import corruption_scores
 from calib_jax.reports import text
-from calib_jax.reports.pages import new_figure, write_page
+from calib_jax.reports.pages import new_figure, render_page
+from calib_jax.results import corruption_scores
+from calib_jax.results.predictions import Predictions
+from calib_jax.results.record import Results
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.runs.predictions import Predictions
 
 _CURVES = {
     "train/loss": "Training loss",
@@ -26,19 +28,21 @@ _CURVES = {
     "validation/negative_log_likelihood": "Validation NLL",
     "validation/ece": "Validation ECE",
 }
-_MOST_LEGEND_ENTRIES = 20
+_MAX_LEGEND_ENTRIES = 20
 
 
-def write_report(run: RunDirectory, results: Json) -> None:
-    config, history = run.read_config(), run.log.read()
+def render(
+    run: RunDirectory, config: Json, results: Results, predictions: Mapping[str, Predictions]
+) -> bytes:
+    """`config` is the run's config.json."""
+    history, values = run.log.read(), results.values
     figures = itertools.chain(
-        _reliability(run.read_predictions(), results, config["evaluation"]["num_bins"]),
-        _severity_curves(results),
+        _reliability(predictions, values, config["evaluation"]["num_bins"]),
+        _severity_curves(values),
         _curves(history),
-        _probe_curves(history, results.get("probe_names", [])),
+        _probe_curves(history, values.get("probe_names", [])),
     )
-    write_page(
-        run.report,
+    return render_page(
         "run.html",
         figures,
         name=run.path.name,
@@ -104,8 +108,10 @@ def _probe_curves(history: Sequence[Json], names: list[str]) -> Iterator[tuple[s
         size = len(history[0][key])
         ax.set_prop_cycle(color=matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, size)))
         lines = _plot_by_epoch(ax, history, key)
-        labels = names if len(names) == size else [str(i) for i in range(size)]
-        every = -(-size // _MOST_LEGEND_ENTRIES)
+        labels = (
+            list(map(printable, names)) if len(names) == size else [str(i) for i in range(size)]
+        )
+        every = -(-size // _MAX_LEGEND_ENTRIES)
         figure.legend(
             lines[::every],
             labels[::every],

@@ -1,23 +1,22 @@
-"""A run's figures as text."""
+"""What a run prints: its opening lines, and its results as tables."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 from tabulate import tabulate
 
 from calib_jax._files import Json
-from calib_jax.evaluation import corruption_scores, detection
-from calib_jax.evaluation.scores import METRIC_TITLES
+from calib_jax._text import listed, printable
+from calib_jax.config.sections import Config
+from calib_jax.data import intensities
+from calib_jax.models.calling import Variables
+from calib_jax.results import corruption_scores, keys
+from calib_jax.results.definitions import METRICS, OOD_MEASURES, OOD_SCORES, RUN_METRICS, Metric
+from calib_jax.results.record import Results
+from calib_jax.training.requirements import slice_size
 
-_NOT_PERCENTAGES = ("negative_log_likelihood", "nll", "calibrated_nll", "brier", "auroc", "aurc")
-_CORRUPTION_TITLES = {
-    "accuracy": "Accuracy",
-    "nll": "NLL",
-    "ece": "ECE",
-    "calibrated_nll": "Calibrated NLL",
-    "calibrated_ece": "Calibrated ECE",
-}
+_UNDER_CORRUPTION = ("accuracy", "nll", "ece", "calibrated_nll", "calibrated_ece")
 
 
 class Table(NamedTuple):
@@ -27,52 +26,81 @@ class Table(NamedTuple):
     note: str
 
 
-def format_metric(name: str, value: float) -> str:
-    if math.isnan(value):
-        return "n/a"
-    return f"{value:.4f}" if name in _NOT_PERCENTAGES else f"{value:.2%}"
+def opening(config: Config, dataset: Json, variables: Variables, run_path: Any) -> str:
+    """Says what is about to be trained, on what, and where."""
+    method, model = config.method.name or "your method", config.model.name or "your model"
+    if isinstance(augmentation := config.method.arguments.get("augmentation"), dict):
+        method += f" ({augmentation['name']})"
+    sizes = ", ".join(f"{n:,} {name}" for name, n in reversed(dataset["sizes"].items()))
+    shape, names = " x ".join(map(str, dataset["input_shape"])), dataset["class_names"]
+    lines = [
+        f"Training {method} on {dataset['name']} ({sizes})",
+        f"Inputs: {shape}, in {len(names):,} classes: {listed(names)}.",
+    ]
+    if window := (dataset["preprocessing"] or {}).get("intensity_range"):
+        lines.append(f"Deep images are scaled to 8 bits over {intensities.describe(window)}.")
+    devices = jax.devices()
+    batches = f"Batch {config.batch_size} on {len(devices)} x {devices[0].device_kind}"
+    if jax.process_count() > 1:
+        batches += f" of {jax.process_count()} hosts"
+    batches += f", {config.dtype}"
+    if "batch_stats" in variables:
+        pooled = len(devices) if config.sync_batch_norm else 1
+        batches += f"; BatchNorm over {pooled * slice_size(config, len(devices))} examples"
+    num_parameters = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+    lines.append(f"Network: {model}, {num_parameters:,} parameters. {batches}.")
+    if config.init_from:
+        lines.append(f"Its weights start from the run in {config.init_from}.")
+    return "\n".join(map(printable, [*lines, f"Run directory: {run_path}"]))
 
 
-def epoch_line(record: Mapping[str, Any], num_epochs: int) -> str:
-    line = f"epoch {record['epoch']:>{len(str(num_epochs))}}/{num_epochs}"
-    line += f"  loss {record['train/loss']:.4f}"
-    if "validation/accuracy" in record:
-        line += f"  validation accuracy {record['validation/accuracy']:6.2%}"
-        line += f"  ECE {record['validation/ece']:6.2%}"
-    return f"{line}  {record['seconds']:.1f} s"
-
-
-def results_text(results: Json) -> str:
+def results_text(results: Results) -> str:
     def shown(table: Table) -> str:
         alignment = ["left", "left", *["right"] * (len(table.header) - 2)] if table.rows else None
-        grid = tabulate(table.rows, table.header, disable_numparse=True, colalign=alignment)
-        return f"{grid}\n\n{table.note}"
+        header, *rows = (list(map(printable, row)) for row in (table.header, *table.rows))
+        grid = tabulate(rows, header, disable_numparse=True, colalign=alignment)
+        return f"{grid}\n\n{table.note}".rstrip()
 
     return "\n\n".join(map(shown, tables(results)))
 
 
-def tables(results: Json) -> list[Table]:
-    shifted = _corruption_table(results), _detection_table(results)
-    return [_scores_table(results), *(table for table in shifted if table.rows)]
+def tables(results: Results) -> list[Table]:
+    others = _corruption_table(results.values), _detection_table(results), _other_table(results)
+    return [_scores_table(results), *(table for table in others if table.rows)]
 
 
-def _scores_table(results: Json) -> Table:
-    """A raw and a calibrated row for each set that was scored."""
-    sets = [key.removesuffix("/num_examples") for key in results if key.endswith("/num_examples")]
-    rows = []
-    for name in sorted(sets, key=lambda name: not name.startswith("test")):
+def _columns(results: Results) -> list[Metric]:
+    """The metrics that the splits were scored with: ours, then the user's."""
+    described = [keys.describe(key, results.metrics) for key in results.keys_of("splits")]
+    own = [key.metric for key in described if key.metric.name in results.metrics]
+    return [*RUN_METRICS, *dict.fromkeys(own)]
+
+
+def _scored_subsets(values: Json) -> list[str]:
+    names = [key.removesuffix("/num_examples") for key in values if key.endswith("/num_examples")]
+    scored = [name for name in names if f"{name}/ece" in values]
+    return sorted(scored, key=lambda name: not name.startswith("test"))
+
+
+def _scores_table(results: Results) -> Table:
+    """A raw and a calibrated row for each set of examples that was scored."""
+    values, metrics, rows = results.values, _columns(results), []
+    for subset in _scored_subsets(values):
         for title, prefix in (("raw", ""), ("calibrated", "calibrated_")):
-            if f"{name}/{prefix}ece" in results:
-                values: Any = (
-                    results.get(f"{name}/{prefix}{metric}", results[f"{name}/{metric}"])
-                    for metric in METRIC_TITLES
-                )
-                count = f"{results[f'{name}/num_examples']:,.0f}"
-                rows.append([name, title, count, *map(format_metric, METRIC_TITLES, values)])
-    note = _temperature_note(results)
-    if "best_epoch" in results:
-        note = f"These are of epoch {results['best_epoch']}, the best on validation. {note}"
-    return Table("Results", ["", "", "Examples", *METRIC_TITLES.values()], rows, note)
+            if f"{subset}/{prefix}ece" in values:
+                raw = {x.name: values.get(f"{subset}/{x.name}", math.nan) for x in metrics}
+                cells = [
+                    x.format(values.get(f"{subset}/{prefix}{x.name}", raw[x.name])) for x in metrics
+                ]
+                rows.append([subset, title, f"{values[f'{subset}/num_examples']:,.0f}", *cells])
+    notes = [_temperature_note(values)]
+    if "best_epoch" in values:
+        notes.insert(0, f"These are of epoch {values['best_epoch']}, the best on validation.")
+    if (samples := results.config.get("inference", {}).get("samples", 1)) > 1:
+        notes.append(f"Each prediction is the mean of {samples} dropout samples.")
+    return Table(
+        "Results", ["", "", "Examples", *(x.title for x in metrics)], rows, " ".join(notes)
+    )
 
 
 def _temperature_note(results: Json) -> str:
@@ -80,7 +108,7 @@ def _temperature_note(results: Json) -> str:
         return "No temperature was fitted, because the run has no validation set."
     split = "calibration" if "calibration/num_examples" in results else "validation"
     note = f"Calibrated rows use a temperature of {results['temperature']:.3f}, fitted on {split}."
-    if not results["temperature_converged"]:
+    if not results.get("temperature_converged", True):
         note += " That fit did not converge."
     for key, value in results.items():
         if key.endswith("/temperature"):
@@ -89,30 +117,50 @@ def _temperature_note(results: Json) -> str:
 
 
 def _corruption_table(results: Json) -> Table:
+    columns = {name: keys.describe(name) for name in _UNDER_CORRUPTION}
     levels = {**{str(level): str(level) for level in range(1, 6)}, "corrupted": "all"}
     rows = [
         [title, label]
         + [
-            format_metric(name, results.get(f"{family}/{name}_{mean}_{level}", math.nan))
-            for name in _CORRUPTION_TITLES
+            key.metric.format(results.get(f"{family}/{name}_{mean}_{level}", math.nan))
+            for name, key in columns.items()
         ]
         for (family, mean), title in corruption_scores.means_in(results).items()
         for level, label in levels.items()
         if f"{family}/accuracy_{mean}_{level}" in results
     ]
-    header = ["Corruptions", "Severity", *_CORRUPTION_TITLES.values()]
+    header = ["Corruptions", "Severity", *(key.title for key in columns.values())]
     note = "Each type and severity is scored alone, and then averaged. results.json has them all."
     return Table("Under corruption", header, rows, note)
 
 
-def _detection_table(results: Json) -> Table:
-    sets = [key.rpartition("/")[0] for key in results if key.endswith("/positive_class")]
+def _detection_table(results: Results) -> Table:
+    def cell(name: str, metric: str) -> str:
+        return METRICS[metric].format(results.values.get(f"{name}/{metric}", math.nan))
+
     rows = [
-        [name.removeprefix("ood/"), title]
-        + [f"{results[f'{name}/{measure}_{score}']:.4f}" for measure in detection.MEASURE_TITLES]
-        for name in sets
-        for score, title in detection.SCORE_TITLES.items()
+        [name.removeprefix("ood/"), title, *(cell(name, f"{x}_{score}") for x in OOD_MEASURES)]
+        for name in results.evaluations
+        if name.startswith("ood/")
+        for score, title in OOD_SCORES.items()
     ]
-    header = ["Other distribution", "Score", *detection.MEASURE_TITLES.values()]
+    header = ["Other distribution", "Score", *OOD_MEASURES.values()]
     note = "The other distribution is the positive class, and the test set the negative."
     return Table("Out-of-distribution detection", header, rows, note)
+
+
+def _other_table(results: Results) -> Table:
+    """The numbers that no other table shows, such as those of a user's own evaluation."""
+    scored = _scored_subsets(results.values)
+    shown = {"num_examples", *(metric.name for metric in _columns(results))}
+    rows = []
+    for name in results.evaluations:
+        for stored in () if name.startswith("ood/") else results.keys_of(name):
+            key, value = keys.describe(stored, results.metrics), results.values[stored]
+            is_shown = key.corruption or (key.subset in scored and key.metric.name in shown)
+            is_bookkeeping = key.metric.name.startswith(("temperature", "examples_"))
+            if type(value) in (int, float) and not (is_shown or is_bookkeeping):
+                rows.append(
+                    [key.subset, key._replace(subset="test").title, key.metric.format(value)]
+                )
+    return Table("Other results", ["", "", "Value"], rows, "")

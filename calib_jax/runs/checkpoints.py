@@ -5,7 +5,6 @@ JAX's preemption service with numbers of its own, which would put that one proce
 """
 
 import json
-import sys
 import time
 import zlib
 from collections.abc import Mapping
@@ -19,6 +18,7 @@ from etils import epath
 
 from calib_jax import _files
 from calib_jax._files import Json
+from calib_jax._text import warn
 from calib_jax.errors import InputError
 
 Items = Mapping[str, Any]  # trees of NumPy arrays, by name
@@ -78,14 +78,14 @@ class Writer:
             _remove_unfinished(self._folder)
             raise OSError(
                 f"Can't write the checkpoint of step {step} in {self._folder}: {_reason(error)}. "
-                "Earlier ones are whole: make room, and run the same command again."
+                "Earlier ones are intact: make room, and run the same command again."
             ) from error
         for old in saved_steps(self._folder)[:-NUM_KEPT]:
             _delete(self._folder / str(old))
 
 
 def saved_steps(folder: epath.Path) -> list[int]:
-    """Of the checkpoints whose writing ended, in rising order."""
+    """The steps of the complete checkpoints, in rising order."""
     paths = folder.iterdir() if folder.exists() else []
     return sorted(
         int(path.name)
@@ -95,7 +95,7 @@ def saved_steps(folder: epath.Path) -> list[int]:
 
 
 def restore_newest_valid(folder: epath.Path, like: Items) -> tuple[Items, Json]:
-    """The items and the progress, both empty if nothing was saved. Damaged ones are set aside."""
+    """The items and the progress, both empty if nothing was saved. Damaged ones are renamed."""
     faults: dict[int, str] = {}
     restored = None
     for step in reversed(saved_steps(folder)):
@@ -106,20 +106,20 @@ def restore_newest_valid(folder: epath.Path, like: Items) -> tuple[Items, Json]:
             faults[step] = str(error)
     if faults and not restored:
         raise InputError(
-            f"No checkpoint is sound, and nothing was deleted. {' '.join(faults.values())} "
+            f"No checkpoint is valid, and nothing was deleted. {' '.join(faults.values())} "
             "Restore one from a copy, or choose another --output_dir."
         )
     for step, fault in faults.items():
         aside = folder / f"damaged-{step}-{time.strftime('%Y%m%dT%H%M%S')}"
         (folder / str(step)).rename(aside)
-        _warn(f"{fault} It is now {aside.name}, and an earlier one is used.")
+        warn([f"{fault} It is now {aside.name}, and an earlier one is used."])
     for name in _remove_unfinished(folder):
-        _warn(f"The checkpoint {folder / name} was half-written, so it is not used.")
+        warn([f"The checkpoint {folder / name} was half-written, so it is not used."])
     return restored or ({}, {})
 
 
 def restore(folder: epath.Path, step: int, like: Items) -> tuple[Items, Json]:
-    """The items that `like` names, whose structure, shapes and dtypes it gives."""
+    """The items that `like` names. It gives their shapes and dtypes, or None to take any."""
     path = folder / str(step)
     targets = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), dict(like))
     try:
@@ -130,8 +130,9 @@ def restore(folder: epath.Path, step: int, like: Items) -> tuple[Items, Json]:
             trees = {name: ocp.args.StandardRestore(tree) for name, tree in targets.items()}
             restored = checkpointer.restore(path, ocp.args.Composite(**trees))
         items = jax.tree.map(np.asarray, {name: restored[name] for name in targets})
-        if jax.tree.map(np.shape, items) != jax.tree.map(np.shape, targets):
-            raise ValueError("its arrays have other sizes")
+        for name, target in targets.items():
+            if target and jax.tree.map(np.shape, items[name]) != jax.tree.map(np.shape, target):
+                raise ValueError("its arrays have other sizes")
         for name, value in {**items, "progress": about["progress"]}.items():
             if _checksum(value) != about["checksums"][name]:
                 raise ValueError(f"the checksum of its {name} is wrong")
@@ -150,7 +151,7 @@ def _checkpointer() -> ocp.Checkpointer:
     registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
     trees = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
     text = ocp.JsonCheckpointHandler(multiprocessing_options=alone)
-    for name in ("variables", "training", "best"):
+    for name in ("variables", "training", "best", "averaged"):
         registry.add(name, ocp.args.StandardSave, trees)
         registry.add(name, ocp.args.StandardRestore, trees)
     registry.add("about", ocp.args.JsonSave, text)
@@ -163,9 +164,11 @@ def _checkpointer() -> ocp.Checkpointer:
 
 
 def _remove_unfinished(folder: epath.Path) -> list[str]:
-    whole = {str(step) for step in saved_steps(folder)}
+    complete = {str(step) for step in saved_steps(folder)}
     paths = folder.iterdir() if folder.exists() else []
-    names = [p.name for p in paths if p.name.partition(".")[0].isdecimal() and p.name not in whole]
+    names = [
+        p.name for p in paths if p.name.partition(".")[0].isdecimal() and p.name not in complete
+    ]
     names = [name for name in names if name.isdecimal() or ".orbax-checkpoint-tmp" in name]
     for name in names:
         _delete(folder / name)
@@ -187,7 +190,3 @@ def _checksum(tree: Any) -> int:
 
 def _reason(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].partition(" [source locations")[0][:400]
-
-
-def _warn(text: str) -> None:
-    print(f"warning: {text}", file=sys.stderr, flush=True)

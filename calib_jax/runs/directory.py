@@ -1,24 +1,46 @@
-"""Names the files of a run, and reads and writes them through `etils.epath`."""
+"""A run's files. Only the first host touches them, and the others are sent what it reads."""
 
 import contextlib
-import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
+import jax
+import numpy as np
 from etils import epath
 
-from calib_jax import _files
+from calib_jax import _files, _hosts
 from calib_jax._files import Json
 from calib_jax.errors import InputError
+from calib_jax.results import first_release
+from calib_jax.results.predictions import Predictions
+from calib_jax.results.record import PROVENANCE, Results
+from calib_jax.runs import prediction_files
 from calib_jax.runs.log import Log
-from calib_jax.runs.predictions import Predictions
 
 HELD_OUT_SPLITS = ("validation", "calibration", "test")
+RECORDS = ("dataset", "versions", "devices", "user_code", "warnings")  # beside the config's keys
+_DATASET_KEYS = "name class_names input_shape input_dtype preprocessing mean std sizes.train"
+_REQUIRED_CONFIG = (
+    *("seed", "num_epochs", "batch_size", "dtype", "keep_best", "optimizer", "schedule"),
+    *(
+        "method.name",
+        "model.name",
+        "data.name",
+        "devices.platform",
+        "devices.count",
+        "devices.kind",
+    ),
+    *(f"evaluation.{x}" for x in ("num_bins", "threshold", "temperature_objective", "last_epochs")),
+    *(f"dataset.{key}" for key in [*_DATASET_KEYS.split(), "fingerprints", "data_dir"]),
+)
+_CHECKPOINT_ITEMS = {"last": "variables", "best": "best", "averaged": "averaged"}
 
 
 class RunDirectory:
+    """With several hosts, all must call its methods in the same order, unless noted otherwise."""
+
     def __init__(self, path: epath.PathLike):
-        # Orbax needs an absolute path.
-        self.path = _files.absolute(path)
+        self.path = _files.absolute(path)  # as Orbax needs it
         self.checkpoints = self.path / "checkpoints"
         self.report = self.path / "report.html"
         self.log = Log(self.path)
@@ -26,12 +48,15 @@ class RunDirectory:
         self._results = self.path / "results.json"
         self._predictions = self.path / "predictions"
 
+    @_hosts.first_host_only
     def exists(self) -> bool:
         return self._config.exists()
 
+    @_hosts.first_host_only
     def is_finished(self) -> bool:
         return self._results.exists()
 
+    @_hosts.first_host_only
     def require_unused(self) -> None:
         ours = (self._config, self._results, self.report, self.checkpoints, self._predictions)
         for path in (*ours, self.log.lines, self.log.summaries):
@@ -46,66 +71,146 @@ class RunDirectory:
         """Makes the directory, and holds its lock."""
         with self.locked():
             self.require_unused()
-            self.write_config(config)
+            _hosts.on_first(lambda: _files.write_atomically(self._config, _encode(config)))
             yield
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other launches out of a local directory. The lock dies with its process."""
-        import filelock
-
+        """Keeps other launches out of a local directory. Everything that writes holds this lock."""
         with contextlib.ExitStack() as stack:
-            try:
-                if _files.is_local(self.path):
-                    self.path.mkdir(parents=True, exist_ok=True)
-                    stack.enter_context(_files.locked(self.path / ".lock", wait=False))
-            except filelock.Timeout as error:
-                raise InputError(
-                    f"Another launch is using {self.path} right now. Stop it or wait for it, or "
-                    "choose another --output_dir."
-                ) from error
-            except OSError as error:
-                raise InputError(
-                    f"Can't write to the output directory {self.path}: "
-                    f"{error.strerror or error}. Choose another --output_dir."
-                ) from error
+            _hosts.on_first(lambda: self._lock(stack))
             yield
 
-    def write_config(self, config: Json) -> None:
-        _files.write_atomically(self._config, _files.to_json(config, indent=2).encode())
-
+    @_hosts.first_host_only
     def read_config(self) -> Json:
+        """The config and the `RECORDS`. A finished run's results have the last word on scoring."""
+        config = self._read_config_file()
+        return config | self.read_results().config if self.is_finished() else config
+
+    def read_results(self) -> Results:
+        return Results.from_json(self._read_results_file(), self._results)
+
+    def publish(
+        self, config: Json, results: Results, report: bytes, predictions: Mapping[str, Predictions]
+    ) -> None:
+        """Stores the results. Only the first host calls this.
+
+        Replacing results.json is the one step that counts: it marks the run as finished, and holds
+        the settings that made it. config.json then gets a copy of those. Saved predictions are
+        replaced only if they came from another number of dropout samples.
+        """
+        files = {
+            self.predictions_file(split): prediction_files.encode(fresh)
+            for split, fresh in predictions.items()
+            if split not in self.saved_splits()
+            or self.load_predictions(split).num_samples != fresh.num_samples
+        }
+        files |= {self.report: report, self._results: _encode(results.to_json())}
+        _files.write_together(files | {self._config: _encode(config)})
+
+    def predictions_file(self, name: str, epoch: int | None = None) -> epath.Path:
+        """The file of the final predictions, or of those after an earlier epoch."""
+        folder = self._predictions if epoch is None else self._predictions / f"epoch_{epoch}"
+        return folder / f"{name}.npz"
+
+    def write_predictions(
+        self, predictions: Mapping[str, Predictions], epoch: int | None = None
+    ) -> None:
+        for name, predicted in predictions.items() if _hosts.is_first() else ():
+            path = self.predictions_file(name, epoch)
+            _files.write_atomically(path, prediction_files.encode(predicted))
+
+    def load_predictions(self, split: str, epoch: int | None = None) -> Predictions:
+        """The saved predictions as they are. Only the first host calls this."""
+        if not (file := self.predictions_file(split, epoch)).exists():
+            raise InputError(f"The run in {self.path} has no {split} predictions.")
+        return prediction_files.load(file, f"{self.path} ({split} split)")
+
+    def read_predictions(self, split: str, epoch: int | None = None) -> Predictions:
+        """As `load_predictions`, but only those that the finished run's results describe."""
+        samples = self.read_results().config.get("inference", {}).get("samples", 1)
+        if (predictions := self.load_predictions(split, epoch)).num_samples != samples:
+            raise InputError(
+                f"The run in {self.path} was stopped while it stored new predictions, so they "
+                "don't match its results. Score it again with --eval_only."
+            )
+        return predictions
+
+    def saved_splits(self) -> list[str]:
+        return [split for split in HELD_OUT_SPLITS if self.predictions_file(split).exists()]
+
+    def read_weights(self, weights: str, shapes: Any) -> Any:
+        """A finished run's "last", "best" or "averaged" variables, as NumPy arrays on every host.
+
+        `shapes` is what they must look like. With None, call this on the first host alone.
+        """
+        from calib_jax.runs import checkpoints  # Orbax is slow to import
+
+        config, item = self.read_config(), _CHECKPOINT_ITEMS[weights]
+        # Never an earlier checkpoint: the temperature and the results belong to the last.
+        step = config["num_epochs"] * (config["dataset"]["sizes"]["train"] // config["batch_size"])
+        items = {item: jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)}
+        _hosts.on_first(lambda: items.update(checkpoints.restore(self.checkpoints, step, items)[0]))
+        return items[item] if shapes is None else _hosts.arrays_of_first(items[item])
+
+    def _read_config_file(self) -> Json:
         if not self._config.exists():
             raise InputError(
                 f"{self.path} is not a run directory: it has no config.json. Give the "
                 "--output_dir of a finished run."
             )
-        return _files.from_json(self._config.read_bytes(), self._config)
+        config = _files.from_json(self._config.read_bytes(), self._config)
+        _files.require_keys(config, _REQUIRED_CONFIG, self._config)
+        return config
 
-    def write_predictions(
-        self, predictions: Mapping[str, Predictions], epoch: int | None = None
-    ) -> None:
-        """Saves the final predictions, or those of an earlier epoch."""
-        for split, predicted in predictions.items():
-            predicted.save(self.predictions_file(split, epoch))
-
-    def read_predictions(self) -> dict[str, Predictions]:
-        paths = {split: self.predictions_file(split) for split in HELD_OUT_SPLITS}
-        return {split: Predictions.load(path) for split, path in paths.items() if path.exists()}
-
-    def write_results(self, results: Json) -> None:
-        _files.write_atomically(self._results, _files.to_json(results, indent=2).encode())
-
-    def read_results(self) -> Json:
-        """The results, with NaN where the file has null."""
+    @_hosts.first_host_only
+    def _read_results_file(self) -> Json:
+        config = self._read_config_file()
         if not self._results.exists():
             raise InputError(
                 f"The run in {self.path} didn't finish: it has no results.json. Run its command "
                 "again to resume it."
             )
-        results = _files.from_json(self._results.read_bytes(), self._results)
-        return {key: math.nan if value is None else value for key, value in results.items()}
+        stored = _files.from_json(self._results.read_bytes(), self._results)
+        splits = config["dataset"]["sizes"].keys() - {"train"}
+        required = [f"{split}/{name}" for split in sorted(splits) for name in ("accuracy", "ece")]
+        required += ["temperature"] if splits - {"test"} else []
+        _files.require_keys(stored, required, self._results)
+        if PROVENANCE in stored:
+            return stored
+        return first_release.with_provenance(stored, config["evaluation"])
 
-    def predictions_file(self, split: str, epoch: int | None = None) -> epath.Path:
-        folder = self._predictions if epoch is None else self._predictions / f"epoch_{epoch}"
-        return folder / f"{split}.npz"
+    def _lock(self, stack: contextlib.ExitStack) -> None:
+        import filelock
+
+        if not _files.is_local(self.path):
+            return
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._require_no_links_out()
+            stack.enter_context(_files.locked(self.path / ".lock", wait=False))
+        except filelock.Timeout as error:
+            raise InputError(
+                f"Another launch is using {self.path} right now. Stop it or wait for it, or "
+                "choose another --output_dir."
+            ) from error
+        except OSError as error:
+            raise InputError(
+                f"Can't write to the output directory {self.path}: "
+                f"{error.strerror or error}. Choose another --output_dir."
+            ) from error
+
+    def _require_no_links_out(self) -> None:
+        """A run may come from anyone, and writing into it must change nothing elsewhere."""
+        inner = self._predictions.iterdir() if self._predictions.is_dir() else []
+        folders = [self.checkpoints, self.log.summaries, self._predictions]
+        for path in (*folders, *(x for x in inner if x.is_dir()), self.path / ".lock"):
+            if not (target := path.resolve()).is_relative_to(self.path):
+                raise InputError(
+                    f"{path} is a link to {target}, and nothing outside a run's directory is "
+                    "written. Replace the link with what it points to."
+                )
+
+
+def _encode(record: Json) -> bytes:
+    return _files.to_json(record, indent=2).encode()

@@ -1,4 +1,4 @@
-"""metrics.jsonl and TensorBoard's events. Files are written whole: cloud storage can't append."""
+"""metrics.jsonl and TensorBoard's events. Each file is rewritten, as cloud storage can't append."""
 
 import tempfile
 import time
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from etils import epath
 
-from calib_jax import _files
+from calib_jax import _files, _hosts
 from calib_jax._files import Json
 
 _EVENTS = "events.out.tfevents."
@@ -22,10 +22,15 @@ class Log:
 
     def read(self) -> list[Json]:
         lines = self.lines.read_bytes().splitlines() if self.lines.exists() else []
-        return [_files.from_json(line, self.lines) for line in lines if line.strip()]
+        records = [_files.from_json(line, self.lines) for line in lines if line.strip()]
+        for record in records:
+            _files.require_keys(record, ["epoch", "seconds"], self.lines)
+        return records
 
     def write(self, history: Sequence[Json]) -> None:
-        """Makes both logs hold these epochs, and no others."""
+        """Makes both logs hold these epochs, and no others. Only the first host writes."""
+        if not _hosts.is_first():
+            return
         _files.write_atomically(self.lines, "".join(map(_files.to_json, history)).encode())
         wanted = {f"{_EVENTS}{record['epoch']:010}.calib_jax": record for record in history}
         paths = self.summaries.iterdir() if self.summaries.exists() else []

@@ -1,1 +1,5 @@
-"""What `calib-jax sweep`, `table` and `report` do. It exports nothing: study files are data."""
+"""Studies: many runs, summarised over seeds. `calib-jax sweep` runs one."""
+
+from calib_jax.studies.frames import table
+
+__all__ = ["table"]

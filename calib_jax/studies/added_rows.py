@@ -4,32 +4,42 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+from etils import epath
+
 from calib_jax import _files, metrics
 from calib_jax._files import Json
 from calib_jax._text import warn
 from calib_jax.audit import analysis, opening, overlap, plausibility
-from calib_jax.audit.saved import ReadOptions, Saved, aligned, ensemble
+from calib_jax.audit.read_options import ReadOptions
+from calib_jax.config import user_modules
+from calib_jax.config.sections import EvaluationConfig
 from calib_jax.errors import InputError
+from calib_jax.evaluation.user_defined import load_metrics
+from calib_jax.experiment.configuring import freeze_stored
+from calib_jax.results import Metric
+from calib_jax.results.keys import describe
+from calib_jax.results.predictions import Predictions, aligned, ensemble
+from calib_jax.results.scoring import score_user_metric
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.studies import columns, rescoring, summary
+from calib_jax.studies import rescoring, summary
 
 
-def add_ensembles(found: Json, study_dir: str) -> None:
+def add_ensembles(study: Json, study_dir: epath.PathLike) -> None:
     """Each averages its members' final probabilities, and gets a temperature of its own."""
-    for block in summary.summarize(found):
+    for block in summary.summarize(study):
         for row in block.rows:
             if len(row.runs) > 1 and not row.is_scaled:
                 runs = [_directory(study_dir, run) for run in row.runs]
-                test = ensemble([opening.read_split(run, "test") for run in runs])
+                test = ensemble([run.read_predictions("test") for run in runs])
                 members = [x.saved for run in runs if (x := opening.held_out_of(run))]
                 name = f"{row.title}, ensemble of {len(runs)}"
                 held_out = ensemble(members) if members else None
-                _add(found, name, row.runs[0], runs[0], test, held_out)
-                found["runs"][-1]["made_from"] = row.variant
+                _add(study, name, row.runs[0], runs[0], test, held_out)
+                study["runs"][-1]["made_from"] = row.variant
 
 
 def add_predictions(
-    found: Json,
+    study: Json,
     study_dir: str,
     name: str,
     files: Sequence[Path],
@@ -37,7 +47,7 @@ def add_predictions(
     validation_labels: str | None,
 ) -> None:
     """The row joins each table whose test examples these are."""
-    if name in {*found["study"]["variants"], *(run["variant"] for run in found["runs"])}:
+    if name in {*study["study"]["variants"], *(run["variant"] for run in study["runs"])}:
         raise InputError(f"The table already has a row named {name!r}. Choose another name.")
     test = opening.read_scored(files[0], options, files)
     options = dataclasses.replace(options, labels=validation_labels)
@@ -53,17 +63,17 @@ def add_predictions(
             else saved
         )
         warn([*plausibility.warnings_about(saved), *overlap.require_separate(saved, test)])
-    rows = [next((r for r in b.rows if r.runs), None) for b in summary.summarize(found)]
+    rows = [next((r for r in b.rows if r.runs), None) for b in summary.summarize(study)]
     causes, matches = [], 0
     for run in (row.runs[0] for row in rows if row):
         directory = _directory(study_dir, run)
         try:
-            (ours,) = aligned(opening.read_split(directory, "test"), [test])
+            (ours,) = aligned(directory.read_predictions("test"), [test])
         except InputError as error:
             causes.append(str(error))
             continue
         held_out = [x.in_class_order(ours.class_names, ours.name) for x in validation]
-        _add(found, name, run, directory, ours, next(iter(held_out), None))
+        _add(study, name, run, directory, ours, next(iter(held_out), None))
         matches += 1
     if not matches:
         raise InputError(
@@ -71,31 +81,37 @@ def add_predictions(
         )
 
 
-def _directory(study_dir: str, run: Json) -> RunDirectory:
+def _directory(study_dir: epath.PathLike, run: Json) -> RunDirectory:
     if not _files.absolute(study_dir).is_dir():
         raise InputError("Added rows need the runs' predictions: give the study's directory.")
     return RunDirectory(_files.absolute(study_dir) / run["folder"])
 
 
 def _add(
-    found: Json, name: str, beside: Json, run: RunDirectory, test: Saved, held_out: Saved | None
+    study: Json,
+    name: str,
+    beside: Json,
+    run: RunDirectory,
+    test: Predictions,
+    held_out: Predictions | None,
 ) -> None:
-    keys, temperature = run.read_config()["evaluation"], None
-    values = _unbinned(test)
+    keys, temperature = freeze_stored(run.read_config()).evaluation, None
+    user_metrics = _user_metrics(study, run, keys)
+    values = _unbinned(test, user_metrics)
     if held_out and test.form != "confidence":
         fit = analysis.fit_calibrator(
             held_out,
             "temperature",
-            objective=keys["temperature_objective"],
+            objective=keys.temperature_objective,
             top_label=False,
-            num_bins=keys["num_bins"],
+            num_bins=keys.num_bins,
         )
         temperature = analysis.describe(fit)["temperature"]
         values |= {
-            columns.after_scaling(x): y
-            for x, y in _unbinned(analysis.calibrated(test, fit)).items()
+            describe(x).after_scaling().column: y
+            for x, y in _unbinned(analysis.calibrated(test, fit), user_metrics).items()
         }
-    views = list(rescoring.views(found["metrics"], test, held_out, keys, temperature))
+    views = list(rescoring.views(study["metrics"], test, held_out, keys, temperature))
     record = {
         **{key: beside[key] for key in ("setting", "status", "data")},
         "variant": name,
@@ -104,14 +120,24 @@ def _add(
         "values": values | {x: rescoring.value(base, top, keys) for x, base, top in views},
         "noise_floors": {x: rescoring.noise_floor(base, top, keys) for x, base, top in views},
     }
-    found["runs"].append(record)
+    study["runs"].append(record)
 
 
-def _unbinned(saved: Saved) -> dict[str, float]:
+def _user_metrics(study: Json, run: RunDirectory, keys: EvaluationConfig) -> Sequence[Metric]:
+    """The user's code is imported only if the table has a column for it."""
+    shown = {describe(name).metric.name for name in study["metrics"]}
+    if not shown & study.get("user_metrics", {}).keys():
+        return ()
+    user_modules.announce(keys.metrics, run.path)
+    return load_metrics(keys.metrics)
+
+
+def _unbinned(saved: Predictions, user_metrics: Sequence[Metric]) -> dict[str, float]:
     sample = saved.sample
     values = {"accuracy": float(sample.top.accuracy())}
     if saved.form != "confidence":
         nll = metrics.nll_from_logits if saved.form == "logits" else metrics.nll
         values["negative_log_likelihood"] = float(nll(saved.values, saved.labels))
         values["brier"] = float(metrics.brier(saved.probs(), saved.labels))
+        values |= {x.name: score_user_metric(x, saved.probs(), saved.labels) for x in user_metrics}
     return values

@@ -8,8 +8,8 @@ import numpy as np
 
 from calib_jax import _checks
 from calib_jax._files import Json
+from calib_jax.config import fields
 from calib_jax.errors import InputError
-from calib_jax.experiment import schema
 
 _STUDY: Json = {
     "description": "",
@@ -36,12 +36,12 @@ _KINDS: dict[type, str] = {str: "text", dict: "a dict", list: "a list"}
 def checked(study: Any) -> Json:
     if not (isinstance(study, Mapping) or hasattr(study, "to_dict")):
         raise InputError(f"get_study() must return a dict, not {study!r}.")
-    study = _filled("The study", schema.plain(_with_lists(study)), _STUDY)
+    study = _filled("The study", fields.plain(_with_lists(study)), _STUDY)
     for key in ("variants", "settings", "seeds"):
         if not study[key]:
             raise InputError(f"The study has no {key}.")
     for seed in study["seeds"]:
-        schema.KEYS["seed"].check("Each of the study's seeds", seed)
+        fields.SEED("Each of the study's seeds", seed)
     if len(set(study["seeds"])) < len(study["seeds"]):
         raise InputError(f"The study's seeds must differ, got {study['seeds']}.")
     study["settings"] = {

@@ -1,212 +1,199 @@
-"""Reads each run's figures from a study's directory, or from the one file that keeps them.
+"""Collects each run's results from a study's directory, or from the file that keeps them.
 
 The record has the `study`, the table's `metrics`, and its `runs`. A run has a `status` and, once
 it has finished, `values`, `noise_floors`, `validation` values and the identity of its `data`.
 """
 
 import collections
-import hashlib
-import json
 import math
-import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from etils import epath
 
 from calib_jax import _checks, _files
 from calib_jax._files import Json
-from calib_jax.audit.opening import held_out_of, read_split
+from calib_jax.audit.opening import held_out_of
+from calib_jax.config import user_modules
 from calib_jax.errors import InputError
-from calib_jax.evaluation import corruption_scores
-from calib_jax.experiment import schema, scoring
+from calib_jax.experiment.configuring import freeze, freeze_stored
+from calib_jax.results import corruption_scores, keys
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.studies import columns, rescoring
-from calib_jax.studies.planning import PLAN_FILE, Plan, Run, scoring_keys
-from calib_jax.studies.sweeping import FAILURE_FILE
+from calib_jax.studies import comparability, rescoring
+from calib_jax.studies.comparability import FinishedRun
+from calib_jax.studies.planning import FAILURE_FILE, PLAIN_METRICS, PLAN_FILE, Plan, Run
 
 FINISHED = "finished"
-# A mark in a metric's name, and how the evaluation keys that shape it begin.
-_KEYS_BEHIND = {"test_pgd": "attack_", "ood/": "ood_size"}
+_DEFAULT_METRICS = ["accuracy", "ece", "calibrated_ece", "negative_log_likelihood"]
+_CORRUPTED_METRICS = [
+    f"{family}{name}_{mean}_corrupted"
+    for family in ("", "generated/")
+    for mean in ("mean", "partial_mean")
+    for name in ("accuracy", "ece")
+]
 
 
-def read(place: epath.PathLike, metrics: Sequence[str] | None = None) -> Json:
+def read(
+    place: epath.PathLike, metrics: Sequence[str] | None = None, *, final_epoch_only: bool = False
+) -> Json:
+    """`final_epoch_only` is for a table that will get rows which have no earlier epochs."""
     path = _files.absolute(place)
     asked = [name.removeprefix("test/") for name in metrics or []]
     if path.exists() and not path.is_dir() and path.name != PLAN_FILE:
-        found = _files.from_json(path.read_bytes(), path)
-        if "runs" not in found or "metrics" not in found:
-            raise InputError(f"{path} is not a file that --save_figures wrote.")
-        _require_known(asked, set(found["metrics"]))
-        return {**found, "metrics": asked or found["metrics"]}
+        return _read_saved(path, asked)
     study, runs = Plan.load(path)
-    states = [_state(RunDirectory(path / run.folder), run) for run in runs]
-    known = {name for state in states for name in state.get("results", ())}
-    _require_known(asked, known and known | set(columns.DERIVED))
-    names = asked or [name.removeprefix("test/") for name in study["metrics"]] or columns.DEFAULT
-    if not asked and not any("_corrupted" in name for name in known.intersection(names)):
-        names = names + [name for name in columns.CORRUPTED if name in known]
-    records = [
-        {
-            **{key: getattr(run, key) for key in ("setting", "variant", "swept", "seed", "folder")},
-            "command": run.command(
-                "DIR", *["--data_dir=DATA"] * (run.config["data"]["name"] != "quickstart")
-            ),
-            **_figures(RunDirectory(path / run.folder), state, names),
+    states = [_open(RunDirectory(path / run.folder), run) for run in runs]
+    finished = [state for state in states if isinstance(state, FinishedRun)]
+    user_metrics = {name: x for run in finished for name, x in run.results.metrics.items()}
+    names = _choose_metrics(asked, study, finished)
+    columns = [keys.describe(name, user_metrics) for name in names]
+    final_epoch_only |= not all(map(_has_earlier_epochs, columns))
+    records, scored = [], []
+    for run, state in zip(runs, states, strict=True):
+        flags = [] if run.config["data"]["name"] == "quickstart" else ["--data_dir=DATA"]
+        record = {
+            key: getattr(run, key) for key in ("setting", "variant", "swept", "seed", "folder")
         }
-        for run, state in zip(runs, states, strict=True)
-    ]
-    _separate_changed_files(records, states)
-    _leave_out_the_unlike(records, states, names)
-    return {"study": study, "metrics": names, "runs": records}
+        record["command"] = run.command("DIR", *flags)
+        record |= (
+            _values(state, columns, final_epoch_only) if isinstance(state, FinishedRun) else state
+        )
+        records.append(record)
+        if isinstance(state, FinishedRun) and record["status"] == FINISHED:
+            scored.append((record, state))
+    comparability.separate_changed_files(scored)
+    comparability.drop_differently_evaluated(scored, columns)
+    described = {"user_metrics": user_metrics} if user_metrics else {}
+    return {"study": study, "metrics": names, "runs": records, **described}
 
 
-def save(found: Json, file: epath.PathLike) -> None:
+def save(study: Json, file: epath.PathLike) -> None:
     if (path := _files.absolute(file)).name == PLAN_FILE:
         raise InputError(f"A sweep keeps its plan as {PLAN_FILE}. Give the figures another name.")
-    _files.write_atomically(path, _files.to_json(found, indent=1).encode())
+    _files.write_atomically(path, _files.to_json(study, indent=1).encode())
 
 
-def _state(directory: RunDirectory, run: Run) -> Json:
-    """A status and, if the run has finished as the study asks, its config and its results."""
+def _read_saved(path: epath.Path, asked: list[str]) -> Json:
+    saved = _files.from_json(path.read_bytes(), path)
+    if "runs" not in saved or "metrics" not in saved:
+        raise InputError(f"{path} is not a file that --save_figures wrote.")
+    _files.require_keys(saved, ["study.settings", "study.variants"], path)
+    for run in saved["runs"]:
+        _files.require_keys(run, ["setting", "variant", "swept", "seed", "status"], path)
+    _require_known(asked, set(saved["metrics"]))
+    return {**saved, "metrics": asked or saved["metrics"]}
+
+
+def _open(directory: RunDirectory, run: Run) -> FinishedRun | Json:
+    """The run if it has finished as the study asks, or else its status."""
     try:
         stored = directory.read_config() if directory.exists() else None
-        if stored and schema.training_differences(
-            schema.without_records(stored), schema.resolve(run.config)
-        ):
+        config, asked = stored and freeze_stored(stored), freeze(run.config)
+        if config and config.training_differences(asked):
             return {"status": "failed", "cause": "Its folder holds a run with other settings."}
-        is_scored = stored and not schema.differences(
-            schema.without_records(stored)["evaluation"], schema.resolve(run.config)["evaluation"]
-        )
+        is_scored = config and config.scoring_sections() == asked.scoring_sections()
         failure = directory.path / FAILURE_FILE
         if failure.exists() and not (directory.is_finished() and is_scored):
             return {"status": "failed", "cause": failure.read_text().strip()}
-        if not (stored and directory.is_finished()):
+        if not (stored and config and directory.is_finished()):
             return {"status": "unfinished" if stored else "missing"}
-        results = directory.read_results()
+        return FinishedRun(directory, stored, config, directory.read_results())
     except InputError as error:
         return {"status": "failed", "cause": str(error)}
-    named = {key.removeprefix("test/"): x for key, x in results.items() if _is_number(x)}
-    # Where a recipe averages its last epochs, that mean is its result.
-    last = "test_last_epochs/" if stored["evaluation"]["last_epochs"] > 1 else "test/"
-    named |= {
-        key.removeprefix(last): x
-        for key, x in results.items()
-        if key.startswith(last) and _is_number(x)
+
+
+def _choose_metrics(asked: list[str], study: Json, finished: list[FinishedRun]) -> list[str]:
+    known = {name for run in finished for name in _numbers(run, final_epoch_only=True)}
+    _require_known(asked, known and known | set(rescoring.RECALIBRATED))
+    if asked:
+        return asked
+    names = [name.removeprefix("test/") for name in study["metrics"]]
+    if not names:
+        own = dict.fromkeys(name for run in finished for name in run.results.metrics)
+        names = _DEFAULT_METRICS + [name for name in own if name in known]
+    if not any(keys.describe(name).corruption for name in known.intersection(names)):
+        names += [name for name in _CORRUPTED_METRICS if name in known]
+    return names
+
+
+def _has_earlier_epochs(column: keys.ResultKey) -> bool:
+    """Corrupted sets, attacks and the like are scored with the final weights alone."""
+    return not column.corruption and column.subset in ("test", "validation", "calibration")
+
+
+def _numbers(run: FinishedRun, final_epoch_only: bool) -> dict[str, float]:
+    """By column. Where a recipe averages its last epochs, that mean is its result."""
+    numbers = {key: x for key, x in run.results.values.items() if type(x) in (int, float)}
+    prefixes = ["test/"] if final_epoch_only else ["test/", "test_last_epochs/"]
+    return {key: x for key, x in numbers.items() if not key.startswith("test/")} | {
+        key.removeprefix(prefix): value
+        for prefix in prefixes
+        for key, value in numbers.items()
+        if key.startswith(prefix)
     }
-    return {"status": FINISHED, "config": stored, "results": named, "whole": results}
 
 
-def _figures(directory: RunDirectory, state: Json, names: list[str]) -> Json:
-    if state["status"] != FINISHED:
-        return state
-    config, results = state["config"], state["results"]
-    wanted = list(dict.fromkeys([*names, *map(columns.after_scaling, names)]))
-    values = {name: results[name] for name in (*columns.PLAIN, *wanted) if name in results}
-    floors = {x: results[key] for x in wanted if (key := columns.stored_noise_floor(x)) in results}
-    if directory.predictions_file("test").exists():
-        try:
-            derived, simulated = _from_predictions(
-                directory, config, results.get("temperature"), wanted
-            )
-        except InputError as error:
-            return {"status": "failed", "cause": str(error)}
-        values, floors = values | derived, floors | simulated
+def _values(run: FinishedRun, columns: list[keys.ResultKey], final_epoch_only: bool) -> Json:
+    numbers, stored = _numbers(run, final_epoch_only), run.stored
+    wanted = {x.column: x for key in columns for x in (key, key.after_scaling())}
+    values = {name: numbers[name] for name in (*PLAIN_METRICS, *wanted) if name in numbers}
+    floor_keys = {name: key.noise_floor() for name, key in wanted.items()}
+    floors = {
+        x: numbers[key.column] for x, key in floor_keys.items() if key and key.column in numbers
+    }
+    epochs = [] if final_epoch_only else run.config.earlier_kept_epochs
+    try:
+        if run.directory.predictions_file("test").exists():
+            recalibrated, simulated = _from_predictions(run, list(wanted), epochs)
+            values, floors = values | recalibrated, floors | simulated
+        seconds = round(sum(line["seconds"] for line in run.directory.log.read()), 1)
+    except InputError as error:
+        return {"status": "failed", "cause": str(error)}
+    selectable = [*PLAIN_METRICS, *(x for x in run.results.metrics if f"validation/{x}" in numbers)]
+    optional = {
+        "corruptions": run.results.values.get(corruption_scores.ORIGIN),
+        "notes": list(_notes(run)),
+        "is_final_epoch_only": final_epoch_only and bool(run.config.earlier_kept_epochs),
+    }
     return {
         "status": FINISHED,
-        "data": _identity(config),
+        "data": comparability.identity(run),
         "values": values,
         "noise_floors": floors,
-        **_origin_of_corruptions(state["whole"]),
-        "validation": {x: results.get(f"validation/{x}", math.nan) for x in columns.PLAIN},
-        "seconds": round(sum(line["seconds"] for line in directory.log.read()), 1),
-        "hardware": f"{config['devices']['count']} x {config['devices']['kind']}",
+        "validation": {x: numbers.get(f"validation/{x}", math.nan) for x in selectable},
+        "seconds": seconds,
+        "hardware": f"{stored['devices']['count']} x {stored['devices']['kind']}",
+        **{name: value for name, value in optional.items() if value},
     }
 
 
-def _origin_of_corruptions(results: Json) -> Json:
-    """Only where the images under `test/` aren't the published ones."""
-    origin = results.get(corruption_scores.ORIGIN)
-    return {"corruptions": origin} if origin else {}
+def _notes(run: FinishedRun) -> Iterator[str]:
+    yield from run.stored.get("warnings", [])
+    code = run.stored.get("user_code", {}) | run.results.user_code
+    for reference in user_modules.changed(code, user_modules.on_disk(code)):
+        yield f"The code of {reference} has changed since these results were made."
 
 
 def _from_predictions(
-    run: RunDirectory, config: Json, temperature: float | None, names: list[str]
+    run: FinishedRun, names: list[str], earlier_epochs: Sequence[int]
 ) -> tuple[Json, Json]:
-    """The derived metrics, as means over the kept epochs, and the last epoch's noise floors."""
-    keys, derived = config["evaluation"], [name for name in names if name in columns.DERIVED]
+    """The recalibrated metrics, as means over epochs, and the final epoch's noise floors."""
+    settings, temperature = run.config.evaluation, run.results.values.get("temperature")
+    recalibrated = [name for name in names if name in rescoring.RECALIBRATED]
     by_epoch, floors = collections.defaultdict(list), {}
-    for epoch in [None, *(scoring.earlier_kept_epochs(config) if derived else ())]:
-        test, held_out = read_split(run, "test", epoch), held_out_of(run, epoch)
-        fitted_on = held_out.saved if held_out else None
-        asked = derived if epoch else names
-        for name, base, top in rescoring.views(asked, test, fitted_on, keys, temperature):
-            if name in derived:
-                by_epoch[name].append(rescoring.value(base, top, keys))
-            if not epoch:
-                floors[name] = rescoring.noise_floor(base, top, keys)
-    return {name: float(np.mean(found)) for name, found in by_epoch.items()}, floors
-
-
-def _separate_changed_files(records: list[Json], states: list[Json]) -> None:
-    """Gives runs different identities if their sampled files match but the others don't.
-
-    Runs of the first release have no full fingerprints. They join the others if those all agree.
-    """
-    peers = collections.defaultdict(list)
-    for record, state in zip(records, states, strict=True):
-        if "data" in record and (full := state["config"]["dataset"].get("full_fingerprints")):
-            peers[record["data"]["hash"]].append((record, json.dumps(full, sort_keys=True)))
-    for shared, group in peers.items():
-        if len({full for _, full in group}) > 1:
-            for record, full in group:
-                record["data"]["hash"] = hashlib.sha256(f"{shared}{full}".encode()).hexdigest()[:8]
-
-
-def _leave_out_the_unlike(records: list[Json], states: list[Json], names: list[str]) -> None:
-    """Takes a metric from the runs that met other corruptions or attacks than most did.
-
-    Runs that differ by design, in their setting or in a swept evaluation key, aren't peers.
-    """
-    for name in names:
-        peers = collections.defaultdict(list)
-        for record, state in zip(records, states, strict=True):
-            if name in record.get("values", ()):
-                swept = [x for x in record["swept"].items() if x[0].startswith("evaluation.")]
-                design = record["setting"], record["data"]["hash"], str(swept)
-                peers[design].append((record, _protocol(name, state)))
-        for group in peers.values():
-            usual = statistics.mode(protocol for _, protocol in group)
-            for record in (record for record, protocol in group if protocol != usual):
-                for form in {name, columns.after_scaling(name)}:
-                    record["values"].pop(form, None)
-                record.setdefault("left_out", []).append(name)
-
-
-def _protocol(name: str, state: Json) -> str:
-    keys, results = state["config"]["evaluation"], state["whole"]
-    if family := corruption_scores.family(name if "/" in name else f"test/{name}"):
-        marks = (f"{family}/types_partial", f"{family}/examples_")
-        return json.dumps(
-            [keys["corruptions_seed"], {k: x for k, x in results.items() if k.startswith(marks)}]
+    for epoch in [None, *(earlier_epochs if recalibrated else ())]:
+        test, held_out = (
+            run.directory.read_predictions("test", epoch),
+            held_out_of(run.directory, epoch),
         )
-    starts = tuple(start for mark, start in _KEYS_BEHIND.items() if mark in name)
-    return json.dumps({key: value for key, value in keys.items() if key.startswith(starts)})
-
-
-def _identity(config: Json) -> Json:
-    """Runs are pooled or paired only if these are equal."""
-    data = config["dataset"]
-    content = json.dumps([data["fingerprints"], scoring_keys(config)], sort_keys=True)
-    sizes = ", ".join(f"{size:,} {split}" for split, size in reversed(data["sizes"].items()))
-    return {
-        "title": f"{data['name']}: {sizes}",
-        "hash": hashlib.sha256(content.encode()).hexdigest()[:8],
-    }
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+        fitted_on = held_out.saved if held_out else None
+        asked = recalibrated if epoch else names
+        for name, base, top in rescoring.views(asked, test, fitted_on, settings, temperature):
+            if name in recalibrated:
+                by_epoch[name].append(rescoring.value(base, top, settings))
+            if not epoch:
+                floors[name] = rescoring.noise_floor(base, top, settings)
+    return {name: float(np.mean(values)) for name, values in by_epoch.items()}, floors
 
 
 def _require_known(asked: Sequence[str], known: set[str]) -> None:

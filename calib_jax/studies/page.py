@@ -15,14 +15,14 @@ from matplotlib.figure import Figure
 
 from calib_jax import _files, metrics, plots
 from calib_jax._files import Json
+from calib_jax._text import printable
 from calib_jax.calibrators import Temperature
 from calib_jax.errors import InputError
-from calib_jax.evaluation import corruption_scores
-from calib_jax.experiment import scoring
-from calib_jax.reports.pages import new_figure, write_page
+from calib_jax.experiment.configuring import freeze_stored
+from calib_jax.reports.pages import new_figure, render_page
+from calib_jax.results import corruption_scores
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.runs.predictions import Predictions
-from calib_jax.studies import columns, summary, tables
+from calib_jax.studies import summary, tables
 from calib_jax.studies.summary import Block, Row
 
 Figures = Iterator[tuple[str, Figure]]
@@ -30,8 +30,8 @@ _WIDTH, _DIAGRAMS_ACROSS = 12, 4
 _THRESHOLDS = np.arange(20) / 20
 
 
-def write_report(study_dir: epath.PathLike, found: Json, baseline: str | None = None) -> epath.Path:
-    root, blocks = _files.absolute(study_dir), summary.summarize(found, baseline)
+def write_report(study_dir: epath.PathLike, study: Json, baseline: str | None = None) -> epath.Path:
+    root, blocks = _files.absolute(study_dir), summary.summarize(study, baseline)
     if not root.is_dir():
         raise InputError(
             f"A report needs the runs' predictions. Give the study's directory, not {root}."
@@ -41,15 +41,15 @@ def write_report(study_dir: epath.PathLike, found: Json, baseline: str | None = 
         for block in blocks
         for title, figure in _Drawing(root, block).figures()
     )
-    write_page(
-        root / "report.html",
+    page = render_page(
         "study.html",
         figures,
-        name=found["study"]["name"],
-        description=found["study"]["description"],
+        name=study["study"]["name"],
+        description=study["study"]["description"],
         tables=list(tables.tables(blocks)),
-        commands=[run["command"] for run in found["runs"] if "command" in run],
+        commands=[run["command"] for run in study["runs"] if "command" in run],
     )
+    _files.write_atomically(root / "report.html", page)
     return root / "report.html"
 
 
@@ -77,7 +77,7 @@ class _Drawing:
         return [RunDirectory(self.root / run["folder"]) for run in row.runs]
 
     def _results(self, row: Row) -> list[Json]:
-        return [run.read_results() for run in self._directories(row)]
+        return [run.read_results().values for run in self._directories(row)]
 
     def _style(self, row: Row) -> Json:
         index = [other.title for other in self.block.rows].index(row.title)
@@ -92,9 +92,16 @@ class _Drawing:
         for ax, name in zip(axes, ("ece", "calibrated_ece"), strict=True):
             for row in rows:
                 x, y = (list(row.by_seed(metric).values()) for metric in (name, "accuracy"))
-                ax.plot(np.mean(x), np.mean(y), ls="", ms=9, label=row.title, **self._style(row))
+                ax.plot(
+                    np.mean(x),
+                    np.mean(y),
+                    ls="",
+                    ms=9,
+                    label=printable(row.title),
+                    **self._style(row),
+                )
                 ax.scatter(x, y, s=12, alpha=0.5, **self._style(row))
-            ax.set(xlabel=columns.title(name), ylabel="Accuracy")
+            ax.set(xlabel=self.block.describe(name).title, ylabel="Accuracy")
             ax.margins(0.1)
             _in_percent(ax.xaxis, ax.yaxis)
         _legend(figure, axes[0])
@@ -109,7 +116,7 @@ class _Drawing:
         for (row, run), ax in zip(firsts, axes, strict=False):
             num_bins = run.read_config()["evaluation"]["num_bins"]
             plots.reliability_diagram(_test_outcomes(run, None, 1.0), num_bins=num_bins, ax=ax)
-            title = textwrap.fill(f"{row.title}, seed {row.runs[0]['seed']}", 34)
+            title = textwrap.fill(f"{printable(row.title)}, seed {row.runs[0]['seed']}", 34)
             ax.set_title(title, fontsize="medium")
             ax.set_box_aspect(1)
         for ax in axes[len(firsts) :]:
@@ -121,7 +128,11 @@ class _Drawing:
         for row in self._trained:
             if curves := [x for run in self._directories(row) for x in _threshold_curves(run)]:
                 ax.plot(
-                    _THRESHOLDS, np.mean(curves, axis=0), ms=3, label=row.title, **self._style(row)
+                    _THRESHOLDS,
+                    np.mean(curves, axis=0),
+                    ms=3,
+                    label=printable(row.title),
+                    **self._style(row),
                 )
         if ax.lines:
             ax.set(xlabel="Threshold", ylabel="Calibrated TECE", ylim=0)
@@ -137,8 +148,13 @@ class _Drawing:
                 results = self._results(row)
                 for ax, name in zip(axes, ("accuracy", "ece", "calibrated_ece"), strict=True):
                     curves = [corruption_scores.by_severity(x, family, mean, name) for x in results]
-                    ax.plot(np.mean(curves, axis=0), ms=4, label=row.title, **self._style(row))
-                    ax.set(title=columns.title(name), xlabel="Severity")
+                    ax.plot(
+                        np.mean(curves, axis=0),
+                        ms=4,
+                        label=printable(row.title),
+                        **self._style(row),
+                    )
+                    ax.set(title=self.block.describe(name).title, xlabel="Severity")
             for ax in axes:
                 ax.set_ylim(0)
                 ax.set_xticks(range(6), ["clean", *"12345"])
@@ -157,7 +173,7 @@ class _Drawing:
             figure, (ax,) = new_figure(1, width=_WIDTH, height=4.6)
             for row, learned in rows:
                 ax.vlines(range(len(names)), learned.min(0), learned.max(0), color="0.6")
-                ax.plot(learned.mean(0), ls="", label=row.title, **self._style(row))
+                ax.plot(learned.mean(0), ls="", label=printable(row.title), **self._style(row))
             every = -(-len(names) // 25)
             ax.set_xticks(range(0, len(names), every), names[::every], rotation=40, ha="right")
             ax.set_ylabel("The label's confidence")
@@ -180,11 +196,11 @@ class _Drawing:
                     is_number = all(type(value) in (int, float) for value in values)
                     x = values if is_number else list(map(str, values))
                     means = [row.mean(name) for row in rows]
-                    (line,) = ax.plot(x, means, "o-", ms=4, label=label)
+                    (line,) = ax.plot(x, means, "o-", ms=4, label=printable(label))
                     deviations = np.nan_to_num([row.deviation(name) for row in rows])
                     ax.errorbar(x, means, deviations, fmt="none", ecolor=line.get_color())
-                ax.set(title=columns.title(name), xlabel=key)
-                if columns.is_percentage(name):
+                ax.set(title=self.block.describe(name).title, xlabel=key)
+                if self.block.describe(name).metric.unit == "fraction":
                     _in_percent(ax.yaxis)
             _legend(figure, axes[0])
             yield f"Test metrics against {key}", figure
@@ -192,17 +208,17 @@ class _Drawing:
 
 def _threshold_curves(run: RunDirectory) -> Iterator[np.ndarray]:
     """One for each epoch that the run's figures average, at that epoch's temperature."""
-    config, results = run.read_config(), run.read_results()
+    config, results = freeze_stored(run.read_config()), run.read_results().values
     if "temperature" in results and run.predictions_file("test").exists():
-        epochs = [None, *reversed(scoring.earlier_kept_epochs(config))]
+        epochs = [None, *reversed(config.earlier_kept_epochs)]
         temperatures = [results["temperature"], *results.get("temperature_last_epochs", [])[-2::-1]]
         for epoch, temperature in zip(epochs, temperatures, strict=False):
             top = _test_outcomes(run, epoch, temperature)
-            yield top.thresholded_ece_curve(_THRESHOLDS, num_bins=config["evaluation"]["num_bins"])
+            yield top.thresholded_ece_curve(_THRESHOLDS, num_bins=config.evaluation.num_bins)
 
 
 def _test_outcomes(run: RunDirectory, epoch: int | None, temperature: float) -> metrics.TopLabel:
-    test = Predictions.load(run.predictions_file("test", epoch))
+    test = run.read_predictions("test", epoch)
     return metrics.top_label(Temperature(temperature).apply(test.logits), test.labels)
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from calib_jax import _checks
 from calib_jax._files import Json
+from calib_jax.config.recipes import RECIPES
 from calib_jax.errors import InputError
-from calib_jax.experiment.recipes import RECIPES
-from calib_jax.studies import columns
+from calib_jax.results.keys import describe
 
 SMALL_IMAGES = ("svhn", "cifar10", "cifar100")
 MIT_METRICS = [
@@ -142,7 +142,9 @@ def _published() -> dict[tuple[str, str], Json]:
         by_variant = found.setdefault((row.pop("data"), row.pop("network")), {})
         name = row.pop("variant")
         by_variant[name] = {
-            metric: round(float(text) / (100 if columns.is_percentage(metric) else 1), 6)
+            metric: round(
+                float(text) / (100 if describe(metric).metric.unit == "fraction" else 1), 6
+            )
             for metric, text in row.items()
             if text
         }

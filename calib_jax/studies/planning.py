@@ -11,13 +11,24 @@ from typing import Any, NamedTuple
 
 from etils import epath
 
-from calib_jax import _checks, _files
+from calib_jax import _checks, _files, _nested
 from calib_jax._files import Json
+from calib_jax.config import lookup
+from calib_jax.config import overrides as overriding
+from calib_jax.config.sections import Config
 from calib_jax.errors import InputError
-from calib_jax.experiment import get_config, lookup, schema
-from calib_jax.studies import columns, definition
+from calib_jax.evaluation.user_defined import load_metrics
+from calib_jax.experiment.configuring import freeze, override
+from calib_jax.results import definitions, keys
+from calib_jax.studies import definition
+from calib_jax.studies.comparability import scoring_keys
 
-PLAN_FILE = "study.json"
+PLAN_FILE, FAILURE_FILE = "study.json", "failure.txt"
+_RAW_KEYS = [keys.describe(metric.name) for metric in definitions.RUN_METRICS]
+# What every run has on each split, raw and calibrated.
+PLAIN_METRICS = list(
+    dict.fromkeys(x.column for x in (*_RAW_KEYS, *(k.after_scaling() for k in _RAW_KEYS)))
+)
 
 
 class Run(NamedTuple):
@@ -29,7 +40,7 @@ class Run(NamedTuple):
     seed: int
     folder: str
     flags: list[str]
-    config: schema.Config
+    config: Json
 
     def command(self, root: Any, *more_flags: str) -> str:
         words = ["calib-jax", "train", *self.flags, f"--output_dir={root}/{self.folder}"]
@@ -56,20 +67,21 @@ class Plan(NamedTuple):
                 "of calib-jax sweep. If you ran its --dry_run commands, run the sweep itself once."
             )
         record = _files.from_json((root / PLAN_FILE).read_bytes(), root / PLAN_FILE)
+        study_keys = ("name", "settings", "variants", "metrics", "baseline", "description")
+        _files.require_keys(record, ["runs", *(f"study.{x}" for x in study_keys)], root / PLAN_FILE)
+        for run in record["runs"]:
+            _files.require_keys(run, Run._fields, root / PLAN_FILE)
         return cls(record["study"], [Run(**run) for run in record["runs"]])
 
 
 def plan(name: str, overrides: Mapping[str, str]) -> Plan:
-    """Seed by seed, so that a study cut short has a whole table. `overrides` is text, by key."""
+    """Lists the runs seed by seed, so that a study cut short still has a value in every cell.
+
+    `overrides` holds the text of each `--config.KEY=VALUE` flag, by key.
+    """
     returned, file = lookup.call_file(name, "study")
     study = {"name": Path(name).name.replace(".py", ""), **definition.checked(returned)}
-    for metric in study["metrics"]:
-        columns.require_possible(metric)
     for variant_name, variant in study["variants"].items():
-        if variant["select"]:
-            _checks.choice(
-                f"metric for {variant_name} to select by", variant["select"], columns.PLAIN
-            )
         if fixed := sorted(overrides.keys() & variant["sweep"].keys()):
             raise InputError(f"--config.{fixed[0]} would undo the sweep of {variant_name!r}.")
     cells = [
@@ -79,6 +91,7 @@ def plan(name: str, overrides: Mapping[str, str]) -> Plan:
         for run in _runs_of(study, setting, variant, overrides, file)
     ]
     _require_own_folders(cells)
+    _require_possible_metrics(study, cells)
     runs = [
         run._replace(
             seed=seed,
@@ -93,15 +106,9 @@ def plan(name: str, overrides: Mapping[str, str]) -> Plan:
 
 
 def title(variant: str, swept: Json) -> str:
-    """It names the row, its folder and its published figures."""
+    """A row's title, which also names its folder and finds its published results."""
     values = ", ".join(f"{key.rpartition('.')[2]} {value}" for key, value in swept.items())
     return f"{variant} ({values})" if values else variant
-
-
-def scoring_keys(config: schema.Config) -> Json:
-    """Those that change what the plain metrics mean."""
-    names = ("last_epochs", "num_bins", "threshold", "temperature_objective")
-    return {name: config["evaluation"][name] for name in names}
 
 
 @contextlib.contextmanager
@@ -132,28 +139,63 @@ def _runs_of(
         swept = dict(zip(variant["sweep"], values, strict=True))
         layers = (study["keys"], setting["keys"], variant["keys"], swept)
         own = {
-            key: lookup.spelled(key, x)
-            for keys in layers
-            for key, x in schema.flatten(keys)
+            key: overriding.spelled(key, x)
+            for layer in layers
+            for key, x in _nested.flatten(layer)
             if x != {}
         }
         if "seed" in own or "seed" in overrides:
             raise InputError("A study's runs take their seeds from its `seeds`. Change those.")
         with blaming(setting_name, name):
-            base = get_config(config_name)
-            config = schema.resolve(lookup.override(base, own | dict(overrides)))
-            if overrides and _changes_the_figures(lookup.override(base, own), config):
+            base = lookup.get_config(config_name)
+            config = freeze(override(base, own | dict(overrides)))
+            if overrides and _changes_the_results(override(base, own), config):
                 setting["published"] = {}
         flags = [f"--config.{key}={text}" for key, text in (own | dict(overrides)).items()]
         folder = "/".join(_slug(part) for part in (setting_name, title(name, swept)) if part)
-        yield Run(setting_name, name, swept, 0, folder, [f"--config={config_name}", *flags], config)
+        yield Run(
+            setting_name,
+            name,
+            swept,
+            0,
+            folder,
+            [f"--config={config_name}", *flags],
+            config.to_dict(),
+        )
 
 
-def _changes_the_figures(own: schema.Config, config: schema.Config) -> bool:
+def _changes_the_results(studys_own: Json, config: Config) -> bool:
     """Whether the user's keys take a run away from the setting that a paper measured."""
-    own = schema.resolve(own)
-    is_scored_alike = scoring_keys(own) == scoring_keys(config)
-    return bool(schema.training_differences(own, config)) or not is_scored_alike
+    own = freeze(studys_own)
+    is_scored_alike = (
+        scoring_keys(own) == scoring_keys(config) and own.inference == config.inference
+    )
+    return bool(own.training_differences(config)) or not is_scored_alike
+
+
+def _require_possible_metrics(study: Json, runs: Sequence[Run]) -> None:
+    """Catches a misspelled column before any run has results to check it against."""
+    user_metrics: dict[str, definitions.Metric] = {}
+    for run in runs:
+        with blaming(run.setting, run.variant):
+            own = {x.name: x for x in load_metrics(run.config["evaluation"]["metrics"])}
+        user_metrics |= own
+        if selected := study["variants"][run.variant]["select"]:
+            _checks.choice(
+                f"metric for {run.variant} to select by", selected, [*PLAIN_METRICS, *own]
+            )
+            if selected in own and own[selected].higher_is_better is None:
+                raise InputError(
+                    f"{run.variant} can't select by {selected}, which doesn't say whether higher "
+                    "is better. Define it as a calib_jax.Metric with higher_is_better."
+                )
+    recalibrated = [metric.name for metric in definitions.RECALIBRATED_METRICS]
+    own_names = [prefix + name for name in user_metrics for prefix in ("", "calibrated_")]
+    for name in (str(name).removeprefix("test/") for name in study["metrics"]):
+        if "/" not in name and not keys.describe(name).corruption:
+            _checks.choice(
+                "metric", name, [*PLAIN_METRICS, *recalibrated, "temperature", *own_names]
+            )
 
 
 def _slug(name: str) -> str:

@@ -1,25 +1,30 @@
-"""What a table needs of saved predictions, beyond what results.json holds."""
+"""Computes from saved predictions what a table needs and results.json lacks."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from calib_jax import calibrators, metrics
-from calib_jax._files import Json
 from calib_jax.audit import analysis
-from calib_jax.audit.saved import Saved
+from calib_jax.config.sections import EvaluationConfig
 from calib_jax.metrics import TopLabel
-from calib_jax.studies import columns
+from calib_jax.results.definitions import RECALIBRATED_METRICS
+from calib_jax.results.predictions import Predictions
 
+RECALIBRATED = [metric.name for metric in RECALIBRATED_METRICS]
 _BINNED = ("ece", "ace", "adaptive_ece", "thresholded_ece")
 _NUM_SIMULATIONS = 40
 
 
 def views(
-    names: list[str], test: Saved, held_out: Saved | None, keys: Json, temperature: float | None
+    names: list[str],
+    test: Predictions,
+    held_out: Predictions | None,
+    keys: EvaluationConfig,
+    temperature: float | None,
 ) -> Iterator[tuple[str, str, TopLabel]]:
     """For each binned metric among `names`: its plain form, and the confidences that it scores."""
-    bins = keys["num_bins"]
+    bins = keys.num_bins
     for name in names:
         base = name.removeprefix("calibrated_")
         if name in _BINNED:
@@ -28,30 +33,30 @@ def views(
             yield name, base, _top(test, calibrators.Temperature(temperature))
         elif name == "optimal_ece" and test.form != "confidence":
             yield name, "ece", _top(test, _fit(test, "temperature", False, bins))
-        elif name in columns.DERIVED and name != "optimal_ece" and held_out:
+        elif name in RECALIBRATED and name != "optimal_ece" and held_out:
             kind = name.removeprefix("top_label_").removesuffix("_ece")
             yield name, "ece", _top(test, _fit(held_out, kind, name.startswith("top_label"), bins))
 
 
-def value(base: str, top: TopLabel, keys: Json) -> float:
-    options = {"threshold": keys["threshold"]} if base == "thresholded_ece" else {}
-    return float(getattr(top, base)(num_bins=keys["num_bins"], **options))
+def value(base: str, top: TopLabel, keys: EvaluationConfig) -> float:
+    options = {"threshold": keys.threshold} if base == "thresholded_ece" else {}
+    return float(getattr(top, base)(num_bins=keys.num_bins, **options))
 
 
-def noise_floor(base: str, top: TopLabel, keys: Json) -> float:
+def noise_floor(base: str, top: TopLabel, keys: EvaluationConfig) -> float:
     """The metric's mean for a model that is right with exactly these confidences."""
     if base == "ece":
-        return metrics.noise_floor(top, num_bins=keys["num_bins"]).floor
+        return metrics.noise_floor(top, num_bins=keys.num_bins).floor
     draws = np.random.default_rng(0).random((_NUM_SIMULATIONS, len(top.confidence)))
     ideal = (metrics.from_confidence(top.confidence, draw < top.confidence) for draw in draws)
     return float(np.mean([value(base, outcomes, keys) for outcomes in ideal]))
 
 
-def _fit(saved: Saved, kind: str, top_label: bool, num_bins: int) -> calibrators.Calibrator:
+def _fit(saved: Predictions, kind: str, top_label: bool, num_bins: int) -> calibrators.Calibrator:
     return analysis.fit_calibrator(
         saved, kind, objective="ece", top_label=top_label, num_bins=num_bins
     )
 
 
-def _top(saved: Saved, calibrator: calibrators.Calibrator) -> TopLabel:
+def _top(saved: Predictions, calibrator: calibrators.Calibrator) -> TopLabel:
     return analysis.calibrated(saved, calibrator).sample.top

@@ -1,4 +1,4 @@
-"""From each run's figures to means, ranks and paired gains."""
+"""From each run's results to means, ranks and paired gains."""
 
 import collections
 import dataclasses
@@ -12,15 +12,20 @@ from scipy import stats
 
 from calib_jax import _checks
 from calib_jax._files import Json
-from calib_jax.studies import columns
+from calib_jax.results import keys
 from calib_jax.studies.figures import FINISHED
 from calib_jax.studies.planning import title
 
 LEVEL = 0.95
+_TIE = 1e-9  # differences this close are equal but for rounding
 
 
 class Gain(NamedTuple):
-    """The mean difference from the baseline, with a paired t interval; NaN with one pair."""
+    """The mean difference from the baseline, with a paired t interval.
+
+    The interval is NaN with one pair, or if all pairs differ by the same amount, since that shows
+    nothing of the noise.
+    """
 
     mean: float
     low: float
@@ -48,7 +53,7 @@ class Row:
         return title(self.variant, self.swept)
 
     def by_seed(self, metric: str, field: str = "values") -> dict[int | None, float]:
-        name = columns.after_scaling(metric) if self.is_scaled else metric
+        name = keys.describe(metric).after_scaling().column if self.is_scaled else metric
         found = {run["seed"]: run.get(field, {}).get(name) for run in self.runs}
         return {seed: math.nan if value is None else value for seed, value in found.items()}
 
@@ -67,7 +72,7 @@ class Row:
             return Gain(self.mean(metric) - self.baseline.mean(metric), math.nan, math.nan)
         pairs = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
         mean = float(np.mean(pairs)) if pairs else math.nan
-        if len(pairs) < 2:
+        if len(pairs) < 2 or np.ptp(pairs) < _TIE:
             return Gain(mean, math.nan, math.nan)
         reach = stats.t.ppf((1 + LEVEL) / 2, len(pairs) - 1) * stats.sem(pairs)
         return Gain(mean, mean - reach, mean + reach)
@@ -96,32 +101,41 @@ class Block:
     rows: list[Row]
     candidates: list[Row]
     notes: list[str]
+    user_metrics: Json
+
+    def describe(self, metric: str) -> keys.ResultKey:
+        return keys.describe(metric, self.user_metrics)
 
     @property
     def title(self) -> str:
         return " on ".join(part for part in (self.setting, self.data) if part) or "No finished runs"
 
     def rank(self, row: Row, metric: str) -> int | None:
-        sign = -1 if columns.higher_is_better(metric) else 1
-        own = sign * row.mean(metric)
-        return None if math.isnan(own) else 1 + sum(sign * x.mean(metric) < own for x in self.rows)
+        higher_is_better = self.describe(metric).metric.higher_is_better
+        if higher_is_better is None or math.isnan(row.mean(metric)):
+            return None
+        sign = -1 if higher_is_better else 1
+        return 1 + sum(sign * x.mean(metric) < sign * row.mean(metric) for x in self.rows)
 
 
-def summarize(found: Json, baseline: str | None = None) -> list[Block]:
-    study, blocks = found["study"], []
+def summarize(results: Json, baseline: str | None = None) -> list[Block]:
+    study, blocks = results["study"], []
     if baseline is not None:
-        titles = [title(run["variant"], run["swept"]) for run in found["runs"]]
+        titles = [title(run["variant"], run["swept"]) for run in results["runs"]]
         _checks.choice("--baseline", baseline, dict.fromkeys([*study["variants"], *titles]))
     for setting in study["settings"]:
-        groups = list(_by_data([run for run in found["runs"] if run["setting"] == setting]))
+        groups = list(_by_data([run for run in results["runs"] if run["setting"] == setting]))
         for data, runs in groups:
-            name = data.get("title", "") + f" (data {data.get('hash')})" * (len(groups) > 1)
-            block = Block(setting, name, found["metrics"], [], [], [])
+            name = data.get("title", "") + (f" (data {data.get('hash')})" if groups[1:] else "")
+            block = Block(
+                setting, name, results["metrics"], [], [], [], results.get("user_metrics", {})
+            )
             _fill(block, study, runs)
             _pair(block, study, baseline)
             if len(groups) > 1:
                 block.notes.append(
-                    "Other runs of this setting had other data, splits or scoring, and stand apart."
+                    "Other runs of this setting had other data, splits or scoring, so they have "
+                    "their own table."
                 )
             blocks.append(block)
     return blocks
@@ -152,18 +166,30 @@ def _fill(block: Block, study: Json, runs: Sequence[Json]) -> None:
         if run["status"] == "failed":
             block.notes.append(f"{row.title} with seed {run['seed']} failed: {run['cause']}")
     block.candidates = list(rows.values())
-    block.notes += _gaps(block)
+    block.notes += [*_warnings(block), *_gaps(block)]
     variants, published = study["variants"], study["settings"][block.setting]["published"]
     for name in dict.fromkeys([*variants, *(row.variant for row in block.candidates)]):
         source = variants.get(name, {}).get("scaled") or name
         chosen = [row for row in block.candidates if row.variant == source]
         if chosen and (metric := variants.get(source, {}).get("select")):
-            chosen, note = _selected(chosen, metric)
-            block.notes += [note] * (source == name)
+            chosen, note = _selected(chosen, block.describe(metric))
+            if source == name:
+                block.notes.append(note)
         for row in chosen:
             shown = dataclasses.replace(row, variant=name, is_scaled=source != name)
             shown.published = published.get(shown.title, {})
             block.rows.append(shown)
+
+
+def _warnings(block: Block) -> Iterator[str]:
+    for row in block.candidates:
+        for note in dict.fromkeys(note for run in row.runs for note in run.get("notes", [])):
+            yield f"{row.title}: {note}"
+    if any(run.get("is_final_epoch_only") for row in block.candidates for run in row.runs):
+        yield (
+            "Every value is of the final epoch, not a mean of the last ones, because some of this "
+            "table's rows or columns exist only for that."
+        )
 
 
 def _gaps(block: Block) -> Iterator[str]:
@@ -179,26 +205,30 @@ def _gaps(block: Block) -> Iterator[str]:
         for metric in block.metrics:
             has = {key: not math.isnan(x) for key, x in row.by_seed(metric).items()}
             if metric not in left_out and any(has.values()) and not has[seed]:
-                yield f"{row.title} has no {columns.title(metric)} with seed {seed}, so no mean."
+                missing = block.describe(metric).title
+                yield f"{row.title} has no {missing} with seed {seed}, so it has no mean there."
     if any("corruptions" in run for _, run in runs):
         yield "The corrupted images were regenerated by TFDS, and aren't the published ImageNet-C."
     absent = [x for x in block.metrics if all(x not in run["values"] for _, run in runs)]
     if runs and absent:
-        advice = " With no test split, try --metrics=validation/ece." * ("accuracy" in absent)
+        advice = (
+            " With no test split, try --metrics=validation/ece." if "accuracy" in absent else ""
+        )
         yield f"No run has {', '.join(absent)}.{advice}"
 
 
-def _selected(rows: list[Row], metric: str) -> tuple[list[Row], str]:
+def _selected(rows: list[Row], key: keys.ResultKey) -> tuple[list[Row], str]:
     """The best on validation, once no run is still to come. A value with a failed run is out."""
-    whole = [
+    metric = key.column
+    complete = [
         row for row in rows if not math.isnan(row.mean(metric, "validation")) and not row.others
     ]
-    if not whole or any(run["status"] != "failed" for row in rows for run in row.others):
+    if not complete or any(run["status"] != "failed" for row in rows for run in row.others):
         return rows, f"No value of {rows[0].variant} is selected until its runs have finished."
-    sign = -1 if columns.higher_is_better(metric) else 1
-    best = min(whole, key=lambda row: sign * row.mean(metric, "validation"))
-    among = f"{len(whole)} of {len(rows)}" if len(whole) < len(rows) else len(rows)
-    return [best], f"{best.title} is the best of {among} by validation {columns.title(metric)}."
+    sign = -1 if key.metric.higher_is_better else 1
+    best = min(complete, key=lambda row: sign * row.mean(metric, "validation"))
+    among = f"{len(complete)} of {len(rows)}" if len(complete) < len(rows) else len(rows)
+    return [best], f"{best.title} is the best of {among} by validation {key.title}."
 
 
 def _pair(block: Block, study: Json, asked: str | None) -> None:

@@ -1,6 +1,6 @@
-"""Checks a study's runs, then takes each to its end in a process of its own.
+"""Checks a study's runs, then finishes each in a subprocess.
 
-So a crash ends only its own run, and this process never holds an accelerator.
+A crash then ends only its own run, and this process never holds an accelerator.
 """
 
 import contextlib
@@ -16,21 +16,22 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-import filelock
 from etils import epath
 
-from calib_jax import _devices, _files, experiment
-from calib_jax._text import printable
-from calib_jax.data.order import TrainingOrder
+from calib_jax import _devices, _files, _tracebacks, experiment
+from calib_jax._text import printable, warn
+from calib_jax.config import user_modules
+from calib_jax.config.sections import Config
+from calib_jax.data.run_data import RunData
 from calib_jax.errors import DivergenceError, InputError, Stopped
-from calib_jax.experiment import agreement, building, extras, factories, running, schema
-from calib_jax.experiment.held_out import HeldOut
-from calib_jax.experiment.run_data import RunData
+from calib_jax.evaluation import user_defined
+from calib_jax.experiment import preflight
+from calib_jax.experiment.configuring import freeze, freeze_stored
+from calib_jax.models.from_config import build_model
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.studies.planning import Plan, Run, blaming
-from calib_jax.training.preemption import StopRequest
-
-FAILURE_FILE = "failure.txt"
+from calib_jax.studies.planning import FAILURE_FILE, Plan, Run, blaming
+from calib_jax.training import optimizers, requirements
+from calib_jax.training.assembly import build_loop
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Sweep:
 
     def commands(self, runs: Sequence[Run]) -> list[str]:
         self._check_configs()
-        more = [f"--data_dir={self.data_dir}"] * bool(self.data_dir)
-        more += ["--download_data"] * self.download_data
+        more = [f"--data_dir={self.data_dir}"] if self.data_dir else []
+        more += ["--download_data"] if self.download_data else []
         return [run.command(self.output_dir, *more) for run in runs]
 
     def run(self, runs: Sequence[Run]) -> dict[str, str]:
@@ -54,7 +55,7 @@ class Sweep:
         done = {run.folder for run in self.plan.runs if self._is_done(run)}
         waiting = [run for run in runs if run.folder not in done]
         unchecked = [run for run in runs if run.folder not in done or self._has_moved(run)]
-        if unchecked and (cause := self._apart(self._check, unchecked)):
+        if unchecked and (cause := self._in_subprocess(self._check, unchecked)):
             raise InputError(cause)
         self._save_plan()
         print(f"{len(runs) - len(waiting)} of {len(runs)} runs have finished already.", flush=True)
@@ -63,7 +64,7 @@ class Sweep:
             print(f"\nRun {number} of {len(waiting)}: {run.folder}", flush=True)
             note = self._directory(run).path / FAILURE_FILE
             note.unlink(missing_ok=True)
-            if cause := self._apart(self._finish, run):
+            if cause := self._in_subprocess(self._finish, run):
                 print(f"{run.folder} failed: {cause}", file=sys.stderr, flush=True)
                 _files.write_atomically(note, f"{cause}\n".encode(errors="backslashreplace"))
                 failed[run.folder] = printable(cause)
@@ -76,26 +77,28 @@ class Sweep:
         directory = self._directory(run)
         if not directory.exists():
             return False
-        stored = schema.without_records(directory.read_config())
-        if differences := schema.training_differences(stored, run.config):
-            advice = (
-                "rename the variant" if directory.is_finished() else "delete this unfinished run"
+        stored, config = directory.read_config(), freeze(run.config)
+        advice = "rename the variant" if directory.is_finished() else "delete this unfinished run"
+        remedy = f"Choose another --output_dir, or {advice}."
+        preflight.require_same_training(directory, stored, config, remedy)
+        if not directory.is_finished():
+            return False
+        warn(preflight.changed_code_warnings(directory, stored, config))
+        scoring_code = user_modules.fingerprints(user_defined.references(config.evaluation))
+        if changed := user_modules.changed(directory.read_results().user_code, scoring_code):
+            warn(
+                [f"The code of {', '.join(changed)} has changed, so {run.folder} is scored again."]
             )
-            raise InputError(
-                f"{directory.path} already holds a run with other settings: "
-                f"{'; '.join(differences)}. Choose another --output_dir, or {advice}."
-            )
-        return directory.is_finished() and stored["evaluation"] == run.config["evaluation"]
+        return not changed and freeze_stored(stored).scoring_sections() == config.scoring_sections()
 
     def _has_moved(self, run: Run) -> bool:
-        """If so, the run stands only once the data in the new place has proved the same."""
-        return running.names_other_data(self._directory(run).read_config(), self.data_dir)
+        """Whether --data_dir is new, so that the data there must be checked against the run."""
+        return preflight.names_other_data(self._directory(run).read_config(), self.data_dir)
 
     def _save_plan(self) -> None:
         root = _files.absolute(self.output_dir)
         # The tasks of a SLURM array all write it.
-        lock = filelock.FileLock(root / ".lock") if _files.is_local(root) else None
-        with lock or contextlib.nullcontext():
+        with _files.locked(root / ".lock") if _files.is_local(root) else contextlib.nullcontext():
             earlier = Plan.load(root).runs if Plan.exists(root) else []
             if dropped := {run.folder for run in earlier} - {run.folder for run in self.plan.runs}:
                 print(
@@ -108,9 +111,12 @@ class Sweep:
     def _check_configs(self) -> None:
         for run in self.plan.runs:
             with blaming(run.setting, run.variant):
-                building.build_method(run.config, None)
-                factories.build("model", run.config["model"], num_classes=2)
-                factories.build("optimizer", run.config["optimizer"], learning_rate=lambda _: 0.1)
+                config = freeze(run.config)
+                preflight.checked_method(config)
+                build_model(config.model, num_classes=2)
+                optimizers.build_optimizer(
+                    config.optimizer, optimizers.build_schedule(config, 1000)
+                )
 
     def _check(self, runs: Sequence[Run]) -> None:
         """Also reads each data set once, for the mistakes that only it or the devices show."""
@@ -124,38 +130,36 @@ class Sweep:
             for run in sharing:
                 with blaming(run.setting, run.variant):
                     data = data or RunData(
-                        run.config,
+                        freeze(run.config).data,
                         mesh,
                         None,
                         self.data_dir,
                         self.download_data,
                         self._data_before(run),
                     )
-                    if (directory := self._directory(run)).exists():
-                        agreement.require_same_data(data, directory.read_config(), directory)
+                    data.require_unchanged(self._directory(run).path)
                     if (run.setting, run.variant, str(run.swept)) not in tried:
                         tried.add((run.setting, run.variant, str(run.swept)))
-                        self._try(run, data)
+                        self._try(run, freeze(run.config), data)
 
     def _data_before(self, run: Run) -> _files.Json | None:
         """What an existing run says of its data, whose splits and scaling it keeps."""
         directory = self._directory(run)
         return directory.read_config()["dataset"] if directory.exists() else None
 
-    def _try(self, run: Run, data: RunData) -> None:
-        config = run.config
-        method = building.build_method(config, None)
-        building.require_even_shares(config, method, data.mesh)
-        building.require_validation(config, method, data)
+    def _try(self, run: Run, config: Config, data: RunData) -> None:
+        directory, method = self._directory(run), preflight.checked_method(config)
+        stored = directory.read_config() if directory.exists() else {}
+        requirements.require_even_shards(config, method, data.mesh.size)
+        parts = preflight.Parts(config, method, None, data, stored)
         if self.plan.study["variants"][run.variant]["select"] and "validation" not in data.splits:
             raise InputError("Selection needs a validation set. Raise data.validation_size.")
-        TrainingOrder(data.splits["train"].labels, batch_size=config["batch_size"], seed=0)
-        extras.plan(config, data)
-        model = building.build_model(config, data.description, None)
-        names = [str(value) for key, value in schema.flatten(config) if key.endswith(".name")]
+        if config.on_epoch:
+            user_modules.resolve_function("on_epoch", config.on_epoch)
         # It takes seconds, so only where users' code or a file of weights can be at fault.
-        if config["model"].get("pretrained") or any(":" in name for name in names):
-            building.build_loop(config, method, HeldOut(model, data, 1, StopRequest()))
+        loads_weights = config.init_from or config.model.arguments.get("pretrained")
+        if loads_weights or any(config.training_references()):
+            build_loop(config, method, parts.held_out, parts.dataset, is_fresh=not stored)
 
     def _finish(self, run: Run) -> None:
         directory = self._directory(run)
@@ -165,7 +169,7 @@ class Sweep:
         else:
             experiment.train(run.config, directory.path, **data)
 
-    def _apart(self, work: Callable[[Any], None], argument: Any) -> str | None:
+    def _in_subprocess(self, work: Callable[[Any], None], argument: Any) -> str | None:
         """Calls `work` in a new process. Returns the cause if it fails."""
         context = multiprocessing.get_context("spawn")
         outcomes, sender = context.Pipe(duplex=False)
@@ -211,6 +215,7 @@ def _attempt(
     except KeyboardInterrupt:
         cause = "A signal stopped it."
     except (InputError, DivergenceError, OSError) as error:
+        _tracebacks.print_if_from_user_code(error)
         cause = str(error)
     except Exception as error:
         traceback.print_exc()

@@ -15,8 +15,10 @@ from jax.sharding import Mesh
 from calib_jax import _devices
 from calib_jax._devices import AXIS, REPLICATED, SHARDED
 from calib_jax._files import Json
+from calib_jax.config.sections import AveragingConfig
 from calib_jax.data.sources import EvaluationSource, TrainingSource
 from calib_jax.errors import DivergenceError
+from calib_jax.training.averaging import with_averaging
 from calib_jax.training.state import TrainState
 from calib_jax.training.step import make_adapt_step, make_measure_step, make_train_step
 from calib_jax.types import Method
@@ -45,6 +47,7 @@ class Loop:
         source: TrainingSource,
         validation: EvaluationSource | None,
         micro_batch_size: int | None = None,
+        averaging: AveragingConfig | None = None,
     ):
         self.state, self.sums, self.source, self._mesh = state, EpochSums(), source, mesh
         self.set_state(_devices.to_host(state))
@@ -56,6 +59,7 @@ class Loop:
         step = make_train_step(
             model, method, optimizer, axis_name=AXIS, micro_batch_size=micro_batch_size
         )
+        step = with_averaging(step, averaging or AveragingConfig())
         measure = make_measure_step(model, method, axis_name=AXIS)
         adapt = make_adapt_step(model, method, num_classes)
         self._step = _devices.shard_mapped(
@@ -76,7 +80,7 @@ class Loop:
         after_step: Callable[[], None] = lambda: None,
         should_pause: Callable[[], bool] = lambda: False,
     ) -> Json | None:
-        """Goes on with this epoch. Returns the means of its `info`, or None if it paused first.
+        """Continues the current epoch. Returns the means of its `info`, or None if it paused first.
 
         `should_pause` is asked once after each step. `adapt` begins the next epoch.
         """

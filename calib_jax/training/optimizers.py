@@ -1,6 +1,6 @@
 """The optimisers and learning-rate schedules that a config can name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import optax
 
 from calib_jax import _checks
-
-SCHEDULES = ("step", "cosine", "constant")
+from calib_jax.config import user_modules
+from calib_jax.config.factories import Registry
+from calib_jax.config.sections import Config, OptimizerConfig
 
 
 def sgd(
@@ -42,6 +43,34 @@ def adamw(
     return optax.adamw(learning_rate, b1=momentum, weight_decay=weight_decay, mask=mask)
 
 
+OPTIMIZERS = Registry(built_in={"sgd": sgd, "adamw": adamw}, product=optax.GradientTransformation)
+_USER_SCHEDULES = Registry(built_in={}, product=Callable)  # type: ignore[arg-type]
+
+
+def build_optimizer(
+    section: OptimizerConfig, schedule: optax.Schedule
+) -> optax.GradientTransformation:
+    supplied = {"learning_rate": schedule}
+    return OPTIMIZERS.build("optimizer", section.name, section.arguments, supplied=supplied)
+
+
+def build_schedule(config: Config, steps_per_epoch: int) -> optax.Schedule:
+    section, peak = config.schedule, config.optimizer.learning_rate
+    if section.reference_batch_size:
+        peak *= config.batch_size / section.reference_batch_size
+    settings: dict[str, Any] = {
+        "learning_rate": peak,
+        "num_steps": config.num_epochs * steps_per_epoch,
+        "warmup_steps": round(section.warmup_epochs * steps_per_epoch),
+        "decay_fractions": section.decay_fractions,
+        "decay_factor": section.decay_factor,
+    }
+    if not user_modules.is_reference(section.name):
+        return _built_in_schedule(section.name, **settings)
+    offered = settings | {"steps_per_epoch": steps_per_epoch}
+    return _USER_SCHEDULES.build("schedule", section.name, section.arguments, offered=offered)
+
+
 def _outside_norm_layers(params: Any, in_norm_layer: bool = False) -> Any:
     """Flax's normalisation layers are those with a `scale`."""
     if not isinstance(params, dict):
@@ -56,19 +85,19 @@ def _check(momentum: float, nesterov: bool, weight_decay: float, decay_norm_laye
     _checks.boolean("decay_norm_layers", decay_norm_layers)
 
 
-def make_schedule(
+def _built_in_schedule(
     name: str,
-    peak: float,
-    num_steps: int,
     *,
+    learning_rate: float,
+    num_steps: int,
     warmup_steps: int,
     decay_fractions: Sequence[float],
     decay_factor: float,
 ) -> optax.Schedule:
-    """A linear warm-up to `peak`, then a cosine to 0, or drops at fractions of the run."""
+    """A linear warm-up to the peak rate, then a cosine to 0, or drops at fractions of the run."""
 
     def schedule(step: jax.Array) -> jax.Array:
-        rate = peak * jnp.minimum((step + 1) / max(warmup_steps, 1), 1)
+        rate = learning_rate * jnp.minimum((step + 1) / max(warmup_steps, 1), 1)
         if name == "cosine":
             progress = jnp.clip((step - warmup_steps) / max(num_steps - warmup_steps, 1), 0, 1)
             return rate * (1 + jnp.cos(jnp.pi * progress)) / 2

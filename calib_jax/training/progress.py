@@ -2,7 +2,8 @@
 
 import sys
 import time
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 from tqdm import tqdm
 
@@ -45,3 +46,12 @@ class Progress:
         if self._shown:
             tqdm.write(line, file=sys.stdout)
             sys.stdout.flush()
+
+
+def epoch_line(record: Mapping[str, Any], num_epochs: int) -> str:
+    line = f"epoch {record['epoch']:>{len(str(num_epochs))}}/{num_epochs}"
+    line += f"  loss {record['train/loss']:.4f}"
+    if "validation/accuracy" in record:
+        line += f"  validation accuracy {record['validation/accuracy']:6.2%}"
+        line += f"  ECE {record['validation/ece']:6.2%}"
+    return f"{line}  {record['seconds']:.1f} s"

@@ -1,4 +1,4 @@
-"""Pure functions of one device's share of a batch. Map them with `jax.pmap` or `jax.shard_map`."""
+"""Pure functions of one device's shard of a batch. Map them with `jax.pmap` or `jax.shard_map`."""
 
 import functools
 from collections.abc import Callable
@@ -14,8 +14,9 @@ from calib_jax import _checks
 from calib_jax._keys import device_key, step_key, subkey
 from calib_jax.errors import InputError
 from calib_jax.models.calling import TrainingPass, predict
+from calib_jax.training.slices import map_over_slices
 from calib_jax.training.state import TrainState
-from calib_jax.types import Batch, Context, Info, Method
+from calib_jax.types import Batch, Context, Info, Method, defines
 
 
 def make_train_step(
@@ -26,16 +27,23 @@ def make_train_step(
     axis_name: str | None = None,
     micro_batch_size: int | None = None,
 ) -> Callable[[TrainState, Batch], tuple[TrainState, Info]]:
-    """Returns `step(state, batch) -> (state, info)`; `info` has `loss` and the method's scalars.
+    """Makes the function that takes one training step.
 
-    With an `axis_name`, gradients, `info` and BatchNorm's running statistics are averaged over
-    that axis, so every device keeps the same state.
+    Args:
+      model: a Linen module, called as `model(x, train=...)` for logits.
+      method: how to train.
+      optimizer: any optax optimiser.
+      axis_name: the axis over devices, if you map the step. Gradients, `info` and BatchNorm's
+        running statistics are averaged over it, so every device keeps the same state.
+      micro_batch_size: split each device's batch into slices of this size, and average their
+        gradients. Each slice has its own random draws and batch statistics, as a device would.
 
-    A share larger than `micro_batch_size` goes through in slices of that size. Each is treated
-    as a device's share would be, with its own draws and batch statistics, and they are averaged.
+    Returns:
+      `step(state, batch) -> (state, info)`, where `info` holds `loss` and the method's scalars.
     """
     if micro_batch_size is not None:
         _checks.integer("micro_batch_size", micro_batch_size, at_least=1)
+    has_update = defines(method, "update")
 
     def average(tree: Any) -> Any:
         if axis_name is None:
@@ -50,27 +58,33 @@ def make_train_step(
 
         batch = jax.lax.stop_gradient(method.prepare(context("prepare"), batch))
 
-        def objective(params: Any) -> tuple[jax.Array, tuple[Info, Any]]:
+        def objective(params: Any, method_params: Any) -> tuple[jax.Array, Any]:
             network = TrainingPass(model, params, state.model_state, context("dropout").key)
-            loss, info = _checked(method.loss(context("loss"), network.stages, batch))
+            result = method.loss(
+                context("loss").replace(params=method_params), network.stages, batch
+            )
+            loss, info, outputs = _checked_loss(result, len(batch.labels))
             # Averaging both the loss and its gradients is right under pmap and under shard_map;
             # either alone is wrong under one of them.
-            return average(loss), (info, network.model_state)
+            return average(loss), (info, network.model_state, outputs)
 
-        return jax.value_and_grad(objective, has_aux=True)(state.params)
+        (loss, (info, model_state, outputs)), grads = jax.value_and_grad(
+            objective, argnums=(0, 1), has_aux=True
+        )(state.params, state.method_params)
+        per_example = (batch, outputs) if has_update else None
+        return (grads, {**info, "loss": loss}, model_state), per_example
 
     def step(state: TrainState, batch: Batch) -> tuple[TrainState, Info]:
-        (loss, (info, model_state)), grads = _mean_over_slices(
+        means, per_example = map_over_slices(
             functools.partial(differentiate, state), batch, micro_batch_size
         )
-        grads, info, model_state = average((grads, {**info, "loss": loss}, model_state))
-        updates, optimizer_state = optimizer.update(grads, state.optimizer_state, state.params)
-        state = state.replace(
-            step=state.step + 1,
-            params=optax.apply_updates(state.params, updates),
-            model_state=model_state,
-            optimizer_state=optimizer_state,
-        )
+        grads, info, model_state = average(means)
+        state = _apply_gradients(optimizer, state, *grads).replace(model_state=model_state)
+        if has_update:
+            if axis_name is not None:
+                per_example = jax.lax.all_gather(per_example, axis_name, tiled=True, to="invarying")
+            context = _context(model, state, batch.targets.shape[-1], None, "update")
+            state = _with_method_state(state, method.update(context, *per_example), "update")
         return state, info
 
     return step
@@ -79,9 +93,15 @@ def make_train_step(
 def make_measure_step(
     model: nn.Module, method: Method, *, axis_name: str | None = None
 ) -> Callable[[TrainState, Batch, ArrayLike, ArrayLike], Any]:
-    """Returns `measure(state, batch, probe, batch_index) -> sums`, added over the devices.
+    """Makes the function that runs a method's `measure` on one validation batch.
 
-    `batch_index` numbers the validation batches, so that each gets its own random draws.
+    Args:
+      model, method: as for `make_train_step`.
+      axis_name: the axis over devices, if you map the function. The sums are added over it.
+
+    Returns:
+      `measure(state, batch, probe, batch_index) -> sums`. `batch_index` numbers the validation
+      batches, so that each gets its own random draws.
     """
 
     def measure(state: TrainState, batch: Batch, probe: ArrayLike, batch_index: ArrayLike) -> Any:
@@ -97,41 +117,38 @@ def make_measure_step(
 def make_adapt_step(
     model: nn.Module, method: Method, num_classes: int
 ) -> Callable[[TrainState, Any], tuple[TrainState, Info]]:
-    """Returns `adapt(state, sums) -> (state, info)`, for sums stacked by probe."""
+    """Makes the function that runs a method's `adapt` at the end of an epoch.
+
+    Args:
+      model, method: as for `make_train_step`.
+      num_classes: the number of classes, K.
+
+    Returns:
+      `adapt(state, sums) -> (state, info)`. The `sums` are those of `measure`, added over the
+      validation batches and stacked along a first axis of `method.num_probes`.
+    """
 
     def adapt(state: TrainState, sums: Any) -> tuple[TrainState, Info]:
         adapted, info = method.adapt(_context(model, state, num_classes, None, "adapt"), sums)
-        adapted = jax.tree.map(
-            lambda old, new: jnp.asarray(new, old.dtype), state.method_state, adapted
-        )
-        return state.replace(method_state=adapted), info
+        return _with_method_state(state, adapted, "adapt"), info
 
     return adapt
 
 
-def _mean_over_slices(
-    function: Callable[[Batch, ArrayLike, int], Any], batch: Batch, size: int | None
-) -> Any:
-    share = len(batch.labels)
-    if size is None or share <= size:
-        return function(batch, 0, 1)
-    count, rest = divmod(share, size)
-    if rest:
-        raise InputError(f"micro_batch_size is {size}, which doesn't divide a share of {share}.")
-    slices = jax.tree.map(lambda x: x.reshape(count, size, *x.shape[1:]), batch)
-    one = jax.jit(lambda piece, part: function(piece, part, count))  # so that it is traced once
-    like = one.eval_shape(jax.tree.map(lambda x: x[0], slices), jnp.int32(0))
-
-    def add(total: Any, numbered: tuple[Batch, jax.Array]) -> tuple[Any, None]:
-        # The barrier keeps unrolled slices apart, so that only one is in memory at a time.
-        total, numbered = jax.lax.optimization_barrier((total, numbered))
-        return jax.tree.map(jnp.add, total, one(*numbered)), None
-
-    # Under shard_map a barrier marks its results as varying by device, so the start needs one too.
-    zeros, slices = jax.lax.optimization_barrier((jax.tree.map(jnp.zeros_like, like), slices))
-    unroll = jax.default_backend() == "cpu"  # there, convolutions are slow in a compiled loop
-    total, _ = jax.lax.scan(add, zeros, (slices, jnp.arange(count, dtype="int32")), unroll=unroll)
-    return jax.tree.map(lambda x: (x / count).astype(x.dtype), total)
+def _apply_gradients(
+    optimizer: optax.GradientTransformation, state: TrainState, grads: Any, method_grads: Any
+) -> TrainState:
+    updates, optimizer_state = optimizer.update(grads, state.optimizer_state, state.params)
+    params = optax.apply_updates(state.params, updates)
+    state = state.replace(step=state.step + 1, params=params, optimizer_state=optimizer_state)
+    if state.method_params is None:
+        return state
+    # The optimiser is shown zeros, which turns off any weight decay that it has.
+    updates, optimizer_state = optimizer.update(
+        method_grads, state.method_optimizer_state, optax.tree.zeros_like(state.method_params)
+    )
+    params = optax.apply_updates(state.method_params, updates)
+    return state.replace(method_params=params, method_optimizer_state=optimizer_state)
 
 
 def _context(
@@ -153,15 +170,36 @@ def _context(
         num_steps=state.num_steps,
         axis_name=axis_name,
         predict=functools.partial(predict, model, state.variables),
+        params=state.method_params,
     )
 
 
-def _checked(result: Any) -> tuple[jax.Array, Info]:
-    if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict):
-        loss, info = result
-        if all(jnp.ndim(value) == 0 for value in (loss, *info.values())):
-            return loss, {name: jnp.asarray(value, float) for name, value in info.items()}
-    raise InputError(
-        "A method's loss must return a scalar and a dict of scalars to log, as in "
-        "`return loss, {}`."
-    )
+def _with_method_state(state: TrainState, new: Any, function: str) -> TrainState:
+    old = state.method_state
+    is_alike = jax.tree.structure(new) == jax.tree.structure(old)  # type: ignore[operator]
+    if not is_alike or (function == "update" and _shapes(new) != _shapes(old)):
+        raise InputError(
+            f"A method's {function} must return a state like the one that its init made, with the "
+            f"shapes {_shapes(old)}, but it returned {_shapes(new)}."
+        )
+    return state.replace(method_state=jax.tree.map(lambda x, y: jnp.asarray(y, x.dtype), old, new))
+
+
+def _checked_loss(result: Any, batch_size: int) -> tuple[jax.Array, Info, Any]:
+    is_valid = isinstance(result, tuple) and len(result) in (2, 3) and isinstance(result[1], dict)
+    if not is_valid or any(jnp.ndim(value) for value in (result[0], *result[1].values())):
+        raise InputError(
+            "A method's loss must return a scalar and a dict of scalars to log, as in "
+            "`return loss, {}`. Arrays with a row for each example go in a third value."
+        )
+    loss, info, outputs = result[0], result[1], result[2] if result[2:] else None
+    if any(jnp.shape(leaf)[:1] != (batch_size,) for leaf in jax.tree.leaves(outputs)):
+        raise InputError(
+            f"Each of the outputs that a method's loss returns needs a row for each of the "
+            f"{batch_size} examples, but their shapes are {_shapes(outputs)}."
+        )
+    return loss, {name: jnp.asarray(value, float) for name, value in info.items()}, outputs
+
+
+def _shapes(tree: Any) -> Any:
+    return jax.tree.map(jnp.shape, tree)

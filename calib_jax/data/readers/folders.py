@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from calib_jax._text import warn
+from calib_jax._text import listed, warn
 from calib_jax.data import decoding, unread_formats
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.readers.passed_over import PassedOver
@@ -31,7 +31,6 @@ _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".avif", ".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"),
 )
-_MOST_NAMES_SHOWN = 5
 
 
 def read_folder(root: epath.Path) -> Dataset:
@@ -143,11 +142,6 @@ def image_files(folder: epath.Path, passed_over: PassedOver) -> list[str]:
 
 def subfolders(folder: epath.Path) -> list[epath.Path]:
     return [path for path in _entries(folder, PassedOver()) if path.is_dir()]
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES_SHOWN
-    return ", ".join(map(repr, names[:_MOST_NAMES_SHOWN])) + (f" and {more:,} more" * (more > 0))
 
 
 def _walk(folder: epath.Path, above: tuple[str, ...], passed_over: PassedOver) -> Iterator[str]:

@@ -7,10 +7,9 @@ import zlib
 import numpy as np
 from etils import epath
 
-from calib_jax._text import warn
+from calib_jax._text import listed, warn
 from calib_jax.data.dataset import Dataset, from_arrays
 from calib_jax.data.intensities import FULL_16_BITS
-from calib_jax.data.readers.folders import listed
 from calib_jax.errors import InputError
 
 Pair = dict[str, np.ndarray]  # "images" and "labels"

@@ -11,8 +11,8 @@ from calib_jax.data.dataset import Examples
 from calib_jax.data.readers import folders, tfds, tfrecords
 from calib_jax.data.readers.search import Search
 from calib_jax.errors import InputError
+from calib_jax.results.corruption_scores import SEVERITIES
 
-SEVERITIES = range(1, 6)
 STANDARD_TYPES = (
     *("gaussian_noise", "shot_noise", "impulse_noise"),
     *("defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),

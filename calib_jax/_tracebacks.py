@@ -1,0 +1,30 @@
+"""Shows where in a user's own code an error arose, for errors that otherwise print one line."""
+
+import sys
+import sysconfig
+import traceback
+from pathlib import Path
+
+from calib_jax.errors import InputError
+
+_LIBRARY_FOLDERS = [
+    Path(__file__).resolve().parent,
+    *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")),
+]
+
+
+def is_library(file: Path) -> bool:
+    """Whether a resolved path belongs to calib_jax, to Python or to an installed package."""
+    return any(map(file.is_relative_to, _LIBRARY_FOLDERS))
+
+
+def print_if_from_user_code(error: BaseException) -> None:
+    """Prints the traceback if it passes through any file but ours and the installed libraries'."""
+    for frame in traceback.extract_tb(error.__traceback__):
+        file = Path(frame.filename).resolve()
+        # A config file only passes on our complaint about the words that it was given.
+        if isinstance(error, InputError) and frame.name in ("get_config", "get_study"):
+            return
+        if file.is_file() and not is_library(file):
+            traceback.print_exception(error, file=sys.stderr)
+            return

@@ -1,0 +1,24 @@
+"""The flags that say how to read a file of predictions."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from calib_jax.types import Record
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReadOptions(Record):
+    """What the command's flags say about a file that doesn't say it itself."""
+
+    labels: str | None = None
+    kind: str | None = None
+    class_names: Sequence[str] | None = None
+    positive_class: str | None = None
+    labels_are: str | None = None
+    label_column: str | None = None
+    prediction_column: str | None = None
+    confidence_column: str | None = None
+    logit_columns: Sequence[str] | None = None
+    prob_columns: Sequence[str] | None = None
+    sheet: str | None = None
+    limit_factor: float = 1.0

@@ -1,0 +1,141 @@
+"""Imports the code that a config names as `module:name`, and notices when that code changes."""
+
+import ast
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from calib_jax import _tracebacks
+from calib_jax._files import Json
+from calib_jax._text import printable
+from calib_jax.errors import InputError
+
+# The name can't begin with a digit, so TFDS's `mnist:3.0.1` is no reference.
+_REFERENCE = re.compile(r"[^:]+:[^\W\d][\w.]*")
+
+
+def is_reference(value: Any) -> bool:
+    return isinstance(value, str) and bool(_REFERENCE.fullmatch(value))
+
+
+def require_reference(key: str, value: Any) -> None:
+    if not is_reference(value):
+        raise InputError(f"{key} must name your code as module:function, got {value!r}.")
+
+
+def resolve(key: str, reference: str) -> Any:
+    """Imports what the config's `key` names. An error inside the module is raised as it is."""
+    module_name, _, attributes = reference.partition(":")
+    advice = (
+        "Write it as module:factory, without .py, and with the module installed, in the working "
+        "directory or on PYTHONPATH."
+    )
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", module_name):
+        raise InputError(f"{key}: can't import {reference!r}. {advice}")
+    try:
+        found = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):  # the module's own import failed
+            raise
+        raise InputError(f"{key}: can't import {reference!r} ({error}). {advice}") from error
+    for attribute in attributes.split("."):
+        if not hasattr(found, attribute):
+            raise InputError(
+                f"{key}: can't import {reference!r}, because {module_name} has no {attribute!r}."
+            )
+        found = getattr(found, attribute)
+    return found
+
+
+def resolve_function(key: str, reference: str) -> Callable[..., Any]:
+    if not callable(function := resolve(key, reference)):
+        raise InputError(f"{key}: {reference!r} must be a function.")
+    return function
+
+
+def announce(references: Iterable[str | None], run_folder: os.PathLike[str]) -> None:
+    """Names the code that a stored run is about to have imported.
+
+    A run may come from anyone, so a module inside its folder is refused, unless the user has
+    imported it already or put it on the path themselves.
+    """
+    for reference in dict.fromkeys(references):
+        if reference is None or not is_reference(reference):
+            continue
+        module_name = reference.partition(":")[0]
+        if module_name not in sys.modules and _would_load_from(module_name, Path(run_folder)):
+            raise InputError(
+                f"The run names {reference!r}, and that module lies inside the run's own folder, "
+                f"so it is not imported. If you trust it, set PYTHONPATH={Path.cwd()}."
+            )
+        print(f"Importing {printable(reference)}, which the run names.", file=sys.stderr)
+
+
+def fingerprints(references: Iterable[str]) -> Json:
+    """For each reference, a digest of its module's file and of the user's files that it imports."""
+    digests = {}
+    for reference in references:
+        resolve("The config", reference)
+        files = _source_files(sys.modules[reference.partition(":")[0]])
+        digests[reference] = {str(file): _digest(file) for file in sorted(files)}
+    return digests
+
+
+def on_disk(stored: Json) -> Json:
+    """Stored fingerprints as their files are now, without importing anything."""
+    return {
+        reference: {file: _digest(Path(file)) or digest for file, digest in files.items()}
+        for reference, files in stored.items()
+    }
+
+
+def changed(stored: Json, current: Json) -> list[str]:
+    """The references whose code differs. Moving a file doesn't count."""
+    return [
+        reference
+        for reference, files in current.items()
+        if reference in stored and set(files.values()) != set(stored[reference].values())
+    ]
+
+
+def _would_load_from(module_name: str, run_folder: Path) -> bool:
+    """Whether importing it through the working directory would run a file in the folder."""
+    working, parts = Path.cwd(), module_name.split(".")
+    chosen = [Path(x).resolve() for x in os.environ.get("PYTHONPATH", "").split(os.pathsep) if x]
+    # Finding a top-level module runs no code, as finding a submodule would.
+    spec = importlib.util.find_spec(parts[0]) if parts[0] and working not in chosen else None
+    places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
+    if not any(place and Path(place).absolute().parent == working for place in places):
+        return False
+    return working.joinpath(*parts).resolve().is_relative_to(run_folder)
+
+
+def _source_files(module: ModuleType) -> set[Path]:
+    files: set[Path] = set()
+    waiting = [module]
+    while waiting:
+        current = waiting.pop()
+        file = Path(getattr(current, "__file__", None) or "").resolve()
+        if file.suffix == ".py" and file not in files and not _tracebacks.is_library(file):
+            files.add(file)
+            waiting += filter(None, map(inspect.getmodule, list(vars(current).values())))
+    return files
+
+
+def _digest(file: Path) -> str | None:
+    """Of the parsed code, so that comments and layout don't count. None if the file is gone."""
+    try:
+        code = ast.unparse(ast.parse(file.read_bytes()))
+    except OSError:
+        return None
+    except (SyntaxError, ValueError):
+        return "unparsable"
+    return hashlib.sha256(code.encode()).hexdigest()[:16]

@@ -1,0 +1,88 @@
+"""The evaluation that every run has: the temperature, and the metrics on its held-out splits."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from calib_jax import _hosts
+from calib_jax._files import Json
+from calib_jax.config.sections import Config
+from calib_jax.data.dataset import SAMPLE_SIZE
+from calib_jax.errors import InputError
+from calib_jax.evaluation.held_out import HeldOut
+from calib_jax.models.calling import Variables
+from calib_jax.results.predictions import Predictions
+from calib_jax.results.scoring import Scorer, prefixed
+from calib_jax.runs.directory import HELD_OUT_SPLITS, RunDirectory
+
+NAME = "splits"
+# Fractions of the logits' spread. Accelerators multiply in less than float32 by default.
+_TOLERANCE_IN_FULL_PRECISION, _TOLERANCE = 0.001, 0.1
+
+
+def score(
+    config: Config, scorer: Scorer, final: Mapping[str, Predictions], run: RunDirectory
+) -> Json:
+    """The final epoch's results, and their means over the last epochs if the config asks."""
+    results: Json = scorer.score_splits(final)
+    if config.evaluation.last_epochs == 1:
+        return results
+    by_epoch = [
+        scorer.score_splits({split: run.load_predictions(split, epoch) for split in final})
+        for epoch in config.earlier_kept_epochs
+    ] + [results]
+    means: Json = {
+        key.removeprefix("test/"): float(np.mean([scores[key] for scores in by_epoch]))
+        for key in results
+        if key.startswith("test/")
+    }
+    if means:
+        means["num_examples"] = results["test/num_examples"]
+    if "temperature" in results:
+        results["temperature_last_epochs"] = [scores["temperature"] for scores in by_epoch]
+    return results | prefixed("test_last_epochs", means)
+
+
+@_hosts.first_host_only
+def require_kept_epochs(run: RunDirectory, config: Config, epochs_done: int) -> None:
+    """Earlier epochs' weights are gone, so their predictions can't be made again."""
+    for epoch in range(config.earlier_kept_epochs.start, min(epochs_done + 1, config.num_epochs)):
+        kept = [x for x in HELD_OUT_SPLITS if run.predictions_file(x, epoch).exists()]
+        if not kept or run.load_predictions(kept[0], epoch).num_samples != config.inference.samples:
+            which = f" with inference.samples={config.inference.samples}" if kept else ""
+            raise InputError(
+                f"evaluation.last_epochs is {config.evaluation.last_epochs}, but the run kept no "
+                f"predictions of epoch {epoch}{which}. Lower it."
+            )
+
+
+def require_unchanged_files(
+    held_out: HeldOut, variables: Variables, run: RunDirectory, stored: Json
+) -> None:
+    """A run with no full fingerprints is checked by whether its files still give its logits."""
+    sizes = stored["dataset"]["sizes"]
+    if "full_fingerprints" in stored["dataset"] or not held_out.data.has_files:
+        return
+    platforms = {stored["devices"]["platform"], held_out.data.mesh.devices.flat[0].platform}
+    is_exact = platforms == {"cpu"} and stored["dtype"] == "float32"
+    tolerance = _TOLERANCE_IN_FULL_PRECISION if is_exact else _TOLERANCE
+    large = [split for split in HELD_OUT_SPLITS if sizes.get(split, 0) > SAMPLE_SIZE]
+    fresh = held_out.without_dropout().predict(variables, large)
+
+    @_hosts.first_host_only
+    def compare(split: str) -> None:
+        saved = run.load_predictions(split)
+        if saved.full_fingerprint:  # a later release has replaced them
+            count = int(saved.full_fingerprint != fresh[split].full_fingerprint)
+        else:
+            change = abs(fresh[split].logits - saved.logits).max(axis=1)
+            count = int(np.sum(change > tolerance * np.ptp(saved.logits, axis=1).mean() + 1e-3))
+        if count:
+            raise InputError(
+                f"This data is not what the run in {run.path} was scored on: at least {count:,} of "
+                f"its {split} images no longer give the logits that it saved. Give the --data_dir "
+                "that it used."
+            )
+
+    for split in large:
+        compare(split)

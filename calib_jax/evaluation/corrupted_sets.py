@@ -1,0 +1,169 @@
+"""Corrupted test sets: the published ones, under `test/`, or our own, under `generated/`."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from calib_jax import _hosts
+from calib_jax._files import Json
+from calib_jax.config import fields
+from calib_jax.config.fields import COUNT, SEED, key
+from calib_jax.config.sections import Config
+from calib_jax.data import Examples
+from calib_jax.data.readers import published_corruptions as published
+from calib_jax.data.run_data import RunData
+from calib_jax.data.splits import stratified_sample
+from calib_jax.errors import InputError
+from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel, required_split
+from calib_jax.images.pixels import to_pixels
+from calib_jax.results import corruption_scores, scoring
+
+SetName = tuple[str, int]  # a type and a severity
+_CHUNK_BYTES = 2**26
+
+
+def _check_kind(name: str, value: Any) -> None:
+    if not isinstance(value, bool | None) and value not in ("published", "generated"):
+        raise InputError(f"{name} must be published, generated, True or False, got {value!r}.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Keys(EvaluationKeys):
+    corruptions: str | bool | None = key(None, _check_kind)
+    corruptions_dir: str | None = key(None, fields.optional(fields.text))
+    corruption_types: tuple[str, ...] = key((), fields.list_of(fields.choice(*published.ALL_TYPES)))
+    corruptions_size: int | None = key(None, fields.optional(COUNT))
+    corruptions_seed: int = key(0, SEED)
+
+    def plan(self, config: Config, data: RunData) -> list[Evaluation]:
+        dataset, kind = data.description["name"], self.corruptions
+        if config.data.name in published.BENCHMARKS:
+            dataset = config.data.name
+        if kind is None:
+            kind = "published" if self.corruptions_dir else False
+        elif kind is True:
+            has_files = dataset in published.BENCHMARKS or self.corruptions_dir
+            kind = "published" if has_files else "generated"
+        if kind == "published":
+            return [_plan_published(self, dataset, data)]
+        return [_plan_generated(self, data)] if kind == "generated" else []
+
+
+def _plan_published(keys: Keys, dataset: str, data: RunData) -> Evaluation:
+    if dataset not in published.BENCHMARKS:
+        raise InputError(
+            f"Published corruptions are read for {', '.join(published.BENCHMARKS)}, not for "
+            f"{dataset}. Set evaluation.corruptions=generated."
+        )
+    name, folder = published.BENCHMARKS[dataset], keys.corruptions_dir or data.data_dir
+    readers = published.find_corrupted(dataset, data.class_names, folder, download=data.download)
+    origin = {}
+    if isinstance(readers, published.Regenerated):
+        name, origin = (
+            f"TFDS's regenerated {name}",
+            {corruption_scores.ORIGIN: corruption_scores.TFDS},
+        )
+    chosen = _chosen(keys, list(readers), f"this copy of {name}")
+    _hosts.require_same_everywhere({"sets": chosen}, name)
+    means: dict[str, Sequence[str]] = {"mean": published.STANDARD_TYPES}
+    if dataset == "cifar100":
+        means["mean17"] = published.SEVENTEEN_TYPES
+    view = data.preprocessing
+    if view and dataset == "imagenet":  # these images were cropped before they were corrupted
+        view = view.replace(center_crop=1.0)
+    sizes = set()
+
+    def predict(trained: TrainedModel, set_name: SetName) -> tuple[np.ndarray, Examples]:
+        examples = readers[set_name]()
+        sizes.add(len(examples))
+        present, classes = set(examples.labels.tolist()), set(range(len(data.class_names)))
+        if present - classes or (classes - present and len(examples) >= 20 * len(classes)):
+            raise InputError(
+                f"The labels of {set_name[0]} in {folder} aren't {dataset}'s. Is it {name}?"
+            )
+        examples = data.foreign(stratified_sample(examples, keys.corruptions_size), name, view)
+        logits = trained.logits(examples)
+        trained.save_logits(f"corrupted/{set_name[0]}_{set_name[1]}", logits, examples)
+        sizes.add(len(examples))
+        return logits, examples
+
+    def score(trained: TrainedModel) -> Json:
+        _hosts.say(f"Scoring {len(chosen)} sets of {name}")
+        by_set = _score_sets(trained, chosen, predict)
+        # Sets of unequal sizes, or sampled by corruptions_size, make no benchmark's mean.
+        return _results("test", by_set, means if len(sizes) == 1 else {}, min(sizes)) | origin
+
+    settings = keys.pick("corruption_types", "corruptions_size", "corruptions_dir")
+    return Evaluation(name="published_corruptions", run=score, settings=settings)
+
+
+def _plan_generated(keys: Keys, data: RunData) -> Evaluation:
+    from calib_jax import corruptions
+
+    test = required_split(data, "test", "evaluation.corruptions")
+    if data.preprocessing is None or min(data.preprocessing.shape[:2]) < 4:
+        raise InputError(
+            "evaluation.corruptions needs images of at least 4 x 4 pixels: [N, H, W, C], as uint8 "
+            "or as floats in [0, 1]."
+        )
+    test = stratified_sample(test, keys.corruptions_size)
+    every = list(itertools.product(corruptions.TYPES, published.SEVERITIES))
+    chosen, seed = _chosen(keys, every, "the generated corruptions"), keys.corruptions_seed
+    fingerprint = functools.cache(test.fingerprint)
+
+    def predict(trained: TrainedModel, set_name: SetName) -> tuple[np.ndarray, Examples]:
+        parts = []
+        for index, chunk in enumerate(test.chunks(_CHUNK_BYTES)):
+            pixels = corruptions.corrupt(
+                to_pixels(chunk.inputs), *set_name, seed=seed + (index << 32)
+            )
+            parts.append(trained.logits(chunk.replace(inputs=pixels)))
+        logits, name = np.concatenate(parts), f"{set_name[0]}_{set_name[1]}"
+        trained.save_logits(f"generated/{name}", logits, test, f"{fingerprint()}-{name}-{seed}")
+        return logits, test
+
+    def score(trained: TrainedModel) -> Json:
+        _hosts.say(f"Scoring {len(chosen)} generated corruptions of {len(test):,} test images")
+        by_set = _score_sets(trained, chosen, predict)
+        return _results("generated", by_set, {"mean": corruptions.TYPES}, len(test))
+
+    settings = keys.pick("corruption_types", "corruptions_size", "corruptions_seed")
+    return Evaluation(name="generated", run=score, settings=settings)
+
+
+def _chosen(keys: Keys, available: list[SetName], origin: str) -> list[SetName]:
+    asked, present = keys.corruption_types, {name for name, _ in available}
+    if missing := [name for name in asked if name not in present]:
+        raise InputError(f"evaluation.corruption_types: there is no {missing[0]} in {origin}.")
+    chosen = [set_name for set_name in available if not asked or set_name[0] in asked]
+    return sorted(
+        chosen, key=lambda set_name: (published.ALL_TYPES.index(set_name[0]), set_name[1])
+    )
+
+
+def _score_sets(
+    trained: TrainedModel,
+    chosen: list[SetName],
+    predict: Callable[[TrainedModel, SetName], tuple[np.ndarray, Examples]],
+) -> corruption_scores.BySet:
+    by_set = {}
+    for set_name in tqdm(
+        chosen, unit="set", leave=False, disable=None if _hosts.is_first() else True
+    ):
+        logits, examples = predict(trained, set_name)
+        by_set[set_name] = corruption_scores.score_set(
+            logits, examples.labels, trained.temperature, trained.scorer.num_bins
+        )
+    return by_set
+
+
+def _results(
+    family: str, by_set: corruption_scores.BySet, means: Mapping[str, Sequence[str]], size: int
+) -> Json:
+    summary = corruption_scores.summarize(by_set, means)
+    return scoring.prefixed(family, {"examples_per_corruption": size, **summary})

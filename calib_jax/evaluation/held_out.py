@@ -1,0 +1,89 @@
+"""Runs a classifier over the splits that a run never trains on, and over any other examples."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from calib_jax.data import Examples
+from calib_jax.data.run_data import RunData
+from calib_jax.data.sources import EvaluationSource
+from calib_jax.evaluation.passes import Pass
+from calib_jax.models import Classifier
+from calib_jax.models.calling import Variables
+from calib_jax.results.predictions import Predictions
+from calib_jax.runs.directory import HELD_OUT_SPLITS
+from calib_jax.runs.preemption import StopRequest
+from calib_jax.types import Batch
+
+ComputeLogits = Callable[[Variables, Iterable[Batch]], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stoppable:
+    source: EvaluationSource
+    stop: StopRequest
+
+    def batches(self, batch_size: int, shuffle_seed: int | None = None) -> Iterator[Batch]:
+        for batch in self.source.batches(batch_size, shuffle_seed):
+            self.stop.check()
+            yield batch
+
+
+class HeldOut:
+    """Between batches it checks `stop`, which listens for signals inside its `with` block."""
+
+    def __init__(self, classifier: Classifier, data: RunData, batch_size: int):
+        self.classifier, self.data, self._batch_size = classifier, data, batch_size
+        self.stop = StopRequest()
+        self._plain_logits = Pass(classifier, data.mesh)
+        self.sources = {
+            name: self._source(data.splits[name]) for name in HELD_OUT_SPLITS if name in data.splits
+        }
+
+    def without_dropout(self) -> "HeldOut":
+        if self.classifier.num_samples == 1:
+            return self
+        classifier = dataclasses.replace(self.classifier, num_samples=1)
+        return HeldOut(classifier, self.data, self._batch_size)
+
+    def predict(
+        self,
+        variables: Variables,
+        splits: Iterable[str] = HELD_OUT_SPLITS,
+        compute_logits: ComputeLogits | None = None,
+    ) -> dict[str, Predictions]:
+        """Predictions for those of the named splits that the run has."""
+        compute_logits = compute_logits or self._plain_logits
+        return {
+            name: self.as_predictions(
+                name,
+                compute_logits(variables, self.sources[name].batches(self._batch_size)),
+                self.data.splits[name],
+                self.data.description["fingerprints"][name],
+            ).replace(full_fingerprint=self.data.description["full_fingerprints"][name])
+            for name in splits
+            if name in self.sources
+        }
+
+    def batches(self, examples: Examples) -> Iterator[Batch]:
+        return self._source(examples).batches(self._batch_size)
+
+    def logits(self, variables: Variables, examples: Examples) -> np.ndarray:
+        return self._plain_logits(variables, self.batches(examples))
+
+    def as_predictions(
+        self, name: str, logits: np.ndarray, examples: Examples, fingerprint: str
+    ) -> Predictions:
+        return Predictions.from_logits(
+            logits,
+            name=name,
+            labels=examples.labels,
+            ids=examples.ids,
+            class_names=self.data.class_names,
+            fingerprint=fingerprint,
+            num_samples=self.classifier.num_samples,
+        )
+
+    def _source(self, examples: Examples) -> EvaluationSource:
+        return _Stoppable(self.data.evaluation_source(examples), self.stop)

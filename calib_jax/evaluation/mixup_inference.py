@@ -1,0 +1,70 @@
+"""Mixup Inference. Its results go under `SPLIT_mixup_inference/`, with their own temperature."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from calib_jax import _devices, _hosts, _nested, mit
+from calib_jax._files import Json
+from calib_jax.attacks import Predict
+from calib_jax.config import fields
+from calib_jax.config.fields import key
+from calib_jax.config.sections import Config
+from calib_jax.data.run_data import MAX_BYTES_ON_A_DEVICE, RunData
+from calib_jax.data.splits import stratified_sample
+from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel
+from calib_jax.evaluation.passes import Pass
+from calib_jax.types import Batch
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Keys(EvaluationKeys):
+    mixup_inference: str = key("off", fields.choice("off", "general", "one_pass"))
+    mixup_draws: int = key(15, fields.integer(at_least=1, at_most=10_000))
+    mixup_concentration: float | None = key(None, fields.optional(fields.number(above=0)))
+
+    def plan(self, config: Config, data: RunData) -> list[Evaluation]:
+        if self.mixup_inference == "off":
+            return []
+        is_one_pass = self.mixup_inference == "one_pass"
+        name = "mixup_inference_one_pass" if is_one_pass else "mixup_inference"
+        run = functools.partial(_score, self, config, name)
+        settings = self.pick("mixup_draws", "mixup_concentration")
+        return [Evaluation(name=name, run=run, settings=settings)]
+
+
+def _score(keys: Keys, config: Config, name: str, trained: TrainedModel) -> Json:
+    _hosts.say(f"Running Mixup Inference with {keys.mixup_draws} draws")
+    held_out, classifier = trained.held_out, trained.classifier
+    mesh, splits = held_out.data.mesh, held_out.data.splits
+    if config.dtype != "float32":  # decoupling amplifies rounding errors
+        classifier = dataclasses.replace(
+            classifier, model=classifier.model.clone(dtype=jnp.float32)
+        )
+    room = MAX_BYTES_ON_A_DEVICE * len(splits["train"]) // splits["train"].nbytes
+    partners = stratified_sample(splits["train"], room).decoded()
+    pool: dict[str, Any] = {"pool": partners.inputs}
+    if keys.mixup_inference == "one_pass":
+        pool["pool_logits"] = Pass(classifier, mesh)(trained.variables, held_out.batches(partners))
+    concentration = keys.mixup_concentration or _training_concentration(config)
+    settings: Json = {"num_draws": keys.mixup_draws, "concentration": concentration}
+
+    def infer(key: jax.Array, predict: Predict, batch: Batch, pool: dict[str, Any]) -> jax.Array:
+        return mit.mixup_inference(key, predict, batch.inputs, **pool, **settings)
+
+    run = functools.partial(Pass(classifier, mesh, infer), shared=_devices.replicate(pool, mesh))
+    predictions = held_out.predict(trained.variables, compute_logits=run)
+    for split, predicted in predictions.items():
+        fingerprint = predicted.fingerprint or ""
+        trained.save_logits(f"{split}_{name}", predicted.logits, splits[split], fingerprint)
+    scores = trained.scorer.score_splits(predictions)
+    return {key.replace("/", f"_{name}/"): value for key, value in scores.items()}
+
+
+def _training_concentration(config: Config) -> float:
+    """The concentration that the method trained with, or 1 if it has none."""
+    keys = _nested.flatten(config.method.to_dict())
+    return next((value for key, value in keys if key.endswith("concentration")), 1.0)

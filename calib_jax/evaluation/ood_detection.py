@@ -1,0 +1,89 @@
+"""Out-of-distribution detection, under `ood/NAME/`. The other distribution is the positive."""
+
+import dataclasses
+import functools
+import re
+
+import numpy as np
+from scipy import special
+
+from calib_jax import _files, _hosts
+from calib_jax._files import Json
+from calib_jax.config import fields
+from calib_jax.config.fields import COUNT, key
+from calib_jax.config.sections import Config
+from calib_jax.data import Examples
+from calib_jax.data.readers.catalog import read_other_distribution
+from calib_jax.data.run_data import RunData
+from calib_jax.data.splits import stratified_sample
+from calib_jax.errors import InputError
+from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel, required_split
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Keys(EvaluationKeys):
+    ood: tuple[str, ...] = key((), fields.list_of(fields.text))
+    ood_dir: str | None = key(None, fields.optional(fields.text))
+    ood_size: int | None = key(None, fields.optional(COUNT))
+
+    def plan(self, config: Config, data: RunData) -> list[Evaluation]:
+        is_custom = config.data.name == "custom"  # its folder holds nothing but classes
+        folder, evaluations = self.ood_dir or (None if is_custom else data.data_dir), {}
+        for source in self.ood:
+            required_split(data, "test", "evaluation.ood")
+            name = re.sub(r"[^\w.-]+", "_", _files.absolute(source).name.removesuffix(".npz"))
+            if name in evaluations:
+                raise InputError(f"evaluation.ood has two sets called {name}. Rename one.")
+            examples = read_other_distribution(source, folder, download=data.download)
+            examples = data.foreign(stratified_sample(examples, self.ood_size), source)
+            examples.sample().decoded()  # so that a set of the wrong kind is refused now
+            identity = {"fingerprint": examples.fingerprint()}
+            _hosts.require_same_everywhere({name: identity}, "evaluation.ood")
+            evaluations[name] = Evaluation(
+                name=f"ood/{name}",
+                run=functools.partial(_score, name, examples),
+                settings=self.pick("ood_size", "ood_dir") | identity,
+                uses_calibration=False,
+            )
+        return list(evaluations.values())
+
+
+def _score(name: str, examples: Examples, trained: TrainedModel) -> Json:
+    _hosts.say(f"Telling the test set from {len(examples):,} images of {name}")
+    logits = trained.logits(examples)
+    trained.save_logits(f"ood/{name}", logits, examples)
+    scores = detection_scores(trained.predictions["test"].logits, logits)
+    return {"positive_class": "out_of_distribution", "num_examples": len(examples), **scores}
+
+
+def detection_scores(own: np.ndarray, other: np.ndarray) -> dict[str, float]:
+    """Each measure of each score, as `MEASURE_SCORE`, from the two sets' raw logits."""
+    is_other = np.arange(len(own) + len(other)) >= len(own)
+    return {
+        f"{measure}_{name}": value
+        for name, score in ood_scores(np.concatenate([own, other])).items()
+        for measure, value in _measures(score, is_other).items()
+    }
+
+
+def ood_scores(logits: np.ndarray) -> dict[str, np.ndarray]:
+    """Scores that are higher for inputs unlike the training data."""
+    logits = logits.astype(np.float64)
+    probs = special.softmax(logits, axis=1)
+    return {
+        "top_probability": -probs.max(axis=1),
+        "entropy": special.entr(probs).sum(axis=1),
+        "energy": -special.logsumexp(logits, axis=1),
+    }
+
+
+def _measures(score: np.ndarray, positive: np.ndarray) -> dict[str, float]:
+    """Over the thresholds at each distinct score, so that ties never depend on the rows' order."""
+    _, level = np.unique(-score, return_inverse=True)
+    hits, alarms = (np.cumsum(np.bincount(level, kind)) for kind in (positive, ~positive))
+    tpr, fpr = np.append(0, hits / hits[-1]), np.append(0, alarms / alarms[-1])
+    return {
+        "auroc": float(np.trapezoid(tpr, fpr)),
+        "aupr": float(np.diff(tpr) @ (hits / (hits + alarms))),  # average precision
+        "fpr_at_95_tpr": float(fpr[np.searchsorted(tpr, 0.95)]),
+    }

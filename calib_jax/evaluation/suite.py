@@ -1,0 +1,148 @@
+"""Plans the evaluations that a config asks for, and runs those whose results are out of date."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from calib_jax import _hosts
+from calib_jax._files import Json
+from calib_jax._text import listed
+from calib_jax.config import user_modules
+from calib_jax.config.fields import plain
+from calib_jax.config.sections import Config
+from calib_jax.data.run_data import RunData
+from calib_jax.errors import DivergenceError, InputError
+from calib_jax.evaluation import clean_splits, user_defined
+from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel
+from calib_jax.evaluation.held_out import HeldOut
+from calib_jax.models.calling import Variables
+from calib_jax.results import definitions
+from calib_jax.results.predictions import Predictions
+from calib_jax.results.record import Results
+from calib_jax.results.scoring import Scorer
+from calib_jax.runs.directory import RunDirectory
+
+# The modules of this package that define `Keys`, in the order that they run. Add a new one here.
+_MODULES = (
+    "ood_detection",
+    "corrupted_sets",
+    "mixup_inference",
+    "robustness",
+    "user_defined",
+)
+SECTIONS: list[type[EvaluationKeys]] = [
+    pkgutil.resolve_name(f"{__package__}.{module}:Keys") for module in _MODULES
+]
+
+
+class Suite:
+    """Everything that a run measures. Creating it checks the config against the data."""
+
+    def __init__(self, config: Config, data: RunData):
+        self._config, keys = config, config.evaluation
+        self.scorer = Scorer(
+            num_bins=keys.num_bins,
+            threshold=keys.threshold,
+            temperature_objective=keys.temperature_objective,
+            user_metrics=user_defined.load_metrics(keys.metrics),
+        )
+        self._evaluations: list[Evaluation] = [
+            evaluation
+            for part in keys.parts
+            if isinstance(part, EvaluationKeys)
+            for evaluation in part.plan(config, data)
+        ]
+        names = [clean_splits.NAME, *(evaluation.name for evaluation in self._evaluations)]
+        for evaluation in self._evaluations:
+            if names.count(evaluation.name) > 1:
+                raise InputError(f"Two evaluations are called {evaluation.name}. Rename one.")
+            if evaluation.check:
+                evaluation.check(data.splits)
+        self._user_code = user_modules.fingerprints(user_defined.references(keys))
+
+    def run(
+        self,
+        held_out: HeldOut,
+        variables: Variables,
+        predictions: Mapping[str, Predictions],
+        directory: RunDirectory,
+        results: Results,
+    ) -> None:
+        """Brings `results` up to date. `predictions` are those on the clean held-out splits."""
+        if not all(np.isfinite(p.logits.max(axis=1)).all() for p in predictions.values()):
+            raise DivergenceError("The trained network's output isn't finite on held-out data.")
+        config, may_reuse = self._config, self._may_reuse(results)
+        self._remove_incomparable(results)
+        clean = _hosts.on_first(
+            lambda: clean_splits.score(config, self.scorer, predictions, directory)
+        )
+        last_epochs = {"last_epochs": config.evaluation.last_epochs}
+        results.put(clean_splits.NAME, self._shared_settings() | last_epochs, clean)
+        trained = TrainedModel(
+            classifier=held_out.classifier,
+            variables=variables,
+            temperature=clean.get("temperature"),
+            class_names=held_out.data.class_names,
+            predictions=predictions,
+            held_out=held_out,
+            scorer=self.scorer,
+            saves_to=directory if config.evaluation.save_logits else None,
+        )
+        for evaluation in self._evaluations:
+            settings = self._shared_settings(evaluation.uses_calibration) | plain(
+                evaluation.settings
+            )
+            if not (may_reuse and results.is_current(evaluation.name, settings)):
+                values = _storable(evaluation.name, evaluation.run(trained))
+                results.put(evaluation.name, settings, values)
+        described = [*self.scorer.user_metrics, *(m for x in self._evaluations for m in x.metrics)]
+        results.metrics |= {metric.name: definitions.to_json(metric) for metric in described}
+        results.config, results.user_code = config.scoring_sections(), self._user_code
+
+    def _shared_settings(self, uses_calibration: bool = True) -> Json:
+        settings = {"inference_samples": self._config.inference.samples}
+        if uses_calibration:
+            names = ("num_bins", "threshold", "temperature_objective")
+            settings |= {name: getattr(self.scorer, name) for name in names}
+        return settings
+
+    def _may_reuse(self, results: Results) -> bool:
+        """Not if the same keys are given again, since the user then wants them computed afresh.
+
+        Nor if each evaluation now has other metrics to compute, or logits to save.
+        """
+        before, now = results.config.get("evaluation", {}), self._config.evaluation
+        return (
+            results.config != self._config.scoring_sections()
+            and tuple(before.get("metrics", ())) == now.metrics
+            and (before.get("save_logits") or not now.save_logits)
+            and not user_modules.changed(results.user_code, self._user_code)
+        )
+
+    def _remove_incomparable(self, results: Results) -> None:
+        removed = results.remove_incomparable(self._shared_settings())
+        planned = {clean_splits.NAME, *(evaluation.name for evaluation in self._evaluations)}
+        if dropped := [name for name in removed if name not in planned]:
+            _hosts.say(
+                f"The results of {listed(dropped)} are removed, because they used other bins, "
+                "another temperature or other samples, and the config no longer asks for them."
+            )
+
+
+def _storable(name: str, returned: Any) -> Json:
+    """An evaluation's results as JSON values, under their full keys."""
+    if not isinstance(returned, Mapping):
+        raise InputError(
+            f"The evaluation {name} must return a dict of results, not {returned!r:.80}."
+        )
+    values = {}
+    for key, value in returned.items():
+        if not isinstance(key, str) or np.asarray(value).dtype.kind not in "biufU":
+            raise InputError(
+                f"The evaluation {name} must return numbers, text or lists of them by name, but "
+                f"its {key!r} is {value!r:.80}."
+            )
+        values[key if "/" in key else f"{name}/{key}"] = np.asarray(value).tolist()
+    return values

@@ -1,0 +1,152 @@
+"""The one way from a trained model to predictions."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from calib_jax import _checks
+from calib_jax._keys import step_key
+from calib_jax.errors import InputError
+from calib_jax.models.calling import Variables, predict
+
+WEIGHTS = ("last", "best", "averaged")
+_SAMPLES_AT_ONCE = 8  # bounds the memory of many samples
+
+
+@dataclasses.dataclass(frozen=True)
+class Classifier:
+    """Turns a Linen model and its variables into predictions. Its methods work under `jax.jit`.
+
+    A prediction is the mean probability of M members. A plain network is a single member. With
+    `num_samples` above 1, each member is the network with its `nn.Dropout` layers left on.
+
+    Args:
+      model: a Linen module, called as `model(x, train=False)` for logits.
+      num_samples: the number of dropout samples, M. With 1, dropout is off.
+      seed: with a sample's number, it decides that sample's masks. Every example gets the same
+        masks, so a prediction doesn't depend on the rest of its batch.
+      weights: which of a run's weights it is used with: "last", "best" or "averaged".
+
+    Example:
+      >>> from calib_jax import models
+      >>> model, images = models.small(10, width=4, dropout_rate=0.1), jnp.ones((2, 8, 8, 3))
+      >>> variables = model.init(jax.random.key(0), images)
+      >>> Classifier(model, num_samples=5).member_logits(variables, images).shape
+      (5, 2, 10)
+    """
+
+    model: nn.Module
+    _: dataclasses.KW_ONLY
+    num_samples: int = 1
+    seed: int = 0
+    weights: str = "last"
+
+    def __post_init__(self) -> None:
+        _checks.integer("num_samples", self.num_samples, at_least=1)
+        _checks.choice("weights", self.weights, WEIGHTS)
+
+    def member_logits(
+        self, variables: Variables, inputs: ArrayLike, key: jax.Array | None = None
+    ) -> jax.Array:
+        """Computes every member's logits.
+
+        Args:
+          variables: the model's variables.
+          inputs: `[B, ...]`. Images are floats in [0, 1].
+          key: a random key to draw the dropout masks from, in place of `seed`.
+
+        Returns:
+          `[M, B, K]` logits, in float32 or wider.
+        """
+        inputs = jnp.asarray(inputs)
+        if self.num_samples == 1:
+            return predict(self.model, variables, inputs)[None]
+        base_key = step_key(jnp.uint32(self.seed), 0, "test-time dropout") if key is None else key
+
+        def sample(number: jax.Array) -> jax.Array:
+            sample_key = jax.random.fold_in(base_key, number)
+            # One example at a time, so that a mask doesn't depend on an example's place.
+            return jax.vmap(lambda x: self._with_dropout(variables, x[None], sample_key)[0])(inputs)
+
+        return jax.lax.map(sample, jnp.arange(self.num_samples), batch_size=_SAMPLES_AT_ONCE)
+
+    def logits(
+        self, variables: Variables, inputs: ArrayLike, key: jax.Array | None = None
+    ) -> jax.Array:
+        """Computes the prediction.
+
+        Args:
+          variables, inputs, key: as for `member_logits`.
+
+        Returns:
+          `[B, K]`: a single member's own logits, or the logarithm of several members' mean
+          probability. Either way, softmax gives the predicted probabilities.
+        """
+        members = self.member_logits(variables, inputs, key)
+        if len(members) == 1:
+            return members[0]
+        return jax.nn.logsumexp(jax.nn.log_softmax(members), axis=0) - jnp.log(len(members))
+
+    def features(self, variables: Variables, inputs: ArrayLike) -> jax.Array:
+        """Computes the pooled features: the input of the last `nn.Dense`, with dropout off.
+
+        Args:
+          variables, inputs: as for `member_logits`.
+
+        Returns:
+          `[B, D]` features, in float32 or wider.
+        """
+        head = find_head(self.model, variables, jnp.asarray(inputs))
+        if head is None:
+            raise InputError(
+                f"{type(self.model).__name__} has no features to give, because its logits don't "
+                "come from an nn.Dense layer."
+            )
+        return head[1].astype(jnp.promote_types(head[1].dtype, jnp.float32))
+
+    def _with_dropout(self, variables: Variables, inputs: jax.Array, key: jax.Array) -> jax.Array:
+        """Evaluation mode, so BatchNorm uses its running statistics, but with dropout on."""
+        rates = []
+
+        def keep_dropping(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            layer = context.module
+            is_dropout = isinstance(layer, nn.Dropout) and context.method_name == "__call__"
+            if not (is_dropout and layer.path):  # the copy below has no path, and runs as it is
+                return call(*args, **kwargs)
+            rates.append(layer.rate)
+            active = layer.clone(deterministic=False, name=None)
+            values = args[0] if args else kwargs["inputs"]
+            return active.apply({}, values, rng=layer.make_rng(layer.rng_collection))
+
+        with nn.intercept_methods(keep_dropping):
+            logits = predict(self.model, variables, inputs, rngs={"params": key, "dropout": key})
+        if not any(rates):
+            raise InputError(
+                f"inference.samples is {self.num_samples}, but {type(self.model).__name__} calls "
+                "no nn.Dropout layer with a rate above 0 when train=False, so every sample would "
+                "be the same. Train with model.dropout_rate or, in a model of your own, call "
+                "nn.Dropout(rate, deterministic=not train)."
+            )
+        return logits
+
+
+def find_head(
+    model: nn.Module, variables: Variables, inputs: jax.Array
+) -> tuple[tuple[str, ...], jax.Array] | None:
+    """The path and the input of the last `nn.Dense` whose output is shaped like the logits."""
+    calls = []
+
+    def record(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        output = call(*args, **kwargs)
+        if isinstance(context.module, nn.Dense) and context.method_name == "__call__":
+            calls.append((output.shape, context.module.path, args[0] if args else kwargs["inputs"]))
+        return output
+
+    with nn.intercept_methods(record):
+        logits = predict(model, variables, inputs)
+    return next(((path, x) for shape, path, x in reversed(calls) if shape == logits.shape), None)

@@ -1,0 +1,68 @@
+"""Builds the model and the classifier that a config describes."""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from calib_jax import _devices, models
+from calib_jax._files import Json
+from calib_jax.config.factories import Registry, exported_factories
+from calib_jax.config.sections import Config, ModelConfig
+from calib_jax.errors import InputError
+from calib_jax.models import Classifier, Network
+from calib_jax.models.calling import Variables
+from calib_jax.models.resnet import ResNet
+
+MODELS = Registry(
+    built_in=exported_factories(models),
+    product=nn.Module,
+    option_names=("stage_per_block", "remat"),
+    reserved=("num_classes",),
+)
+
+
+def build_classifier(config: Config, dataset: Json, model: nn.Module | None = None) -> Classifier:
+    """`dataset` is the run's description of its data. `model` replaces the one that is named."""
+    model = model or build_model(config.model, len(dataset["class_names"]))
+    channels = dataset["input_shape"][-1]
+    if isinstance(model, ResNet) and model.pretrained and channels not in (1, 3):
+        raise InputError(f"model.pretrained takes grey or RGB images, not {channels} channels.")
+    if isinstance(model, Network) and (model.mean, model.std) == (Network.mean, Network.std):
+        model = model.clone(mean=tuple(dataset["mean"]), std=tuple(dataset["std"]))
+    if config.dtype != "float32":
+        model = _with_field(model, "dtype", jnp.dtype(config.dtype), f"dtype={config.dtype}")
+    if config.sync_batch_norm:
+        model = _with_field(model, "axis_name", _devices.AXIS, "sync_batch_norm=True")
+    return Classifier(
+        model, num_samples=config.inference.samples, seed=config.seed, weights=config.weights
+    )
+
+
+def build_model(section: ModelConfig, num_classes: int) -> nn.Module:
+    supplied = {"num_classes": num_classes}
+    return MODELS.build("model", section.name, section.arguments, supplied=supplied)
+
+
+def variable_shapes(classifier: Classifier, input_shape: list[int]) -> Variables:
+    """The shapes and dtypes of the model's variables. It also checks that the classifier runs."""
+
+    def initialize() -> Variables:
+        inputs = jnp.zeros((1, *input_shape))
+        variables = dict(classifier.model.init(jax.random.key(0), inputs, train=False))
+        if classifier.num_samples > 1:
+            classifier.logits(variables, inputs)
+        return variables
+
+    return jax.eval_shape(initialize)
+
+
+def _with_field(model: nn.Module, field: str, value: Any, setting: str) -> nn.Module:
+    if field not in {x.name for x in dataclasses.fields(model)}:
+        raise InputError(
+            f"{setting} works through a field named {field}, which {type(model).__name__} lacks. "
+            "Add it and pass it to the layers."
+        )
+    return model.clone(**{field: value})

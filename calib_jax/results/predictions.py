@@ -1,0 +1,157 @@
+"""The one record of predictions, whether a run made them or a file holds them."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from calib_jax import metrics
+from calib_jax._text import listed
+from calib_jax.errors import InputError
+from calib_jax.metrics.arrays import softmax
+from calib_jax.metrics.rounding import SUM_TOLERANCE
+from calib_jax.metrics.sample import Probabilities, Sample
+from calib_jax.types import Record
+
+
+class Reading(NamedTuple):
+    """How a file was understood: its column of true labels, and sentences for the user."""
+
+    label_column: str = "labels"
+    remarks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Predictions(Record):
+    """A model's predictions for N examples, with their true labels.
+
+    Attributes:
+      name: what messages call them, such as a file's path.
+      form: "logits" or "probs", with `[N, K]` values, or "confidence", with `[N]`.
+      labels, predicted: `[N]` indices into `class_names`.
+      positive: of two classes, the index of the positive one.
+      ids, fingerprint, full_fingerprint: which examples these are, if that is known.
+      num_samples: how many dropout samples each prediction averages.
+      reading: how the file was understood, if they came from one.
+    """
+
+    name: str
+    form: str
+    values: np.ndarray
+    labels: np.ndarray
+    predicted: np.ndarray
+    class_names: tuple[str, ...]
+    positive: int = 1
+    ids: np.ndarray | None = None
+    fingerprint: str | None = None
+    full_fingerprint: str | None = None
+    num_samples: int = 1
+    reading: Reading = Reading()  # noqa: RUF009
+
+    @classmethod
+    def from_logits(cls, logits: np.ndarray, **fields: Any) -> Self:
+        return cls(form="logits", values=logits, predicted=logits.argmax(axis=1), **fields)
+
+    @property
+    def logits(self) -> np.ndarray:
+        assert self.form == "logits", "only a run's own predictions are known to be logits"
+        return self.values
+
+    def take(self, rows: np.ndarray) -> Self:
+        return self.replace(
+            values=self.values[rows],
+            labels=self.labels[rows],
+            predicted=self.predicted[rows],
+            ids=None if self.ids is None else self.ids[rows],
+        )
+
+    def probs(self) -> np.ndarray:
+        if self.form == "confidence":
+            raise InputError(
+                f"This needs every class's probability, and {self.name} has only the top one."
+            )
+        return softmax(self.values) if self.form == "logits" else self.values
+
+    @functools.cached_property
+    def sample(self) -> Sample:
+        correct = self.predicted == self.labels
+        if self.form == "confidence":
+            return Sample(metrics.from_confidence(self.values, correct))
+        probs = Probabilities(self.values, are_logits=self.form == "logits")
+        top = metrics.from_confidence(probs.confidence(), correct)
+        return Sample(top, probs, self.labels, self.positive)
+
+    def in_class_order(self, class_names: tuple[str, ...], owner: str) -> Self:
+        """Reorders the columns to match `class_names`. Unnamed, numbered columns match any."""
+        if self.form == "confidence" or class_names == self.class_names:
+            return self
+        if sorted(class_names) == sorted(self.class_names):
+            order = np.array([self.class_names.index(name) for name in class_names])
+            place = np.argsort(order)
+            return self.replace(
+                values=self.values[:, order],
+                labels=place[self.labels],
+                predicted=place[self.predicted],
+                class_names=class_names,
+                positive=int(place[self.positive]),
+            )
+        size = len(class_names)
+        if size != len(self.class_names) or numbered(size) not in (class_names, self.class_names):
+            raise InputError(
+                f"{self.name} and {owner} have different classes: {listed(self.class_names)} "
+                f"against {listed(class_names)}."
+            )
+        return self.replace(class_names=class_names)
+
+
+def numbered(size: int) -> tuple[str, ...]:
+    return tuple(map(str, range(size)))
+
+
+def aligned(first: Predictions, others: Sequence[Predictions]) -> list[Predictions]:
+    """Checks that `others` hold the examples of `first`, and returns them in its class order."""
+    others = [
+        x if first.form == "confidence" else x.in_class_order(first.class_names, first.name)
+        for x in others
+    ]
+    for other in others:
+        both = f"{first.name} and {other.name} must hold the same examples in the same order, but"
+        if len(first.labels) != len(other.labels):
+            raise InputError(
+                f"{both} they have {len(first.labels):,} and {len(other.labels):,} rows."
+            )
+        names = [np.array(x.class_names, object)[x.labels] for x in (first, other)]
+        if (differs := names[0] != names[1]).any():
+            raise InputError(
+                f"{both} their labels differ, first at example {differs.argmax() + 1}."
+            )
+        for name in ("fingerprint", "full_fingerprint"):
+            if len({getattr(x, name) for x in (first, other)} - {None}) > 1:
+                raise InputError(f"{both} their data's fingerprints differ.")
+        if not (first.ids is None or other.ids is None or np.array_equal(first.ids, other.ids)):
+            raise InputError(f"{both} their ids differ.")
+    return others
+
+
+def ensemble(members: Sequence[Predictions]) -> Predictions:
+    """The mean of the members' probabilities."""
+    first, *others = members
+    if not others:
+        return first
+    probs = sum((x.probs() for x in aligned(first, others)), first.probs().astype(float)) / len(
+        members
+    )
+    totals = probs.sum(axis=1, keepdims=True)
+    if abs(totals - 1).max() > SUM_TOLERANCE:  # the members were rounded coarsely
+        probs /= totals
+    name = f"the ensemble of {', '.join(member.name for member in members)}"
+    reading = first.reading._replace(
+        remarks=tuple(dict.fromkeys(x for member in members for x in member.reading.remarks)),
+        warnings=tuple(x for member in members for x in member.reading.warnings),
+    )
+    return first.replace(
+        name=name, form="probs", values=probs, predicted=probs.argmax(axis=1), reading=reading
+    )

@@ -1,0 +1,45 @@
+"""A split's saved logits: an `.npz` that NumPy opens without pickles."""
+
+import io
+import zipfile
+
+import numpy as np
+from etils import epath
+
+from calib_jax import _files
+from calib_jax.errors import InputError
+from calib_jax.results.predictions import Predictions, Reading
+
+_REQUIRED = ("logits", "labels", "ids", "class_names", "fingerprint")
+
+
+def encode(predictions: Predictions) -> bytes:
+    arrays = {name: getattr(predictions, name) for name in _REQUIRED}
+    if predictions.full_fingerprint:
+        arrays["full_fingerprint"] = predictions.full_fingerprint
+    if predictions.num_samples > 1:
+        arrays["inference_samples"] = predictions.num_samples
+    np.savez(buffer := io.BytesIO(), format_version=_files.FORMAT_VERSION, **arrays)
+    return buffer.getvalue()
+
+
+def load(path: epath.Path, name: str) -> Predictions:
+    try:
+        arrays = dict(np.load(io.BytesIO(path.read_bytes())))
+    except (zipfile.BadZipFile, ValueError, EOFError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+    _files.check_version(np.asarray(arrays.get("format_version")).item(), path)
+    _files.require_keys(arrays, _REQUIRED, path)
+    return Predictions.from_logits(
+        arrays["logits"],
+        name=name,
+        labels=arrays["labels"],
+        ids=arrays["ids"],
+        class_names=tuple(arrays["class_names"].tolist()),
+        fingerprint=arrays["fingerprint"].item(),
+        full_fingerprint=np.asarray(arrays.get("full_fingerprint")).item(),
+        num_samples=int(arrays.get("inference_samples", 1)),
+        reading=Reading(
+            remarks=(f"True labels and logits: those of the run's {path.stem} split.",)
+        ),
+    )

@@ -1,0 +1,56 @@
+"""Assembles the training loop from a config, a method, a model and data."""
+
+import functools
+
+import jax
+import numpy as np
+
+from calib_jax import _devices
+from calib_jax._files import Json
+from calib_jax.config.sections import Config
+from calib_jax.data.statistics import data_info
+from calib_jax.evaluation.held_out import HeldOut
+from calib_jax.training import optimizers, requirements
+from calib_jax.training.loop import Loop
+from calib_jax.training.starting_weights import load_starting_weights
+from calib_jax.training.state import init_state
+from calib_jax.types import Method
+
+
+def build_loop(
+    config: Config, method: Method, held_out: HeldOut, dataset: Json, *, is_fresh: bool = True
+) -> Loop:
+    """Unless `is_fresh`, a checkpoint will replace the state, so no starting weights are read."""
+    model, data = held_out.classifier.model, held_out.data
+    order = data.training_order(config.batch_size, config.seed, "partner" in method.needs)
+    num_steps = config.num_epochs * order.steps_per_epoch
+    schedule = optimizers.build_schedule(config, order.steps_per_epoch)
+    optimizer = optimizers.build_optimizer(config.optimizer, schedule)
+    info = data_info(data.splits["train"], len(data.class_names), method.needs)
+    # This runs once, and optimising its random draws would take ten times as long as running them.
+    initialize = jax.jit(
+        functools.partial(init_state, model, method, optimizer, info, num_steps=num_steps),
+        compiler_options={"xla_backend_optimization_level": 0},
+    )
+    state = initialize(seed=np.uint32(config.seed))
+    if is_fresh:
+        fresh = _devices.to_host(state.variables)
+        if variables := load_starting_weights(config, model, dataset, fresh):
+            state = state.with_variables(variables)
+            state = state.replace(optimizer_state=jax.jit(optimizer.init)(state.params))
+    if config.averaging.name:
+        state = state.replace(averaged_variables=state.variables)
+    requirements.require_optimizer_without_weights(optimizer, state)
+    if requirements.slice_size(config, data.mesh.size) < config.batch_size:
+        requirements.require_averageable_state(model, state, data)
+    return Loop(
+        model,
+        method,
+        optimizer,
+        state,
+        mesh=data.mesh,
+        source=data.training_source(order, num_steps),
+        validation=held_out.sources.get("validation"),
+        micro_batch_size=config.micro_batch_size,
+        averaging=config.averaging,
+    )

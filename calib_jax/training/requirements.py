@@ -1,0 +1,113 @@
+"""Refuses a combination of batch, method, model and optimiser that would train wrongly."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from calib_jax import _devices
+from calib_jax.config.sections import MAX_STEPS, Config
+from calib_jax.data.run_data import RunData
+from calib_jax.errors import InputError
+from calib_jax.images.pixels import to_model_inputs
+from calib_jax.models.calling import TrainingPass
+from calib_jax.training.state import TrainState
+from calib_jax.types import Method, forward
+
+# How far averaging may move a collection's update. A running mean or variance stays within this,
+# while rows that one device writes lose half of their value or more.
+_AVERAGING_TOLERANCE = 0.25
+
+
+def slice_size(config: Config, num_devices: int) -> int:
+    """How many examples a device puts through the network at once."""
+    shard_size = config.batch_size // num_devices
+    return min(shard_size, config.micro_batch_size or shard_size)
+
+
+def require_precision(config: Config, method: Method) -> None:
+    if method.needs_float32 and config.dtype != "float32":
+        raise InputError(
+            f"This method is numerically unstable in {config.dtype}. Set dtype to float32, or "
+            "change the method's settings (for MIT, raise method.margin)."
+        )
+
+
+def require_even_shards(config: Config, method: Method, num_devices: int) -> None:
+    batch_size, multiple = config.batch_size, num_devices * method.batch_multiple
+    parts = f"this method splits each device's batch into {method.batch_multiple} equal parts"
+    if batch_size % multiple:
+        cause = f"the {num_devices} devices don't divide it" if batch_size % num_devices else parts
+        raise InputError(
+            f"batch_size is {batch_size}, but {cause}. It is the global batch: use a multiple of "
+            f"{multiple}, such as {batch_size + -batch_size % multiple}."
+        )
+    shard, size = batch_size // num_devices, slice_size(config, num_devices)
+    if shard % size or size % method.batch_multiple:
+        cause = f"it doesn't divide each device's {shard} examples" if shard % size else parts
+        raise InputError(f"micro_batch_size is {size}, but {cause}. Change it, or set it to None.")
+
+
+def require_enough_data(config: Config, method: Method, data: RunData) -> None:
+    if "validation" not in data.splits and (method.num_probes or config.keep_best):
+        user = "This method learns from" if method.num_probes else "keep_best needs"
+        raise InputError(
+            f"{user} a validation set, and the run has none. Raise data.validation_size."
+        )
+    order = data.training_order(config.batch_size, config.seed)
+    if config.num_epochs * order.steps_per_epoch > MAX_STEPS:
+        raise InputError(
+            f"num_epochs is {config.num_epochs:,}, which makes more than the {MAX_STEPS:,} steps "
+            "that a run can count. Lower it."
+        )
+
+
+def require_optimizer_without_weights(
+    optimizer: optax.GradientTransformation, state: TrainState
+) -> None:
+    """The step shows the optimiser zeros for a method's parameters, so it can't keep a copy."""
+    if state.method_params is None:
+        return
+    states = (
+        jax.tree.leaves(_devices.to_host(optimizer.init(fill(state.method_params))))
+        for fill in (optax.tree.zeros_like, optax.tree.ones_like)
+    )
+    if not all(map(np.array_equal, *states)):
+        raise InputError(
+            "This optimiser keeps its own copy of the weights, so it can't train a method's "
+            "parameters without weight decay. Choose another, such as sgd or adamw."
+        )
+
+
+def require_averageable_state(model: nn.Module, state: TrainState, data: RunData) -> None:
+    """Devices and slices average the model's collections, which suits only running statistics."""
+    names = sorted(state.model_state.keys() - {"batch_stats"})
+    if not names:
+        return
+    examples = data.splits["train"].take(np.resize(np.arange(len(data.splits["train"])), 32))
+    inputs = to_model_inputs(examples.decoded().inputs)
+    params, before = _devices.to_host((state.params, state.model_state))
+
+    def after(shard: jax.Array) -> list[jax.Array]:
+        network = TrainingPass(model, params, before, jax.random.key(0))
+        forward(network.stages, shard)
+        return [network.model_state[name] for name in names]
+
+    def averaged_over(count: int) -> list[jax.Array]:
+        shards = jnp.reshape(inputs, (count, -1, *inputs.shape[1:]))
+        updated = jax.jit(jax.vmap(after, axis_name=_devices.AXIS))(shards)
+        return jax.tree.map(lambda x: np.mean(_devices.to_host(x), axis=0), updated)
+
+    for name, whole, halved in zip(names, averaged_over(1), averaged_over(2), strict=True):
+        for old, right, got in zip(
+            *map(jax.tree.leaves, (before[name], whole, halved)), strict=True
+        ):
+            allowed = _AVERAGING_TOLERANCE * np.linalg.norm(right - old) + 1e-5 * np.sqrt(old.size)
+            if np.linalg.norm(got - right) > allowed:
+                raise InputError(
+                    f"The model writes to its {name!r} collection in a way that depends on how the "
+                    "batch is split, and devices and micro-batches average their collections. "
+                    "Keep such state in a Method, whose update sees the whole batch, or train on "
+                    "one device with micro_batch_size=None."
+                )

@@ -1,0 +1,94 @@
+"""Reads the weights that a run starts from: pretrained ones, or another run's."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+
+from calib_jax import _hosts
+from calib_jax._files import Json
+from calib_jax.config import freezing
+from calib_jax.config.sections import Config
+from calib_jax.errors import InputError
+from calib_jax.models.calling import Variables
+from calib_jax.models.classifier import find_head
+from calib_jax.models.pretrained import with_pretrained_weights
+from calib_jax.models.resnet import IMAGENET_MOMENTS, ResNet
+from calib_jax.runs.directory import RECORDS, RunDirectory
+
+
+def load_starting_weights(
+    config: Config, model: nn.Module, dataset: Json, fresh: Variables
+) -> Variables | None:
+    """Returns `fresh` with the weights that the config names, or None if it names none."""
+    is_pretrained = isinstance(model, ResNet) and model.pretrained
+    if not (config.init_from or is_pretrained):
+        return None
+    variables = dict(fresh)
+
+    def load() -> None:
+        if config.init_from:
+            variables.update(_from_run(RunDirectory(config.init_from), model, dataset, fresh))
+        else:
+            variables.update(with_pretrained_weights(model, fresh))  # type: ignore[arg-type]
+
+    _hosts.on_first(load)
+    return _hosts.arrays_of_first(variables)
+
+
+def inherited_normalization(config: Config) -> Json:
+    """The `mean` and `std` that the weights of `init_from` expect their inputs to be scaled by."""
+    if not config.init_from:
+        return {}
+    source, dataset = _read_source(RunDirectory(config.init_from))
+    if source.model.arguments.get("pretrained"):
+        return {name: list(values) for name, values in IMAGENET_MOMENTS.items()}
+    if config.model.arguments.get("pretrained"):
+        raise InputError(
+            f"init_from names a run that wasn't pretrained, so model.pretrained can't apply. Set "
+            f"it to None, and use the model keys in {config.init_from}/config.json."
+        )
+    return {name: dataset[name] for name in ("mean", "std")}
+
+
+def _read_source(run: RunDirectory) -> tuple[Config, Json]:
+    try:
+        stored = run.read_config()
+        run.read_results()
+    except InputError as error:
+        raise InputError(f"init_from must name a finished run. {error}") from error
+    training = {k: x for k, x in stored.items() if k not in (*RECORDS, "evaluation")}
+    return freezing.freeze(training, ()), stored["dataset"]
+
+
+def _from_run(run: RunDirectory, model: nn.Module, dataset: Json, fresh: Variables) -> Variables:
+    """The head is kept only if the classes are the same, and in the same order."""
+    source, source_dataset = _read_source(run)
+    saved = traverse_util.flatten_dict(run.read_weights(source.weights, None))
+    result = traverse_util.flatten_dict(fresh)
+    head = None
+    if source_dataset["class_names"] != dataset["class_names"]:
+        head = _head_path(model, fresh, dataset["input_shape"])
+        _hosts.say(f"The run in {run.path} had other classes, so the last layer starts fresh.")
+    for path in sorted(saved.keys() | result.keys()):
+        if path[1:-1] == head and path in saved and path in result:
+            continue
+        theirs, ours = (x[path].shape if path in x else "absent" for x in (saved, result))
+        if theirs != ours:
+            raise InputError(
+                f"init_from: the run in {run.path} has another network. {'/'.join(path)} is "
+                f"{theirs} there and {ours} here. Use its model keys and its image size."
+            )
+        result[path] = saved[path].astype(result[path].dtype)
+    return traverse_util.unflatten_dict(result)
+
+
+def _head_path(model: nn.Module, variables: Variables, input_shape: list[int]) -> tuple[str, ...]:
+    heads = []
+    jax.eval_shape(lambda: heads.append(find_head(model, variables, jnp.zeros((1, *input_shape)))))
+    if heads[0] is None:
+        raise InputError(
+            "init_from names a run with other classes, and this network has no final nn.Dense "
+            "layer that could start fresh."
+        )
+    return heads[0][0]
