@@ -16,7 +16,7 @@ from calib_jax.errors import InputError
 
 T = TypeVar("T")
 P = ParamSpec("P")
-_IS_ALONE = contextvars.ContextVar("is_alone", default=False)
+_IN_STEP = contextvars.ContextVar("in_step", default=False)
 
 
 def is_first() -> bool:
@@ -45,22 +45,22 @@ def gather(value: T) -> list[T]:
 
 
 @contextlib.contextmanager
-def alone() -> Iterator[None]:
-    """Within the block, this host does the first host's work itself, and waits for no other."""
-    token = _IS_ALONE.set(True)
+def together(in_step: bool = True) -> Iterator[None]:
+    """Marks code that every host runs. Outside it, a process does the first host's work itself."""
+    token = _IN_STEP.set(in_step)
     try:
         yield
     finally:
-        _IS_ALONE.reset(token)
+        _IN_STEP.reset(token)
 
 
 def on_first(function: Callable[[], T]) -> T:
     """Calls it on the first host. Every host gets its JSON result, or its `InputError`."""
-    if _IS_ALONE.get() or not jax.distributed.is_initialized():
+    if _is_alone():
         return function()
     outcome: dict[str, Any] = {}
     try:
-        with alone():
+        with together(False):
             outcome["value"] = function() if is_first() else None
     except InputError as error:
         outcome["error"] = str(error)
@@ -92,5 +92,9 @@ def require_same_everywhere(value: Mapping[str, Any], description: str) -> None:
 
 def arrays_of_first(tree: T) -> T:
     """The first host's arrays. The others pass any of the same shapes."""
-    is_alone = _IS_ALONE.get() or jax.process_count() == 1
-    return tree if is_alone else multihost_utils.broadcast_one_to_all(tree)
+    return tree if _is_alone() else multihost_utils.broadcast_one_to_all(tree)
+
+
+def _is_alone() -> bool:
+    # In this order, so that a process which only reads a run never starts an accelerator.
+    return not _IN_STEP.get() or jax.process_count() == 1

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from pathlib import Path
 
 import jax
@@ -33,6 +34,11 @@ TINY = {
     "data.test_size": 101,
     "evaluation.batch_size": 32,
 }
+SMALL = {
+    **{k: x for k, x in TINY.items() if k != "model.width"},
+    "batch_size": 64,
+    "model.name": "user_code:Staged",
+}
 
 
 def config_with(name, changes):
@@ -46,6 +52,17 @@ def config_with(name, changes):
 def tiny_config(family, **changes):
     """A quickstart config that trains in seconds."""
     return config_with(f"quickstart/{family}", {**TINY, **changes})
+
+
+def small_config(**changes):
+    """As `tiny_config`, with a network that has no convolution, and so compiles quickly."""
+    config = tiny_config("deterministic", **{**SMALL, **changes})
+    del config["model"]["width"]
+    return config
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
 def as_flags(changes):

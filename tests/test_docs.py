@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import ROOT, simulated
+from helpers import ROOT, examples, simulated
 
 from benchmarks import records, scaling
 from benchmarks.training import tables
@@ -14,10 +14,6 @@ from calib_jax.cli.foreign_flags import REPLACEMENTS
 from calib_jax.experiment.configuring import DEFAULTS
 from calib_jax.studies import planning
 from scripts import write_results
-
-
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
 def run(code):
@@ -31,16 +27,6 @@ def test_each_own_loop_learns_and_moves_its_table(index):
     names = run(examples("docs/own-loop.md")[index])
     assert names["accuracy"] > 0.75
     assert names["table"].min() < 0.999
-
-
-def test_adding_a_method(tmp_path, monkeypatch):
-    module, usage = examples("docs/extending.md")
-    (tmp_path / "my_methods.py").write_text(module)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    names = run(usage)
-    assert names["results"]["test/accuracy"] > 0.7
-    assert len(names["results"]["autolabel/table"]) == 4
 
 
 def test_every_config_key_is_in_the_manual():

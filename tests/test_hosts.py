@@ -23,6 +23,7 @@ EXTRAS = {
     "evaluation.attack_objectives": "margin",
     "evaluation.ood": "quickstart",
     "evaluation.ood_size": 9,
+    "evaluation.custom": "user_code:negated",
 }
 
 

@@ -128,7 +128,10 @@ def test_runs_on_other_data_are_neither_pooled_nor_paired(copy, capsys):
 
 
 def test_a_run_that_met_other_corruptions_loses_only_those_cells(copy, capsys):
-    edit(copy / "erm/seed_1/config.json", lambda x: x["evaluation"].update(corruptions_seed=1))
+    def other_seed(results):
+        results["scored_with"]["evaluations"]["generated"]["settings"]["corruptions_seed"] = 1
+
+    edit(copy / "erm/seed_1/results.json", other_seed)
     erm = rows(capsys, copy)[0]
     assert erm["num_runs"] == "2" and erm["ece"] and not erm["generated/ece_partial_mean_corrupted"]
     assert "scored with other keys" in table(capsys, copy)

@@ -104,3 +104,48 @@ def forgets_after(step):
         )
 
     return calib_jax.Method(prepare=prepare)
+
+
+class Dropping(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.tanh(nn.BatchNorm(not train)(nn.Dense(16)(x.reshape(len(x), -1))))
+        return nn.Dense(self.num_classes, name="head")(nn.Dropout(0.2, deterministic=not train)(x))
+
+
+class Remembering(nn.Module):
+    """Keeps the brightness of its inputs in a collection: by row, or as a running mean."""
+
+    num_classes: int
+    writes_rows: bool = True
+
+    @nn.compact
+    def __call__(self, x, train):
+        x, seen = x.reshape(len(x), -1), self.variable("memory", "seen", jnp.zeros, 784)
+        if train and self.writes_rows:
+            seen.value = seen.value.at[x.argmax(axis=1)].set(x.mean(axis=1))
+        elif train:
+            seen.value = 0.9 * seen.value + 0.1 * x.mean(axis=0)
+        return nn.Dense(self.num_classes)(x)
+
+
+def scaled():
+    return calib_jax.Method(init_params=lambda key, data_info: 1)
+
+
+def frozen():
+    return lambda step: 0.0
+
+
+def negated():
+    def run(trained):
+        test = trained.examples()
+        return trained.score(trained.logits(-test.inputs), test.labels)
+
+    return calib_jax.Evaluation(name="negated", run=run)
+
+
+def print_epoch(record):
+    print(f"Epoch {record['epoch']} was reported.")

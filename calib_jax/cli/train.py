@@ -57,14 +57,15 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
     process.set_up()
     hosts.join(flags)
 
-    from calib_jax import experiment
+    from calib_jax import _hosts, experiment
     from calib_jax.experiment.configuring import freeze_stored, override
     from calib_jax.runs.directory import RunDirectory
 
     if name:
         base = experiment.get_config(name)
     else:
-        base = freeze_stored(RunDirectory(flags.output_dir).read_config())
+        with _hosts.together():
+            base = freeze_stored(RunDirectory(flags.output_dir).read_config())
     config = override(base, overrides)
     data = {"data_dir": flags.data_dir, "download_data": bool(flags.download_data)}
     if flags.eval_only:

@@ -87,8 +87,9 @@ class Registry:
             names_a_key = str(error).partition(" ")[0] in keywords
             raise InputError(f"{path}{'.' if names_a_key else ': '}{error}") from error
         if not isinstance(product, self.product):
+            article = "an" if self.product.__name__[0] in "AEIOU" else "a"
             raise InputError(
-                f"{path}: {name!r} must return a {self.product.__name__}, not "
+                f"{path}: {name!r} must return {article} {self.product.__name__}, not "
                 f"{type(product).__name__}."
             )
         return product

@@ -1,16 +1,16 @@
 """Imports the code that a config names as `module:name`, and notices when that code changes."""
 
 import ast
+import contextlib
 import hashlib
 import importlib
 import importlib.util
-import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from calib_jax import _tracebacks
@@ -84,7 +84,7 @@ def fingerprints(references: Iterable[str]) -> Json:
     digests = {}
     for reference in references:
         resolve("The config", reference)
-        files = _source_files(sys.modules[reference.partition(":")[0]])
+        files = _source_files(reference.partition(":")[0])
         digests[reference] = {str(file): _digest(file) for file in sorted(files)}
     return digests
 
@@ -115,19 +115,41 @@ def _would_load_from(module_name: str, run_folder: Path) -> bool:
     places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
     if not any(place and Path(place).absolute().parent == working for place in places):
         return False
-    return working.joinpath(*parts).resolve().is_relative_to(run_folder)
+    return working.joinpath(*parts).resolve().is_relative_to(run_folder.resolve())
 
 
-def _source_files(module: ModuleType) -> set[Path]:
+def _source_files(module_name: str) -> set[Path]:
+    """The module's file and those that it imports, but for installed libraries."""
     files: set[Path] = set()
-    waiting = [module]
+    waiting = [module_name]
     while waiting:
-        current = waiting.pop()
-        file = Path(getattr(current, "__file__", None) or "").resolve()
-        if file.suffix == ".py" and file not in files and not _tracebacks.is_library(file):
+        spec = _find_own(waiting.pop())
+        file = Path(spec.origin).resolve() if spec and spec.origin else None
+        if spec and file and file.suffix == ".py" and file not in files:
             files.add(file)
-            waiting += filter(None, map(inspect.getmodule, list(vars(current).values())))
+            with contextlib.suppress(OSError, SyntaxError, ImportError):  # it changed just now
+                waiting += _imported_names(ast.parse(file.read_bytes()), spec.parent)
     return files
+
+
+def _find_own(name: str) -> ModuleSpec | None:
+    """None for a library's module, whose packages are then not imported either."""
+    with contextlib.suppress(ImportError, ValueError, AttributeError):  # it is no module
+        top = importlib.util.find_spec(name.partition(".")[0])
+        places = [*(top.submodule_search_locations or [top.origin or ""])] if top else []
+        paths = [Path(place) for place in places]
+        if any(x.is_absolute() and not _tracebacks.is_library(x.resolve()) for x in paths):
+            return importlib.util.find_spec(name)
+    return None
+
+
+def _imported_names(code: ast.Module, package: str | None) -> Iterator[str]:
+    for node in ast.walk(code):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
 
 
 def _digest(file: Path) -> str | None:

@@ -48,14 +48,13 @@ def load(
     Returns:
       A `Predictor`.
     """
-    with _hosts.alone():  # any one host may load a run
-        run = RunDirectory(output_dir)
-        stored, results = run.read_config(), run.read_results()
-        config, dataset = freeze_stored(stored), stored["dataset"]
-        limit = config.data.max_image_pixels if max_image_pixels is None else max_image_pixels
-        _checks.integer("max_image_pixels", limit, at_least=1)
-        user_modules.announce([] if model else [config.model.name], run.path)
-        classifier, variables = _restore(run, config, dataset, model, weights or config.weights)
+    run = RunDirectory(output_dir)
+    stored, results = run.read_config(), run.read_results()
+    config, dataset = freeze_stored(stored), stored["dataset"]
+    limit = config.data.max_image_pixels if max_image_pixels is None else max_image_pixels
+    _checks.integer("max_image_pixels", limit, at_least=1)
+    user_modules.announce([] if model else [config.model.name], run.path)
+    classifier, variables = _restore(run, config, dataset, model, weights or config.weights)
     view = dataset["preprocessing"] and Preprocessing.from_stored(dataset["preprocessing"])
     is_calibrated = classifier.weights == config.weights
     return Predictor(
@@ -69,6 +68,7 @@ def load(
     )
 
 
+@_hosts.together()
 def evaluate_run(
     output_dir: epath.PathLike,
     config: Any = None,

@@ -28,6 +28,7 @@ from calib_jax.training.epochs import Epochs
 from calib_jax.types import Method
 
 
+@_hosts.together()
 def train(
     config: Any,
     output_dir: epath.PathLike,

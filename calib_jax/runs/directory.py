@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -37,7 +38,7 @@ _CHECKPOINT_ITEMS = {"last": "variables", "best": "best", "averaged": "averaged"
 
 
 class RunDirectory:
-    """With several hosts, all must call its methods in the same order, unless noted otherwise."""
+    """Under `_hosts.together`, every host must call its methods in the same order."""
 
     def __init__(self, path: epath.PathLike):
         self.path = _files.absolute(path)  # as Orbax needs it
@@ -205,7 +206,7 @@ class RunDirectory:
         inner = self._predictions.iterdir() if self._predictions.is_dir() else []
         folders = [self.checkpoints, self.log.summaries, self._predictions]
         for path in (*folders, *(x for x in inner if x.is_dir()), self.path / ".lock"):
-            if not (target := path.resolve()).is_relative_to(self.path):
+            if not (target := Path(path).resolve()).is_relative_to(Path(self.path).resolve()):
                 raise InputError(
                     f"{path} is a link to {target}, and nothing outside a run's directory is "
                     "written. Replace the link with what it points to."

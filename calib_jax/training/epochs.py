@@ -134,7 +134,8 @@ class Epochs:
     def _call_back(self, writer: checkpoints.Writer) -> None:
         try:
             for callback in self._callbacks if _hosts.is_first() else ():
-                callback(copy.deepcopy(self.history[-1]))
+                with _hosts.together(False):
+                    callback(copy.deepcopy(self.history[-1]))
         except BaseException:  # a callback may well end the run on purpose
             self._save(writer)
             raise

@@ -87,7 +87,7 @@ def require_averageable_state(model: nn.Module, state: TrainState, data: RunData
         return
     examples = data.splits["train"].take(np.resize(np.arange(len(data.splits["train"])), 32))
     inputs = to_model_inputs(examples.decoded().inputs)
-    params, before = _devices.to_host((state.params, state.model_state))
+    params, before = state.params, state.model_state
 
     def after(shard: jax.Array) -> list[jax.Array]:
         network = TrainingPass(model, params, before, jax.random.key(0))
@@ -101,7 +101,7 @@ def require_averageable_state(model: nn.Module, state: TrainState, data: RunData
 
     for name, whole, halved in zip(names, averaged_over(1), averaged_over(2), strict=True):
         for old, right, got in zip(
-            *map(jax.tree.leaves, (before[name], whole, halved)), strict=True
+            *map(jax.tree.leaves, (_devices.to_host(before[name]), whole, halved)), strict=True
         ):
             allowed = _AVERAGING_TOLERANCE * np.linalg.norm(right - old) + 1e-5 * np.sqrt(old.size)
             if np.linalg.norm(got - right) > allowed:
