@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: quickstart test test-slow test-lowest lint benchmark check-methods install constraints
+.PHONY: quickstart test test-slow test-lowest lint benchmark accelerator-report check-methods install constraints
 
 quickstart: install
 	$(BIN)/calib-jax train --config=quickstart/autolabel
@@ -31,6 +31,10 @@ benchmark: install
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.metrics_speed
+
+# Flags go in FLAGS, as in FLAGS=--seconds=1200. Without PyTorch, those rows are left out.
+accelerator-report: install
+	$(BIN)/python -m benchmarks.accelerator $(FLAGS)
 
 check-methods: install
 	$(BIN)/python -m benchmarks.check_methods

@@ -58,6 +58,7 @@ setup(
     ],
     extras_require={
         "cuda": ["jax[cuda13]"],
+        "cuda12": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
         "gcs": ["gcsfs", "google-cloud-storage", "google-cloud-storage-control"],
         "hub": ["huggingface_hub"],

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import traceback
+from typing import Any
 
 import jax
 
@@ -30,15 +31,20 @@ def main() -> int:
 
 
 def learns(run: Run) -> bool:
-    started, accuracy = time.perf_counter(), math.nan
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        try:
-            accuracy = calib_jax.train(run.config, folder)["test/accuracy"]
-        except Exception:
-            traceback.print_exc()
+    started, accuracy = time.perf_counter(), accuracy_of(run.config)
     verdict = "learns" if accuracy >= LEAST_ACCURACY else "FAILED"
     print(f"{run.variant:40} {accuracy:6.1%} {verdict} {time.perf_counter() - started:5.0f} s")
     return accuracy >= LEAST_ACCURACY
+
+
+def accuracy_of(config: dict[str, Any]) -> float:
+    """The test accuracy after training, or NaN if that fails."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        try:
+            return calib_jax.train(config, folder)["test/accuracy"]
+        except Exception:
+            traceback.print_exc()
+            return math.nan
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """How our own loop places arrays and functions on the devices."""
 
+import contextlib
+import contextvars
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +19,7 @@ SHARDED = PartitionSpec(AXIS)
 # XLA's default CPU fusions make convolutions' weight gradients several times slower on some
 # processors. The option that cures it is experimental, so it is probed before use.
 _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+_IS_DETERMINISTIC = contextvars.ContextVar("is_deterministic", default=False)
 
 
 def all_devices() -> Mesh:
@@ -70,16 +73,30 @@ def _is_key(array: Any) -> bool:
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` with our compiler options."""
-    return jax.jit(function, compiler_options=compiler_options(), **options)
+    exact = {"xla_gpu_deterministic_ops": True} if _IS_DETERMINISTIC.get() else {}
+    return jax.jit(function, compiler_options=compiler_options() | exact, **options)
 
 
-def shard_mapped(
-    function: Callable[..., Any], mesh: Mesh, inputs: Any, outputs: Any, **options: Any
-) -> Any:
-    """Compiles a function of one device's shard; each argument is `REPLICATED` or `SHARDED`."""
+@contextlib.contextmanager
+def deterministic(is_on: bool) -> Iterator[None]:
+    """Functions that `jit` makes inside the block use only a GPU's repeatable kernels."""
+    token = _IS_DETERMINISTIC.set(is_on)
+    try:
+        yield
+    finally:
+        _IS_DETERMINISTIC.reset(token)
+
+
+def over_shards(function: Callable[..., Any], mesh: Mesh, inputs: Any) -> Callable[..., Any]:
+    """Maps a function over the devices. Inputs are `REPLICATED` or `SHARDED`, results the first."""
     # With check_vma off, as under pmap, users' loops and branches need no device annotations.
-    mapped = jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
-    return jit(mapped, **options)
+    return jax.shard_map(
+        function, mesh=mesh, in_specs=inputs, out_specs=REPLICATED, check_vma=False
+    )
+
+
+def constrain(tree: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
+    return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, spec))
 
 
 def prefetched(results: Iterable[Any]) -> Iterator[Any]:

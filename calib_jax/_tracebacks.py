@@ -1,4 +1,4 @@
-"""Shows where in a user's own code an error arose, for errors that otherwise print one line."""
+"""Decides how much of an error to show: one line, or the traceback through a user's code."""
 
 import sys
 import sysconfig
@@ -28,3 +28,13 @@ def print_if_from_user_code(error: BaseException) -> None:
         if file.is_file() and not is_library(file):
             traceback.print_exception(error, file=sys.stderr)
             return
+
+
+def is_out_of_device_memory(error: BaseException) -> bool:
+    """JAX raises several types for it, which all carry XLA's status."""
+    return isinstance(error, RuntimeError | ValueError) and "RESOURCE_EXHAUSTED" in str(error)
+
+
+def summary(error: BaseException) -> str:
+    """The first line of an error's message, and its notes."""
+    return " ".join([str(error).strip().partition("\n")[0], *getattr(error, "__notes__", ())])

@@ -65,7 +65,7 @@ def run_flags(family, folder, **changes):
     ]
 
 
-def launch_hosts(tmp_path, flags, second_flags=(), devices=2):
+def launch_hosts(tmp_path, flags, second_flags=(), devices=2, environment=()):
     """Two processes of one run."""
     shared = [f"--coordinator_address=127.0.0.1:{free_port()}", "--num_processes=2", *flags]
     return [
@@ -74,6 +74,7 @@ def launch_hosts(tmp_path, flags, second_flags=(), devices=2):
             [*shared, f"--process_id={index}", *own],
             devices=devices,
             prelude=GLOO_ON_LOOPBACK,
+            environment=environment,
         )
         for index, own in enumerate([(), second_flags])
     ]

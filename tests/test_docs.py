@@ -7,6 +7,7 @@ import pytest
 from helpers import ROOT, examples, simulated
 
 from benchmarks import records, scaling
+from benchmarks.accelerator import sections
 from benchmarks.training import tables
 from calib_jax import calibrators
 from calib_jax.cli import main
@@ -66,7 +67,11 @@ def test_the_results_tables_are_those_of_the_committed_figures():
 
 
 def test_the_performance_tables_are_those_of_the_committed_figures():
-    for name, text in {**tables.sections(), "scaling": scaling.section()}.items():
+    for name, text in {
+        **tables.sections(),
+        "scaling": scaling.section(),
+        sections.NAME: sections.from_saved(),
+    }.items():
         assert f"<!-- {name} -->\n{text}\n<!-- end -->" in records.PAGE.read_text()
 
 

@@ -99,7 +99,7 @@ def test_nothing_compiles_after_the_first_epoch(family, tmp_path, monkeypatch, c
     changes = {"num_epochs": 3, "data.flip": True, "data.crop_padding": 2}
     calib_jax.train(tiny_config(family, **changes), tmp_path)
     assert counts[-1] == counts[-3] > 0
-    assert compilations.count("jit(step)") == 1
+    assert compilations.count("jit(_one_step)") == 1
 
 
 def test_scoring_again_at_another_batch_size_changes_nothing(finished_run, tmp_path):

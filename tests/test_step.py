@@ -26,7 +26,7 @@ def train(model, method, mapping, num_steps=20, **options):
     elif mapping == "shard_map":
         step = jax.jit(jax.shard_map(step, mesh=mesh, in_specs=(whole, split), out_specs=whole))
     elif mapping == "the loop's":
-        step = _devices.shard_mapped(step, mesh, (whole, split), whole)
+        step = _devices.jit(_devices.over_shards(step, mesh, (whole, split)))
     else:
         step = jax.jit(step)
     if mapping in ("shard_map", "the loop's"):

@@ -1,4 +1,4 @@
-"""Who runs against whom, on what, and to which target."""
+"""The contenders, and which are compared on a CPU, on what, and to which target."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -34,6 +34,7 @@ _LOSSES = {
 _IN_PYTORCH = {"ERM": "erm", "AutoLabel": "autolabel", "MIT-A": "mit"}
 CONTENDERS = {
     "ERM": _loop("deterministic:erm"),
+    "ERM in groups of 64": _loop("deterministic:erm", micro_batch_size=64),
     "mixup": _loop("mixup:standard"),
     **{title: _loop(f"deterministic:{name}") for title, name in _LOSSES.items()},
     "AugMix": _loop("augmix:standard"),
@@ -65,13 +66,12 @@ PARTS = (
 )
 
 
-def default_models(on_cpu: bool) -> tuple[str, ...]:
-    return ("small", "resnet18") if on_cpu else ("resnet18", "wide_resnet")
+MODELS = ("small", "resnet18")
 
 
-def rows_of(part: str, model: str, on_cpu: bool) -> list[Row]:
+def rows_of(part: str, model: str) -> list[Row]:
     is_small = model == "small"
-    usual = 2.0 if not on_cpu else 1.0 if is_small else 0.85
+    usual = 1.0 if is_small else 0.85
     return {
         "losses": [
             Row("ERM", ("bare step",), 0.95),
@@ -80,7 +80,7 @@ def rows_of(part: str, model: str, on_cpu: bool) -> list[Row]:
         "augmix": [
             Row("AugMix", ("ERM",), None if is_small else 0.95),
             *[Row("AugMix", ("ERM", "bare AugMix"), 0.95)] * is_small,
-            *[Row("bare AugMix", ("Pillow",), 2.0)] * (is_small and on_cpu),
+            *[Row("bare AugMix", ("Pillow",), 2.0)] * is_small,
         ],
         "autolabel": [
             Row("AutoLabel", ("AugMix", "bare evaluation of every bucket"), 0.95),
@@ -92,30 +92,28 @@ def rows_of(part: str, model: str, on_cpu: bool) -> list[Row]:
         **{
             f"pytorch_{name}": [
                 Row(title, (f"usual PyTorch {title}",), usual),
-                Row(title, (f"tuned PyTorch {title}",), None if on_cpu else 1.0),
+                Row(title, (f"tuned PyTorch {title}",), None),
             ]
             for title, name in _IN_PYTORCH.items()
         },
     }[part]
 
 
-def workload_of(part: str, model: str, platform: str) -> tuple[Workload, int]:
+def workload_of(part: str, model: str) -> tuple[Workload, int]:
     """With the number of rounds. AutoLabel's splits are 9 to 1, as the paper's."""
     is_small = model == "small"
-    if platform != "cpu":
-        work = Workload(platform, model, "bfloat16", 512 if model == "wide_resnet" else 128, 20_480)
-    elif is_small:
-        work = Workload(platform, model, "float32", 128, 20 * 128)
+    if is_small:
+        work = Workload("cpu", model, "float32", 128, 20 * 128)
     else:
         size = 16 if part.endswith("autolabel") else 32
-        work = Workload(platform, model, "float32", size, size)
+        work = Workload("cpu", model, "float32", size, size)
     if part.endswith("autolabel"):
-        is_full = platform != "cpu" or (is_small and part == "autolabel")
+        is_full = is_small and part == "autolabel"
         held_out = 5_000 if is_full else work.batch_size * (2 if is_small else 1)
         work = dataclasses.replace(work, train_size=9 * held_out, validation_size=held_out)
         return work, 3 if is_full or part != "autolabel" else 7
     if part == "pgd":
         work = dataclasses.replace(work, train_size=max(work.train_size // 4, work.batch_size))
     # The nearer a target is to 1, the more rounds it takes to tell it from noise.
-    is_close = platform == "cpu" and part in ("losses", "augmix")
+    is_close = part in ("losses", "augmix")
     return work, 21 if is_close else 9 if is_small else 5

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 from benchmarks.training import workload
 from benchmarks.training.workload import NUM_CLASSES, Epoch, Workload
-from calib_jax import Batch, Context, _devices, augmentations, get_config, models
+from calib_jax import Batch, Context, _devices, _platform, augmentations, get_config, models
 from calib_jax.cli import process
 from calib_jax.data import from_arrays
 from calib_jax.data.run_data import RunData
@@ -24,10 +24,13 @@ from calib_jax.training.assembly import build_loop
 process.tune_allocator()  # as our commands do
 
 
-def loop(work: Workload, variant: str, **method_keys: Any) -> Epoch:
+def loop(
+    work: Workload, variant: str, micro_batch_size: int | None = None, **method_keys: Any
+) -> Epoch:
     """An epoch with crop and flip, and then the method's own passes over validation."""
     config = get_config(f"cifar100/{variant},small").to_dict()
     config.update(batch_size=work.batch_size, dtype=work.dtype, num_epochs=1000)
+    config["micro_batch_size"] = micro_batch_size
     config["model"] = {"name": work.model}
     config["method"].update(method_keys)
     config["optimizer"]["learning_rate"] = workload.LEARNING_RATE
@@ -50,7 +53,10 @@ def loop(work: Workload, variant: str, **method_keys: Any) -> Epoch:
 
 
 def bare_step(work: Workload) -> Epoch:
-    """Steps on one fixed batch, with nothing of ours but the network and the compiler options."""
+    """Steps on one fixed batch, with nothing of ours but the network and the compiler options.
+
+    On an accelerator the epoch is one compiled loop.
+    """
     model, variables, batch = _fixed(work)
     optimizer = optax.chain(
         optax.add_decayed_weights(workload.WEIGHT_DECAY),
@@ -58,7 +64,6 @@ def bare_step(work: Workload) -> Epoch:
     )
     state = variables["params"], variables["batch_stats"], optimizer.init(variables["params"])
 
-    @functools.partial(_devices.jit, donate_argnums=0)
     def step(state: Any, batch: Batch) -> Any:
         params, stats, optimizer_state = state
 
@@ -71,10 +76,16 @@ def bare_step(work: Workload) -> Epoch:
         updates, optimizer_state = optimizer.update(grads, optimizer_state, params)
         return optax.apply_updates(params, updates), updated["batch_stats"], optimizer_state
 
+    count = work.num_steps if _platform.is_accelerator() else 1
+
+    @functools.partial(_devices.jit, donate_argnums=0)
+    def steps(state: Any, batch: Batch) -> Any:
+        return jax.lax.fori_loop(0, count, lambda _, x: step(x, batch), state, unroll=count == 1)
+
     def epoch() -> None:
         nonlocal state
-        for _ in range(work.num_steps):
-            state = step(state, batch)
+        for _ in range(work.num_steps // count):
+            state = steps(state, batch)
         jax.block_until_ready(state)
 
     return epoch

@@ -18,7 +18,7 @@ _NUM_BINS, _STEP_SIZE, _MARGIN = 15, 0.02, 0.5
 
 
 def train(work: Workload, method: str, tuned: bool = False) -> Epoch:
-    """Tuned: data on the device and channels-last; on a GPU also torch.compile and fused SGD."""
+    """Tuned: data on the device and channels-last; on a GPU also compiled, with CUDA graphs."""
     on_gpu = DEVICE.type == "cuda"
     if on_gpu != (work.platform == "gpu"):
         raise RuntimeError(
@@ -38,7 +38,9 @@ def train(work: Workload, method: str, tuned: bool = False) -> Epoch:
         fused=tuned or None,
     )
     precision = torch.autocast(DEVICE.type, torch.bfloat16, enabled=work.dtype == "bfloat16")
-    speed_up = functools.partial(torch.compile, disable=not (tuned and on_gpu))
+    speed_up = functools.partial(
+        torch.compile, mode="reduce-overhead", disable=not (tuned and on_gpu)
+    )
     mit_loss, predict = speed_up(_mit_loss), speed_up(network)
     source: Any = OnDevice if tuned else Loaded
     batches = source(work, "train", augmix=method == "autolabel")
@@ -50,20 +52,22 @@ def train(work: Workload, method: str, tuned: bool = False) -> Epoch:
         drawn = [[_lambdas() for _ in network] for _ in range(work.num_steps)]
         all_lambdas = torch.tensor(drawn, device=DEVICE)  # one copy, since each would wait
         for (images, labels, buckets), lambdas in zip(batches, all_lambdas, strict=True):
+            torch.compiler.cudagraph_mark_step_begin()
             with precision:
                 if method == "mit":
                     loss = mit_loss(network, images, labels, lambdas)
                 else:
                     targets = _soft_labels(table[buckets], labels) if probes else labels
                     loss = functional.cross_entropy(predict(images), targets)
-            optimizer.zero_grad()
             loss.backward()
             optimizer.step()
+            optimizer.zero_grad()  # now, because the next graph reuses the gradients' memory
+        last_loss = loss.item()
         if probes:
             network.eval()
             with torch.no_grad(), precision:
                 table.copy_(_updated(table, predict, probes))
-        return loss.item()
+        return last_loss
 
     return epoch
 
@@ -102,6 +106,7 @@ def _soft_labels(confidence: torch.Tensor, labels: torch.Tensor) -> torch.Tensor
 def _updated(table: torch.Tensor, predict: Any, probes: Iterable[Any]) -> torch.Tensor:
     sums = torch.zeros(NUM_BUCKETS * _NUM_BINS, 3, device=DEVICE)
     for images, labels, buckets in probes:
+        torch.compiler.cudagraph_mark_step_begin()
         confidence, guess = predict(images).float().softmax(1).max(1)
         bins = ((confidence * _NUM_BINS).ceil().long() - 1).clamp(0, _NUM_BINS - 1)
         values = torch.stack([torch.ones_like(confidence), guess == labels, confidence], 1)

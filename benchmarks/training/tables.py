@@ -13,12 +13,8 @@ Record = dict[str, Any]
 
 
 def sections() -> dict[str, str]:
-    found = {}
-    for platform in ("cpu", "gpu"):
-        saved = records.load(f"training_{platform}")
-        found[f"{platform} ratios"] = _ratios(saved, platform == "cpu")
-        found[f"{platform} contenders"] = _contenders(saved, platform == "cpu")
-    return found
+    saved = records.load("training_cpu")
+    return {"cpu ratios": _ratios(saved), "cpu contenders": _contenders(saved)}
 
 
 def ratio(row: Row, record: Record) -> str:
@@ -30,12 +26,12 @@ def ratio(row: Row, record: Record) -> str:
     return f"{median:.2f} ({ratios.min():.2f} to {ratios.max():.2f}){missed}"
 
 
-def _ratios(saved: Record, on_cpu: bool) -> str:
-    models, lines = comparisons.default_models(on_cpu), []
+def _ratios(saved: Record) -> str:
+    models, lines = comparisons.MODELS, []
     for part in PARTS:
         by_pair: dict[tuple[str, str], dict[str, Row]] = {}
         for model in models:
-            for row in comparisons.rows_of(part, model, on_cpu):
+            for row in comparisons.rows_of(part, model):
                 by_pair.setdefault((row.ours, " + ".join(row.against)), {})[model] = row
         for pair, rows in by_pair.items():
             targets = dict.fromkeys(f"{row.target or 'none'}" for row in rows.values())
@@ -50,9 +46,9 @@ def _ratios(saved: Record, on_cpu: bool) -> str:
     return _table(lines, header) + records.machines(saved.values())
 
 
-def _contenders(saved: Record, on_cpu: bool) -> str:
+def _contenders(saved: Record) -> str:
     lines = []
-    for model in comparisons.default_models(on_cpu):
+    for model in comparisons.MODELS:
         shown = set()
         for record in filter(None, (saved.get(f"{model}/{part}") for part in PARTS)):
             work = record["workload"]

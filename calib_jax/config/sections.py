@@ -18,10 +18,13 @@ _FRACTION = fields.number(above=0, at_most=1)
 
 # The beginnings of the keys that change a run's results but not its training.
 _SCORING_KEYS = ("evaluation.", "inference.")
-# These change neither, so they too may differ when a run is resumed or scored again.
+# These change neither, beyond rounding, so they too may differ when a run is resumed.
 _FREE_KEYS = (
     "checkpoint_seconds",
     "on_epoch",
+    "steps_per_dispatch",
+    "slices_at_once",
+    "deterministic",
     "data.streaming",
     "data.num_workers",
     "data.max_image_pixels",
@@ -150,6 +153,9 @@ class Config(Section):
     keep_best: str | None = key(None, fields.optional(fields.choice("accuracy", "nll")))
     dtype: str = key("float32", fields.choice("float32", "bfloat16"))
     sync_batch_norm: bool = key(False, fields.boolean)
+    steps_per_dispatch: int | None = key(None, fields.optional(COUNT))
+    slices_at_once: int | None = key(None, fields.optional(COUNT))
+    deterministic: bool = key(False, fields.boolean)
     init_from: str | None = key(None, _NAME)
     on_epoch: str | None = key(None, fields.optional(user_modules.require_reference))
     method: MethodConfig

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import Protocol
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 
 from calib_jax import _devices, images
 from calib_jax._keys import step_key
@@ -21,7 +23,7 @@ Arrays = tuple[jax.Array, jax.Array, jax.Array]  # inputs, labels and ids
 
 
 class TrainingSource(Protocol):
-    """Full batches, split over the devices, as a function of the global step alone."""
+    """Full batches, sharded over the devices, as a function of the global step alone."""
 
     order: TrainingOrder
 
@@ -30,10 +32,45 @@ class TrainingSource(Protocol):
     def close(self) -> None: ...
 
 
-class EvaluationSource(Protocol):
-    """Every example once, in padded batches split over the devices."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class BatchGroup:
+    """Consecutive evaluation batches, which compiled code draws from a split on the devices.
 
-    def batches(self, batch_size: int, shuffle_seed: int | None = None) -> Iterator[Batch]: ...
+    Attributes:
+      rows: `[batches, B]`. All groups of a pass have one shape, so the last may end in padding.
+      first_index: the number of its first batch within the pass.
+      count: how many of its batches are real.
+    """
+
+    arrays: Arrays
+    rows: Any
+    first_index: Any
+    count: Any
+    num_classes: int = dataclasses.field(metadata={"static": True})
+    mesh: Mesh = dataclasses.field(metadata={"static": True})
+
+    def map(self, function: Callable[[Batch, jax.Array], Any]) -> Any:
+        """Stacks `function(batch, index)` over the batches, in a compiled loop."""
+
+        def call(numbered: tuple[jax.Array, jax.Array]) -> Any:
+            rows, index = numbered
+            return function(_padded_batch(self.arrays, rows, self.num_classes, self.mesh), index)
+
+        indices = self.first_index + jnp.arange(len(self.rows), dtype="int32")
+        return _devices.constrain(
+            jax.lax.map(call, (self.rows, indices)), self.mesh, _devices.REPLICATED
+        )
+
+
+class EvaluationSource(Protocol):
+    """Every example once, in padded batches that are sharded over the devices."""
+
+    def batches(
+        self, batch_size: int, shuffle_seed: int | None = None, *, group_size: int | None = None
+    ) -> Iterator[Any]:
+        """Yields each `Batch`. With a `group_size`, a split on the devices yields groups."""
+        ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,9 +105,20 @@ class DeviceEvaluationSource:
         self._arrays = _on_devices(examples, mesh)
         self._size, self._num_classes, self._mesh = len(examples), num_classes, mesh
 
-    def batches(self, batch_size: int, shuffle_seed: int | None = None) -> Iterator[Batch]:
-        for rows in evaluation_rows(self._size, batch_size, self._mesh.size, shuffle_seed):
-            yield _padded_batch(self._arrays, rows, self._num_classes, self._mesh)
+    def batches(
+        self, batch_size: int, shuffle_seed: int | None = None, *, group_size: int | None = None
+    ) -> Iterator[Any]:
+        every = evaluation_rows(self._size, batch_size, self._mesh.size, shuffle_seed)
+        if group_size is None:
+            for rows in every:
+                yield _padded_batch(self._arrays, rows, self._num_classes, self._mesh)
+            return
+        size = math.ceil(len(every) / math.ceil(len(every) / group_size))  # for the least padding
+        padded = np.pad(every, [(0, -len(every) % size), (0, 0)], constant_values=PADDING)
+        for start in range(0, len(every), size):
+            count = np.int32(min(size, len(every) - start))
+            rows, first_index = padded[start : start + size], np.int32(start)
+            yield BatchGroup(self._arrays, rows, first_index, count, self._num_classes, self._mesh)
 
 
 class DeviceTrainingSource:
@@ -84,20 +132,32 @@ class DeviceTrainingSource:
         order: TrainingOrder,
         view: TrainingView,
     ):
-        def next_batch(arrays: Arrays, rows: jax.Array, seed: jax.Array, step: jax.Array) -> Batch:
-            batch = _gather(arrays, rows[0], num_classes, mesh)
-            if order.partners:
-                batch = batch.with_extras(
-                    partner=_gather(arrays, rows[1], num_classes, mesh).inputs
-                )
-            return view(batch, seed, step)
-
-        self.order, self._arrays = order, _on_devices(examples, mesh)
-        self._next_batch = jax.jit(next_batch, out_shardings=NamedSharding(mesh, _devices.SHARDED))
+        # The seed is an argument and no constant, so that all seeds share their compiled code.
+        seed = _devices.replicate(np.uint32(order.seed), mesh)
+        self.order, self.arrays = order, (_on_devices(examples, mesh), seed)
+        self._num_classes, self._mesh, self._view = num_classes, mesh, view
+        self._draw = jax.jit(self.draw)
+        self._epoch, self._epoch_rows = -1, None
 
     def batch(self, step: int) -> Batch:
-        rows, seed = self.order.rows(step), np.uint32(self.order.seed)
-        return self._next_batch(self._arrays, rows, seed, np.int32(step))
+        return self._draw(self.arrays, self.order.rows(step), np.int32(step))
+
+    def draw(self, arrays: tuple[Arrays, jax.Array], rows: jax.Array, step: jax.Array) -> Batch:
+        """A step's batch, for use in compiled code. `rows` is as `TrainingOrder.rows` gives it."""
+        split, seed = arrays
+        batch = _gather(split, rows[0], self._num_classes, self._mesh)
+        if self.order.partners:
+            partners = _gather(split, rows[1], self._num_classes, self._mesh)
+            batch = batch.with_extras(partner=partners.inputs)
+        return _devices.constrain(self._view(batch, seed, step), self._mesh, _devices.SHARDED)
+
+    def epoch_rows(self, step: int) -> Any:
+        """The rows of every step in this step's epoch, which go to the devices once."""
+        size = self.order.steps_per_epoch
+        if (epoch := step // size) != self._epoch:
+            rows = np.stack([self.order.rows(epoch * size + x) for x in range(size)])
+            self._epoch, self._epoch_rows = epoch, _devices.replicate(rows, self._mesh)
+        return self._epoch_rows
 
     def close(self) -> None:
         pass
@@ -114,7 +174,7 @@ def _on_devices(examples: Examples, mesh: Mesh) -> Arrays:
 
 
 def _gather(arrays: Arrays, rows: jax.Array, num_classes: int, mesh: Mesh) -> Batch:
-    rows = jax.lax.with_sharding_constraint(rows, NamedSharding(mesh, _devices.SHARDED))
+    rows = _devices.constrain(rows, mesh, _devices.SHARDED)
     return make_batch(jax.tree.map(lambda array: array[rows], arrays), rows, num_classes)
 
 
@@ -122,4 +182,4 @@ def _gather(arrays: Arrays, rows: jax.Array, num_classes: int, mesh: Mesh) -> Ba
 def _padded_batch(arrays: Arrays, rows: jax.Array, num_classes: int, mesh: Mesh) -> Batch:
     batch = _gather(arrays, rows, num_classes, mesh)
     batch = batch.replace(inputs=to_model_inputs(batch.inputs))
-    return jax.lax.with_sharding_constraint(batch, NamedSharding(mesh, _devices.SHARDED))
+    return _devices.constrain(batch, mesh, _devices.SHARDED)

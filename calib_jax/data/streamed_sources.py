@@ -26,12 +26,12 @@ from calib_jax.types import Batch
 
 Columns = dict[str, np.ndarray]
 _GRACE_SECONDS = 60
-_MOST_ROWS_A_PIECE = 32  # a thread's unit of work, which bounds what is held in memory
+_MAX_ROWS_A_PIECE = 32  # a thread's unit of work, which bounds what is held in memory
 
 
 @dataclasses.dataclass(frozen=True)
 class Stream:
-    """Reads this host's share of each batch.
+    """Reads this host's shard of each batch.
 
     Attributes:
       num_workers: processes that decode; with 0, threads of this one do.
@@ -52,9 +52,9 @@ class Stream:
         """Batches of stored pixels. `rows_of(step)` is as `TrainingOrder.rows` gives it."""
         import grain
 
-        share = _devices.host_shard(rows_of(steps.start).shape[1], self.mesh)
-        size = max(n for n in range(1, _MOST_ROWS_A_PIECE + 1) if len(share) % n == 0)
-        places = [share[start : start + size] for start in range(0, len(share), size)]
+        shard = _devices.host_shard(rows_of(steps.start).shape[1], self.mesh)
+        size = max(n for n in range(1, _MAX_ROWS_A_PIECE + 1) if len(shard) % n == 0)
+        places = [shard[start : start + size] for start in range(0, len(shard), size)]
         read = _PieceReader(self.examples, rows_of, places, self.min_crop_area, self.seed)
         threads = 1 if self.num_workers else NUM_THREADS
         pieces = (
@@ -66,21 +66,24 @@ class Stream:
                 _delay_stop_signals,
             )
         )
-        shares = grain.experimental.ThreadPrefetchIterDataset(
-            pieces.batch(len(places), batch_fn=_joined), prefetch_buffer_size=2
-        )
         sharding = NamedSharding(self.mesh, _devices.SHARDED)
-        with contextlib.closing(iter(shares)) as iterator:
+        transfer = functools.partial(jax.make_array_from_process_local_data, sharding)
+        # A background thread sends the next batches to the devices while this step runs.
+        transferred = grain.experimental.ThreadPrefetchIterDataset(
+            pieces.batch(len(places), batch_fn=_joined).map(transfer), prefetch_buffer_size=2
+        )
+        with contextlib.closing(iter(transferred)) as iterator:
             for columns in iterator:
-                placed = jax.make_array_from_process_local_data(sharding, columns)
-                yield _to_batch(placed, self.num_classes, sharding)
+                yield _to_batch(columns, self.num_classes, sharding)
 
 
 class StreamedEvaluationSource:
     def __init__(self, stream: Stream):
         self._stream = stream
 
-    def batches(self, batch_size: int, shuffle_seed: int | None = None) -> Iterator[Batch]:
+    def batches(
+        self, batch_size: int, shuffle_seed: int | None = None, *, group_size: int | None = None
+    ) -> Iterator[Batch]:
         stream = self._stream
         rows = evaluation_rows(len(stream.examples), batch_size, stream.mesh.size, shuffle_seed)
         for batch in stream.batches(rows[:, None].__getitem__, range(len(rows))):
@@ -111,7 +114,7 @@ class StreamedTrainingSource:
 class _PieceReader:
     examples: Examples
     rows_of: Callable[[int], np.ndarray]
-    places: list[range]  # in the global batch, for each piece of this host's share
+    places: list[range]  # in the global batch, for each piece of this host's shard
     min_crop_area: float
     seed: int
 

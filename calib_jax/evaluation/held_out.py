@@ -2,9 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
+from calib_jax import _platform
+from calib_jax.config.sections import Config
 from calib_jax.data import Examples
 from calib_jax.data.run_data import RunData
 from calib_jax.data.sources import EvaluationSource
@@ -24,8 +27,10 @@ class _Stoppable:
     source: EvaluationSource
     stop: StopRequest
 
-    def batches(self, batch_size: int, shuffle_seed: int | None = None) -> Iterator[Batch]:
-        for batch in self.source.batches(batch_size, shuffle_seed):
+    def batches(
+        self, batch_size: int, shuffle_seed: int | None = None, *, group_size: int | None = None
+    ) -> Iterator[Any]:
+        for batch in self.source.batches(batch_size, shuffle_seed, group_size=group_size):
             self.stop.check()
             yield batch
 
@@ -33,8 +38,11 @@ class _Stoppable:
 class HeldOut:
     """Between batches it checks `stop`, which listens for signals inside its `with` block."""
 
-    def __init__(self, classifier: Classifier, data: RunData, batch_size: int):
-        self.classifier, self.data, self._batch_size = classifier, data, batch_size
+    def __init__(self, classifier: Classifier, data: RunData, config: Config):
+        self.classifier, self.data, self._config = classifier, data, config
+        self._batch_size = config.evaluation.batch_size
+        per_dispatch = _platform.batches_per_dispatch(config.steps_per_dispatch)
+        self._group_size = per_dispatch if per_dispatch > 1 else None
         self.stop = StopRequest()
         self._plain_logits = Pass(classifier, data.mesh)
         self.sources = {
@@ -45,7 +53,7 @@ class HeldOut:
         if self.classifier.num_samples == 1:
             return self
         classifier = dataclasses.replace(self.classifier, num_samples=1)
-        return HeldOut(classifier, self.data, self._batch_size)
+        return HeldOut(classifier, self.data, self._config)
 
     def predict(
         self,
@@ -58,7 +66,7 @@ class HeldOut:
         return {
             name: self.as_predictions(
                 name,
-                compute_logits(variables, self.sources[name].batches(self._batch_size)),
+                compute_logits(variables, self._grouped(self.sources[name])),
                 self.data.splits[name],
                 self.data.description["fingerprints"][name],
             ).replace(full_fingerprint=self.data.description["full_fingerprints"][name])
@@ -70,7 +78,7 @@ class HeldOut:
         return self._source(examples).batches(self._batch_size)
 
     def logits(self, variables: Variables, examples: Examples) -> np.ndarray:
-        return self._plain_logits(variables, self.batches(examples))
+        return self._plain_logits(variables, self._grouped(self._source(examples)))
 
     def as_predictions(
         self, name: str, logits: np.ndarray, examples: Examples, fingerprint: str
@@ -84,6 +92,9 @@ class HeldOut:
             fingerprint=fingerprint,
             num_samples=self.classifier.num_samples,
         )
+
+    def _grouped(self, source: EvaluationSource) -> Iterator[Any]:
+        return source.batches(self._batch_size, group_size=self._group_size)
 
     def _source(self, examples: Examples) -> EvaluationSource:
         return _Stoppable(self.data.evaluation_source(examples), self.stop)

@@ -12,6 +12,7 @@ from calib_jax import _devices
 from calib_jax._devices import AXIS, REPLICATED, SHARDED
 from calib_jax._keys import device_key, step_key
 from calib_jax.attacks import Predict
+from calib_jax.data.sources import BatchGroup
 from calib_jax.models import Classifier
 from calib_jax.models.calling import Variables
 from calib_jax.types import Batch
@@ -32,11 +33,19 @@ class Pass:
             values = function(key, functools.partial(classifier.logits, variables), batch, shared)
             return jax.lax.all_gather((values, batch.mask), AXIS, tiled=True)
 
-        self._run = _devices.shard_mapped(
-            run, mesh, (REPLICATED, SHARDED, REPLICATED, REPLICATED), REPLICATED
-        )
+        mapped = _devices.over_shards(run, mesh, (REPLICATED, SHARDED, REPLICATED, REPLICATED))
 
-    def __call__(self, variables: Variables, batches: Iterable[Batch], shared: Any = None) -> Any:
+        def run_any(variables: Variables, batch: Any, index: jax.Array, shared: Any) -> Any:
+            if not isinstance(batch, BatchGroup):
+                return mapped(variables, batch, index, shared)
+            stacked = batch.map(lambda one, index: mapped(variables, one, index, shared))
+            return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), stacked)
+
+        self._run = _devices.jit(run_any)
+
+    def __call__(
+        self, variables: Variables, batches: Iterable[Batch | BatchGroup], shared: Any = None
+    ) -> Any:
         """The function's `[B, ...]` results as NumPy arrays, joined and without the padding."""
         results = _devices.prefetched(
             self._run(variables, batch, np.int32(index), shared)

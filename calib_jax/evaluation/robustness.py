@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from calib_jax import _devices, _hosts, attacks
+from calib_jax import _devices, _hosts, _platform, attacks
 from calib_jax._files import Json
 from calib_jax._keys import step_key
 from calib_jax.config import fields
@@ -100,35 +101,39 @@ def worst_case_logits(
     radii = sorted({0.0, *radii})
     logits_of = _devices.jit(classifier.logits)
     start, worse = jax.jit(attacks.uniform_start), jax.jit(_worse)
+    # On a CPU, a compiled loop is slow and an unrolled one compiles slowly.
+    steps_per_call = num_steps if _platform.is_accelerator() else 1
 
-    # One step a call, since a compiled loop is slow on a CPU and an unrolled one compiles slowly.
     @functools.partial(_devices.jit, static_argnames="objective")
-    def step(
-        variables: Variables, attacked: jax.Array, batch: Batch, eps: float, objective: str
-    ) -> tuple[jax.Array, jax.Array]:
+    def advance(variables: Variables, carry: Any, batch: Batch, eps: float, objective: str) -> Any:
         frozen = functools.partial(classifier.logits, variables)
-        return attacks.pgd_step(
-            frozen, attacked, batch.inputs, batch.labels, eps, _STEP_FRACTION, objective
-        )
 
-    def candidates(index: int, batch: Batch, eps: float) -> Iterator[jax.Array]:
+        def step(_: int, carry: Any) -> Any:
+            attacked, worst = carry
+            attacked, logits = attacks.pgd_step(
+                frozen, attacked, batch.inputs, batch.labels, eps, _STEP_FRACTION, objective
+            )
+            return attacked, _worse(worst, logits, batch.labels)
+
+        return jax.lax.fori_loop(0, steps_per_call, step, carry, unroll=steps_per_call == 1)
+
+    def attack(index: int, batch: Batch, eps: float, worst: jax.Array) -> jax.Array:
         for attempt, (_, objective) in enumerate(itertools.product(range(restarts), objectives)):
             attacked = start(step_key(0, index, f"attack {attempt}"), batch.inputs, eps)
-            for _ in range(num_steps):
-                attacked, logits = step(variables, attacked, batch, eps, objective)
-                yield logits
-            yield logits_of(variables, attacked)
+            for _ in range(num_steps // steps_per_call):
+                attacked, worst = advance(variables, (attacked, worst), batch, eps, objective)
+                between_steps()
+            worst = worse(worst, logits_of(variables, attacked), batch.labels)
+        return worst
 
-    found: dict[float, list[np.ndarray]] = {eps: [] for eps in radii}
+    parts: dict[float, list[np.ndarray]] = {eps: [] for eps in radii}
     for index, batch in enumerate(batches):
         worst = logits_of(variables, batch.inputs)
         for eps in radii:
-            for logits in candidates(index, batch, eps) if eps else ():
-                worst = worse(worst, logits, batch.labels)
-                between_steps()
+            worst = attack(index, batch, eps, worst) if eps else worst
             rows, mask = _devices.gather((worst, batch.mask))
-            found[eps].append(rows[mask])
-    return {eps: np.concatenate(parts) for eps, parts in found.items()}
+            parts[eps].append(rows[mask])
+    return {eps: np.concatenate(rows) for eps, rows in parts.items()}
 
 
 def _worse(first: jax.Array, second: jax.Array, labels: jax.Array) -> jax.Array:

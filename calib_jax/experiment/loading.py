@@ -23,6 +23,7 @@ from calib_jax.experiment.configuring import freeze, freeze_stored
 from calib_jax.experiment.running import publish
 from calib_jax.models import Classifier, from_config
 from calib_jax.models.calling import Variables
+from calib_jax.runs import environment
 from calib_jax.runs.directory import RunDirectory
 
 
@@ -69,6 +70,7 @@ def load(
 
 
 @_hosts.together()
+@environment.explaining_memory_errors()
 def evaluate_run(
     output_dir: epath.PathLike,
     config: Any = None,
@@ -103,7 +105,7 @@ def evaluate_run(
     needed = [None if model else config.model.name, None if data else config.data.name]
     user_modules.announce([*needed, *user_defined.references(config.evaluation)], run.path)
 
-    with run.locked():
+    with run.locked(), _devices.deterministic(config.deterministic):
         results = run.read_results()
         results.config = trained_with.scoring_sections()
         clean_splits.require_kept_epochs(run, config, config.num_epochs)
@@ -112,7 +114,7 @@ def evaluate_run(
         suite = Suite(config, run_data)
         classifier, variables = _restore(run, config, stored["dataset"], model, config.weights)
         variables = _devices.replicate(variables, mesh)
-        held_out = HeldOut(classifier, run_data, config.evaluation.batch_size)
+        held_out = HeldOut(classifier, run_data, config)
         with held_out.stop:
             clean_splits.require_unchanged_files(held_out, variables, run, stored)
             predictions = held_out.predict(variables)

@@ -40,7 +40,7 @@ class Parts:
             normalization = starting_weights.inherited_normalization(config)
         self.dataset = data.description | normalization
         classifier = from_config.build_classifier(config, self.dataset, model)
-        self.held_out = HeldOut(classifier, data, config.evaluation.batch_size)
+        self.held_out = HeldOut(classifier, data, config)
         self.warnings = []
         if method.warning_without_stages or classifier.num_samples > 1:
             shapes = from_config.variable_shapes(classifier, self.dataset["input_shape"])

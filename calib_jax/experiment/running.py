@@ -29,6 +29,7 @@ from calib_jax.types import Method
 
 
 @_hosts.together()
+@environment.explaining_memory_errors()
 def train(
     config: Any,
     output_dir: epath.PathLike,
@@ -68,6 +69,7 @@ def train(
         callbacks.append(user_modules.resolve_function("on_epoch", config.on_epoch))
 
     with contextlib.ExitStack() as stack:
+        stack.enter_context(_devices.deterministic(config.deterministic))
         stored = _claim(run, config, stack)
         is_finished = run.is_finished()
         if is_finished and not (
@@ -93,7 +95,7 @@ def train(
             run_data.require_readable_held_out()
             stack.enter_context(run.create(record))
         _hosts.say(text.opening(config, parts.dataset, loop.state.variables, run.path))
-        _hosts.warn(parts.warnings)
+        _hosts.warn([*environment.unused_gpu_warnings(), *parts.warnings])
         if stored:
             epochs.resume()
             clean_splits.require_kept_epochs(run, config, len(epochs.history))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from calib_jax import _checks
+from calib_jax import _checks, _platform
 from calib_jax._keys import step_key
 from calib_jax.errors import InputError
 from calib_jax.models.calling import Variables, predict
@@ -73,7 +73,12 @@ class Classifier:
             # One example at a time, so that a mask doesn't depend on an example's place.
             return jax.vmap(lambda x: self._with_dropout(variables, x[None], sample_key)[0])(inputs)
 
-        return jax.lax.map(sample, jnp.arange(self.num_samples), batch_size=_SAMPLES_AT_ONCE)
+        numbers = jnp.arange(self.num_samples)
+        if _platform.is_accelerator():
+            return jax.lax.map(sample, numbers, batch_size=_SAMPLES_AT_ONCE)
+        several = jax.jit(jax.vmap(sample))  # so that it is traced once for each size
+        starts = range(0, self.num_samples, _SAMPLES_AT_ONCE)
+        return jnp.concatenate([several(numbers[x : x + _SAMPLES_AT_ONCE]) for x in starts])
 
     def logits(
         self, variables: Variables, inputs: ArrayLike, key: jax.Array | None = None

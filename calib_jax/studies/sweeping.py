@@ -219,7 +219,7 @@ def _attempt(
         cause = str(error)
     except Exception as error:
         traceback.print_exc()
-        cause = f"{type(error).__name__}: {error}"
+        cause = f"{type(error).__name__}: {_tracebacks.summary(error)}"
     with contextlib.suppress(BrokenPipeError):
         outcomes.send(cause[:2000])  # short enough never to wait for the reader
     sys.exit(1)

@@ -53,4 +53,6 @@ def build_loop(
         validation=held_out.sources.get("validation"),
         micro_batch_size=config.micro_batch_size,
         averaging=config.averaging,
+        steps_per_dispatch=config.steps_per_dispatch,
+        slices_at_once=config.slices_at_once,
     )

@@ -1,6 +1,7 @@
 """The one training loop."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -8,20 +9,26 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from calib_jax import _devices
+from calib_jax import _devices, _platform
 from calib_jax._devices import AXIS, REPLICATED, SHARDED
 from calib_jax._files import Json
 from calib_jax.config.sections import AveragingConfig
-from calib_jax.data.sources import EvaluationSource, TrainingSource
+from calib_jax.data.sources import (
+    BatchGroup,
+    DeviceTrainingSource,
+    EvaluationSource,
+    TrainingSource,
+)
 from calib_jax.errors import DivergenceError
 from calib_jax.training.averaging import with_averaging
 from calib_jax.training.state import TrainState
 from calib_jax.training.step import make_adapt_step, make_measure_step, make_train_step
-from calib_jax.types import Method
+from calib_jax.types import Batch, Method
 
 
 @dataclasses.dataclass
@@ -34,7 +41,11 @@ class EpochSums:
 
 
 class Loop:
-    """Trains on every device of `mesh`, which holds a copy of `state` on each."""
+    """Trains on every device of `mesh`, which holds a copy of `state` on each.
+
+    A dispatch is one call of compiled code. With data on the devices it may take several steps,
+    and draws their batches itself. The host waits for each dispatch once the next is under way.
+    """
 
     def __init__(
         self,
@@ -48,29 +59,41 @@ class Loop:
         validation: EvaluationSource | None,
         micro_batch_size: int | None = None,
         averaging: AveragingConfig | None = None,
+        steps_per_dispatch: int | None = None,
+        slices_at_once: int | None = None,
     ):
         self.state, self.sums, self.source, self._mesh = state, EpochSums(), source, mesh
         self.set_state(_devices.to_host(state))
         self._validation, self._num_probes = validation, method.num_probes
-        like = source.batch(0)
+        self._passes_per_dispatch = _platform.batches_per_dispatch(steps_per_dispatch)
+        self.steps_per_dispatch = 1
+        if isinstance(source, DeviceTrainingSource):
+            steps_per_epoch = source.order.steps_per_epoch
+            self.steps_per_dispatch = _platform.steps_per_dispatch(
+                steps_per_dispatch, steps_per_epoch
+            )
+        example = source.batch(0)
         source.close()
-        batch_size, num_classes = like.targets.shape
+        batch_size, num_classes = example.targets.shape
         self._measured_at_once = min(batch_size, mesh.size * (micro_batch_size or batch_size))
-        step = make_train_step(
-            model, method, optimizer, axis_name=AXIS, micro_batch_size=micro_batch_size
-        )
+
+        slicing = {"micro_batch_size": micro_batch_size, "slices_at_once": slices_at_once}
+        step = make_train_step(model, method, optimizer, axis_name=AXIS, **slicing)
         step = with_averaging(step, averaging or AveragingConfig())
+        # The inner jit lets the check below, and each length of loop, share one trace.
+        self._mapped_step = jax.jit(_devices.over_shards(step, mesh, (REPLICATED, SHARDED)))
         measure = make_measure_step(model, method, axis_name=AXIS)
-        adapt = make_adapt_step(model, method, num_classes)
-        self._step = _devices.shard_mapped(
-            step, mesh, (REPLICATED, SHARDED), REPLICATED, donate_argnums=0
-        )
-        self._measure = _devices.shard_mapped(
-            measure, mesh, (REPLICATED, SHARDED, REPLICATED, REPLICATED), REPLICATED
-        )
-        self._adapt = _devices.shard_mapped(adapt, mesh, REPLICATED, REPLICATED, donate_argnums=0)
+        specs = (REPLICATED, SHARDED, REPLICATED, REPLICATED)
+        self._mapped_measure = _devices.over_shards(measure, mesh, specs)
+        adapt = _devices.over_shards(make_adapt_step(model, method, num_classes), mesh, REPLICATED)
+
+        self._step = _devices.jit(self._one_step, donate_argnums=0)
+        self._steps = _devices.jit(self._several_steps, donate_argnums=0, static_argnums=3)
+        self._measure = _devices.jit(self._mapped_measure)
+        self._measure_group = _devices.jit(self._every_probe)
+        self._adapt = _devices.jit(adapt, donate_argnums=0)
         # A mistake in a user's method shows here, before a run directory is made.
-        self._step.trace(self.state, like)
+        self._info_names = list(self._mapped_step.eval_shape(self.state, example)[1])
 
     def set_state(self, on_host: TrainState) -> None:
         self.state = _devices.from_host(on_host, self.state, self._mesh)
@@ -82,30 +105,24 @@ class Loop:
     ) -> Json | None:
         """Continues the current epoch. Returns the means of its `info`, or None if it paused first.
 
-        `should_pause` is asked once after each step. `adapt` begins the next epoch.
+        `should_pause` is asked once after each dispatch. `adapt` begins the next epoch.
         """
-        started, first, sums = time.perf_counter(), int(self.state.step), self.sums
-        end = first + self.source.order.steps_per_epoch - sums.steps
-
-        def take_steps() -> Iterator[Any]:
-            for step in range(first, end):
-                self.state, info = self._step(self.state, self.source.batch(step))
-                yield info
-                if should_pause():
-                    return
-
-        for number, info in enumerate(_devices.prefetched(take_steps()), first + 1):
-            if not math.isfinite(info["loss"]):
-                raise DivergenceError.at(number, f"The loss became {info['loss']}")
-            sums.steps += 1
-            sums.info = {name: sums.info.get(name, 0) + float(x) for name, x in info.items()}
-            after_step()
+        started, step, sums = time.perf_counter(), int(self.state.step), self.sums
+        order = self.source.order
+        for infos in _devices.prefetched(self._dispatches(step, sums.steps, should_pause)):
+            for values in infos.tolist():
+                step, info = step + 1, dict(zip(self._info_names, values, strict=True))
+                if not math.isfinite(info["loss"]):
+                    raise DivergenceError.at(step, f"The loss became {info['loss']}")
+                sums.steps += 1
+                sums.info = {name: sums.info.get(name, 0) + x for name, x in info.items()}
+                after_step()
         sums.seconds += time.perf_counter() - started
-        if sums.steps < self.source.order.steps_per_epoch:
+        if sums.steps < order.steps_per_epoch:
             return None
         means = {f"train/{name}": total / sums.steps for name, total in sums.info.items()}
-        rate = sums.steps * self.source.order.batch_size / sums.seconds
-        return {"step": end, **means, "examples_per_second": rate}
+        rate = sums.steps * order.batch_size / sums.seconds
+        return {"step": step, **means, "examples_per_second": rate}
 
     def adapt(self) -> Json:
         """Runs the method's probes on validation data, updates its state, and returns its info."""
@@ -114,18 +131,75 @@ class Loop:
         self.sums = EpochSums()
         return {name: value.tolist() for name, value in jax.device_get(info).items()}
 
+    def _dispatches(
+        self, step: int, position: int, should_pause: Callable[[], bool]
+    ) -> Iterator[jax.Array]:
+        """Runs the rest of the epoch. Yields each dispatch's `[steps, scalars]` of `info`."""
+        source, per_dispatch = self.source, self.steps_per_dispatch
+        while (left := source.order.steps_per_epoch - position) > 0:
+            # Dispatches end at the same places in every epoch, so the same lengths recur.
+            count = min(per_dispatch - position % per_dispatch, left)
+            if per_dispatch > 1 and isinstance(source, DeviceTrainingSource):
+                self.state, infos = self._steps(
+                    self.state, source.arrays, source.epoch_rows(step), count
+                )
+            else:
+                self.state, infos = self._step(self.state, source.batch(step))
+            step, position = step + count, position + count
+            yield infos
+            if should_pause():
+                return
+
+    def _one_step(self, state: TrainState, batch: Batch) -> tuple[TrainState, jax.Array]:
+        state, info = self._mapped_step(state, batch)
+        return state, jnp.stack([info[name] for name in self._info_names])[None]
+
+    def _several_steps(
+        self, state: TrainState, arrays: Any, epoch_rows: jax.Array, count: int
+    ) -> tuple[TrainState, jax.Array]:
+        assert isinstance(self.source, DeviceTrainingSource)
+        draw = functools.partial(self.source.draw, arrays)
+
+        def advance(state: TrainState, _: None) -> tuple[TrainState, jax.Array]:
+            rows = epoch_rows[state.step % len(epoch_rows)]
+            return self._one_step(state, draw(rows, state.step))
+
+        state, infos = jax.lax.scan(advance, state, length=count)
+        return _devices.constrain((state, infos[:, 0]), self._mesh, REPLICATED)
+
+    def _every_probe(self, state: TrainState, group: BatchGroup) -> Any:
+        def measure(batch: Batch, index: jax.Array) -> Any:
+            probes = jnp.arange(self._num_probes, dtype="int32")
+            return jax.lax.map(lambda x: self._mapped_measure(state, batch, x, index), probes)
+
+        return group.map(measure)
+
     def _probe(self) -> Any:
         """Sums stacked by probe. Each batch is read once, for all of them."""
         assert self._validation is not None
+        group_size = -(-self._passes_per_dispatch // self._num_probes)
         # Shuffled, so that examples paired within a batch don't depend on the file's order.
-        batches = self._validation.batches(self._measured_at_once, int(self.state.step))
-        found = _devices.prefetched(
-            self._measure(self.state, batch, np.int32(probe), np.int32(index))
-            for index, batch in enumerate(batches)
-            for probe in range(self._num_probes)
+        batches = self._validation.batches(
+            self._measured_at_once,
+            int(self.state.step),
+            group_size=group_size if self._passes_per_dispatch > 1 else None,
         )
 
-        def total(*leaves: np.ndarray) -> np.ndarray:
-            return np.reshape(leaves, (-1, self._num_probes, *leaves[0].shape)).sum(axis=0)
+        def dispatches() -> Iterator[tuple[Any, int | None]]:
+            for index, batch in enumerate(batches):
+                if isinstance(batch, BatchGroup):
+                    yield self._measure_group(self.state, batch), batch.count
+                else:
+                    for probe in np.arange(self._num_probes, dtype=np.int32):
+                        yield self._measure(self.state, batch, probe, np.int32(index)), None
 
-        return jax.tree.map(total, *found)
+        def as_rows(sums: np.ndarray, count: int | None) -> np.ndarray:
+            return sums[None] if count is None else sums[:count].reshape(-1, *sums.shape[2:])
+
+        def total(*parts: np.ndarray) -> np.ndarray:
+            rows = np.concatenate(parts)
+            return rows.reshape(-1, self._num_probes, *rows.shape[1:]).sum(axis=0)
+
+        fetched = _devices.prefetched(dispatches())
+        parts = [jax.tree.map(functools.partial(as_rows, count=n), sums) for sums, n in fetched]
+        return jax.tree.map(total, *parts)

@@ -7,38 +7,62 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from calib_jax import _platform
 from calib_jax.errors import InputError
 from calib_jax.types import Batch
 
-# From a slice, its number and the number of slices, to values to average and rows to keep.
-SliceFunction = Callable[[Batch, ArrayLike, int], tuple[Any, Any]]
+# From the parameters, a slice, its number and the number of slices, to the loss with a pair of
+# further results: values to average, and rows to concatenate.
+SliceLoss = Callable[[Any, Batch, ArrayLike, int], tuple[jax.Array, tuple[Any, Any]]]
 
 
-def map_over_slices(function: SliceFunction, batch: Batch, size: int | None) -> tuple[Any, Any]:
-    """Returns the mean of the function's first results, and its second ones concatenated."""
+def gradient_over_slices(
+    loss: SliceLoss, params: Any, batch: Batch, size: int | None, at_once: int | None
+) -> tuple[tuple[Any, Any], Any]:
+    """Returns `(gradient, values), rows`. The first two are means over the slices."""
     shard_size = len(batch.labels)
     if size is None or shard_size <= size:
-        return function(batch, 0, 1)
+        gradient, (values, rows) = jax.grad(loss, has_aux=True)(params, batch, 0, 1)
+        return (gradient, values), rows
     count, rest = divmod(shard_size, size)
     if rest:
         raise InputError(
             f"micro_batch_size is {size}, which doesn't divide a device's {shard_size} examples."
         )
-    slices = jax.tree.map(lambda x: x.reshape(count, size, *x.shape[1:]), batch)
-    one = jax.jit(lambda piece, part: function(piece, part, count))  # so that it is traced once
-    shapes, _ = one.eval_shape(jax.tree.map(lambda x: x[0], slices), jnp.int32(0))
+    width = _platform.slices_at_once(at_once, count, size, batch.inputs.shape[1:])
 
-    def add(total: Any, numbered: tuple[Batch, jax.Array]) -> tuple[Any, Any]:
-        # The barrier keeps unrolled slices apart, so that only one is in memory at a time.
-        total, numbered = jax.lax.optimization_barrier((total, numbered))
-        values, rows = one(*numbered)
-        return jax.tree.map(jnp.add, total, values), rows
+    def group_loss(params: Any, slices: Batch, numbers: jax.Array) -> tuple[jax.Array, Any]:
+        if width == 1:
+            return loss(params, jax.tree.map(lambda x: x[0], slices), numbers[0], count)
+        # The gradient is taken outside the vmap, so that there is one for the whole group.
+        losses, (values, rows) = jax.vmap(lambda *x: loss(params, *x, count))(slices, numbers)
+        values = jax.tree.map(lambda x: x.mean(axis=0).astype(x.dtype), values)
+        return losses.mean(), (values, _merge_first_axes(rows))
+
+    @jax.jit  # so that it is traced once
+    def differentiate(slices: Batch, numbers: jax.Array) -> tuple[tuple[Any, Any], Any]:
+        gradient, (values, rows) = jax.grad(group_loss, has_aux=True)(params, slices, numbers)
+        return (gradient, values), rows
+
+    groups = jax.tree.map(lambda x: x.reshape(-1, width, size, *x.shape[1:]), batch)
+    numbers = jnp.arange(count, dtype="int32").reshape(-1, width)
+    first = jax.tree.map(lambda x: x[0], (groups, numbers))
+    if width == count:
+        return differentiate(*first)
+
+    def add(total: Any, group: tuple[Batch, jax.Array]) -> tuple[Any, Any]:
+        # The barrier keeps unrolled groups apart, so that only one is in memory at a time.
+        total, group = jax.lax.optimization_barrier((total, group))
+        means, rows = differentiate(*group)
+        return jax.tree.map(jnp.add, total, means), rows
 
     # Under shard_map a barrier marks its results as varying by device, so the start needs one too.
-    zeros, slices = jax.lax.optimization_barrier((jax.tree.map(jnp.zeros_like, shapes), slices))
-    unroll = jax.default_backend() == "cpu"  # there, convolutions are slow in a compiled loop
-    total, rows = jax.lax.scan(
-        add, zeros, (slices, jnp.arange(count, dtype="int32")), unroll=unroll
-    )
-    means = jax.tree.map(lambda x: (x / count).astype(x.dtype), total)
-    return means, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rows)
+    zeros = jax.tree.map(jnp.zeros_like, differentiate.eval_shape(*first)[0])
+    zeros, groups = jax.lax.optimization_barrier((zeros, groups))
+    total, rows = jax.lax.scan(add, zeros, (groups, numbers), unroll=not _platform.is_accelerator())
+    means = jax.tree.map(lambda x: (x / len(numbers)).astype(x.dtype), total)
+    return means, _merge_first_axes(rows)
+
+
+def _merge_first_axes(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)

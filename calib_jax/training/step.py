@@ -14,7 +14,7 @@ from calib_jax import _checks
 from calib_jax._keys import device_key, step_key, subkey
 from calib_jax.errors import InputError
 from calib_jax.models.calling import TrainingPass, predict
-from calib_jax.training.slices import map_over_slices
+from calib_jax.training.slices import gradient_over_slices
 from calib_jax.training.state import TrainState
 from calib_jax.types import Batch, Context, Info, Method, defines
 
@@ -26,6 +26,7 @@ def make_train_step(
     *,
     axis_name: str | None = None,
     micro_batch_size: int | None = None,
+    slices_at_once: int | None = 1,
 ) -> Callable[[TrainState, Batch], tuple[TrainState, Info]]:
     """Makes the function that takes one training step.
 
@@ -37,12 +38,15 @@ def make_train_step(
         running statistics are averaged over it, so every device keeps the same state.
       micro_batch_size: split each device's batch into slices of this size, and average their
         gradients. Each slice has its own random draws and batch statistics, as a device would.
+      slices_at_once: run up to this many slices side by side, which is faster on an accelerator and
+        takes more memory. The results are the same. None chooses by device.
 
     Returns:
       `step(state, batch) -> (state, info)`, where `info` holds `loss` and the method's scalars.
     """
-    if micro_batch_size is not None:
-        _checks.integer("micro_batch_size", micro_batch_size, at_least=1)
+    for name, value in (("micro_batch_size", micro_batch_size), ("slices_at_once", slices_at_once)):
+        if value is not None:
+            _checks.integer(name, value, at_least=1)
     has_update = defines(method, "update")
 
     def average(tree: Any) -> Any:
@@ -50,35 +54,33 @@ def make_train_step(
             return tree
         return jax.tree.map(lambda x: jax.lax.pmean(x, axis_name).astype(x.dtype), tree)
 
-    def differentiate(state: TrainState, batch: Batch, part: ArrayLike, num_parts: int) -> Any:
-        num_classes = batch.targets.shape[-1]
+    def slice_loss(
+        state: TrainState, trained: Any, batch: Batch, part: ArrayLike, num_parts: int
+    ) -> tuple[jax.Array, tuple[Any, Any]]:
+        (params, method_params), num_classes = trained, batch.targets.shape[-1]
 
         def context(purpose: str) -> Context:
             return _context(model, state, num_classes, axis_name, purpose, part, num_parts)
 
-        batch = jax.lax.stop_gradient(method.prepare(context("prepare"), batch))
-
-        def objective(params: Any, method_params: Any) -> tuple[jax.Array, Any]:
-            network = TrainingPass(model, params, state.model_state, context("dropout").key)
-            result = method.loss(
-                context("loss").replace(params=method_params), network.stages, batch
-            )
-            loss, info, outputs = _checked_loss(result, len(batch.labels))
-            # Averaging both the loss and its gradients is right under pmap and under shard_map;
-            # either alone is wrong under one of them.
-            return average(loss), (info, network.model_state, outputs)
-
-        (loss, (info, model_state, outputs)), grads = jax.value_and_grad(
-            objective, argnums=(0, 1), has_aux=True
-        )(state.params, state.method_params)
+        batch = method.prepare(context("prepare"), batch)
+        network = TrainingPass(model, params, state.model_state, context("dropout").key)
+        result = method.loss(context("loss").replace(params=method_params), network.stages, batch)
+        loss, info, outputs = _checked_loss(result, len(batch.labels))
+        # Averaging both the loss and its gradients is right under pmap and under shard_map; either
+        # alone is wrong under one of them.
+        loss = average(loss)
         per_example = (batch, outputs) if has_update else None
-        return (grads, {**info, "loss": loss}, model_state), per_example
+        return loss, (({**info, "loss": loss}, network.model_state), per_example)
 
     def step(state: TrainState, batch: Batch) -> tuple[TrainState, Info]:
-        means, per_example = map_over_slices(
-            functools.partial(differentiate, state), batch, micro_batch_size
+        means, per_example = gradient_over_slices(
+            functools.partial(slice_loss, state),
+            (state.params, state.method_params),
+            batch,
+            micro_batch_size,
+            slices_at_once,
         )
-        grads, info, model_state = average(means)
+        grads, (info, model_state) = average(means)
         state = _apply_gradients(optimizer, state, *grads).replace(model_state=model_state)
         if has_update:
             if axis_name is not None:

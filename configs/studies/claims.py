@@ -2,14 +2,25 @@
 
 calib-jax sweep claims --output_dir=DIR
 calib-jax sweep claims:cifar100 --output_dir=DIR --data_dir=DATA
+
+`claims:gpu` is the same on CIFAR-100 with ResNet18, in bfloat16.
 """
 
 from typing import Any
 
+# Runs go seed by seed, in this order, so that a short time on a GPU still tests each main claim.
+_DECISIVE = ("AugMix", "AugMix + AutoLabel", "AugMix + TS", "ERM", "MIT-A", "mixup", "AugMix + LS")
+
 
 def get_study(words: str = "quickstart") -> dict[str, Any]:
+    data, recipe = ("cifar100", "resnet") if words == "gpu" else (words, "small")
+
     def variant(config: str, baseline: str = "ERM", **keys: Any) -> dict[str, Any]:
-        return {"config": f"{words}/{config},small", "baseline": baseline, "keys": {"method": keys}}
+        return {
+            "config": f"{data}/{config},{recipe}",
+            "baseline": baseline,
+            "keys": {"method": keys},
+        }
 
     variants = {
         "ERM": variant("deterministic:erm"),
@@ -25,9 +36,15 @@ def get_study(words: str = "quickstart") -> dict[str, Any]:
         ),
     }
     corrupted = [f"generated/{name}_mean_corrupted" for name in ("accuracy", "ece")]
-    return {
+    study: dict[str, Any] = {
         "description": "Both papers' claims, with the small recipe and generated corruptions.",
         "variants": variants,
         "keys": {"evaluation.corruptions": "generated", "evaluation.corruptions_size": 2000},
         "metrics": ["accuracy", "ece", "calibrated_ece", *corrupted],
     }
+    if words == "gpu":
+        study["description"] = "Both papers' claims, with ResNet18 on CIFAR-100 for 50 epochs."
+        study["variants"] = {name: variants[name] for name in (*_DECISIVE, *variants)}
+        study["baseline"] = "ERM"
+        study["keys"] |= {"dtype": "bfloat16", "num_epochs": 50, "evaluation.last_epochs": 1}
+    return study

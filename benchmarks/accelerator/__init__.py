@@ -1,0 +1,1 @@
+"""One report on whatever device is present: `make accelerator-report`."""
