@@ -1,4 +1,4 @@
-"""Checks on settings, each naming the setting that is wrong."""
+"""Validates settings. Each check raises an InputError that names the invalid setting."""
 
 import difflib
 import math
@@ -9,6 +9,8 @@ from typing import Any
 
 from calib_jax.errors import InputError
 
+_MAX_BINS = 100_000
+_MAX_LEVEL = 1 - 1e-9
 _BOUNDS = {
     "at_least": operator.ge,
     "above": operator.gt,
@@ -30,6 +32,21 @@ def number_or_array(name: str, value: Any, **bounds: float) -> None:
     """As `number`, but arrays pass: under `jit` their values can't be read."""
     if isinstance(value, numbers.Real) or not hasattr(value, "shape"):
         number(name, value, **bounds)
+
+
+def num_bins(value: Any) -> None:
+    """Requires a number of bins from 1 to 100,000. Far more would exhaust the memory."""
+    integer("num_bins", value, at_least=1, at_most=_MAX_BINS)
+
+
+def confidence_level(value: Any) -> None:
+    """Requires a confidence level whose tail probability, `1 - level`, survives rounding."""
+    number("level", value, above=0, below=1)
+    if value > _MAX_LEVEL:
+        raise InputError(
+            f"level must be at most {_MAX_LEVEL}, got {value!r}. A level so close to 1 is lost "
+            "to rounding. Usual levels are 0.95 and 0.99."
+        )
 
 
 def boolean(name: str, value: Any) -> None:
@@ -58,4 +75,5 @@ def _require(name: str, value: Any, kind: Any, noun: str, bounds: dict[str, floa
     ):
         return
     limits = " and".join(f" {word.replace('_', ' ')} {bound}" for word, bound in bounds.items())
-    raise InputError(f"{name} must be {noun}{limits and ',' + limits}, got {value!r}.")
+    requirement = f"{noun},{limits}" if limits else noun
+    raise InputError(f"{name} must be {requirement}, got {value!r}.")

@@ -12,6 +12,7 @@ from scipy import special
 import calib_jax
 from calib_jax import Augmentation, Batch, DataInfo, _devices, augmentations, methods
 from calib_jax.autolabel import soft_labels, update_table
+from calib_jax.errors import InputError
 from calib_jax.data import from_arrays
 from calib_jax.data.order import TrainingOrder
 from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource, TrainingView
@@ -191,3 +192,8 @@ def test_one_buckets_ece_has_less_bias_than_the_plain_one(true_ece):
     plain, debiased = sums.bins.ece().mean() - true_ece, sums.debiased_ece().mean() - true_ece
     # At 0, theory leaves 2 - sqrt(2) of the bias. A large ECE has none, and loses a little.
     assert -0.07 * true_ece < debiased < 0.62 * abs(plain)
+
+
+def test_too_many_bins_are_refused():
+    with pytest.raises(InputError, match=r"num_bins .* at most 100000"):
+        methods.autolabel(augmentations.mixup(), num_bins=10**9)

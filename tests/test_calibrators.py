@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 from calib_jax import calibrators, metrics
 from calib_jax.calibrators import fit_beta, fit_histogram, fit_isotonic, fit_temperature, fit_vector
+from calib_jax.calibrators.cutoff import rows_needed
 from calib_jax.errors import InputError
 
 PROBS, LABELS = simulated(0, 3000, 3, sharpen=2)
@@ -146,12 +147,55 @@ def test_misuse_is_explained(action, cause):
         ('{"format_version": 1, "kind": "beta", "curves": [[1, null, 0]]}', "finite"),
         ('{"temperature": 1.5}', "no format_version"),
         ('{"format_vers', "damaged"),
+        ('{"format_version": 1, "temperature": 2}', "missing the key 'kind'"),
+        ('{"format_version": 1, "kind": "temperature"}', "missing the key 'temperature'"),
+        ('{"format_version": 1, "kind": "vector", "weights": [1]}', "missing the key 'biases'"),
+        ('{"format_version": 1, "kind": "isotonic"}', "missing the key 'curves'"),
+        (
+            '{"format_version": 1, "kind": "temperature", "temperature": 2, "cutoff": {}}',
+            "cutoff is missing the key 'raw_confidence'",
+        ),
     ],
 )
-def test_an_unsound_file_is_explained(content, cause, tmp_path):
+def test_an_invalid_file_is_explained(content, cause, tmp_path):
     (tmp_path / "saved.json").write_text(content)
     with pytest.raises(InputError, match=cause):
         calibrators.load(tmp_path / "saved.json")
+
+
+@pytest.mark.parametrize("key", ["curves", "class_names", "cutoff"])
+@pytest.mark.parametrize(
+    ("depth", "cause"), [(4, "nested too deeply"), (600, "nested too deeply"), (100_000, "damaged")]
+)
+def test_a_deeply_nested_file_is_refused(key, depth, cause, tmp_path):
+    record = {"format_version": 1, "kind": "beta", "curves": [[1, 1, 0]], key: "NESTED"}
+    content = json.dumps(record).replace('"NESTED"', "[" * depth + "]" * depth)
+    (tmp_path / "saved.json").write_text(content)
+    with pytest.raises(InputError, match=cause):
+        calibrators.load(tmp_path / "saved.json")
+
+
+@pytest.mark.parametrize("fit", [fit_histogram, fit_temperature])
+def test_too_many_bins_are_refused(fit):
+    with pytest.raises(InputError, match=r"num_bins .* at most 100000"):
+        fit(LOGITS, LABELS, num_bins=10**9)
+
+
+@pytest.mark.parametrize(
+    ("target_risk", "level", "cause"),
+    [(1e-17, 0.95, "target_risk must be at least"), (0.1, 1 - 1e-16, "level must be at most")],
+)
+def test_an_unattainable_guarantee_is_refused(target_risk, level, cause):
+    with pytest.raises(InputError, match=cause):
+        calibrators.fit_cutoff(**TOP, target_risk=target_risk, level=level)
+    with pytest.raises(InputError, match=cause):
+        rows_needed(target_risk, level)
+
+
+def test_the_most_extreme_guarantees_that_are_allowed_work():
+    assert calibrators.fit_cutoff(**TOP, target_risk=1e-9, level=1 - 1e-9) is None
+    assert calibrators.fit_cutoff(**TOP, target_risk=0.5, level=1 - 1e-9) is not None
+    assert calibrators.fit_cutoff(**TOP, target_risk=0.5, level=1e-17) is not None
 
 
 def test_isotonic_regression_interpolates_between_subnormals():

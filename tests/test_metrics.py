@@ -12,7 +12,8 @@ from helpers import SHARED, binary_predictions, needs_shared, simulated
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from calib_jax import metrics
+from calib_jax import metrics, plots
+from calib_jax.errors import InputError
 from calib_jax.metrics.bins import bin_index
 
 BASIC = [
@@ -249,3 +250,39 @@ def test_the_first_class_wins_a_tie(call, num_classes):
     probs = np.zeros((3, num_classes))
     probs[:, [1, 3]] = 0.5
     assert call(metrics.accuracy, probs, [1, 1, 3]) == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        metrics.ece,
+        metrics.ace,
+        metrics.adaptive_ece,
+        metrics.thresholded_ece,
+        functools.partial(metrics.thresholded_ece_curve, thresholds=[0.5]),
+        metrics.maximum_calibration_error,
+        metrics.debiased_rms_calibration_error,
+        metrics.classwise_ece,
+        metrics.positive_class_ece,
+        metrics.noise_floor,
+        metrics.intervals,
+        lambda probs, labels, num_bins: metrics.paired_test(
+            probs, probs, labels, num_bins=num_bins
+        ),
+        lambda probs, labels, num_bins: metrics.Streaming.empty(num_bins=num_bins),
+        plots.reliability_diagram,
+        plots.confidence_histogram,
+        plots.thresholded_ece_curve,
+    ],
+)
+def test_too_many_bins_are_refused(function):
+    with pytest.raises(InputError, match=r"num_bins .* at most 100000"):
+        function([[0.75, 0.25], [0.5, 0.5]], [0, 1], num_bins=10**9)
+
+
+def test_a_confidence_level_that_rounds_to_one_is_refused():
+    top = metrics.from_confidence([0.75, 0.5], [True, False])
+    with pytest.raises(InputError, match="level must be at most"):
+        metrics.intervals(top, level=1 - 1e-16)
+    with pytest.raises(InputError, match="level must be at most"):
+        metrics.paired_test(top, top, level=1 - 1e-16)

@@ -15,6 +15,8 @@ from calib_jax.metrics.outcomes import from_confidence
 from calib_jax.metrics.rounding import look_like_probabilities
 from calib_jax.metrics.rows import as_floats, only_labels, read
 
+_MAX_NESTING = 3  # the deepest field is a list of isotonic curves, each a pair of lists
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Calibrator:
@@ -66,12 +68,19 @@ def load(path: epath.PathLike) -> Calibrator:
     record = _files.from_json(path.read_bytes(), path)
     kinds = {kind.kind: kind for kind in _descendants(Calibrator) if hasattr(kind, "kind")}
     try:
-        _checks.choice("kind", record.get("kind"), kinds)
+        if any(_is_nested_deeper(value, _MAX_NESTING) for value in record.values()):
+            raise InputError("its values are nested too deeply.")
+        _require_keys(record, ["kind"], "it")
+        _checks.choice("kind", record["kind"], kinds)
+        _require_keys(record, _required_fields(kinds[record["kind"]]), "it")
         cutoff = record.pop("cutoff", None)
+        if cutoff is not None:
+            _require_keys(cutoff, _required_fields(Cutoff), "its cutoff")
+            cutoff = Cutoff(**cutoff)
         fields = {name: frozen(value) for name, value in record.items() if name != "kind"}
-        return kinds[record["kind"]](**fields, cutoff=cutoff and Cutoff(**cutoff))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a sound calibrator: {error}") from error
+        return kinds[record["kind"]](**fields, cutoff=cutoff)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{path} is not a valid calibrator: {error}") from error
 
 
 def one_of(**forms: Array | None) -> tuple[str, Array]:
@@ -123,6 +132,28 @@ def frozen(value: Any) -> Any:
     """Lists and arrays as nested tuples, so that calibrators compare and hash by value."""
     value = value.tolist() if isinstance(value, np.ndarray) else value
     return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def _is_nested_deeper(value: Any, depth: int) -> bool:
+    """Whether a JSON value has more than `depth` levels of lists and objects."""
+    if not isinstance(value, list | dict):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(_is_nested_deeper(item, depth - 1) for item in items)
+
+
+def _required_fields(record_type: Any) -> list[str]:
+    return [
+        field.name
+        for field in dataclasses.fields(record_type)
+        if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+    ]
+
+
+def _require_keys(record: Any, keys: list[str], subject: str) -> None:
+    for key in keys:
+        if not isinstance(record, dict) or key not in record:
+            raise InputError(f"{subject} is missing the key {key!r}.")
 
 
 def _is_empty(value: Any) -> bool:

@@ -6,12 +6,14 @@ import math
 import numpy as np
 
 from calib_jax import _checks
+from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, widen
 from calib_jax.metrics.outcomes import from_confidence
 from calib_jax.metrics.rows import as_floats
 
 _NUM_CANDIDATES = 100
 _MOST_STARTS = 4
+_MIN_TARGET_RISK = 1e-9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,17 +52,16 @@ def fit_cutoff(
     """
     from scipy import special
 
-    _checks.number("target_risk", target_risk, above=0, below=1)
-    _checks.number("level", level, above=0, below=1)
+    min_rows = rows_needed(target_risk, level)  # this also validates both arguments
     top = from_confidence(confidence, correct)
     order = np.argsort(-widen(top.confidence))
     falling = np.append(widen(top.confidence)[order], 0)
     errors_in_top = np.append(0, np.cumsum(~top.correct[order]))
     size = len(order)
 
-    num_starts = int(np.clip(math.log2(size / rows_needed(target_risk, level)), 1, _MOST_STARTS))
+    num_starts = int(np.clip(math.log2(size / min_rows), 1, _MOST_STARTS))
     share = (1 - level) / num_starts
-    fewest = min(rows_needed(target_risk, 1 - share), size)
+    fewest = min(_rows_needed(target_risk, 1 - share), size)
     starts = np.geomspace(fewest, size, num_starts, endpoint=False).round().astype(int).tolist()
     ranks = np.union1d(starts, np.linspace(fewest, size, _NUM_CANDIDATES).round().astype(int))
 
@@ -82,4 +83,15 @@ def fit_cutoff(
 
 def rows_needed(target_risk: float, level: float) -> int:
     """The fewest rows, all right, that can vouch for a risk."""
-    return math.ceil(math.log(1 - level) / math.log(1 - target_risk))
+    _checks.number("target_risk", target_risk, above=0, below=1)
+    if target_risk < _MIN_TARGET_RISK:
+        raise InputError(
+            f"target_risk must be at least {_MIN_TARGET_RISK}, got {target_risk!r}. Guaranteeing a "
+            "lower error rate would take billions of rows."
+        )
+    _checks.confidence_level(level)
+    return _rows_needed(target_risk, level)
+
+
+def _rows_needed(target_risk: float, level: float) -> int:
+    return max(1, math.ceil(math.log(1 - level) / math.log(1 - target_risk)))

@@ -60,6 +60,7 @@ def fit_temperature(
     1.82048
     """
     _checks.choice("objective", objective, OBJECTIVES)
+    _checks.num_bins(num_bins)
     form, values = one_of(logits=logits, probs=probs)
     labels = checked_labels(form, values, labels)
     logits = np.asarray(as_logits(form, values, "temperature"))

@@ -39,7 +39,7 @@ def autolabel(
       carry: for "one_bucket", the weight that the earlier epochs' sums keep in each new epoch.
     """
     _checks.number("step_size", step_size, at_least=0)
-    _checks.integer("num_bins", num_bins, at_least=1)
+    _checks.num_bins(num_bins)
     _checks.choice("update", update, ("every_bucket", "one_bucket"))
     _checks.number("carry", carry, at_least=0, below=1)
     num_buckets = augmentation.num_buckets

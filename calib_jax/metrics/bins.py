@@ -50,7 +50,7 @@ class Bins(NamedTuple):
 
 def bin_edges(num_bins: int, dtype: Any) -> np.ndarray:
     """The inner edges, rounded as the confidences were, so that 0.6 equals 9/15 in any dtype."""
-    _checks.integer("num_bins", num_bins, at_least=1)
+    _checks.num_bins(num_bins)
     return widen((np.arange(1, num_bins) / num_bins).astype(dtype))
 
 
@@ -70,7 +70,7 @@ def equal_width(confidence: Array, correct: Array, mask: Array, num_bins: int) -
 
 def equal_count(confidence: Array, correct: Array, mask: Array, num_bins: int) -> Bins:
     """Rank i of N goes to bin `floor(i * num_bins / N)`. Ties share their mean correctness."""
-    _checks.integer("num_bins", num_bins, at_least=1)
+    _checks.num_bins(num_bins)
     xp = namespace(confidence)
     confidence, correct, mask = sort_sharing_ties(confidence, correct, mask)
     # Bin b starts at rank ceil(b N / B), worked out so that it can't overflow 32 bits.

@@ -128,7 +128,7 @@ def sample_intervals(
     threshold: float,
     seed: int,
 ) -> dict[str, Interval]:
-    _checks.number("level", level, above=0, below=1)
+    _checks.confidence_level(level)
     size, found = len(sample.top.correct), {}
     for name, (estimate, errors, null_errors) in _resample(
         sample, names, num_bins, threshold, seed
@@ -155,7 +155,7 @@ def compare_samples(
     threshold: float,
     seed: int,
 ) -> dict[str, Comparison]:
-    _checks.number("level", level, above=0, below=1)
+    _checks.confidence_level(level)
     if len(a.top.correct) != len(b.top.correct):
         raise InputError(
             f"A paired test needs the same examples, but there are {len(a.top.correct)} and "

@@ -37,7 +37,7 @@ class Streaming:
         cls, *, num_bins: int = 15, threshold: float = 0.6, num_classes: int | None = None
     ) -> Self:
         """With `num_classes` it also keeps classwise ECE, and positive-class ECE if that is 2."""
-        _checks.integer("num_bins", num_bins, at_least=1)
+        _checks.num_bins(num_bins)
         _checks.number("threshold", threshold, at_least=0, at_most=1)
         shapes = {"gap": (2, num_bins), "nll": (), "brier": ()}  # all rows, then confident ones
         if num_classes is not None:
