@@ -1,7 +1,9 @@
 """`calib-jax evaluate` and `calib-jax compare`."""
 
+import csv
 import json
 import shutil
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -178,3 +180,32 @@ def test_plots_draw_the_metrics_on_the_axes_given():
     curve = plots.thresholded_ece_curve(top, thresholds=[0, 0.6], label="_$x^$", ax=third).lines[0]
     np.testing.assert_allclose(curve.get_ydata(), [0.2875, 0.233333], atol=1e-6)
     third.figure.draw_without_rendering()
+
+
+def test_control_characters_in_names_stay_text(tmp_path, capsys):
+    names, file = ["a\x1b[2J", "b\rc", "d"], tmp_path / "x\x1b[31m\r.csv"
+    with file.open("w", newline="") as output:
+        csv.writer(output).writerows(
+            [
+                ["label", *(f"prob_{name}" for name in names)],
+                *([names[label], *row] for label, row in zip(LABELS[:60], PROBS, strict=False)),
+            ]
+        )
+    for words, status in (
+        (["evaluate", file, "--per_class", "--split", "--plot=plot.svg"], 0),
+        (["compare", file, file], 0),
+        (["evaluate", file, "--label_column=\x1b[1m"], 2),
+        (["evaluate", "missing\r\x1b[2J.csv"], 2),
+        (["table", "missing\r\x1b[2J"], 2),
+    ):
+        assert main(list(map(str, words))) == status
+        shown = "".join(capsys.readouterr())
+        assert shown.replace("\n", "").isprintable() and "\\x1b" in shown
+        assert status or "60 rows, 3 classes" in shown
+    ElementTree.parse("plot.svg")
+
+
+def test_an_unquoted_line_break_in_a_list_of_names_is_a_usage_error(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["evaluate", "test.npz", "--class_names=a\rb,c,d"])
+    assert "double quotes" in capsys.readouterr().err

@@ -1,9 +1,11 @@
 """From a folder of photos to `calib-jax predict`."""
 
 import csv
+import functools
 import io
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -95,3 +97,41 @@ def test_ties_in_accuracy_go_to_the_lower_nll(run):
     perfect = [line for line in history(run) if line["validation/accuracy"] == 1]
     best = min(perfect, key=lambda line: line["validation/negative_log_likelihood"])
     assert len(perfect) > 1 and results["best_epoch"] == best["epoch"]
+
+
+def test_control_characters_in_file_names_stay_text(run, tmp_path, capsys):
+    good = save_image(tmp_path / "good\r\x1b[2J.png")
+    (tmp_path / "bad\r\x1b[2J.png").write_text("junk")
+    for flags, status in (([], 2), (["--skip_unreadable"], 0)):
+        assert main(["predict", str(run), str(tmp_path), *flags]) == status
+        shown = "".join(capsys.readouterr())
+        assert shown.replace("\n", "").isprintable() and "bad\\r\\x1b[2J.png" in shown
+    assert main(["predict", str(run), str(good), "--format=csv"]) == 0
+    _, row = csv.reader(io.StringIO(capsys.readouterr().out, newline=""))
+    assert row[0] == str(good)
+
+
+@pytest.mark.parametrize(
+    ("file", "keys", "commands"),
+    [
+        ("config.json", ["dataset", "class_names"], ["evaluate", "compare", "predict"]),
+        ("config.json", ["dataset", "preprocessing", "height"], ["predict"]),
+        ("results.json", ["temperature"], ["evaluate", "compare", "predict"]),
+        ("predictions/test.npz", ["labels"], ["evaluate", "compare", "predict"]),
+    ],
+)
+def test_a_run_that_lacks_a_key_gives_one_message(file, keys, commands, run, tmp_path, capsys):
+    copy = shutil.copytree(run, tmp_path / "run")
+    path, is_json = copy / file, file.endswith(".json")
+    record = json.loads(path.read_text()) if is_json else dict(np.load(path))
+    del functools.reduce(dict.get, keys[:-1], record)[keys[-1]]
+    if is_json:
+        path.write_text(json.dumps(record))
+    else:
+        np.savez(path, **record)
+    image = run.parent / "photos/green/green_0.png"
+    others = {"evaluate": [], "compare": [str(run)], "predict": [str(image), "--target_risk=0.3"]}
+    for command in commands:
+        assert main([command, str(copy), *others[command]]) == 2
+        line = capsys.readouterr().err.splitlines()[-1]
+        assert line.startswith("error: ") and path.name in line and keys[-1] in line

@@ -309,3 +309,49 @@ def test_one_long_label_takes_its_memory_once(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50e6  # as fixed-width text it would take 800 MB
+
+
+def test_a_json_array_in_a_file_named_jsonl(audit, tmp_path):
+    records = [{"label": 1, "prob": 0.8}, {"label": 1, "prob": 0.3}, {"label": 0, "prob": 0.1}]
+    (tmp_path / "a.jsonl").write_text(json.dumps(records))
+    assert audit("a.jsonl")["accuracy"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("factor", [1, 10_000])
+@pytest.mark.parametrize(("start", "end"), [("[", "]"), ('{"a":', "}")])
+def test_deeply_nested_json_is_refused_whatever_the_limit(start, end, factor, audit, tmp_path):
+    (tmp_path / "a.json").write_text(start * 50_000 + "1" + end * 50_000)
+    assert "levels of nesting" in audit("a.json", f"--limit_factor={factor}")
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("label,prob_0,prob_1,prob_2", "{},0.2,0.3,0.5"),
+        ("label,prob", "{},0.3"),
+        ("label,pred_label,confidence", "{},1,0.7"),
+        ("pred_label,label,confidence", "{},1,0.7"),
+        ("label,index_0,index_1,prob_0,prob_1", "{},1,0,0.6,0.3"),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.csv", "a.npz"])
+def test_a_huge_label_is_refused_in_every_layout(header, row, name, audit, tmp_path):
+    lines = [header, *(row.format(label) for label in (0, 1, 1, 10**9))]
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    np.savez("a.npz", **pd.read_csv("a.csv"))
+    assert "the label '1000000000' is out of range" in audit(name)
+
+
+def test_large_codes_can_be_the_classes(audit, tmp_path):
+    rows = "label,pred_label,confidence\n{0},{0},0.9\n{1},{0},0.7\n"
+    (tmp_path / "a.csv").write_text(rows.format(22298006, 10**9))
+    assert audit("a.csv")["accuracy"] == 0.5
+    (tmp_path / "a.csv").write_text(rows.format(0, 10**9))
+    assert audit("a.csv", "--class_names=0,1000000000")["accuracy"] == 0.5
+
+
+def test_a_class_that_each_column_spells_its_own_way_gives_a_warning(audit, tmp_path):
+    rows = "cat,cat,0.9\n" * 30 + "chien,dog,0.8\n" * 10
+    (tmp_path / "a.csv").write_text("label,pred_label,confidence\n" + rows)
+    (warning,) = audit("a.csv")["warnings"]
+    assert "'chien' is never predicted, and the prediction 'dog' is never a true label" in warning

@@ -11,7 +11,7 @@ from helpers import run_data, save_classes, save_image, snapshot
 from PIL import Image
 
 from calib_jax.cli import main
-from calib_jax.data import decoding, read_dataset
+from calib_jax.data import decoding, from_arrays, read_dataset
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.errors import InputError
 
@@ -247,3 +247,19 @@ def test_a_wrong_npz_is_explained(arrays, cause, tmp_path):
         os.truncate(tmp_path / "mine.npz", 10)
     with pytest.raises(InputError, match=cause):
         read_dataset("custom", tmp_path / "mine.npz")
+
+
+@pytest.mark.parametrize("label", [10**9, 1e9, 2**32 + 1])
+def test_a_huge_label_is_refused(label, tmp_path):
+    images, labels = np.zeros((4, 8, 8), np.uint8), np.array([0, 1, 1, label])
+    for names in ({}, {"class_names": ["a", "b"]}):
+        with pytest.raises(InputError, match=f"labels reach {int(label)}"):
+            from_arrays(images, labels, **names)
+        np.savez(tmp_path / "data.npz", images=images, labels=labels, **names)
+        with pytest.raises(InputError, match=str(int(label))):
+            read_dataset("custom", tmp_path / "data.npz")
+
+
+def test_large_codes_can_be_an_npzs_classes(tmp_path):
+    np.savez(tmp_path / "data.npz", images=np.zeros((2, 8, 8), np.uint8), labels=[10**9, 22298006])
+    assert read_dataset("custom", tmp_path / "data.npz").class_names == ("22298006", "1000000000")

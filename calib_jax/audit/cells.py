@@ -21,6 +21,8 @@ from calib_jax.errors import InputError
 
 _HEADER_WITHIN = 100  # lines
 _SEPARATORS = ",;\t|"
+# Line breaks occur only inside quotes, and quotes only around complete cells.
+_WELL_QUOTED_ROW = re.compile(r'(?:[^"\n]++|(?<![^,;\t| ])"(?:[^"]++|"")*+"(?![^,;\t| \n]))*+\n?')
 _NUMBER = re.compile(r"\s*[+-]?[\d.,]+(e[+-]?\d+)?\s*%?\s*", re.IGNORECASE)
 
 
@@ -61,7 +63,7 @@ def read_text(path: Path, options: ReadOptions) -> str:
 def find_header(path: Path, content: bytes, options: ReadOptions) -> Header:
     """The first line that names the columns we need."""
     lines = [line.decode() for line in itertools.islice(io.BytesIO(content), _HEADER_WITHIN)]
-    numbered, failures = list(enumerate(lines, start=1)), []
+    numbered, failures = list(_candidate_rows(lines)), []
     # Spaces, which R and NumPy write by default, come last: any title has them too.
     attempts = [*itertools.product(numbered, _SEPARATORS), *itertools.product(numbered, " ")]
     for (number, line), separator in attempts:
@@ -74,6 +76,21 @@ def find_header(path: Path, content: bytes, options: ReadOptions) -> Header:
             likeness = (separator != " ", has_label, sum(map(bool, names)), -number)
             failures.append((likeness, f"{path}, row {number}: the header {error}"))
     raise InputError(max(failures)[1] if failures else f"{path} is empty.")
+
+
+def _candidate_rows(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """Yields each row that could be the header, with the number of its last line.
+
+    A quoted column name may hold a line break. A line with an unclosed quote is therefore first
+    tried together with the lines that close it, and then alone.
+    """
+    for start, line in enumerate(lines):
+        if line.count('"') % 2:
+            ends = (i + 1 for i in range(start + 1, len(lines)) if lines[i].count('"') % 2)
+            end = next(ends, None)
+            if end and _WELL_QUOTED_ROW.fullmatch(text := "".join(lines[start:end])):
+                yield end, text
+        yield start + 1, line
 
 
 def parse(path: Path, content: bytes, header: Header, options: ReadOptions) -> Table:

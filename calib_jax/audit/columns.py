@@ -287,7 +287,7 @@ def _class_of(name: str, prefix: str) -> str:
     if not re.search(r"[^\w\s]\s*\d+%$", name):  # as in "prob_<50%", where it is the class's
         name = re.sub(r"[\s_]*[(\[]?%[)\]]?$", "", name)
     suffix = r"[\s_]*[(\[](.+)[)\]]|(?:[\s_.:]+|-|(?=\d))(.+)"
-    match = re.fullmatch(rf"[#\s]*(?:{prefix})(?:{suffix})", name, re.IGNORECASE)
+    match = re.fullmatch(rf"[#\s]*(?:{prefix})(?:{suffix})", name, re.IGNORECASE | re.DOTALL)
     return re.sub(r"(?i)^class[\s_]*(?=\d+$)", "", (match[1] or match[2]).strip()) if match else ""
 
 

@@ -10,6 +10,7 @@ from calib_jax.audit import (
     class_lists,
     columns,
     label_columns,
+    limits,
     numpy_files,
     plausibility,
     score_columns,
@@ -238,6 +239,8 @@ class _Interpreter:
                 "Spell them alike or, if one column holds numbers, give --class_names in their "
                 "order."
             )
+        for labels in (true, predicted):
+            labelling.refuse_outliers(labels, names, limits.limit("classes", table.limit_factor))
         if lookalikes := labelling.lookalikes(names):
             self._warnings.append(
                 f"{table.path}: {listed(lookalikes)} all occur among the predictions, so they "

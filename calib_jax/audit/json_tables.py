@@ -14,7 +14,7 @@ from calib_jax.audit.named_columns import Column, Table
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')  # an unclosed string runs to the end
 _SPACE = re.compile(r"\s*")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _MEMORY_PER_VALUE = 8  # a Python object in a list or dict, over a number in an array
@@ -22,9 +22,19 @@ _MEMORY_PER_VALUE = 8  # a Python object in a list or dict, over a number in an 
 
 def read_json(path: Path, options: ReadOptions) -> Table:
     """Takes a list of records, a record on each line, or an object that holds the columns."""
-    documents = _documents(path, options)
+    try:
+        return _of_documents(path, _documents(path, options), options)
+    except RecursionError as error:  # possible only after --limit_factor has raised our own limit
+        raise InputError(
+            f"{path} has too many levels of nesting to be read. Save a flat record for each "
+            "example."
+        ) from error
+
+
+def _of_documents(path: Path, documents: list[Any], options: ReadOptions) -> Table:
     has_lines = len(documents) != 1 or re.search(r"(?i)\.(jsonl|ndjson)(\.gz)?$", path.name)
-    data = documents if has_lines else documents[0]
+    is_one_array = len(documents) == 1 and isinstance(documents[0], list)
+    data = documents if has_lines and not is_one_array else documents[0]
     if not isinstance(data, dict):
         return _of_records(path, data, options)
     lists = {name: value for name, value in data.items() if isinstance(value, list) and value}
@@ -94,7 +104,7 @@ def _documents(path: Path, options: ReadOptions) -> list[Any]:
         while (position := _after_space(text, position)) < len(text):
             document, position = decoder.raw_decode(text, position)
             documents.append(document)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from error
     return documents
 

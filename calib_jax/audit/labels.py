@@ -160,6 +160,23 @@ def observed_classes(predicted: Labels, true: Labels | None = None) -> tuple[str
     return tuple(names)
 
 
+def refuse_outliers(labels: Labels, class_names: Sequence[str], max_classes: int) -> None:
+    """Refuses a huge number among classes that otherwise count from 0 or 1.
+
+    It is probably an ID or a missing-value marker. Labels that are all large, such as product
+    codes, are accepted as the names of the classes.
+    """
+    if not {"0", "1"} & set(class_names) or not all(map(_NUMBER.fullmatch, class_names)):
+        return
+    for code, text in enumerate(map(canonical, labels.spellings)):
+        if text.isdigit() and int(text) > max_classes:
+            raise labels.fault(
+                code,
+                f"the label {text!r:.80} is out of range: it is past the limit of {max_classes:,} "
+                "classes. If it is a class's name, list the classes with --class_names.",
+            )
+
+
 def binary_classes(labels: Labels, positive: str | None) -> tuple[str, str]:
     """The negative and the positive class, for a file with one probability."""
     _, first_rows = np.unique(labels.codes, return_index=True)

@@ -13,6 +13,7 @@ from calib_jax.metrics.rows import pick
 from calib_jax.results.predictions import Predictions
 
 _ENOUGH_ROWS = 20  # for a pattern that every row shows to be no coincidence
+_MIN_CLASS_ROWS = 10  # a rarer class can be absent from one column by chance
 _UNLIKELY = 0.01
 
 
@@ -121,6 +122,8 @@ def _oddities(saved: Predictions) -> Iterator[str]:
             return
     if size < _ENOUGH_ROWS:
         return
+    if saved.form == "confidence":
+        yield from _unmatched_classes(saved)
     top = saved.sample.top
     if top.accuracy() < top.mean_confidence() / 2:
         yield (
@@ -131,6 +134,20 @@ def _oddities(saved: Predictions) -> Iterator[str]:
         yield (
             f"{saved.name}: every row's scores fall from left to right. If they are ranks and not "
             "classes, use --prediction_column and --confidence_column."
+        )
+
+
+def _unmatched_classes(saved: Predictions) -> Iterator[str]:
+    """Warns if one common class is never predicted and another is never the true label."""
+    true, predicted = (
+        np.bincount(x, minlength=len(saved.class_names)) for x in (saved.labels, saved.predicted)
+    )
+    only_true, only_predicted = true * (predicted == 0), predicted * (true == 0)
+    if min(only_true.max(), only_predicted.max()) >= _MIN_CLASS_ROWS:
+        first, second = (saved.class_names[x.argmax()] for x in (only_true, only_predicted))
+        yield (
+            f"{saved.name}: the true label {first!r} is never predicted, and the prediction "
+            f"{second!r} is never a true label. If they are the same class, spell them alike."
         )
 
 

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Sequence
 
 from calib_jax import _tracebacks
+from calib_jax._text import printable
 from calib_jax.cli import compare, evaluate, hosts, predict, report, sweep, table, train
 from calib_jax.errors import (
     DivergenceError,
@@ -66,7 +67,9 @@ def _run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
             advice = f" Raise the limit with {flags.pixels_flag}=N, or add {flags.skip_flag}."
         elif isinstance(error, UnreadableImageError):
             advice = f" Mend or remove it, or add {flags.skip_flag}."
-        print(f"error: {error}{advice}", file=sys.stderr)
+        # The message may quote a file name or a class name that holds terminal escapes.
+        lines = f"error: {error}{advice}".split("\n")
+        print(*map(printable, lines), sep="\n", file=sys.stderr)
         status = 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as stop:
         print("Interrupted.", file=sys.stderr)

@@ -100,4 +100,9 @@ def _values(flags: argparse.Namespace, record: type) -> dict:
 
 
 def _names(text: str) -> list[str]:
-    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+    try:
+        return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+    except csv.Error:
+        raise argparse.ArgumentTypeError(
+            f"put double quotes around any name that holds a line break, got {text!r:.200}"
+        ) from None

@@ -2,6 +2,7 @@
 
 import argparse
 
+from calib_jax._text import printable
 from calib_jax.cli import table
 
 
@@ -14,4 +15,4 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
     from calib_jax.studies import page
 
     found = table.read_figures(flags, others)
-    print(f"Report: {page.write_report(flags.study_dir, found, flags.baseline)}")
+    print(printable(f"Report: {page.write_report(flags.study_dir, found, flags.baseline)}"))

@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from calib_jax import _checks
+from calib_jax._text import printable
 from calib_jax.cli import process, train
 
 
@@ -32,13 +33,15 @@ def run(flags: argparse.Namespace, others: list[str]) -> int:
         plan, flags.output_dir, flags.data_dir, bool(flags.download_data), process.set_up
     )
     if flags.dry_run:
-        print(*sweep.commands(runs), sep="\n")
+        for command in sweep.commands(runs):  # piped commands must stay exact, to be runnable
+            print(printable(command) if sys.stdout.isatty() else command)
         return 0
     failed = sweep.run(runs)
     if flags.index is None:
         found = figures.read(flags.output_dir)
         print("\n" + formats.render(summary.summarize(found), "terminal"))
-        print(f"Report: {page.write_report(flags.output_dir, found)}")
+        print(printable(f"Report: {page.write_report(flags.output_dir, found)}"))
     for folder, cause in failed.items():
-        print(f"error: {folder} failed: {cause}", file=sys.stderr)
+        lines = f"error: {folder} failed: {cause}".split("\n")
+        print(*map(printable, lines), sep="\n", file=sys.stderr)
     return 1 if failed else 0

@@ -14,6 +14,7 @@ from calib_jax.types import Record
 
 PARTS = ("train", "validation", "test")
 SAMPLE_SIZE = 1024
+MAX_UNNAMED_CLASSES = 100_000  # a larger label is more likely an ID or a missing-value marker
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -128,6 +129,12 @@ def from_arrays(
     if len(set(shapes.values())) > 1:
         raise InputError(f"Every part must have inputs of one dtype and shape, got {shapes}.")
     highest = max(int(examples.labels.max()) for examples in parts.values())
+    if class_names is None and highest >= max(MAX_UNNAMED_CLASSES, len(parts["train"])):
+        raise InputError(
+            f"The labels reach {highest}, which would mean {highest + 1:,} classes for "
+            f"{len(parts['train']):,} training examples. Number the classes from 0, as "
+            "numpy.unique(labels, return_inverse=True) does, or pass class_names."
+        )
     names = tuple(map(str, range(highest + 1) if class_names is None else class_names))
     if highest >= len(names):
         raise InputError(f"The labels reach {highest}, but class_names has {len(names)} names.")
@@ -148,9 +155,15 @@ def _examples(part: str, inputs: Any, labels: Any) -> Examples:
             f"The {part} inputs must be [N, ...] and the labels [N], with N above 0; got "
             f"{inputs.shape} and {labels.shape}."
         )
-    if labels.dtype.kind not in "biuf" or not np.all((labels >= 0) & (labels % 1 == 0)):
+    is_numeric = labels.dtype.kind in "biuf" and np.isfinite(labels).all()
+    if not is_numeric or not np.all((labels >= 0) & (labels % 1 == 0)):
         raise InputError(
             f"The {part} labels must be whole numbers from 0. Pass names through class_names."
+        )
+    if (highest := int(labels.max())) > np.iinfo(np.int32).max:
+        raise InputError(
+            f"The {part} labels reach {highest}, which is too large for a class index. Number the "
+            "classes from 0."
         )
     if inputs.dtype == np.uint8:
         inputs = inputs[..., None] if inputs.ndim == 3 else inputs

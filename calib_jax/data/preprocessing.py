@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
+from calib_jax import _files
 from calib_jax.data import decoding, intensities
 from calib_jax.errors import InputError
 from calib_jax.images.pixels import with_pillow
@@ -45,6 +46,9 @@ class Preprocessing(Record):
 
     @classmethod
     def from_stored(cls, fields: dict[str, Any]) -> Self:
+        """Reads the record from a run's config.json. The first release stored fewer fields."""
+        required = [f"preprocessing.{name}" for name in ("height", "width", "channels")]
+        _files.require_keys({"preprocessing": fields}, required, "The run's config.json")
         return cls(**{"pillow_only": True, **fields})
 
     @property

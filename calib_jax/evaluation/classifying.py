@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from etils import epath
 
+from calib_jax._text import printable
 from calib_jax.calibrators import Cutoff, Temperature, fit_cutoff
 from calib_jax.calibrators.cutoff import rows_needed
 from calib_jax.data import Examples, fitting
@@ -39,7 +40,8 @@ def classify(
         readable, faults = fitting.without_unreadable(files, view.max_pixels, view.pillow_only)
         paths = [paths[row] for row in readable.ids]
         if faults:
-            _note("\n  ".join([f"Skipping {len(faults):,} unreadable files:", *faults]))
+            heading = f"Skipping {len(faults):,} unreadable files:"
+            _note("\n  ".join([heading, *map(printable, faults)]))
     if predictor.temperature is None:
         _note("The run has no validation set, so these probabilities are raw, not calibrated.")
     else:

@@ -12,6 +12,7 @@ from typing import IO
 
 from etils import epath
 
+from calib_jax._text import printable
 from calib_jax.data.readers.cache import cached_folder
 from calib_jax.errors import InputError
 
@@ -21,7 +22,7 @@ def unpacked_copy(archive: epath.Path) -> epath.Path:
 
 
 def unpack(archive: epath.Path, folder: Path) -> None:
-    print(f"Unpacking {archive}", flush=True)
+    print(printable(f"Unpacking {archive}"), flush=True)
     folder, members = folder.resolve(), _zip_files if archive.suffix == ".zip" else _tar_files
     try:
         with archive.open("rb") as file:

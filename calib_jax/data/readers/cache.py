@@ -1,6 +1,7 @@
-"""Folders that are made once from the user's files, outside `--data_dir`."""
+"""Cached folders that are derived from the user's files, and kept outside `--data_dir`."""
 
 import hashlib
+import json
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,11 +10,25 @@ from etils import epath
 
 from calib_jax import _files
 
+_MANIFEST = ".calib_jax_manifest.json"  # the size of each file, by its path within the folder
+
 
 def cached_folder(
-    sources: Sequence[epath.Path], fill: Callable[[Path], None], variant: str = ""
+    sources: Sequence[epath.Path],
+    fill: Callable[[Path], None],
+    variant: str = "",
+    *,
+    expected_files: Sequence[str] = (),
 ) -> epath.Path:
-    """The folder that `fill` makes from these files. It is made again when they change."""
+    """Returns a cached folder, and builds it first if it is missing, incomplete or out of date.
+
+    Args:
+      sources: the files that the folder is derived from. It is rebuilt when they change.
+      fill: writes the contents into the empty folder that it is given.
+      variant: any other setting that the contents depend on.
+      expected_files: the names of all the files that `fill` writes, if they are known in advance.
+        The first release wrote no manifest, and its folders are reused only if they hold these.
+    """
     stats = [(str(_files.absolute(path)), path.stat()) for path in sources]
     identity = [
         _files.FORMAT_VERSION,
@@ -22,16 +37,42 @@ def cached_folder(
     ]
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
     folder = _files.cache_folder() / "data" / f"{sources[0].name}-{digest}"
-    if not folder.exists():
+    if not _is_complete(folder, expected_files):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with _files.locked(f"{folder}.lock"):
-            if not folder.exists():
-                partial = Path(f"{folder}.partial")
-                shutil.rmtree(partial, ignore_errors=True)
-                partial.mkdir()
-                try:
-                    fill(partial)
-                    partial.rename(folder)
-                finally:
-                    shutil.rmtree(partial, ignore_errors=True)
+            if not _is_complete(folder, expected_files):  # another process may have built it
+                _build(folder, fill)
     return epath.Path(folder)
+
+
+def _is_complete(folder: Path, expected_files: Sequence[str]) -> bool:
+    """Returns whether every file is still there. Cache cleaners delete files one at a time."""
+    if expected_files and not (folder / _MANIFEST).exists():
+        return all((folder / name).is_file() for name in expected_files)
+    try:
+        sizes = json.loads((folder / _MANIFEST).read_bytes())
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False
+
+
+def _build(folder: Path, fill: Callable[[Path], None]) -> None:
+    """Fills a temporary folder and renames it, so that no reader sees a half-written one."""
+    partial, stale = Path(f"{folder}.partial"), Path(f"{folder}.stale")
+
+    def clean_up() -> None:
+        for path in (partial, stale):
+            shutil.rmtree(path, ignore_errors=True)
+
+    clean_up()
+    partial.mkdir()
+    try:
+        fill(partial)
+        files = (path for path in partial.rglob("*") if path.is_file())
+        sizes = {str(path.relative_to(partial)): path.stat().st_size for path in files}
+        (partial / _MANIFEST).write_text(json.dumps(sizes))
+        if folder.exists():
+            folder.rename(stale)
+        partial.rename(folder)
+    finally:
+        clean_up()

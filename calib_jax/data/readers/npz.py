@@ -8,7 +8,7 @@ import numpy as np
 from etils import epath
 
 from calib_jax._text import listed, warn
-from calib_jax.data.dataset import Dataset, from_arrays
+from calib_jax.data.dataset import MAX_UNNAMED_CLASSES, Dataset, from_arrays
 from calib_jax.data.intensities import FULL_16_BITS
 from calib_jax.errors import InputError
 
@@ -38,17 +38,19 @@ def read_npz(path: epath.Path) -> Dataset:
     labels = {part: _flat(pair["labels"]) for part, pair in parts.items()}
     if class_names is None or labels["train"].dtype.kind == "U":
         values = np.unique(np.concatenate(list(labels.values())))
+        _refuse_outlying_label(path, values)
         order = values.tolist() if class_names is None else class_names
-        if unknown := [value for value in values.tolist() if value not in order]:
-            raise InputError(f"{path} has labels that are no class: {listed(unknown)}.")
         index = {value: k for k, value in enumerate(order)}
+        if unknown := [value for value in values.tolist() if value not in index]:
+            raise InputError(f"{path} has labels that are no class: {listed(unknown)}.")
         labels = {part: np.array([index[y] for y in ys.tolist()]) for part, ys in labels.items()}
         class_names = [f"{name:g}" if isinstance(name, float) else str(name) for name in order]
     images, scale = _as_inputs({part: pair["images"] for part, pair in parts.items()})
     pairs = {part: (images[part], labels[part]) for part in parts}
     dataset = from_arrays(*pairs.pop("train"), **pairs, class_names=class_names, name=path.stem)
     for part, examples in dataset.parts.items():
-        if missing := [n for k, n in enumerate(class_names) if k not in examples.labels]:
+        counts = np.bincount(examples.labels, minlength=len(class_names))
+        if missing := [class_names[k] for k in np.flatnonzero(counts == 0)]:
             raise InputError(f"The {part} split of {path} has no images of {listed(missing)}.")
     return dataset.replace(intensity_scale=scale)
 
@@ -72,6 +74,21 @@ def read_parts(path: epath.Path) -> tuple[dict[str, Pair], list[str] | None]:
     if unused and parts:
         warn([f"Passed over the arrays {listed(unused)} of {path}."])
     return parts, class_names
+
+
+def _refuse_outlying_label(path: epath.Path, distinct: np.ndarray) -> None:
+    """Refuses a huge value among sorted labels that otherwise count from 0 or 1.
+
+    Labels that are all large, such as product codes, are accepted as the names of the classes.
+    """
+    if distinct.dtype.kind not in "iuf" or not len(distinct) or distinct[0] > 1:
+        return
+    if (highest := int(distinct[-1])) > max(MAX_UNNAMED_CLASSES, len(distinct)):
+        raise InputError(
+            f"{path} has the label {highest}, which is out of range for its {len(distinct):,} "
+            "distinct labels. Correct it or, if the labels are codes and not class indices, save "
+            "them as text with labels.astype(str)."
+        )
 
 
 def _load(path: epath.Path) -> dict[str, np.ndarray]:

@@ -13,6 +13,7 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
+from calib_jax._text import printable
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.readers import tfrecords
@@ -103,7 +104,12 @@ class Prepared:
 
     def _large_split(self, split: str) -> Examples:
         files = self._files(split)
-        folder = cached_folder(files, functools.partial(self._write_cache, split), self._label)
+        folder = cached_folder(
+            files,
+            functools.partial(self._write_cache, split),
+            self._label,
+            expected_files=["index.npz", _CONVERTED] if self._is_tfrecord else ["index.npz"],
+        )
         index = np.load(folder / "index.npz")
         paths = [folder / _CONVERTED] if self._is_tfrecord else files
         store = _Records([str(path) for path in paths], self._image, f"{self._folder} ({split})")
@@ -113,7 +119,9 @@ class Prepared:
         """The order and labels; and, since TFRecord has no random access, a copy that has."""
         from array_record.python.array_record_module import ArrayRecordWriter
 
-        print(f"Indexing {self._folder} ({split}) once, into {folder.parent}", flush=True)
+        print(
+            printable(f"Indexing {self._folder} ({split}) once, into {folder.parent}"), flush=True
+        )
         if self._is_tfrecord:
             writer = ArrayRecordWriter(str(folder / _CONVERTED), "group_size:1,uncompressed")
             order, labels = self._index(split, lambda record, _: writer.write(record))
