@@ -31,7 +31,15 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs `calib-jax`, and returns its exit status."""
+    """Runs the `calib-jax` command.
+
+    Args:
+      argv: the arguments after the program's name. The default is `sys.argv[1:]`.
+
+    Returns:
+      The exit status: 0 on success, 2 for invalid input, 1 for another failure, or 128 plus the
+        signal's number after an interruption. `--help` and usage errors raise `SystemExit`.
+    """
     parser = argparse.ArgumentParser(
         prog="calib-jax", description="Train image classifiers whose confidence can be trusted."
     )
@@ -46,7 +54,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def launch(default_config: str, description: str | None, argv: Sequence[str] | None = None) -> int:
-    """Runs `calib-jax train` as a launcher under baselines/, and returns its exit status."""
+    """Runs `calib-jax train` with a default config, as the launchers under baselines/ do.
+
+    Args:
+      default_config: the config to use if `--config` is not given, such as "cifar10/mixup".
+      description: the text at the top of `--help`, usually the launcher's docstring.
+      argv: the arguments after the program's name. The default is `sys.argv[1:]`.
+
+    Returns:
+      The exit status, as for `main`.
+    """
     parser = argparse.ArgumentParser(
         description=description,
         formatter_class=argparse.RawDescriptionHelpFormatter,

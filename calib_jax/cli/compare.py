@@ -8,7 +8,12 @@ from calib_jax.cli import audit_flags
 
 def configure(parser: argparse.ArgumentParser) -> None:
     for name in ("a", "b"):
-        parser.add_argument(name, type=Path, metavar=name.upper(), help="a file or a run directory")
+        parser.add_argument(
+            name,
+            type=Path,
+            metavar=name.upper(),
+            help=f"Read model {name.upper()}'s predictions from this file or run directory.",
+        )
     audit_flags.configure(parser)
     parser.set_defaults(run=run)
 

@@ -17,37 +17,61 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="FILE",
-        help="CSV, TSV, JSON, JSON Lines, Parquet, .xlsx, .npz, .npy or a run directory",
+        help="Read predictions from a run directory, or from a CSV, TSV, JSON, JSON Lines, "
+        "Parquet, .xlsx, .npz or .npy file.",
     )
-    add("--ensemble", action="store_true", help="average the probabilities of several FILEs")
-    add("--per_class", action="store_true", help="add a row for each class")
-    add("--plot", type=Path, metavar="OUT", help="draw the plots into a .png, .svg or .pdf")
+    add("--ensemble", action="store_true", help="Average the probabilities of several FILEs.")
+    add("--per_class", action="store_true", help="Also report the metrics of each class.")
+    add("--plot", type=Path, metavar="OUT", help="Save the plots as a .png, .svg or .pdf file.")
     audit_flags.configure(parser)
     group = parser.add_argument_group("calibration (a run brings its own held-out data)")
     add = group.add_mutually_exclusive_group().add_argument
-    add("--validation", nargs="+", type=Path, metavar="FILE", help="fit here; one for each FILE")
+    add(
+        "--validation",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="Fit a calibrator on these predictions. Give one file for each FILE.",
+    )
     add(
         "--split",
         nargs="?",
         type=float,
         const=0.5,
-        metavar="SHARE",
-        help="fit on this share of each class of FILE (default: 0.5), and score the rest",
+        metavar="FRACTION",
+        help="Fit on this fraction of each class of FILE (default: 0.5), and score the rest.",
     )
-    add("--load_calibrator", type=Path, metavar="JSON", help="apply a saved calibrator")
+    add("--load_calibrator", type=Path, metavar="JSON", help="Apply a saved calibrator.")
     audit_flags.configure_validation_labels(group)
     add = group.add_argument
     add(
         "--calibrator",
         choices=["temperature", "vector", "histogram", "beta", "isotonic"],
-        help="default: temperature, or isotonic where there is only a confidence",
+        help="Choose the calibrator to fit. The default is temperature, or isotonic if the file "
+        "has only the top label's confidence.",
     )
     add(
-        "--objective", choices=["nll", "ece"], help="the temperature's (default: nll, or the run's)"
+        "--objective",
+        choices=["nll", "ece"],
+        help="Choose what the temperature minimises (default: nll, or the run's own objective).",
     )
-    add("--top_label", action="store_true", help="fit one curve to the top probability")
-    add("--target_risk", type=float, metavar="RISK", help="find a cut-off with at most this error")
-    add("--save_calibrator", type=Path, metavar="JSON", help="save it, with any cut-off")
+    add(
+        "--top_label",
+        action="store_true",
+        help="Fit one curve to the top probability, instead of one for each class.",
+    )
+    add(
+        "--target_risk",
+        type=float,
+        metavar="RISK",
+        help="Find a confidence cut-off above which the error rate is at most RISK.",
+    )
+    add(
+        "--save_calibrator",
+        type=Path,
+        metavar="JSON",
+        help="Save the fitted calibrator, and any cut-off, to this file.",
+    )
     parser.set_defaults(run=run)
 
 

@@ -1,11 +1,11 @@
-"""What becomes of uncertainty-baselines' flags."""
+"""Handles the flags of uncertainty-baselines: ignores them, or names their replacements."""
 
 import sys
 
 from calib_jax import _checks
 from calib_jax.errors import InputError
 
-_OURS = ("config", "output_dir", "data_dir", "download_data", "eval_only", "distributed")
+_OWN_FLAGS = ("config", "output_dir", "data_dir", "download_data", "eval_only", "distributed")
 _IGNORED = ("tpu", "use_gpu", "nouse_gpu", "num_cores")
 
 # {} is the value that was given.
@@ -50,7 +50,7 @@ def ignore_or_refuse(name: str, value: str) -> None:
         )
     else:
         raise InputError(
-            f"Unknown flag --{name}. {_checks.suggestion(name, _OURS)} A config key is set as "
+            f"Unknown flag --{name}. {_checks.suggestion(name, _OWN_FLAGS)} A config key is set as "
             "--config.KEY=VALUE."
         )
 

@@ -11,29 +11,38 @@ from calib_jax import _checks
 from calib_jax.errors import InputError
 
 HEARTBEAT_SECONDS = 30  # a host that is silent for this long ends the others
-_FAREWELL_SECONDS = 5
-_BY_HAND = ("coordinator_address", "num_processes", "process_id")
+_SHUTDOWN_SECONDS = 5
+_MANUAL_FLAGS = ("coordinator_address", "num_processes", "process_id")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("several hosts (run the same command on each)").add_argument
-    add("--distributed", action="store_true", help="detect a TPU pod, SLURM or Open MPI")
-    add("--coordinator_address", metavar="HOST:PORT", help="of process 0")
-    add("--num_processes", type=int, metavar="N")
-    add("--process_id", type=int, metavar="I", help="from 0")
-    add("--local_device_ids", type=_device_ids, metavar="0,1,...", help="this process's GPUs")
+    add(
+        "--distributed",
+        action="store_true",
+        help="Detect the hosts of a TPU pod, SLURM job or Open MPI job.",
+    )
+    add("--coordinator_address", metavar="HOST:PORT", help="Connect to process 0 at this address.")
+    add("--num_processes", type=int, metavar="N", help="Set the total number of processes.")
+    add("--process_id", type=int, metavar="I", help="Set this process's index, counted from 0.")
+    add(
+        "--local_device_ids",
+        type=_device_ids,
+        metavar="0,1,...",
+        help="Use only these GPUs in this process.",
+    )
     add(
         "--coordinator_timeout",
         type=int,
         default=300,
         metavar="SECONDS",
-        help="to wait for every process at the start (default: 300)",
+        help="Wait this long for all processes to connect at the start (default: 300).",
     )
 
 
 def join(flags: argparse.Namespace) -> None:
     """Starts `jax.distributed`, if a flag asks for it."""
-    given = {name: getattr(flags, name) for name in _BY_HAND}
+    given = {name: getattr(flags, name) for name in _MANUAL_FLAGS}
     if not flags.distributed and all(value is None for value in given.values()):
         if flags.local_device_ids:
             raise InputError("--local_device_ids needs --distributed or --coordinator_address.")
@@ -42,9 +51,9 @@ def join(flags: argparse.Namespace) -> None:
 
     import jax
 
-    # On a time-out JAX aborts with a stack trace, so ours comes first.
+    # On a time-out JAX aborts with a stack trace, so our own timer fires first.
     seconds, where = flags.coordinator_timeout, flags.coordinator_address or "the detected address"
-    watchdog = threading.Timer(seconds, _give_up, [seconds, where])
+    watchdog = threading.Timer(seconds, _exit_on_timeout, [seconds, where])
     watchdog.daemon = True
     watchdog.start()
     try:
@@ -76,14 +85,16 @@ def leave(status: int) -> NoReturn:
     sys.stdout.flush()
     sys.stderr.flush()
     # Hosts that fail together leave together, so that each has printed its message.
-    farewell = threading.Thread(target=jax.distributed.shutdown, daemon=True)
-    farewell.start()
-    farewell.join(_FAREWELL_SECONDS)
+    shutdown_thread = threading.Thread(target=jax.distributed.shutdown, daemon=True)
+    shutdown_thread.start()
+    shutdown_thread.join(_SHUTDOWN_SECONDS)
     os._exit(status)
 
 
 def _check(flags: argparse.Namespace) -> None:
-    if not flags.distributed and (missing := [x for x in _BY_HAND if getattr(flags, x) is None]):
+    if not flags.distributed and (
+        missing := [x for x in _MANUAL_FLAGS if getattr(flags, x) is None]
+    ):
         raise InputError(f"--{missing[0]} is missing. Give it, or add --distributed to detect it.")
     _checks.integer("--coordinator_timeout", flags.coordinator_timeout, at_least=1)
     if flags.num_processes is not None:
@@ -98,7 +109,7 @@ def _check(flags: argparse.Namespace) -> None:
         )
 
 
-def _give_up(seconds: int, where: str) -> None:
+def _exit_on_timeout(seconds: int, where: str) -> None:
     print(
         f"error: The processes didn't all meet at the coordinator, {where}, within {seconds} s. "
         "Check that every one was started, and that each can reach process 0 there. "

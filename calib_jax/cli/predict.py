@@ -9,22 +9,42 @@ from calib_jax.errors import InputError
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run_dir", metavar="RUN", help="a run directory")
-    add("images", nargs="+", metavar="IMAGES", help="image files, or folders to search for them")
-    add("--format", choices=["table", "csv"], default="table", help="csv has every class")
+    add("run_dir", metavar="RUN", help="Use the model in this run directory.")
+    add(
+        "images",
+        nargs="+",
+        metavar="IMAGES",
+        help="Classify these image files, and the images under these folders.",
+    )
+    add(
+        "--format",
+        choices=["table", "csv"],
+        default="table",
+        help="Print a table (the default), or CSV with the probability of every class.",
+    )
     add(
         "--target_risk",
         type=float,
         metavar="RISK",
-        help="mark the images to pass to a person, so that the rest have at most this error",
+        help="Mark images for a person to review, so that the error rate of the rest is at most "
+        "RISK.",
     )
-    add("--level", type=float, default=0.95, help="of that promise (default: 0.95)")
-    add("--skip_unreadable", action="store_true", help="name such files and go on")
+    add(
+        "--level",
+        type=float,
+        default=0.95,
+        help="Set the confidence level of the --target_risk guarantee (default: 0.95).",
+    )
+    add(
+        "--skip_unreadable",
+        action="store_true",
+        help="List unreadable files and skip them, instead of stopping.",
+    )
     add(
         "--max_image_pixels",
         type=int,
         metavar="N",
-        help="refuse larger images (default: the run's data.max_image_pixels)",
+        help="Refuse images with more pixels than this (default: the run's data.max_image_pixels).",
     )
     parser.set_defaults(run=run, skip_flag="--skip_unreadable", pixels_flag="--max_image_pixels")
 
@@ -42,7 +62,7 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
     from calib_jax.reports import classified
     from calib_jax.runs.directory import RunDirectory
 
-    found = classifying.classify(
+    result = classifying.classify(
         RunDirectory(flags.run_dir),
         load(flags.run_dir, max_image_pixels=flags.max_image_pixels),
         flags.images,
@@ -50,4 +70,6 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
         level=flags.level,
         skip_unreadable=flags.skip_unreadable,
     )
-    print(classified.as_csv(found) if flags.format == "csv" else classified.as_table(found), end="")
+    print(
+        classified.as_csv(result) if flags.format == "csv" else classified.as_table(result), end=""
+    )

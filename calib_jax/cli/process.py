@@ -1,4 +1,4 @@
-"""Settings for the whole process, which importing the library must leave alone."""
+"""Process-wide settings. The commands apply them, and importing the library never does."""
 
 import ctypes
 import io
@@ -22,8 +22,8 @@ def set_up() -> None:
     if sys.platform == "linux":  # ImageNet's array_record keeps 1,024 files open
         import resource
 
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     sys.path.append(str(Path.cwd()))  # for a config's module:factory
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(_files.cache_folder() / "compiled"))
@@ -32,7 +32,7 @@ def set_up() -> None:
 
 
 def tune_allocator() -> None:
-    """Has glibc keep freed memory. Otherwise each step on a CPU faults its buffers in afresh."""
+    """Makes glibc keep freed memory, so that CPU steps don't page-fault on every buffer."""
     if platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
         set_option = ctypes.CDLL(None).mallopt
         set_option(_M_MMAP_MAX, 0)

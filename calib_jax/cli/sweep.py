@@ -10,11 +10,15 @@ from calib_jax.cli import process, train
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("study", metavar="STUDY", help="a study file, or a name such as quickstart")
-    add("--output_dir", required=True, help="finished runs in it are kept, and the rest resumed")
+    add("study", metavar="STUDY", help="Run this study: a file, or a name such as quickstart.")
+    add(
+        "--output_dir",
+        required=True,
+        help="Store the runs in this folder. Finished runs are kept, and the rest are resumed.",
+    )
     train.configure_data(parser)
-    add("--dry_run", action="store_true", help="print each run's command, and run nothing")
-    add("--index", type=int, metavar="N", help="run only this one, counted from 0")
+    add("--dry_run", action="store_true", help="Print each run's command, and run nothing.")
+    add("--index", type=int, metavar="N", help="Run only the Nth run, counted from 0.")
     parser.set_defaults(run=run)
 
 
@@ -38,9 +42,9 @@ def run(flags: argparse.Namespace, others: list[str]) -> int:
         return 0
     failed = sweep.run(runs)
     if flags.index is None:
-        found = figures.read(flags.output_dir)
-        print("\n" + formats.render(summary.summarize(found), "terminal"))
-        print(printable(f"Report: {page.write_report(flags.output_dir, found)}"))
+        results = figures.read(flags.output_dir)
+        print("\n" + formats.render(summary.summarize(results), "terminal"))
+        print(printable(f"Report: {page.write_report(flags.output_dir, results)}"))
     for folder, cause in failed.items():
         lines = f"error: {folder} failed: {cause}".split("\n")
         print(*map(printable, lines), sep="\n", file=sys.stderr)

@@ -21,27 +21,32 @@ _SWITCH: dict[str, Any] = {"nargs": "?", "const": True, "type": _boolean, "metav
 
 
 def configure(parser: argparse.ArgumentParser, default_config: str | None = None) -> None:
+    default = f" (default: {default_config})" if default_config else ""
     parser.add_argument(
         "--config",
-        help="a config file, or a name such as quickstart/autolabel; words after a colon choose a "
-        "variant and a recipe" + (f" (default: {default_config})" if default_config else ""),
+        help="Use this config: a file, or a name such as quickstart/autolabel. Words after a colon "
+        f"choose a variant and a recipe{default}.",
     )
-    parser.add_argument("--output_dir", help="the run directory (default: a new one under runs/)")
+    parser.add_argument(
+        "--output_dir", help="Store the run in this folder (default: a new one under runs/)."
+    )
     configure_data(parser)
     parser.add_argument(
-        "--eval_only", **_SWITCH, help="score the finished run in --output_dir instead of training"
+        "--eval_only",
+        **_SWITCH,
+        help="Evaluate the finished run in --output_dir instead of training.",
     )
     hosts.configure(parser)
     parser.set_defaults(run=run, default_config=default_config)
 
 
 def configure_data(parser: argparse.ArgumentParser) -> None:
-    """The flags that a sweep shares."""
+    """Adds the data flags that `train` and `sweep` have in common."""
     parser.add_argument(
-        "--data_dir", help="the folder that holds the data (default: where TFDS keeps it)"
+        "--data_dir", help="Read the data from this folder (default: where TFDS keeps its data)."
     )
-    parser.add_argument("--download_data", **_SWITCH, help="fetch missing data into --data_dir")
-    parser.epilog = "--config.KEY=VALUE sets any key, as in --config.optimizer.learning_rate=0.05"
+    parser.add_argument("--download_data", **_SWITCH, help="Download missing data into --data_dir.")
+    parser.epilog = "--config.KEY=VALUE sets any key, as in --config.optimizer.learning_rate=0.05."
     parser.set_defaults(
         skip_flag="--config.data.skip_unreadable=True", pixels_flag="--config.data.max_image_pixels"
     )
@@ -75,7 +80,7 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
 
 
 def config_overrides(words: list[str]) -> dict[str, str]:
-    """The text of each `--config.KEY=VALUE` or `--config.KEY VALUE`, by key."""
+    """Returns the value of each `--config.KEY=VALUE` or `--config.KEY VALUE` as text, by key."""
     overrides = {}
     words = list(words)
     while words:

@@ -19,9 +19,13 @@ MAX_UNNAMED_CLASSES = 100_000  # a larger label is more likely an ID or a missin
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Examples(Record):
-    """`inputs`, `labels`, and each example's row in its source.
+    """N labelled examples, such as one split of a data set.
 
-    The inputs are uint8 pixels, floats that are used as they are, or images still in their files.
+    Attributes:
+      inputs: `[N, ...]`. They are uint8 pixels, floats that reach the model unchanged, or images
+        that are still in their files.
+      labels: `[N]` integer classes.
+      ids: `[N]`, each example's row in the data that it was read from.
     """
 
     inputs: np.ndarray | StoredImages
@@ -38,30 +42,47 @@ class Examples(Record):
 
     @property
     def nbytes(self) -> int:
-        """Of the inputs, once decoded."""
+        """The size of the inputs in bytes, once they are decoded."""
         return math.prod(self.inputs.shape) * self.inputs.dtype.itemsize
 
     def take(self, rows: np.ndarray | slice) -> Self:
+        """Selects some of the examples.
+
+        Args:
+          rows: `[M]` indices, an `[N]` boolean mask, or a slice.
+
+        Returns:
+          Those examples, with their original `ids`.
+
+        Example:
+          >>> examples = from_arrays(np.zeros((3, 4)), [0, 1, 1]).train
+          >>> examples.take(np.array([2, 0])).ids.tolist()
+          [2, 0]
+        """
         return type(self)(inputs=self.inputs[rows], labels=self.labels[rows], ids=self.ids[rows])
 
     def sample(self) -> Self:
-        """Up to 1,024 evenly spaced examples."""
+        """Returns up to 1,024 evenly spaced examples."""
         return self.take(np.linspace(0, len(self) - 1, min(len(self), SAMPLE_SIZE)).astype(int))
 
     def decoded(self) -> Self:
         return self.replace(inputs=np.asarray(self.inputs))
 
-    def chunks(self, most_bytes: int) -> Iterator[Self]:
-        """Consecutive decoded parts."""
-        size = max(1, most_bytes * len(self) // self.nbytes)
+    def chunks(self, max_bytes: int) -> Iterator[Self]:
+        """Yields the examples in order, decoded, in chunks of about `max_bytes`."""
+        size = max(1, max_bytes * len(self) // self.nbytes)
         for start in range(0, len(self), size):
             yield self.take(slice(start, start + size)).decoded()
 
     def fingerprint(self) -> str:
-        """Equal for equal examples in equal order, wherever they were read from.
+        """Hashes the inputs and labels, so that a run can tell whether its data has changed.
 
-        Of images in files it covers every label, and up to 1,024 of the files. A run also keeps
-        `full_fingerprints`, which cover them all.
+        For images in files, it covers every label and up to 1,024 of the files. A run also stores
+        `full_fingerprints`, which cover every file.
+
+        Returns:
+          16 hexadecimal digits. They are equal for the same examples in the same order, wherever
+          those were read from.
         """
         if isinstance(self.inputs, np.ndarray):
             digest = hashlib.sha256(str(self.inputs.shape).encode())
@@ -78,13 +99,20 @@ class Examples(Record):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Dataset(Record):
-    """A missing `validation` or `test` part is taken out of `train` when a run starts.
+    """A labelled data set, as `from_arrays` and `read_dataset` return it.
 
     Attributes:
-      is_benchmark: true for the built-in data sets, whose splits ignore identical images.
-      intensity_scale: for arrays of deep images, what the inputs are multiplied by to give the
-        intensities that were saved. A run brings those to 8 bits under one range.
-      passed_over: how many files of each kind lay among the images, and aren't used.
+      name: what reports and messages call the data set.
+      class_names: the name of each of the K classes, in the order of the labels.
+      train: the training examples.
+      validation: the validation examples. If it is None, a run takes them out of `train`.
+      test: the test examples. If it is None, a run takes them out of `train`.
+      is_benchmark: true for the built-in data sets, which are split without checking for identical
+        images.
+      intensity_scale: for arrays of images with more than 8 bits, the factor that turns the inputs
+        back into the saved intensities. A run converts those to 8 bits with one range for all
+        images.
+      passed_over: the number of files of each kind that were found among the images and skipped.
     """
 
     name: str
@@ -110,16 +138,28 @@ def from_arrays(
     class_names: Sequence[str] | None = None,
     name: str = "arrays",
 ) -> Dataset:
-    """A data set for `calib_jax.train(..., data=...)`.
+    """Makes a data set from arrays, for `calib_jax.train(..., data=...)`.
 
     Args:
-      inputs: `[N, ...]`. uint8 is pixels, which reach the model in [0, 1]; `[N, H, W]` gains a
-        channel. 16-bit images are scaled by the training split's range of values. Floats reach
-        the model unchanged, so scale float images to [0, 1] or set `data.intensity_range`.
-      labels: `[N]` integers from 0.
-      validation, test: `(inputs, labels)`. Otherwise they come out of the training data, by the
-        config's `data.validation_size` and `data.test_size`.
-      class_names: by default, the labels as text.
+      inputs: `[N, ...]` training inputs. uint8 values are pixels, which reach the model in [0, 1];
+        `[N, H, W]` gains a channel axis. 16-bit images are scaled by the training split's range of
+        values. Floats reach the model unchanged, so scale float images to [0, 1] or set
+        `data.intensity_range`.
+      labels: `[N]` integer classes, counted from 0.
+      validation: `(inputs, labels)` for validation. By default a run takes `data.validation_size`
+        examples out of the training data.
+      test: `(inputs, labels)` for testing. By default a run takes `data.test_size` examples out of
+        the training data.
+      class_names: the names of the K classes. The default is the labels as text.
+      name: what reports and messages call the data set.
+
+    Returns:
+      The data set.
+
+    Example:
+      >>> data = from_arrays(np.zeros((4, 8, 8), np.uint8), [0, 1, 2, 1])
+      >>> data.class_names, data.train.inputs.shape
+      (('0', '1', '2'), (4, 8, 8, 1))
     """
     given = {"train": (inputs, labels), "validation": validation, "test": test}
     parts: dict[str, Any] = {

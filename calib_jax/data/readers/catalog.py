@@ -35,14 +35,21 @@ NAMES = ("quickstart", "custom", *_UNPACKED)
 def read_dataset(
     name: str, data_dir: epath.PathLike | None = None, *, download_data: bool = False
 ) -> Dataset:
-    """Reads a data set where it lies.
+    """Reads a data set from the files that it was published or prepared as.
 
     Args:
-      name: "quickstart" (embedded), "cifar10", "cifar100", "svhn", "tiny_imagenet", "imagenet",
-        the name of any TFDS set that has been prepared, or "custom" for `data_dir` itself: a
-        folder for each class, or an `.npz`.
-      data_dir: by default `$TFDS_DATA_DIR`, or else `~/tensorflow_datasets`.
-      download_data: fetch the official files into `data_dir` if the data isn't there.
+      name: "quickstart" (included in the package), "cifar10", "cifar100", "svhn", "tiny_imagenet",
+        "imagenet", or the name of any prepared TFDS data set. "custom" reads `data_dir` itself,
+        which is then an `.npz` or has a folder of images for each class.
+      data_dir: where to look. The default is `$TFDS_DATA_DIR`, or else `~/tensorflow_datasets`.
+      download_data: whether to download the official files into `data_dir` if they are missing.
+
+    Returns:
+      The data set. Images in folders are not decoded until a run needs them.
+
+    Example:
+      >>> read_dataset("quickstart").train.inputs.shape
+      (6000, 28, 28, 1)
     """
     if name == "quickstart":
         return _read_quickstart()
@@ -111,7 +118,7 @@ def _read_quickstart() -> Dataset:
 def read_other_distribution(
     name: str, data_dir: epath.PathLike | None, *, download: bool = False
 ) -> Examples:
-    """A named set's test images, or all under a path, each with the label -1."""
+    """Reads out-of-distribution images, labelled -1: a named test set, or all under a path."""
     path = _files.absolute(name)
     if name in NAMES or not path.exists():
         if name.startswith((".", "/", "~")) or "://" in name or name.lower().endswith(".npz"):
@@ -125,8 +132,10 @@ def read_other_distribution(
             examples = folders.labelled({"": folders.image_files(path, passed_over)}, [""])
     else:
         parts, _ = npz.read_parts(path)
-        found = [parts[p]["images"] for p in PARTS if "images" in parts.get(p, {})] or [np.empty(0)]
-        images = found[-1]
+        candidates = [parts[p]["images"] for p in PARTS if "images" in parts.get(p, {})] or [
+            np.empty(0)
+        ]
+        images = candidates[-1]
         if images.size and images.dtype.kind in "iuf" and npz.are_8_bit_values(images):
             images = images.astype(np.uint8) if images.ndim == 4 else images
         examples = Examples.numbered(images, np.zeros(len(images)))
