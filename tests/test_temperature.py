@@ -1,5 +1,8 @@
+import re
+
 import numpy as np
 import pytest
+from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special
@@ -66,3 +69,13 @@ def test_bad_input_is_named():
         fit_temperature([[np.nan, 0.0]], [0])
     with pytest.raises(ValueError, match="objective"):
         fit_temperature(LOGITS, LABELS, objective="brier")
+
+
+def test_the_numbers_in_the_guide():
+    page = (ROOT / "docs/guide.md").read_text()
+    names = {}
+    exec("".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)), names)
+    assert names["before"] == pytest.approx(0.17)
+    assert names["noise"].floor == pytest.approx(0.024, abs=5e-4)
+    assert names["calibrator"].temperature == pytest.approx(2)
+    assert names["after"] == pytest.approx(0.02)
