@@ -25,11 +25,12 @@ def number(name: str, value: Any, **bounds: float) -> None:
 
 
 def integer(name: str, value: Any, **bounds: float) -> None:
+    """Requires an integer within `bounds`, which are as for `number`."""
     _require(name, value, numbers.Integral, "a whole number", bounds)
 
 
 def number_or_array(name: str, value: Any, **bounds: float) -> None:
-    """As `number`, but arrays pass: under `jit` their values can't be read."""
+    """Like `number`, but accepts any array, because its values can't be read under `jit`."""
     if isinstance(value, numbers.Real) or not hasattr(value, "shape"):
         number(name, value, **bounds)
 
@@ -60,9 +61,9 @@ def choice(name: str, value: Any, options: Collection[str]) -> None:
 
 
 def suggestion(word: str, options: Collection[str]) -> str:
-    """The nearest option, if one is near, and the list of them."""
-    near = difflib.get_close_matches(word.lower(), options, n=1)
-    guess = f"Did you mean {near[0]!r}? " if near else ""
+    """Returns text that lists the options, and suggests the closest one if any is similar."""
+    matches = difflib.get_close_matches(word.lower(), options, n=1)
+    guess = f"Did you mean {matches[0]!r}? " if matches else ""
     return f"{guess}Choose from: {', '.join(options)}."
 
 

@@ -1,7 +1,8 @@
-"""AutoLabel's table: one confidence for each distance bucket, learned from validation.
+"""The maths of AutoLabel, which learns soft labels for augmented data.
 
-Qin, Wang, Lakshminarayanan, Chi and Beutel, "What Are Effective Labels for Augmented Data?"
-A table starts as `jnp.ones(num_buckets)`.
+AutoLabel keeps a table with one confidence for each bucket of augmentation strength. The table
+starts as `jnp.ones(num_buckets)`, and is updated from the calibration on validation data. See Qin,
+Wang, Lakshminarayanan, Chi and Beutel, "What Are Effective Labels for Augmented Data?"
 """
 
 import jax
@@ -23,14 +24,26 @@ def soft_labels(
     minor_labels: ArrayLike | None = None,
     minor_weights: ArrayLike | None = None,
 ) -> jax.Array:
-    """Targets `[B, K]`: the label gets `c = table[bucket]`, and the others share `1 - c`.
+    """Makes soft targets: the label gets `c = table[bucket]`, and the other classes split `1 - c`.
 
-    For mixup, pass the partner's label and its weight g, of at most 0.5. That class gets
-    `min(1 - c, c * g / (1 - g))`, or `1 - c` where K is 2, and the others share the rest.
-    A bucket outside the table gives NaN.
+    For mixup, also pass the partner's label and its weight g. The partner's class then gets
+    `min(1 - c, c * g / (1 - g))`, or `1 - c` if there are two classes, and the other classes split
+    the remainder equally.
 
-    >>> soft_labels([1.0, 0.5], buckets=[0, 1], labels=[2, 0], num_classes=3).tolist()
-    [[0.0, 0.0, 1.0], [0.5, 0.25, 0.25]]
+    Args:
+      table: `[num_buckets]` confidences.
+      buckets: `[B]` bucket indices, or a scalar. An index outside the table gives NaN.
+      labels: `[B]` integer classes.
+      num_classes: the number of classes, K.
+      minor_labels: for mixup, the partners' `[B]` classes.
+      minor_weights: for mixup, the partners' weights, as `[B]` or a scalar. Each is at most 0.5.
+
+    Returns:
+      `[B, K]` target distributions.
+
+    Example:
+      >>> soft_labels([1.0, 0.5], buckets=[0, 1], labels=[2, 0], num_classes=3).tolist()
+      [[0.0, 0.0, 1.0], [0.5, 0.25, 0.25]]
     """
     _checks.integer("num_classes", num_classes, at_least=2)
     if (minor_labels is None) != (minor_weights is None):
@@ -56,16 +69,28 @@ def update_table(
     ece: ArrayLike,
     step_size: ArrayLike,
 ) -> jax.Array:
-    """`clip(table - step_size * ece * sign(confidence - accuracy), accuracy, 1)`.
+    """Lowers the entries where the model is overconfident, and raises them where underconfident.
 
-    The measurements are fractions, one for each bucket, on validation data augmented at that
-    bucket's distances. A bucket whose measurements are NaN, as an empty one's are, stays as it is.
+    The update is `clip(table - step_size * ece * sign(confidence - accuracy), accuracy, 1)`. Each
+    bucket is measured on validation data that is augmented at that bucket's strengths.
 
-    >>> new = update_table(1.0, accuracy=0.8, confidence=0.9, ece=0.1, step_size=0.5)
-    >>> round(float(new), 6)
-    0.95
+    Args:
+      table: `[num_buckets]` confidences.
+      accuracy: `[num_buckets]` accuracies, as fractions.
+      confidence: `[num_buckets]` mean confidences.
+      ece: `[num_buckets]` expected calibration errors, as fractions.
+      step_size: the size of the update, which the paper calls alpha.
+
+    Returns:
+      The new `[num_buckets]` table. A bucket whose measurements are NaN, as they are if it was
+      empty, keeps its entry.
+
+    Example:
+      >>> new = update_table(1.0, accuracy=0.8, confidence=0.9, ece=0.1, step_size=0.5)
+      >>> round(float(new), 6)
+      0.95
     """
     _checks.number_or_array("step_size", step_size, at_least=0)
     table, accuracy, confidence, ece = map(jnp.asarray, (table, accuracy, confidence, ece))
-    moved = jnp.clip(table - step_size * ece * jnp.sign(confidence - accuracy), accuracy, 1)
-    return jnp.where(jnp.isnan(moved), table, moved)
+    updated = jnp.clip(table - step_size * ece * jnp.sign(confidence - accuracy), accuracy, 1)
+    return jnp.where(jnp.isnan(updated), table, updated)

@@ -1,4 +1,4 @@
-"""The errors that the commands print as one message, with no traceback."""
+"""Errors that the command line prints as a single message, with no traceback."""
 
 __all__ = ["DivergenceError", "InputError", "Stopped"]
 
@@ -16,7 +16,7 @@ class ImageTooLargeError(UnreadableImageError):
 
 
 class DivergenceError(FloatingPointError):
-    """The loss or the network's output stopped being finite."""
+    """The loss or the network's output became NaN or infinite during training."""
 
     @classmethod
     def at(cls, step: int, what: str) -> "DivergenceError":
@@ -29,7 +29,10 @@ class DivergenceError(FloatingPointError):
 class Stopped(KeyboardInterrupt):
     """A signal stopped the run, after it had saved what it needs to resume.
 
-    Like Ctrl-C, it passes through `except Exception`, so a loop over runs ends too.
+    Like Ctrl-C, it is not caught by `except Exception`, so it also ends a loop over runs.
+
+    Attributes:
+      signal_number: the number of the signal, such as `signal.SIGTERM`.
     """
 
     def __init__(self, signal_number: int):

@@ -1,4 +1,4 @@
-"""Losses on a batch: `logits` and `targets` are `[B, K]`, and the result is a scalar."""
+"""Loss functions. Each reduces a batch of `[B, K]` logits to a scalar."""
 
 import jax
 import jax.numpy as jnp
@@ -13,59 +13,122 @@ _MMCE_KERNEL_WIDTH = 0.4
 
 
 def cross_entropy(logits: ArrayLike, targets: ArrayLike) -> jax.Array:
-    """The mean of `-sum(targets * log softmax(logits))`.
+    """Computes the mean cross-entropy, `-sum(targets * log_softmax(logits))`.
 
-    A class with target 0 adds nothing, even where its logit is `-inf`.
+    A class whose target is 0 contributes nothing, even if its logit is `-inf`.
+
+    Args:
+      logits: `[B, K]` logits.
+      targets: `[B, K]` target distributions, such as one-hot labels.
+
+    Returns:
+      The scalar mean over the batch.
+
+    Example:
+      >>> round(float(cross_entropy([[0.0, 0.0]], [[1.0, 0.0]])), 4)
+      0.6931
     """
     log_probs, targets = _log_probs_and_targets(logits, targets)
     return -_mean_of_sums(targets * jnp.where(targets == 0, 0, log_probs))
 
 
 def smooth_labels(targets: ArrayLike, smoothing: ArrayLike) -> jax.Array:
-    """`(1 - smoothing) * targets + smoothing / K`."""
+    """Applies label smoothing: `(1 - smoothing) * targets + smoothing / K`.
+
+    Args:
+      targets: `[B, K]` target distributions, such as one-hot labels.
+      smoothing: the weight of the uniform distribution, from 0 to 1.
+
+    Returns:
+      `[B, K]` smoothed targets.
+
+    Example:
+      >>> smooth_labels([[1.0, 0.0]], 0.5).tolist()
+      [[0.75, 0.25]]
+    """
     _checks.number_or_array("smoothing", smoothing, at_least=0, at_most=1)
     targets = jnp.asarray(targets)
     return (1 - smoothing) * targets + smoothing / targets.shape[-1]
 
 
 def focal(logits: ArrayLike, targets: ArrayLike, *, gamma: ArrayLike = 3.0) -> jax.Array:
-    """The mean of `-sum(targets * (1 - p) ** gamma * log p)` (Lin et al., 2017)."""
+    """Computes the focal loss, `-sum(targets * (1 - p) ** gamma * log(p))` (Lin et al., 2017).
+
+    Args:
+      logits: `[B, K]` logits.
+      targets: `[B, K]` target distributions, such as one-hot labels.
+      gamma: how strongly to down-weight well-classified examples. 0 gives cross-entropy.
+
+    Returns:
+      The scalar mean over the batch.
+    """
     _checks.number_or_array("gamma", gamma, at_least=0)
     log_probs, targets = _log_probs_and_targets(logits, targets)
     log_probs = jnp.where(targets == 0, 0, log_probs)
-    return -_mean_of_sums(targets * _power(-jnp.expm1(log_probs), gamma) * log_probs)
+    return -_mean_of_sums(targets * _safe_power(-jnp.expm1(log_probs), gamma) * log_probs)
 
 
 def brier(logits: ArrayLike, targets: ArrayLike) -> jax.Array:
-    """The mean of `sum((softmax(logits) - targets) ** 2)`."""
+    """Computes the Brier loss, `sum((softmax(logits) - targets) ** 2)`.
+
+    Args:
+      logits: `[B, K]` logits.
+      targets: `[B, K]` target distributions, such as one-hot labels.
+
+    Returns:
+      The scalar mean over the batch.
+    """
     log_probs, targets = _log_probs_and_targets(logits, targets)
     return _mean_of_sums((jnp.exp(log_probs) - targets) ** 2)
 
 
 def dca(logits: ArrayLike, labels: ArrayLike, *, axis_name: str | None = None) -> jax.Array:
-    """`|mean confidence - accuracy|`, a penalty to add to cross-entropy (Liang et al., 2020).
+    """Computes the DCA penalty, `|mean confidence - accuracy|` (Liang et al., 2020).
 
-    With an `axis_name`, it is computed over the batch of all devices.
+    Args:
+      logits: `[B, K]` logits.
+      labels: `[B]` integer classes.
+      axis_name: the name of the axis over devices. If given, the loss is computed over the global
+        batch, gathered from all devices.
+
+    Returns:
+      A scalar, to add to cross-entropy.
     """
     confidence, correct = _confidence_and_correct(logits, labels, axis_name)
     return abs(jnp.mean(confidence - correct))
 
 
 def mmce(logits: ArrayLike, labels: ArrayLike, *, axis_name: str | None = None) -> jax.Array:
-    """Weighted MMCE, a penalty to add to cross-entropy (Kumar et al., 2018).
+    """Computes the weighted maximum mean calibration error, MMCE (Kumar et al., 2018).
 
     It is `sqrt(sum_ij u_i u_j exp(-|r_i - r_j| / 0.4))`, where r is the confidence and
-    `u = (correct - r) / n`, with n the number of right, or of wrong, examples. With an
-    `axis_name`, it is computed over the batch of all devices.
+    `u = (correct - r) / n`. For a correct prediction, n is the number of correct predictions, and
+    for a wrong one it is the number of wrong ones.
+
+    Args:
+      logits: `[B, K]` logits.
+      labels: `[B]` integer classes.
+      axis_name: the name of the axis over devices. If given, the loss is computed over the global
+        batch, gathered from all devices.
+
+    Returns:
+      A scalar, to add to cross-entropy.
     """
     confidence, correct = _confidence_and_correct(logits, labels, axis_name)
     weights = (correct - confidence) / jnp.where(correct, correct.sum(), (~correct).sum())
     kernel = jnp.exp(-abs(confidence[:, None] - confidence[None]) / _MMCE_KERNEL_WIDTH)
-    return _power(jnp.sum(weights[:, None] * kernel * weights[None]), 0.5)
+    return _safe_power(jnp.sum(weights[:, None] * kernel * weights[None]), 0.5)
 
 
 def jensen_shannon(logits: ArrayLike) -> jax.Array:
-    """The mean Jensen-Shannon divergence between the V views in `[V, B, K]` logits."""
+    """Computes the Jensen-Shannon divergence between the predictions for several views.
+
+    Args:
+      logits: `[V, B, K]` logits for V views, such as augmentations, of each example.
+
+    Returns:
+      The scalar mean over the batch.
+    """
     log_probs = _log_softmax(logits)
     probs = jnp.exp(log_probs)
     mixture = probs.mean(axis=0, keepdims=True)
@@ -102,7 +165,7 @@ def _mean_of_sums(values: jax.Array) -> jax.Array:
     return values.sum(axis=-1).mean()
 
 
-def _power(base: jax.Array, exponent: ArrayLike) -> jax.Array:
-    """0 where the base is, with a gradient of 0 there instead of NaN."""
+def _safe_power(base: jax.Array, exponent: ArrayLike) -> jax.Array:
+    """Computes `base ** exponent`. Where the base is 0, the value and gradient are 0, not NaN."""
     positive = base > 0
     return jnp.where(positive, jnp.where(positive, base, 1) ** exponent, 0)

@@ -12,10 +12,10 @@ from scipy import special
 import calib_jax
 from calib_jax import Augmentation, Batch, DataInfo, _devices, augmentations, methods
 from calib_jax.autolabel import soft_labels, update_table
-from calib_jax.errors import InputError
 from calib_jax.data import from_arrays
 from calib_jax.data.order import TrainingOrder
 from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource, TrainingView
+from calib_jax.errors import InputError
 from calib_jax.methods.one_bucket import BucketSums
 from calib_jax.training import init_state
 from calib_jax.training.loop import Loop

@@ -1,4 +1,7 @@
-"""Augmentations with distance buckets. One object feeds a baseline and its AutoLabel version."""
+"""Data augmentations whose strengths are grouped into buckets, as AutoLabel needs.
+
+Pass the same augmentation to `methods.augmented` for a baseline, or to `methods.autolabel`.
+"""
 
 from calib_jax.augmentations.mixing import mixup
 from calib_jax.augmentations.policies import augmix, randaugment

@@ -13,14 +13,24 @@ from calib_jax.types import Augmentation, Batch, Context
 def mixup(
     *, concentration: float = 1.0, per_example: bool = False, num_buckets: int = 5
 ) -> Augmentation:
-    """Mixes each example and its target with a partner on the same device.
+    """Creates mixup, which blends each input and target with a random partner's.
 
-    The partner's weight is `g = min(lambda, 1 - lambda)`, so `labels` stays the dominant class.
-    The buckets split g's range, 0 to 0.5. `extras` gains `minor_labels` and `minor_weights`.
+    Partners come from the same device's shard. The partner's weight is
+    `g = min(lambda, 1 - lambda)`, so `batch.labels` remains the dominant class. The partners'
+    labels and weights are added to `batch.extras` as "minor_labels" and "minor_weights".
 
     Args:
       concentration: lambda is drawn from `Beta(concentration, concentration)`.
-      per_example: a lambda for each example, as AutoLabel uses, instead of one a batch.
+      per_example: whether to draw a lambda for each example, as AutoLabel does, instead of one for
+        the whole batch.
+      num_buckets: the number of buckets that g's range, 0 to 0.5, is split into.
+
+    Returns:
+      An `Augmentation`.
+
+    Example:
+      >>> mixup(num_buckets=2).bucket_names
+      ('minor weight 0 to 0.25', 'minor weight 0.25 to 0.5')
     """
     _checks.number("concentration", concentration, above=0)
     _checks.boolean("per_example", per_example)

@@ -16,15 +16,26 @@ _NUM_STRENGTHS = 10
 def augmix(
     *, severity: float = 3.0, max_depth: int = 3, width: int = 1, num_weight_buckets: int = 5
 ) -> Augmentation:
-    """AugMix (Hendrycks et al., 2020): `w * x + (1 - w) * chain(x)`.
+    """Creates AugMix (Hendrycks et al., 2020), which computes `w * x + (1 - w) * chain(x)`.
 
-    A chain's depth d is uniform on 1 to `max_depth`, and w on [0, 1]. The bucket is
-    `(d - 1) * num_weight_buckets + ceil(w * num_weight_buckets) - 1`.
+    A chain is a sequence of d random image operations. The depth d is uniform on 1 to `max_depth`,
+    and the weight w on [0, 1]. With one chain, the bucket is `(d - 1) * num_weight_buckets + ceil(w
+    * num_weight_buckets) - 1`.
 
     Args:
-      severity: each operation's level is uniform on [0.1, severity], of at most 10.
-      width: 1 as in the AutoLabel paper, or 3 as in the original, which averages that many chains
-        with Dirichlet(1) weights. Each has its own depth, so w alone then sets the bucket.
+      severity: each operation's level is drawn uniformly from [0.1, severity]. It is at most 10.
+      max_depth: the largest number of operations in a chain.
+      width: the number of chains, which are averaged with Dirichlet(1) weights. The AutoLabel paper
+        uses 1, and the original AugMix 3. Each chain has its own depth, so with several chains the
+        bucket depends on w alone.
+      num_weight_buckets: the number of buckets that w's range is split into.
+
+    Returns:
+      An `Augmentation` for `[B, H, W, C]` images in [0, 1].
+
+    Example:
+      >>> augmix(max_depth=3, num_weight_buckets=5).num_buckets
+      15
     """
     _checks.number("severity", severity, at_least=0.1, at_most=10)
     _checks.integer("max_depth", max_depth, at_least=1)
@@ -41,12 +52,12 @@ def augmix(
         return images.apply_chains(inputs, operations, levels, depths)
 
     def several_chains(key: jax.Array, inputs: jax.Array) -> jax.Array:
-        depth_key, share_key, chain_key = jax.random.split(key, 3)
+        depth_key, dirichlet_key, chain_key = jax.random.split(key, 3)
         depths = jax.random.randint(depth_key, (len(inputs) * width,), 1, max_depth + 1)
         chains = one_chain(chain_key, jnp.repeat(inputs, width, axis=0), depths)
         chains = chains.reshape(len(inputs), width, *inputs.shape[1:])
         # The gaps between sorted uniform draws are Dirichlet(1).
-        cuts = jnp.sort(jax.random.uniform(share_key, (len(inputs), width - 1)))
+        cuts = jnp.sort(jax.random.uniform(dirichlet_key, (len(inputs), width - 1)))
         return (per_example(jnp.diff(cuts, prepend=0, append=1), chains) * chains).sum(axis=1)
 
     def apply(context: Context, batch: Batch, bucket: ArrayLike | None = None) -> Batch:
@@ -55,10 +66,10 @@ def augmix(
         extra_depths, weight_buckets = jnp.divmod(buckets, num_weight_buckets)
         weights = bucketing.distance_within(weight_key, weight_buckets, num_weight_buckets)
         if width == 1:
-            changed = one_chain(chain_key, batch.inputs, extra_depths + 1)
+            augmented = one_chain(chain_key, batch.inputs, extra_depths + 1)
         else:
-            changed = several_chains(chain_key, batch.inputs)
-        inputs = mix(batch.inputs, changed, weights)
+            augmented = several_chains(chain_key, batch.inputs)
+        inputs = mix(batch.inputs, augmented, weights)
         return batch.replace(inputs=inputs).with_extras(buckets=buckets)
 
     return Augmentation(
@@ -67,9 +78,13 @@ def augmix(
 
 
 def randaugment() -> Augmentation:
-    """One of ten operations at a strength from 1 to 10, after Cubuk et al., 2020.
+    """Creates a form of RandAugment (Cubuk et al., 2020) that applies one operation to an image.
 
-    The bucket is `10 * operation + strength - 1`, in the order of `calib_jax.images.OPERATIONS`.
+    The operation is one of the ten in `calib_jax.images.OPERATIONS`, and its strength is an integer
+    from 1 to 10. The bucket is `10 * operation + strength - 1`.
+
+    Returns:
+      An `Augmentation` with 100 buckets, for `[B, H, W, C]` images in [0, 1].
     """
     names = tuple(f"{name} {s + 1}" for name in images.OPERATIONS for s in range(_NUM_STRENGTHS))
 

@@ -1,4 +1,4 @@
-"""Augmentations whose distance is a single strength."""
+"""Augmentations that are controlled by a single number, their strength."""
 
 from collections.abc import Callable
 
@@ -18,23 +18,38 @@ def from_function(
     max_strength: float = 1.0,
     num_buckets: int = 5,
 ) -> Augmentation:
-    """Makes an augmentation of `function(key, inputs, strength) -> inputs`.
+    """Creates an augmentation from your own function. The inputs need not be images.
 
-    `strength` has shape `[B]`, and is uniform on 0 to `max_strength`. The inputs need not be
-    images. This goes beyond the AutoLabel paper.
+    This is our extension of the AutoLabel paper.
+
+    Args:
+      function: `(key, inputs, strength) -> inputs`, where `strength` has shape `[B]`. It must
+        preserve the shape of the `[B, ...]` inputs.
+      max_strength: each example's strength is drawn uniformly from 0 to this.
+      num_buckets: the number of buckets that the range of strengths is split into.
+
+    Returns:
+      An `Augmentation`.
+
+    Example:
+      >>> def add_noise(key, x, strength):  # x is [B, D]
+      ...     return x + strength[:, None] * jax.random.normal(key, x.shape)
+      >>> from_function(add_noise, num_buckets=2).bucket_names
+      ('strength 0 to 0.5', 'strength 0.5 to 1')
     """
     _checks.number("max_strength", max_strength, above=0)
 
-    def change(context: Context, batch: Batch, shares: jax.Array) -> jax.Array:
-        inputs = function(context.key, batch.inputs, shares * max_strength)
+    def transform(context: Context, batch: Batch, fractions: jax.Array) -> jax.Array:
+        inputs = function(context.key, batch.inputs, fractions * max_strength)
         if inputs.shape != batch.inputs.shape:
             raise InputError(
                 f"The augmentation turned shape {batch.inputs.shape} into {inputs.shape}. Its "
-                "strength has one entry for each example: give it axes to match the inputs."
+                "strength has one entry for each example: add axes to it so that it broadcasts "
+                "against the inputs."
             )
         return inputs
 
-    return _by_strength(change, num_buckets, "strength", max_strength)
+    return _by_strength(transform, num_buckets, "strength", max_strength)
 
 
 def pgd(
@@ -45,52 +60,59 @@ def pgd(
     step_fraction: float = 0.25,
     num_buckets: int = 10,
 ) -> Augmentation:
-    """Adversarial examples from `calib_jax.attacks.pgd`, against `context.predict`.
+    """Creates an augmentation that attacks `context.predict` with `calib_jax.attacks.pgd`.
 
     Args:
-      uniform_eps: draw each example's radius from 0 to `eps`, as AutoLabel and the "multiple eps"
-        baseline do, instead of always using `eps`.
+      eps: the radius of the L-infinity ball.
+      uniform_eps: whether to draw each example's radius uniformly from 0 to `eps`, as AutoLabel and
+        the "multiple eps" baseline do, instead of always using `eps`.
+      num_steps: the number of attack steps.
+      step_fraction: the size of a step, as a fraction of each example's radius.
+      num_buckets: the number of buckets that the range of radii is split into.
+
+    Returns:
+      An `Augmentation` for inputs in [0, 1].
     """
     _checks.number("eps", eps, at_least=0, at_most=1)
     _checks.boolean("uniform_eps", uniform_eps)
     _checks.integer("num_steps", num_steps, at_least=1)
     _checks.number("step_fraction", step_fraction, above=0)
 
-    def change(context: Context, batch: Batch, shares: jax.Array) -> jax.Array:
+    def transform(context: Context, batch: Batch, fractions: jax.Array) -> jax.Array:
         return attacks.pgd(
             context.key,
             context.predict,
             batch.inputs,
             batch.labels,
-            shares * eps,
+            fractions * eps,
             num_steps=num_steps,
             step_fraction=step_fraction,
         )
 
-    attack = _by_strength(change, num_buckets, "eps", eps, train_at_top=not uniform_eps)
+    attack = _by_strength(transform, num_buckets, "eps", eps, train_at_max=not uniform_eps)
     return attack.replace(needs=("unit_range",))
 
 
 def _by_strength(
-    change: Callable[[Context, Batch, jax.Array], jax.Array],
+    transform: Callable[[Context, Batch, jax.Array], jax.Array],
     num_buckets: int,
     symbol: str,
-    top: float,
-    train_at_top: bool = False,
+    upper_limit: float,
+    train_at_max: bool = False,
 ) -> Augmentation:
-    """`change` gets each example's strength as a share of `top`."""
+    """Builds an augmentation whose `transform` takes strengths as fractions of `upper_limit`."""
     _checks.integer("num_buckets", num_buckets, at_least=1)
 
     def apply(context: Context, batch: Batch, bucket: ArrayLike | None = None) -> Batch:
-        bucket_key, share_key, key = jax.random.split(context.key, 3)
-        at_top = train_at_top and bucket is None
-        wanted = num_buckets - 1 if at_top else bucket
-        buckets = bucketing.given_or_uniform(bucket_key, wanted, len(batch.labels), num_buckets)
-        shares = bucketing.distance_within(share_key, buckets, num_buckets)
-        inputs = change(
-            context.replace(key=key), batch, jnp.ones_like(shares) if at_top else shares
+        bucket_key, fraction_key, key = jax.random.split(context.key, 3)
+        at_max = train_at_max and bucket is None
+        requested = num_buckets - 1 if at_max else bucket
+        buckets = bucketing.given_or_uniform(bucket_key, requested, len(batch.labels), num_buckets)
+        fractions = bucketing.distance_within(fraction_key, buckets, num_buckets)
+        inputs = transform(
+            context.replace(key=key), batch, jnp.ones_like(fractions) if at_max else fractions
         )
         return batch.replace(inputs=inputs).with_extras(buckets=buckets)
 
-    names = bucketing.range_names(symbol, num_buckets, top)
+    names = bucketing.range_names(symbol, num_buckets, upper_limit)
     return Augmentation(num_buckets=num_buckets, apply=apply, bucket_names=names)

@@ -1,6 +1,7 @@
-"""Calibrators: fitted on held-out predictions, then applied as pure functions.
+"""Post-hoc calibrators, which are fitted on held-out predictions and applied as pure functions.
 
-Each is fitted and applied on `logits`, or on `probs=`. Which one you have is never guessed.
+Each takes logits as its first argument, or probabilities as `probs=`. It never guesses from the
+values which of the two you have.
 """
 
 from calib_jax.calibrators.base import Calibrator, load

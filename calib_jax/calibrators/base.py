@@ -1,4 +1,4 @@
-"""What every calibrator shares: how it is applied, saved and loaded."""
+"""The base class of the calibrators, and how they are saved and loaded."""
 
 import dataclasses
 import warnings
@@ -23,8 +23,8 @@ class Calibrator:
     """A fitted map from a model's outputs to calibrated probabilities.
 
     Attributes:
-      class_names: of the columns that it was fitted on, if known.
-      cutoff: a cut-off for the same model, saved beside it.
+      class_names: the names of the classes that it was fitted on, in column order, if known.
+      cutoff: an optional `Cutoff` for the same model, which is saved in the same file.
     """
 
     kind: ClassVar[str]
@@ -38,21 +38,32 @@ class Calibrator:
         probs: Array | None = None,
         confidence: Array | None = None,
     ) -> Array:
-        """`[N, K]` calibrated probabilities. It works under `jit`.
+        """Calibrates predictions. Pass exactly one of the arguments. It works under `jit`.
 
-        A curve that was fitted to the top label also maps `[N]` of `confidence`.
+        Args:
+          logits: `[N, K]` logits.
+          probs: `[N, K]` probabilities.
+          confidence: `[N]` top probabilities. Only a histogram, beta or isotonic calibrator that
+            was fitted to the top label accepts these.
+
+        Returns:
+          `[N, K]` calibrated probabilities, or `[N]` calibrated confidences if given `confidence`.
         """
         form, values = one_of(logits=logits, probs=probs, confidence=confidence)
         if not is_traced(values) and len(values):
-            anything = np.zeros(len(values), int)
+            dummy_labels = np.zeros(len(values), int)
             if form == "confidence":
-                from_confidence(values, anything)
+                from_confidence(values, dummy_labels)
             else:
-                checked_labels(form, values, anything)
+                checked_labels(form, values, dummy_labels)
         return self._apply(form, values)
 
     def save(self, path: epath.PathLike) -> None:
-        """Writes JSON that `calib_jax.calibrators.load` opens."""
+        """Saves the calibrator as JSON, atomically. `calib_jax.calibrators.load` reads it back.
+
+        Args:
+          path: the file to write.
+        """
         # An optional field that is empty is left out, so that earlier releases can open the file.
         fields = {name: x for name, x in dataclasses.asdict(self).items() if not _is_empty(x)}
         record = {"kind": self.kind, **fields}
@@ -63,10 +74,20 @@ class Calibrator:
 
 
 def load(path: epath.PathLike) -> Calibrator:
-    """Opens a calibrator of any kind."""
+    """Loads a calibrator of any kind.
+
+    Args:
+      path: a JSON file that `Calibrator.save` wrote.
+
+    Returns:
+      The calibrator, as an instance of the class that was saved.
+
+    Raises:
+      InputError: if the file is not a valid calibrator.
+    """
     path = _files.absolute(path)
     record = _files.from_json(path.read_bytes(), path)
-    kinds = {kind.kind: kind for kind in _descendants(Calibrator) if hasattr(kind, "kind")}
+    kinds = {kind.kind: kind for kind in _all_subclasses(Calibrator) if hasattr(kind, "kind")}
     try:
         if any(_is_nested_deeper(value, _MAX_NESTING) for value in record.values()):
             raise InputError("its values are nested too deeply.")
@@ -84,6 +105,7 @@ def load(path: epath.PathLike) -> Calibrator:
 
 
 def one_of(**forms: Array | None) -> tuple[str, Array]:
+    """Returns the name and the values of the only argument that is not None."""
     given = [(form, values) for form, values in forms.items() if values is not None]
     if len(given) != 1:
         raise InputError(f"Pass exactly one of {', '.join(forms)}.")
@@ -91,7 +113,7 @@ def one_of(**forms: Array | None) -> tuple[str, Array]:
 
 
 def checked_labels(form: str, values: Array, labels: Array) -> np.ndarray:
-    """The labels as integers, once they and the "logits" or "probs" are known to be valid."""
+    """Validates the labels and the values ("logits" or "probs"), and returns integer labels."""
     (labels,) = read(only_labels, form, values, labels, None).values
     if form == "logits" and look_like_probabilities(np.asarray(values)):
         warnings.warn(
@@ -103,7 +125,7 @@ def checked_labels(form: str, values: Array, labels: Array) -> np.ndarray:
 
 
 def as_logits(form: str, values: Array, kind: str) -> Array:
-    """Logits as they are, or the logarithm of probabilities."""
+    """Returns logits unchanged, and converts probabilities to their logarithms."""
     if form == "confidence":
         raise InputError(
             f"A {kind} calibrator needs logits or every class's probability. On confidence alone, "
@@ -129,7 +151,7 @@ def finite_array(name: str, values: Any, ndim: int) -> np.ndarray:
 
 
 def frozen(value: Any) -> Any:
-    """Lists and arrays as nested tuples, so that calibrators compare and hash by value."""
+    """Converts lists and arrays to nested tuples, so that calibrators compare and hash by value."""
     value = value.tolist() if isinstance(value, np.ndarray) else value
     return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
@@ -160,5 +182,5 @@ def _is_empty(value: Any) -> bool:
     return isinstance(value, tuple) and not value
 
 
-def _descendants(parent: Any) -> list[Any]:
-    return [kind for child in parent.__subclasses__() for kind in (child, *_descendants(child))]
+def _all_subclasses(parent: Any) -> list[Any]:
+    return [kind for child in parent.__subclasses__() for kind in (child, *_all_subclasses(child))]

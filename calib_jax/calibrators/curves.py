@@ -1,7 +1,8 @@
 """Calibrators that map one probability to another: histogram binning, beta and isotonic.
 
-Each fits a curve for each class against the rest, and renormalises. With `top_label=True`, or on
-`confidence` and `correct` alone, it fits one curve to the top probability.
+By default, each fits a one-vs-rest curve for every class, and renormalises the results. With
+`top_label=True`, or given only `confidence` and `correct`, it fits a single curve to the top
+probability.
 """
 
 import dataclasses
@@ -26,16 +27,18 @@ from calib_jax.metrics.bins import bin_index, equal_width
 
 Curve = tuple[Any, ...]
 
-# Probabilities are kept this far from 0 and 1, which float32 can't tell apart any closer.
+# Probabilities are clipped this far from 0 and 1. In float32, anything closer to 1 rounds to 1.
 _BETA_CLIP = 2.0**-24
 
 
 @dataclasses.dataclass(frozen=True)
 class _Curves(Calibrator):
-    """`curves` holds one curve for each class, or just one for the top label.
+    """The base class of the calibrators that are made of curves.
 
-    The `uncalibrated_classes` had no examples to fit on. They keep their raw probabilities, and
-    the curves divide the remainder among the other classes.
+    Attributes:
+      curves: one curve for each class, or a single curve for the top label.
+      uncalibrated_classes: the classes that had no examples to fit on. They keep their raw
+        probabilities, and the curves divide the remainder among the other classes.
     """
 
     curves: tuple[Curve, ...]
@@ -52,51 +55,66 @@ class _Curves(Calibrator):
 
     @property
     def top_label(self) -> bool:
+        """Whether there is a single curve for the top label, rather than one for each class."""
         return len(self.curves) == 1
 
     def _check(self, curve: Curve) -> None:
         raise NotImplementedError
 
-    def _map(self, curve: Curve, chance: Array) -> Array:
+    def _map(self, curve: Curve, probability: Array) -> Array:
         raise NotImplementedError
 
     def _apply(self, form: str, values: Array) -> Array:
         xp = namespace(values)
         if form == "confidence":
             if not self.top_label:
-                raise InputError("This calibrator was fitted by class, so it needs every class.")
+                raise InputError(
+                    "This calibrator was fitted by class, so it needs every class's probability."
+                )
             return self._map(self.curves[0], values)
         probs = softmax(values) if form == "logits" else values
         if self.top_label:
-            return _with_top(widen(probs), self._map(self.curves[0], probs.max(axis=1)))
+            return _with_top_probability(widen(probs), self._map(self.curves[0], probs.max(axis=1)))
         require_classes(probs, len(self.curves))
         is_fitted = ~np.isin(range(len(self.curves)), self.uncalibrated_classes)[None]
-        shares = _shares_among(probs, is_fitted)
-        mapped = [self._map(curve, shares[:, k]) for k, curve in enumerate(self.curves)]
+        proportions = _conditional_probs(probs, is_fitted)
+        mapped = [self._map(curve, proportions[:, k]) for k, curve in enumerate(self.curves)]
         calibrated = xp.stack(mapped, axis=1) * is_fitted
         raw = _normalised(widen(probs), empty=0)
-        # Where every curve gives 0, the raw probabilities are all that is known.
-        calibrated = _normalised(calibrated, empty=_shares_among(raw, is_fitted))
+        # If every curve gives 0 for a row, fall back on its raw probabilities.
+        calibrated = _normalised(calibrated, empty=_conditional_probs(raw, is_fitted))
         remainder = 1 - (raw * ~is_fitted).sum(axis=1, keepdims=True)
         return xp.where(is_fitted, calibrated * xp.maximum(remainder, 0), raw)
 
 
 @dataclasses.dataclass(frozen=True)
 class HistogramBinning(_Curves):
-    """A curve is the value for each equal-width `(lo, hi]` bin (Zadrozny and Elkan, 2001)."""
+    """Histogram binning (Zadrozny and Elkan, 2001), as returned by `fit_histogram`.
+
+    Attributes:
+      curves: one curve for each class, or a single curve for the top label. A curve lists the
+        calibrated probability of each equal-width `(lo, hi]` bin.
+      uncalibrated_classes: the classes that keep their raw probabilities.
+    """
 
     kind = "histogram"
 
     def _check(self, curve: Curve) -> None:
         _require_probabilities(finite_array("A curve", curve, ndim=1))
 
-    def _map(self, curve: Curve, chance: Array) -> Array:
-        return namespace(chance).asarray(curve)[bin_index(chance, len(curve))]
+    def _map(self, curve: Curve, probability: Array) -> Array:
+        return namespace(probability).asarray(curve)[bin_index(probability, len(curve))]
 
 
 @dataclasses.dataclass(frozen=True)
 class BetaCalibration(_Curves):
-    """A curve is (a, b, c) in `sigmoid(a ln p - b ln(1 - p) + c)` (Kull et al., 2017)."""
+    """Beta calibration (Kull et al., 2017), as returned by `fit_beta`.
+
+    Attributes:
+      curves: one curve for each class, or a single curve for the top label. A curve is the
+        `(a, b, c)` of `sigmoid(a ln p - b ln(1 - p) + c)`.
+      uncalibrated_classes: the classes that keep their raw probabilities.
+    """
 
     kind = "beta"
 
@@ -104,15 +122,21 @@ class BetaCalibration(_Curves):
         if len(finite_array("A curve", curve, ndim=1)) != 3:
             raise InputError("A curve must be the three numbers a, b and c.")
 
-    def _map(self, curve: Curve, chance: Array) -> Array:
-        xp = namespace(chance)
-        first, second = _beta_features(chance)
+    def _map(self, curve: Curve, probability: Array) -> Array:
+        xp = namespace(probability)
+        first, second = _beta_features(probability)
         return xp.exp(-xp.logaddexp(0, -(curve[0] * first + curve[1] * second + curve[2])))
 
 
 @dataclasses.dataclass(frozen=True)
 class IsotonicRegression(_Curves):
-    """A curve is (xs, ys): straight between those points, and flat beyond them."""
+    """Isotonic regression, as returned by `fit_isotonic`.
+
+    Attributes:
+      curves: one curve for each class, or a single curve for the top label. A curve is `(xs, ys)`.
+        It is linear between those points, and constant beyond them.
+      uncalibrated_classes: the classes that keep their raw probabilities.
+    """
 
     kind = "isotonic"
 
@@ -120,16 +144,16 @@ class IsotonicRegression(_Curves):
         xs, ys = finite_array("A curve", curve, ndim=2)
         _require_probabilities(ys)
         if np.any(np.diff(xs) <= 0):
-            raise InputError("A curve's xs must rise.")
+            raise InputError("A curve's xs must be strictly increasing.")
 
-    def _map(self, curve: Curve, chance: Array) -> Array:
-        xp = namespace(chance)
+    def _map(self, curve: Curve, probability: Array) -> Array:
+        xp = namespace(probability)
         xs, ys = xp.asarray(curve[0]), xp.asarray(curve[1])
-        chance = xp.clip(widen(chance), xs[0], xs[-1])
-        right = xp.minimum(xp.searchsorted(xs, chance, side="right"), len(xs) - 1)
+        probability = xp.clip(widen(probability), xs[0], xs[-1])
+        right = xp.minimum(xp.searchsorted(xs, probability, side="right"), len(xs) - 1)
         left = xp.maximum(right - 1, 0)
         # `interp` computes a slope first, which overflows between two subnormal numbers.
-        progress = ratio(chance - xs[left], xs[right] - xs[left], empty=1)
+        progress = ratio(probability - xs[left], xs[right] - xs[left], empty=1)
         return ys[left] + progress * (ys[right] - ys[left])
 
 
@@ -143,15 +167,32 @@ def fit_histogram(
     top_label: bool = False,
     num_bins: int = 15,
 ) -> HistogramBinning:
-    """Each bin's observed frequency; an empty bin gets its midpoint.
+    """Fits histogram binning, which maps each bin of probability to its observed frequency.
 
-    Like `fit_beta` and `fit_isotonic`, it takes `logits` or `probs=` with `labels` and optionally
-    `top_label=True`, or else `confidence=` with `correct=`. A class that `labels` lacks keeps its
-    raw probability, with a warning.
+    An empty bin maps to its midpoint. When fitting by class, a class with no examples keeps its raw
+    probability, with a warning.
+
+    Args:
+      logits: `[N, K]` logits of held-out examples.
+      labels: `[N]` integer classes.
+      probs: `[N, K]` probabilities, in place of `logits`.
+      confidence: `[N]` top probabilities, in place of `logits` and `labels`. One curve is then
+        fitted to them.
+      correct: `[N]` booleans that go with `confidence`, true where the prediction is correct.
+      top_label: whether to fit one curve to the top probability, instead of one for each class.
+      num_bins: the number of equal-width bins.
+
+    Returns:
+      The fitted calibrator.
+
+    Example:
+      >>> calibrator = fit_histogram(confidence=[0.9] * 4, correct=[1, 1, 1, 0])
+      >>> calibrator.apply(confidence=[0.9]).tolist()
+      [0.75]
     """
 
-    def fit(chance: np.ndarray, happened: np.ndarray) -> np.ndarray:
-        bins = equal_width(chance, happened, np.ones(len(chance), bool), num_bins)
+    def fit(probability: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+        bins = equal_width(probability, outcomes, np.ones(len(probability), bool), num_bins)
         return ratio(bins.correct, bins.count, empty=(np.arange(num_bins) + 0.5) / num_bins)
 
     return HistogramBinning(
@@ -168,16 +209,31 @@ def fit_beta(
     correct: Array | None = None,
     top_label: bool = False,
 ) -> BetaCalibration:
-    """Maximum likelihood with a, b >= 0. It takes its data as `fit_histogram` does."""
+    """Fits beta calibration by maximum likelihood, with a, b >= 0 so that no curve decreases.
+
+    When fitting by class, a class with no examples keeps its raw probability, with a warning.
+
+    Args:
+      logits: `[N, K]` logits of held-out examples.
+      labels: `[N]` integer classes.
+      probs: `[N, K]` probabilities, in place of `logits`.
+      confidence: `[N]` top probabilities, in place of `logits` and `labels`. One curve is then
+        fitted to them.
+      correct: `[N]` booleans that go with `confidence`, true where the prediction is correct.
+      top_label: whether to fit one curve to the top probability, instead of one for each class.
+
+    Returns:
+      The fitted calibrator.
+    """
     from scipy import optimize, special
 
-    def fit(chance: np.ndarray, happened: np.ndarray) -> np.ndarray:
-        features = np.stack([*_beta_features(chance), np.ones(len(chance))])
+    def fit(probability: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+        features = np.stack([*_beta_features(probability), np.ones(len(probability))])
 
         def nll(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-            odds = parameters @ features
-            value = np.mean(np.logaddexp(0, odds) - happened * odds)
-            return value, features @ (special.expit(odds) - happened) / len(chance)
+            log_odds = parameters @ features
+            value = np.mean(np.logaddexp(0, log_odds) - outcomes * log_odds)
+            return value, features @ (special.expit(log_odds) - outcomes) / len(probability)
 
         bounds, options = [(0, None), (0, None), (None, None)], {"ftol": 1e-13, "gtol": 1e-8}
         return optimize.minimize(nll, [1, 1, 0], jac=True, bounds=bounds, options=options).x
@@ -196,14 +252,31 @@ def fit_isotonic(
     correct: Array | None = None,
     top_label: bool = False,
 ) -> IsotonicRegression:
-    """The rising curve of least squared error. It takes its data as `fit_histogram` does."""
+    """Fits isotonic regression: the non-decreasing curve with the least squared error.
+
+    When fitting by class, a class with no examples keeps its raw probability, with a warning.
+
+    Args:
+      logits: `[N, K]` logits of held-out examples.
+      labels: `[N]` integer classes.
+      probs: `[N, K]` probabilities, in place of `logits`.
+      confidence: `[N]` top probabilities, in place of `logits` and `labels`. One curve is then
+        fitted to them.
+      correct: `[N]` booleans that go with `confidence`, true where the prediction is correct.
+      top_label: whether to fit one curve to the top probability, instead of one for each class.
+
+    Returns:
+      The fitted calibrator.
+    """
     from scipy import optimize
 
-    def fit(chance: np.ndarray, happened: np.ndarray) -> np.ndarray:
-        xs, tie, counts = np.unique(widen(chance), return_inverse=True, return_counts=True)
-        found = optimize.isotonic_regression(np.bincount(tie, happened) / counts, weights=counts)
-        corners = np.union1d(found.blocks[:-1], found.blocks[1:] - 1)
-        return np.array([xs[corners], np.clip(found.x[corners], 0, 1)])
+    def fit(probability: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+        xs, inverse, counts = np.unique(widen(probability), return_inverse=True, return_counts=True)
+        regression = optimize.isotonic_regression(
+            np.bincount(inverse, outcomes) / counts, weights=counts
+        )
+        corners = np.union1d(regression.blocks[:-1], regression.blocks[1:] - 1)
+        return np.array([xs[corners], np.clip(regression.x[corners], 0, 1)])
 
     return IsotonicRegression(
         **_fit_curves(fit, logits, labels, probs, confidence, correct, top_label)
@@ -219,7 +292,7 @@ def _fit_curves(
     correct: Array | None,
     top_label: bool,
 ) -> dict[str, Any]:
-    """The fields of the fitted calibrator."""
+    """Fits each curve with `fit(probability, outcomes)`, and returns the calibrator's fields."""
     form, values = one_of(logits=logits, probs=probs, confidence=confidence)
     if form == "confidence":
         top = metrics.from_confidence(values, correct)
@@ -235,13 +308,13 @@ def _fit_curves(
             "keeps its raw probability.",
             stacklevel=3,
         )
-    shares = _shares_among(probs, is_present[None])
-    curves = [fit(column, labels == k) for k, column in enumerate(shares.T)]
+    proportions = _conditional_probs(probs, is_present[None])
+    curves = [fit(column, labels == k) for k, column in enumerate(proportions.T)]
     return {"curves": frozen(curves), "uncalibrated_classes": absent}
 
 
-def _shares_among(probs: Array, is_kept: np.ndarray) -> Array:
-    """Each class's probability, given that the label is one of the kept classes."""
+def _conditional_probs(probs: Array, is_kept: np.ndarray) -> Array:
+    """Computes each class's probability, given that the label is one of the kept classes."""
     return probs if is_kept.all() else _normalised(widen(probs) * is_kept, empty=0)
 
 
@@ -249,19 +322,19 @@ def _normalised(weights: Array, empty: Array) -> Array:
     return ratio(weights, weights.sum(axis=1, keepdims=True), empty)
 
 
-def _with_top(probs: Array, confidence: Array) -> Array:
-    """Gives the top class this confidence, and shares the rest in the old proportions."""
+def _with_top_probability(probs: Array, confidence: Array) -> Array:
+    """Sets the top class's probability, and rescales the other classes to fill the remainder."""
     xp, num_classes = namespace(probs), probs.shape[1]
     is_top = xp.arange(num_classes)[None] == probs.argmax(axis=1)[:, None]
     others = xp.where(is_top, 0, probs)
-    shares = ratio(others, others.sum(axis=1, keepdims=True), empty=1 / (num_classes - 1))
-    return xp.where(is_top, confidence[:, None], (1 - confidence[:, None]) * shares)
+    proportions = ratio(others, others.sum(axis=1, keepdims=True), empty=1 / (num_classes - 1))
+    return xp.where(is_top, confidence[:, None], (1 - confidence[:, None]) * proportions)
 
 
-def _beta_features(chance: Array) -> tuple[Array, Array]:
-    xp = namespace(chance)
-    chance = xp.clip(widen(chance), _BETA_CLIP, 1 - _BETA_CLIP)
-    return xp.log(chance), -xp.log1p(-chance)
+def _beta_features(probability: Array) -> tuple[Array, Array]:
+    xp = namespace(probability)
+    probability = xp.clip(widen(probability), _BETA_CLIP, 1 - _BETA_CLIP)
+    return xp.log(probability), -xp.log1p(-probability)
 
 
 def _require_probabilities(values: np.ndarray) -> None:

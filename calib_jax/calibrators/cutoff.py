@@ -1,4 +1,4 @@
-"""When to ask a person: a confidence cut-off with a finite-sample bound on the error above it."""
+"""Selective prediction: a confidence cut-off with a finite-sample bound on the error above it."""
 
 import dataclasses
 import math
@@ -12,16 +12,22 @@ from calib_jax.metrics.outcomes import from_confidence
 from calib_jax.metrics.rows import as_floats
 
 _NUM_CANDIDATES = 100
-_MOST_STARTS = 4
+_MAX_STARTS = 4
 _MIN_TARGET_RISK = 1e-9
 
 
 @dataclasses.dataclass(frozen=True)
 class Cutoff:
-    """Accepts a prediction whose raw confidence is strictly above `raw_confidence`.
+    """A confidence threshold for accepting predictions, as returned by `fit_cutoff`.
 
-    With probability `level` over the fitting data, the error rate among accepted predictions on
-    new data from the same distribution is at most `target_risk`.
+    With probability `level` over the fitting data, the error rate among accepted predictions on new
+    data from the same distribution is at most `target_risk`.
+
+    Attributes:
+      raw_confidence: a prediction is accepted if its uncalibrated confidence is strictly above
+        this.
+      target_risk: the highest acceptable error rate among accepted predictions.
+      level: the confidence level of the guarantee.
     """
 
     raw_confidence: float
@@ -35,54 +41,81 @@ class Cutoff:
         _checks.number("level", self.level, above=0, below=1)
 
     def accepts(self, confidence: Array) -> Array:
+        """Decides which predictions to accept.
+
+        Args:
+          confidence: `[N]` top probabilities, before any calibration.
+
+        Returns:
+          `[N]` booleans, true where the prediction is accepted.
+
+        Example:
+          >>> Cutoff(0.9, target_risk=0.02).accepts([0.8, 0.9, 0.95]).tolist()
+          [False, False, True]
+        """
         return widen(as_floats(confidence)) > self.raw_confidence
 
 
 def fit_cutoff(
     confidence: Array, correct: Array, *, target_risk: float, level: float = 0.95
 ) -> Cutoff | None:
-    """The lowest cut-off that the data can vouch for, or None if there is none.
+    """Finds a confidence cut-off above which the error rate is very likely within a target.
 
-    The rows must be ones that neither training nor any choice of settings saw, and `confidence`
-    must not come from a calibrator that was fitted on them.
+    The rows must not have been used for training or for choosing any setting, and `confidence` must
+    not come from a calibrator that was fitted on them.
 
-    Candidates are tried from strict to lenient, each by an exact binomial test. A test that passes
-    hands its share of `1 - level` to the next, and fresh shares enter at a few fixed places, so
-    one unlucky error near the top doesn't end the search (Wiens's fallback procedure).
+    Candidates are tried from strict to lenient, each with an exact binomial test, and the lowest
+    that passes is returned. This is Wiens's fallback procedure: the significance level `1 - level`
+    is split among a few fixed starting points, and a test that passes hands its part on to the
+    next. So one unlucky error among the most confident rows doesn't end the search.
+
+    Args:
+      confidence: `[N]` top probabilities of held-out examples.
+      correct: `[N]` booleans, true where the prediction is correct.
+      target_risk: the highest acceptable error rate among accepted predictions, at least 1e-9.
+      level: the confidence level of the guarantee, at most 1 - 1e-9.
+
+    Returns:
+      A `Cutoff`, or None if the data can't support the guarantee at any cut-off.
     """
     from scipy import special
 
     min_rows = rows_needed(target_risk, level)  # this also validates both arguments
     top = from_confidence(confidence, correct)
     order = np.argsort(-widen(top.confidence))
-    falling = np.append(widen(top.confidence)[order], 0)
+    descending = np.append(widen(top.confidence)[order], 0)
     errors_in_top = np.append(0, np.cumsum(~top.correct[order]))
     size = len(order)
 
-    num_starts = int(np.clip(math.log2(size / min_rows), 1, _MOST_STARTS))
-    share = (1 - level) / num_starts
-    fewest = min(_rows_needed(target_risk, 1 - share), size)
-    starts = np.geomspace(fewest, size, num_starts, endpoint=False).round().astype(int).tolist()
-    ranks = np.union1d(starts, np.linspace(fewest, size, _NUM_CANDIDATES).round().astype(int))
+    num_starts = int(np.clip(math.log2(size / min_rows), 1, _MAX_STARTS))
+    alpha_per_start = (1 - level) / num_starts
+    first_rank = min(_rows_needed(target_risk, 1 - alpha_per_start), size)
+    starts = np.geomspace(first_rank, size, num_starts, endpoint=False).round().astype(int).tolist()
+    ranks = np.union1d(starts, np.linspace(first_rank, size, _NUM_CANDIDATES).round().astype(int))
 
-    budget, best = 0.0, None
+    alpha, best = 0.0, None
     for rank in ranks:
-        budget += share * starts.count(rank)
+        alpha += alpha_per_start * starts.count(rank)
         # Rows strictly above an order statistic are independent draws from above that value.
-        accepted = np.searchsorted(-falling, -falling[rank], side="left")
+        accepted = np.searchsorted(-descending, -descending[rank], side="left")
         if (
-            budget
+            alpha
             and accepted
-            and special.bdtr(errors_in_top[accepted], accepted, target_risk) <= budget
+            and special.bdtr(errors_in_top[accepted], accepted, target_risk) <= alpha
         ):
-            best = Cutoff(float(falling[rank]), target_risk, level=level)
+            best = Cutoff(float(descending[rank]), target_risk, level=level)
         elif accepted:
-            budget = 0.0
+            alpha = 0.0
     return best
 
 
 def rows_needed(target_risk: float, level: float) -> int:
-    """The fewest rows, all right, that can vouch for a risk."""
+    """Returns the fewest rows, all correct, that can guarantee `target_risk` at this `level`.
+
+    Example:
+      >>> rows_needed(0.02, 0.95)
+      149
+    """
     _checks.number("target_risk", target_risk, above=0, below=1)
     if target_risk < _MIN_TARGET_RISK:
         raise InputError(

@@ -14,18 +14,23 @@ from calib_jax.metrics.rows import pick
 OBJECTIVES = ("nll", "ece")
 _ECE_GRID = [hundredths / 100 for hundredths in range(1, 500)]
 _MAX_NEWTON_STEPS = 100
-# Newton's error after a step is about the square of that step.
-_LAST_STEP = 3e-4
-# This far below a row's top, a logit is a mask, like -inf, and not a prediction.
-_IMPOSSIBLE = -1e15
+# Newton's method stops after a relative step this small. The error left is about its square.
+_STEP_TOLERANCE = 3e-4
+# A logit this far below its row's maximum is treated like -inf: it masks its class out.
+_MASKED_LOGIT = -1e15
 _WARM_START_STRIDE = 16
 
-Blocks = list[np.ndarray]  # each is [K, rows], less each row's top
+Blocks = list[np.ndarray]  # each is [K, rows] logits, minus each row's maximum
 
 
 @dataclasses.dataclass(frozen=True)
 class Temperature(Calibrator):
-    """Divides logits by `temperature`. `converged` is false if the fit found no inner optimum."""
+    """Temperature scaling, `softmax(logits / temperature)`, as returned by `fit_temperature`.
+
+    Attributes:
+      temperature: a positive number. Above 1 it lowers the confidence, and below 1 it raises it.
+      converged: false if the fit found no optimum inside the range that it searched.
+    """
 
     kind = "temperature"
     temperature: float
@@ -47,17 +52,24 @@ def fit_temperature(
     objective: str = "nll",
     num_bins: int = 15,
 ) -> Temperature:
-    """Fits one temperature to held-out `[N, K]` logits, or `probs=`.
+    """Fits a single temperature, by which all logits are divided.
 
     Args:
-      objective: "nll" minimises the negative log-likelihood. Where no temperature does, because
-        every row is right or the model is no better than chance, the result is 1 and `converged`
-        is false. "ece" takes the lowest ECE over 0.01, 0.02, ..., 4.99, as the MIT paper does,
-        and `converged` is false at either end.
-      num_bins: the bins of that ECE.
+      logits: `[N, K]` logits of held-out examples.
+      labels: `[N]` integer classes.
+      probs: `[N, K]` probabilities, in place of `logits`.
+      objective: "nll" minimises the negative log-likelihood. If it has no minimum, because every
+        prediction is correct or the model is no better than chance, the temperature is 1 and
+        `converged` is false. "ece" picks the lowest ECE among 0.01, 0.02, ..., 4.99, as the MIT
+        paper does, and `converged` is false if that is at either end.
+      num_bins: the number of bins for the "ece" objective.
 
-    >>> round(fit_temperature([[2.0, 0.0]] * 4, [0, 0, 0, 1]).temperature, 5)
-    1.82048
+    Returns:
+      The fitted calibrator.
+
+    Example:
+      >>> round(fit_temperature([[2.0, 0.0]] * 4, [0, 0, 0, 1]).temperature, 5)
+      1.82048
     """
     _checks.choice("objective", objective, OBJECTIVES)
     _checks.num_bins(num_bins)
@@ -70,8 +82,8 @@ def fit_temperature(
 
 
 def lowest_nll(logits: np.ndarray, labels: np.ndarray) -> Temperature:
-    """The fit by NLL, for logits and labels that have been checked."""
-    inverse = _best_inverse(logits, labels)
+    """Fits the temperature by NLL, for logits and labels that are already validated."""
+    inverse = _fit_inverse_temperature(logits, labels)
     return Temperature(1 / inverse) if inverse else Temperature(1.0, converged=False)
 
 
@@ -81,40 +93,46 @@ def _blocks(logits: np.ndarray) -> Blocks:
     )
     for block in blocks:
         with np.errstate(over="ignore"):
-            np.maximum(block - block.max(axis=0), _IMPOSSIBLE, out=block)
+            np.maximum(block - block.max(axis=0), _MASKED_LOGIT, out=block)
     return blocks
 
 
-def _best_inverse(logits: np.ndarray, labels: np.ndarray) -> float | None:
-    """Newton's method on the inverse temperature, in which the NLL is convex."""
+def _fit_inverse_temperature(logits: np.ndarray, labels: np.ndarray) -> float | None:
+    """Runs Newton's method on 1 / T, in which the NLL is convex. Returns None if no minimum."""
     blocks = _blocks(logits)
     labels_by_block = np.array_split(labels, len(blocks))
-    true = np.concatenate([pick(x.T, y) for x, y in zip(blocks, labels_by_block, strict=True)])
-    usable = true > _IMPOSSIBLE  # an impossible label costs the same at every temperature
-    if not (true[usable] < 0).any():
+    label_logits = np.concatenate(
+        [pick(x.T, y) for x, y in zip(blocks, labels_by_block, strict=True)]
+    )
+    # A row whose label is masked out has the same loss at every temperature, so it is skipped.
+    usable = label_logits > _MASKED_LOGIT
+    if not (label_logits[usable] < 0).any():
         return None
     # Starting at 0, or at a subsample's answer, makes the steps independent of the logits' scale.
     inverse, low, high = 0.0, 0.0, math.inf
     if len(blocks) > 1 and len(labels) > _WARM_START_STRIDE**2:
-        inverse = _best_inverse(logits[::_WARM_START_STRIDE], labels[::_WARM_START_STRIDE]) or 0.0
+        inverse = (
+            _fit_inverse_temperature(logits[::_WARM_START_STRIDE], labels[::_WARM_START_STRIDE])
+            or 0.0
+        )
     for _ in range(_MAX_NEWTON_STEPS):
         mean, variance = np.hstack([_moments(block, inverse) for block in blocks])
         slope, curvature = (
-            float(x.sum(where=usable, dtype=float)) for x in (mean - true, variance)
+            float(x.sum(where=usable, dtype=float)) for x in (mean - label_logits, variance)
         )
         if slope >= 0 and inverse == 0:
             return None
         low, high = (inverse, high) if slope < 0 else (low, inverse)
         proposal = inverse - slope / max(curvature, 1e-300)
-        if abs(proposal - inverse) < _LAST_STEP * inverse:
+        if abs(proposal - inverse) < _STEP_TOLERANCE * inverse:
             return proposal
         inverse = proposal if low < proposal < high else (low + high) / 2
     return None
 
 
 def _moments(block: np.ndarray, inverse: float) -> np.ndarray:
-    """Each row's mean and variance of the logit, under its own tempered probabilities."""
-    weights = np.exp(inverse * block) if inverse else (block > _IMPOSSIBLE).astype(block.dtype)
+    """Computes the mean and variance of each row's logits under `softmax(inverse * logits)`."""
+    weights = np.exp(inverse * block) if inverse else (block > _MASKED_LOGIT).astype(block.dtype)
     total = weights.sum(axis=0)
     weights *= block
     mean = weights.sum(axis=0) / total

@@ -22,9 +22,14 @@ from calib_jax.metrics.rows import pick
 
 @dataclasses.dataclass(frozen=True)
 class VectorScaling(Calibrator):
-    """`softmax(weights * z + biases)`, where z is the logits or, if so `fitted_on`, `log(probs)`.
+    """Vector scaling, `softmax(weights * z + biases)`, as returned by `fit_vector`.
 
-    A class whose z is `-inf` stays impossible.
+    A class whose z is `-inf` keeps probability 0.
+
+    Attributes:
+      weights, biases: K numbers each, one for each class.
+      fitted_on: "logits" if z is the logits, or "probs" if z is the logarithm of the probabilities.
+      converged: false if the optimiser failed, or if no finite optimum exists.
     """
 
     kind = "vector"
@@ -54,14 +59,23 @@ class VectorScaling(Calibrator):
 def fit_vector(
     logits: Array | None = None, labels: Array | None = None, *, probs: Array | None = None
 ) -> VectorScaling:
-    """Fits a weight and a bias for each class by NLL, starting from the best temperature."""
+    """Fits a weight and a bias for each class by NLL, starting from the best temperature.
+
+    Args:
+      logits: `[N, K]` logits of held-out examples.
+      labels: `[N]` integer classes. Every class must occur.
+      probs: `[N, K]` probabilities, in place of `logits`.
+
+    Returns:
+      The fitted calibrator. If it was fitted on logits, it can only be applied to logits.
+    """
     from scipy import optimize
 
     form, values = one_of(logits=logits, probs=probs)
     labels = checked_labels(form, values, labels)
     logits = widen(np.asarray(as_logits(form, values, "vector")))
     num_classes = logits.shape[1]
-    # A label that is impossible costs the same whatever the parameters.
+    # A row whose label has logit -inf has the same loss for all parameters, so it is dropped.
     possible = np.isfinite(pick(logits, labels))
     logits, labels = logits[possible], labels[possible]
     if absent := sorted(set(range(num_classes)) - set(labels.tolist())):
@@ -84,7 +98,7 @@ def fit_vector(
     options = {"maxiter": 500, "ftol": 1e-12, "gtol": 1e-7}
     fit = optimize.minimize(nll, start, jac=True, method="L-BFGS-B", options=options)
     weights, biases = np.split(fit.x, 2)
-    # An NLL of nearly 0 means that the classes separate, and no finite optimum exists.
+    # An NLL of nearly 0 means that the classes are separable, and no finite optimum exists.
     converged = bool(fit.success and fit.fun > 1e-5)
     return VectorScaling(
         frozen(weights * inverse), frozen(biases), fitted_on=form, converged=converged

@@ -1,7 +1,8 @@
-"""Fourteen of the corruptions of Hendrycks and Dietterich (2019), seeded, for any images.
+"""Fourteen of the image corruptions of Hendrycks and Dietterich (2019), for any images.
 
-The constants are CIFAR-10-C's. Frost needs photographs, so it is left out. The published sets were
-made without a seed, so these images never equal them.
+The constants are those of CIFAR-10-C. Frost is left out, because it needs photographs. These
+corruptions are seeded. The published sets were made without a seed, so they can't be reproduced
+exactly.
 """
 
 import zlib
@@ -17,7 +18,7 @@ from calib_jax.errors import InputError
 
 __all__ = ["TYPES", "corrupt"]
 
-# Each takes [N, H, W, C] floats, a generator, and one row of its constants.
+# Each function takes [N, H, W, C] floats, a random generator, and the constants of one severity.
 _CORRUPTIONS: dict[str, tuple[Callable[..., np.ndarray], list[Any]]] = {
     "gaussian_noise": (noise.gaussian, [0.04, 0.06, 0.08, 0.09, 0.1]),
     "shot_noise": (noise.shot, [500, 250, 100, 75, 50]),
@@ -47,17 +48,28 @@ _CORRUPTIONS: dict[str, tuple[Callable[..., np.ndarray], list[Any]]] = {
     "jpeg_compression": (digital.jpeg, [80, 65, 58, 50, 40]),
 }
 TYPES = tuple(_CORRUPTIONS)
-_PIXELS_A_PIECE = 2**17  # each piece has a generator of its own, and fits a processor's cache
+_PIXELS_PER_CHUNK = 2**17  # each chunk has its own random generator, and fits in the CPU cache
 
 
 def corrupt(images: Any, name: str, severity: int, *, seed: int = 0) -> np.ndarray:
-    """uint8 `[N, H, W, C]` images under one of `TYPES`, at a severity from 1 to 5.
+    """Applies a corruption to images.
 
-    Above 32 pixels, the lengths of blurs, flakes and blocks grow with the image's shorter side.
+    If the images' shorter side is above 32 pixels, the sizes of blurs, snowflakes and pixelation
+    blocks grow in proportion.
 
-    >>> grey = np.full((1, 32, 32, 3), 100, np.uint8)
-    >>> int(corrupt(grey, "brightness", 4).mean())
-    151
+    Args:
+      images: `[N, H, W, C]` uint8 images of at least 4 x 4 pixels.
+      name: the corruption, one of `TYPES`.
+      severity: an integer from 1 (mild) to 5 (severe).
+      seed: the seed of the random draws.
+
+    Returns:
+      The corrupted images, as `[N, H, W, C]` uint8.
+
+    Example:
+      >>> grey = np.full((1, 32, 32, 3), 100, np.uint8)
+      >>> int(corrupt(grey, "brightness", 4).mean())
+      151
     """
     _checks.choice("corruption", name, TYPES)
     _checks.integer("severity", severity, at_least=1, at_most=5)
@@ -69,13 +81,13 @@ def corrupt(images: Any, name: str, severity: int, *, seed: int = 0) -> np.ndarr
             f"{images.dtype} {images.shape}."
         )
     function, constants = _CORRUPTIONS[name]
-    size = max(1, _PIXELS_A_PIECE // (images.shape[1] * images.shape[2]))
+    size = max(1, _PIXELS_PER_CHUNK // (images.shape[1] * images.shape[2]))
 
-    def piece(start: int) -> np.ndarray:
+    def corrupt_chunk(start: int) -> np.ndarray:
         rng = np.random.default_rng([seed, zlib.crc32(name.encode()), severity, start])
         clean = images[start : start + size] / np.float32(255)
         changed = function(clean, rng, *np.atleast_1d(constants[severity - 1]).tolist())
         return np.clip(changed * 255, 0, 255).round().astype(np.uint8)
 
     with futures.ThreadPoolExecutor() as pool:
-        return np.concatenate([images[:0], *pool.map(piece, range(0, len(images), size))])
+        return np.concatenate([images[:0], *pool.map(corrupt_chunk, range(0, len(images), size))])

@@ -1,4 +1,4 @@
-"""Snow, fog and daylight."""
+"""Weather corruptions: snow, fog and brightness."""
 
 import numpy as np
 from numpy.random import Generator
@@ -37,18 +37,20 @@ def fog(x: np.ndarray, rng: Generator, strength: float, decay: float) -> np.ndar
 
 
 def brightness(x: np.ndarray, rng: Generator, amount: float) -> np.ndarray:
-    """Raises HSV's value, which scales the channels together."""
+    """Adds `amount` to the value channel of HSV, which scales the RGB channels together."""
     value = x.max(axis=-1, keepdims=True)
     hue = np.divide(x, value, out=np.ones_like(x), where=value > 0)
     return hue * np.minimum(value + amount, 1)
 
 
 def _diamond_square(rng: Generator, count: int, side: int, decay: float) -> np.ndarray:
-    """Periodic height maps in [0, 1]. Each round doubles the grid."""
+    """Generates periodic fractal height maps in [0, 1]. Each iteration doubles the grid's side."""
     grid, roughness = np.zeros((count, 1, 1), np.float32), 1.0
 
-    def jittered(four: np.ndarray) -> np.ndarray:
-        return four / 4 + roughness * (2 * rng.random(four.shape, np.float32) - 1)
+    def jittered(sum_of_neighbours: np.ndarray) -> np.ndarray:
+        return sum_of_neighbours / 4 + roughness * (
+            2 * rng.random(sum_of_neighbours.shape, np.float32) - 1
+        )
 
     while grid.shape[1] < side:
         below, right = grid + np.roll(grid, -1, 1), grid + np.roll(grid, -1, 2)

@@ -1,4 +1,4 @@
-"""Image transformations in compiled code. Batches are `[B, H, W, C]`."""
+"""Image transformations that work under `jit`, on `[B, H, W, C]` batches."""
 
 from calib_jax.images.chains import apply_chains
 from calib_jax.images.crops import random_crop, random_flip

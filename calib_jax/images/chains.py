@@ -10,13 +10,17 @@ from calib_jax.images.operations import apply_operation
 def apply_chains(
     images: jax.Array, operations: jax.Array, levels: jax.Array, depths: jax.Array
 ) -> jax.Array:
-    """Applies the first `depths[i]` of `operations[i]` to image i, in 8 bits as Pillow does.
+    """Applies a different sequence of operations to each image, in 8 bits as Pillow does.
 
     Args:
       images: `[B, H, W, C]` floats in [0, 1].
       operations: `[B, D]` indices into `OPERATIONS`.
-      levels: `[B, D]` strengths up to 10. The sign is the direction of a geometric operation.
-      depths: `[B]`, from 0 to D.
+      levels: `[B, D]` strengths from -10 to 10. The sign is the direction of a geometric operation,
+        and the other operations ignore it.
+      depths: `[B]` integers from 0 to D. Image i gets the first `depths[i]` of its operations.
+
+    Returns:
+      The transformed images, with the shape and dtype of `images`.
     """
     if images.ndim != 4 or not jnp.issubdtype(images.dtype, jnp.floating):
         raise InputError(
@@ -39,7 +43,7 @@ def _chain(
 
 
 def one_by_one(*arguments: jax.Array) -> jax.Array:
-    """The form for a CPU, which can skip the branches that an image doesn't take."""
+    """Transforms the images in a loop. On a CPU this beats `vmap`, which runs every branch."""
     return jax.lax.map(lambda example: _chain(*example), arguments)
 
 

@@ -5,7 +5,16 @@ import jax.numpy as jnp
 
 
 def random_crop(key: jax.Array, images: jax.Array, padding: int) -> jax.Array:
-    """Pads each side with black, then cuts a window of the original size from each image."""
+    """Pads the images with zeros, then crops each at a random position to its original size.
+
+    Args:
+      key: a random key.
+      images: `[B, H, W, C]` images of any dtype.
+      padding: the number of pixels to add on each side.
+
+    Returns:
+      The cropped images, with the shape and dtype of `images`.
+    """
     padded = jnp.pad(images, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
     corners = jax.random.randint(key, (len(images), 2), 0, 2 * padding + 1)
 
@@ -16,6 +25,14 @@ def random_crop(key: jax.Array, images: jax.Array, padding: int) -> jax.Array:
 
 
 def random_flip(key: jax.Array, images: jax.Array) -> jax.Array:
-    """Mirrors each image left to right with probability 1/2."""
+    """Flips each image horizontally with probability 1/2.
+
+    Args:
+      key: a random key.
+      images: `[B, H, W, C]` images of any dtype.
+
+    Returns:
+      The images, with the shape and dtype of `images`.
+    """
     flipped = jax.random.bernoulli(key, shape=(len(images), 1, 1, 1))
     return jnp.where(flipped, images[:, :, ::-1], images)

@@ -38,7 +38,7 @@ def apply_operation(image: jax.Array, operation: jax.Array, level: jax.Array) ->
 
 def _autocontrast(image: jax.Array) -> jax.Array:
     low, high = image.min(axis=(0, 1), keepdims=True), image.max(axis=(0, 1), keepdims=True)
-    # The half keeps float division from landing just under a whole number.
+    # Adding 0.5 keeps an exact quotient from landing just below its integer and being truncated.
     stretched = ((image - low).astype(jnp.float32) * 255 + 0.5) / jnp.maximum(high - low, 1)
     return jnp.where(high > low, stretched.astype(jnp.uint8), image)
 
@@ -74,7 +74,10 @@ def _color(image: jax.Array, level: jax.Array) -> jax.Array:
 
 
 def _affine_maps(level: jax.Array, height: int, width: int) -> jax.Array:
-    """For each geometric operation, (a, b, c, d, e, f): (x, y) reads (ax + by + c, dx + ey + f)."""
+    """Returns the coefficients (a, b, c, d, e, f) of each geometric operation, as `[5, 6]`.
+
+    The output pixel at (x, y) is read from (ax + by + c, dx + ey + f) in the input.
+    """
     angle = jnp.deg2rad(jnp.trunc(3 * level))
     cos, sin = jnp.cos(angle), jnp.sin(angle)
     x, y = width / 2, height / 2
@@ -91,7 +94,7 @@ def _affine_maps(level: jax.Array, height: int, width: int) -> jax.Array:
 
 
 def _warp(image: jax.Array, affine: jax.Array) -> jax.Array:
-    """Bilinear sampling at pixel centres. A centre that falls outside the image is black."""
+    """Applies an affine map, sampling bilinearly at pixel centres and filling with black."""
     height, width, channels = image.shape
     rows, columns = jnp.indices((height, width), jnp.float32) + 0.5
     x = affine[0] * columns + affine[1] * rows + affine[2]
@@ -100,14 +103,14 @@ def _warp(image: jax.Array, affine: jax.Array) -> jax.Array:
     left, top = jnp.floor(x - 0.5), jnp.floor(y - 0.5)
     pixels = image.reshape(-1, channels)
 
-    def at(row: jax.Array, column: jax.Array) -> jax.Array:
+    def pixel_at(row: jax.Array, column: jax.Array) -> jax.Array:
         index = jnp.clip(row, 0, height - 1).astype(jnp.int32) * width
         index += jnp.clip(column, 0, width - 1).astype(jnp.int32)
         return pixels.at[index].get(mode="promise_in_bounds").astype(jnp.float32)
 
-    def between(start: jax.Array, end: jax.Array, fraction: jax.Array) -> jax.Array:
+    def lerp(start: jax.Array, end: jax.Array, fraction: jax.Array) -> jax.Array:
         return start + (end - start) * fraction[..., None]
 
-    upper = between(at(top, left), at(top, left + 1), x - 0.5 - left)
-    lower = between(at(top + 1, left), at(top + 1, left + 1), x - 0.5 - left)
-    return jnp.where(inside[..., None], between(upper, lower, y - 0.5 - top), 0).astype(jnp.uint8)
+    upper = lerp(pixel_at(top, left), pixel_at(top, left + 1), x - 0.5 - left)
+    lower = lerp(pixel_at(top + 1, left), pixel_at(top + 1, left + 1), x - 0.5 - left)
+    return jnp.where(inside[..., None], lerp(upper, lower, y - 0.5 - top), 0).astype(jnp.uint8)

@@ -1,4 +1,4 @@
-"""Between stored pixels and what a model sees."""
+"""Converts between stored uint8 pixels and the floats that a model takes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,12 +7,12 @@ import numpy as np
 
 
 def to_model_inputs(inputs: Any) -> Any:
-    """uint8 pixels become floats in [0, 1]. Anything else is left as it is."""
+    """Scales uint8 pixels to floats in [0, 1]. Any other dtype is returned unchanged."""
     return inputs.astype(np.float32) / 255 if inputs.dtype == np.uint8 else inputs
 
 
 def with_pillow(pixels: np.ndarray, change: Callable[[Any], Any]) -> np.ndarray:
-    """Changes `[H, W, C]` pixels as one RGB image, or else channel by channel."""
+    """Applies a Pillow function to `[H, W, C]` pixels: as RGB if C is 3, else to each channel."""
     from PIL import Image
 
     planes = [pixels] if pixels.shape[-1] == 3 else np.moveaxis(pixels, -1, 0)
@@ -20,6 +20,6 @@ def with_pillow(pixels: np.ndarray, change: Callable[[Any], Any]) -> np.ndarray:
 
 
 def to_pixels(inputs: Any) -> np.ndarray:
-    """Undoes `to_model_inputs`, on the host."""
+    """Converts floats in [0, 1] back to uint8 pixels, as a NumPy array."""
     inputs = np.asarray(inputs)
     return inputs if inputs.dtype == np.uint8 else np.round(inputs * 255).astype(np.uint8)

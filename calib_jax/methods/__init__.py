@@ -1,4 +1,4 @@
-"""Each way to train, as a factory of a `Method`. A config's `method.name` is a name from here."""
+"""Training methods. Each function creates a `Method`, and its name is a valid `method.name`."""
 
 from calib_jax.methods.adversarial import ccat
 from calib_jax.methods.augmenting import augmented, jsd

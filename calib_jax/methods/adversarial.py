@@ -10,10 +10,20 @@ from calib_jax.types import Batch, Context, Method
 def ccat(
     *, eps: float = 0.1, num_steps: int = 40, attack_step_size: float = 0.005, power: float = 10.0
 ) -> Method:
-    """CCAT (Stutz et al., 2020): attacks half of each batch, and makes those targets more uniform.
+    """Creates confidence-calibrated adversarial training, CCAT (Stutz et al., 2020).
 
-    A target is `w * target + (1 - w) / K`, with w from `calib_jax.attacks.ccat_weights`, which
-    `extras["label_weights"]` keeps. `num_steps` is the attack's too.
+    It attacks half of each batch, and moves those examples' targets towards the uniform
+    distribution: `w * target + (1 - w) / K`. The weights w come from
+    `calib_jax.attacks.ccat_weights`, and are stored in `batch.extras["label_weights"]`.
+
+    Args:
+      eps: the radius of the attack's L-infinity ball.
+      num_steps: the number of attack steps.
+      attack_step_size: the attack's initial step size.
+      power: how quickly w falls as the perturbation grows.
+
+    Returns:
+      A `Method`. It needs inputs in [0, 1], and an even batch size on each device.
     """
     _checks.number("eps", eps, at_least=0, at_most=1)
     _checks.integer("num_steps", num_steps, at_least=1)
@@ -21,17 +31,17 @@ def ccat(
     _checks.number("power", power, above=0)
 
     def prepare(context: Context, batch: Batch) -> Batch:
-        clean = len(batch.labels) // 2
+        num_clean = len(batch.labels) // 2
         attacked = attacks.ccat_attack(
             context.key,
             context.predict,
-            batch.inputs[clean:],
-            batch.labels[clean:],
+            batch.inputs[num_clean:],
+            batch.labels[num_clean:],
             eps,
             num_steps=num_steps,
             step_size=attack_step_size,
         )
-        inputs = jnp.concatenate([batch.inputs[:clean], attacked])
+        inputs = jnp.concatenate([batch.inputs[:num_clean], attacked])
         weights = attacks.ccat_weights(inputs, batch.inputs, eps, power=power)
         targets = mix(batch.targets, 1 / context.num_classes, weights)
         return batch.replace(inputs=inputs, targets=targets).with_extras(label_weights=weights)

@@ -12,15 +12,36 @@ from calib_jax.types import Augmentation, Batch, Context, Info, Method, Stage, f
 
 
 def augmented(augmentation: Augmentation, *, smoothing: float = 0.0) -> Method:
-    """Cross-entropy on augmented data, with the targets it leaves, optionally smoothed."""
+    """Creates cross-entropy training on augmented data.
+
+    Args:
+      augmentation: the augmentation to apply to every batch. It may change the targets too.
+      smoothing: the amount of label smoothing to apply afterwards.
+
+    Returns:
+      A `Method`.
+
+    Example:
+      >>> from calib_jax import augmentations
+      >>> method = augmented(augmentations.augmix(), smoothing=0.02)
+    """
     plain = Method(prepare=augmentation.apply, needs=augmentation.needs)
     return combine(plain, label_smoothing(smoothing=smoothing))
 
 
 def jsd(augmentation: Augmentation, *, weight: float = 12.0) -> Method:
-    """AugMix's consistency loss, over the clean view and two augmented ones in one pass.
+    """Creates training with AugMix's Jensen-Shannon consistency loss.
 
-    It is cross-entropy on the clean view plus `weight` times their Jensen-Shannon divergence.
+    The clean batch and two augmented views of it go through the network in one forward pass. The
+    loss is the clean batch's cross-entropy plus `weight` times the Jensen-Shannon divergence
+    between the three predictions.
+
+    Args:
+      augmentation: the augmentation that makes the two views.
+      weight: the weight of the divergence.
+
+    Returns:
+      A `Method`, which logs the divergence as "penalty".
     """
     _checks.number("weight", weight, at_least=0)
 
@@ -32,8 +53,7 @@ def jsd(augmentation: Augmentation, *, weight: float = 12.0) -> Method:
         views = [batch.inputs, batch.extras["first_view"], batch.extras["second_view"]]
         logits = forward(stages, jnp.concatenate(views)).reshape(len(views), *batch.targets.shape)
         penalty = losses.jensen_shannon(logits)
-        return losses.cross_entropy(logits[0], batch.targets) + weight * penalty, {
-            "penalty": penalty
-        }
+        total = losses.cross_entropy(logits[0], batch.targets) + weight * penalty
+        return total, {"penalty": penalty}
 
     return Method(prepare=prepare, loss=loss, needs=augmentation.needs)

@@ -11,7 +11,7 @@ from calib_jax import _checks
 from calib_jax._keys import subkey
 from calib_jax.autolabel import soft_labels, update_table
 from calib_jax.errors import InputError
-from calib_jax.methods.one_bucket import BucketSums, dealt_buckets
+from calib_jax.methods.one_bucket import BucketSums, balanced_buckets
 from calib_jax.metrics.bins import Bins, equal_width
 from calib_jax.types import Augmentation, Batch, Context, DataInfo, Info, Method
 
@@ -24,19 +24,29 @@ def autolabel(
     update: str = "every_bucket",
     carry: float = 0.5,
 ) -> Method:
-    """Soft labels for augmented data, learned for each bucket from validation calibration.
+    """Creates AutoLabel, which learns soft labels for augmented data from validation calibration.
 
-    The state is the table. After each epoch the validation set is augmented at each bucket's
-    distances, and `calib_jax.autolabel.update_table` moves that bucket's entry.
+    The method's state is the table, which has a confidence for each of the augmentation's buckets.
+    After each epoch, the validation set is augmented at each bucket's strengths, and
+    `calib_jax.autolabel.update_table` updates that bucket's entry.
 
     Args:
-      augmentation: should train in every bucket, so give `pgd` `uniform_eps=True`.
-      step_size: the paper's alpha.
-      num_bins: the bins of the ECE that drives the table.
-      update: "every_bucket" is the paper's. "one_bucket" is our approximation: it puts each
-        validation image in one bucket, so it costs one pass in all. Its state is the pair of the
-        table and the sums that it carries.
-      carry: for "one_bucket", the weight that the earlier epochs' sums keep in each new epoch.
+      augmentation: the augmentation. It should produce training examples in every bucket, so create
+        `augmentations.pgd` with `uniform_eps=True`.
+      step_size: the size of the table's updates, which the paper calls alpha.
+      num_bins: the number of bins of the ECE that drives the updates.
+      update: "every_bucket", as in the paper, makes one validation pass for each bucket.
+        "one_bucket", our approximation, assigns each validation image to one bucket, so it makes a
+        single pass. Its state is a pair of the table and the running validation sums.
+      carry: for "one_bucket", the factor by which the earlier epochs' sums decay in each epoch.
+
+    Returns:
+      A `Method`.
+
+    Example:
+      >>> from calib_jax import augmentations
+      >>> autolabel(augmentations.augmix(), step_size=0.01).num_probes  # passes per epoch
+      15
     """
     _checks.number("step_size", step_size, at_least=0)
     _checks.num_bins(num_bins)
@@ -73,37 +83,37 @@ def autolabel(
         confidence, correct, mask = outcomes(context, batch, probe)
         return equal_width(confidence, correct, mask, num_bins)
 
-    def move(table: jax.Array, sums: Bins, ece: ArrayLike) -> tuple[jax.Array, Info]:
-        found = {"accuracy": sums.accuracy(), "confidence": sums.confidence(), "ece": ece}
-        table = update_table(table, step_size=step_size, **found)
-        # JAX sorts a plain dict's keys, and the table should lead in logs and reports.
-        logged = {"table": table, **found}.items()
+    def adapt_table(table: jax.Array, sums: Bins, ece: ArrayLike) -> tuple[jax.Array, Info]:
+        measurements = {"accuracy": sums.accuracy(), "confidence": sums.confidence(), "ece": ece}
+        table = update_table(table, step_size=step_size, **measurements)
+        # JAX sorts a plain dict's keys, and the table should come first in logs and reports.
+        logged = {"table": table, **measurements}.items()
         return table, collections.OrderedDict((f"autolabel/{name}", x) for name, x in logged)
 
     def measure_once(context: Context, batch: Batch, probe: jax.Array) -> BucketSums:
-        buckets = dealt_buckets(subkey(context.key, "deal"), len(batch.labels), num_buckets)
+        buckets = balanced_buckets(subkey(context.key, "deal"), len(batch.labels), num_buckets)
         return BucketSums.zeros(num_buckets, num_bins).add(
             buckets, *outcomes(context, batch, buckets)
         )
 
     def adapt_with_carry(context: Context, stacked: BucketSums) -> tuple[Any, Info]:
-        table, earlier = context.state
-        sums = earlier.carried_into(jax.tree.map(lambda x: x[0], stacked), carry)
-        table, info = move(table, sums.bins, sums.debiased_ece())
+        table, previous = context.state
+        sums = previous.decay_and_add(jax.tree.map(lambda x: x[0], stacked), carry)
+        table, info = adapt_table(table, sums.bins, sums.debiased_ece())
         return (table, sums), info
 
-    paper = Method(
+    every_bucket = Method(
         init=init,
         prepare=prepare,
         measure=measure,
-        adapt=lambda context, sums: move(context.state, sums, sums.ece()),
+        adapt=lambda context, sums: adapt_table(context.state, sums, sums.ece()),
         num_probes=num_buckets,
         needs=augmentation.needs,
         probe_names=augmentation.bucket_names,
     )
     if update == "every_bucket":
-        return paper
-    return paper.replace(
+        return every_bucket
+    return every_bucket.replace(
         init=lambda data_info: (init(data_info), BucketSums.zeros(num_buckets, num_bins)),
         prepare=lambda context, batch: prepare(context.replace(state=context.state[0]), batch),
         measure=measure_once,

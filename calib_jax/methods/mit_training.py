@@ -14,7 +14,7 @@ from calib_jax.losses import cross_entropy
 from calib_jax.mit import decouple, sample_lambdas
 from calib_jax.types import Batch, Context, Info, Method, Stage
 
-# Decoupling multiplies rounding by up to 1 / margin. Below this, it is unstable in bfloat16.
+# Decoupling amplifies rounding errors by up to 1 / margin. Below this, bfloat16 is unstable.
 _LOW_PRECISION_MARGIN = 0.25
 _WITHOUT_STAGES = (
     "MIT-A mixes around each stage of the network, but this network has no stages, so the run "
@@ -29,16 +29,23 @@ def mit(
     every_stage: bool = True,
     pairing: str = "permutation",
 ) -> Method:
-    """Passes two mixtures of each pair through the network, and scores the decoupled outputs.
+    """Creates Mixup Inference in Training (MIT).
+
+    Two mixtures of each pair of examples go through the network. Their outputs are decoupled into
+    an output for each example, which is trained against that example's own, unmixed target.
 
     Args:
-      concentration: of the Beta distribution that the lambdas come from.
-      margin: the least `lam1 - lam2`. Below 0.25 the network runs at full matmul precision, and
-        a config refuses bfloat16.
-      every_stage: mix and decouple around each stage, with fresh lambdas (MIT-A), instead of once
-        around the network (MIT-L).
-      pairing: "permutation" pairs the batch with a shuffle of itself, as the paper does. "halves"
-        is ours: it pairs the batch's two halves, so a step costs one pass instead of two.
+      concentration: the mixing weights are drawn from `Beta(concentration, concentration)`.
+      margin: the minimum difference between the two mixing weights. Below 0.25, the network runs at
+        full matmul precision, and a config that asks for bfloat16 is refused.
+      every_stage: whether to mix and decouple around each stage of the network with new weights
+        (MIT-A), instead of once around the whole network (MIT-L).
+      pairing: "permutation", as in the paper, pairs the batch with a shuffled copy of itself.
+        "halves", our variant, pairs the batch's two halves, so a step costs one pass instead of
+        two. It needs an even batch size on each device.
+
+    Returns:
+      A `Method`.
     """
     _checks.number("concentration", concentration, above=0)
     _checks.number("margin", margin, at_least=0, below=1)
@@ -51,17 +58,22 @@ def mit(
         partner_key, dropout_key = jax.random.split(context.key)
         first, second = _pairs(partner_key, batch, pairing)
         out1, out2 = first.inputs, second.inputs
-        held: Sequence[Any] = (1.0, 0.0)  # the lambdas at which the two are mixed
+        current_lambdas: Sequence[Any] = (1.0, 0.0)  # at first, the two are unmixed
         # Both passes get the same key for a stage, and so the same dropout mask.
-        keyed = list(zip(stages, jax.random.split(dropout_key, len(stages)), strict=True))
-        spans = [[stage] for stage in keyed] if every_stage else [keyed]
+        stages_with_keys = list(
+            zip(stages, jax.random.split(dropout_key, len(stages)), strict=True)
+        )
+        spans = [[stage] for stage in stages_with_keys] if every_stage else [stages_with_keys]
         lambdas = sample(jax.random.split(context.shared_key, len(spans)))
         with jax.default_matmul_precision("highest") if needs_float32 else contextlib.nullcontext():
-            for span, *fresh in zip(spans, *lambdas, strict=True):
-                (out1, out2), held = _remix(out1, out2, held, fresh), fresh
+            for span, *new_lambdas in zip(spans, *lambdas, strict=True):
+                (out1, out2), current_lambdas = (
+                    _remix(out1, out2, current_lambdas, new_lambdas),
+                    new_lambdas,
+                )
                 for stage, key in span:
                     out1, out2 = stage(out1, key), stage(out2, key)
-        a, b = decouple(out1, out2, *held)
+        a, b = decouple(out1, out2, *current_lambdas)
         return (cross_entropy(a, first.targets) + cross_entropy(b, second.targets)) / 2, {}
 
     batch_multiple = 2 if pairing == "halves" else 1
@@ -74,11 +86,11 @@ def mit(
 
 
 def _remix(
-    out1: jax.Array, out2: jax.Array, held: Sequence[Any], fresh: Sequence[Any]
+    out1: jax.Array, out2: jax.Array, current_lambdas: Sequence[Any], new_lambdas: Sequence[Any]
 ) -> list[jax.Array]:
-    """Decouples and mixes again as one linear map, so that the features are read once."""
-    lam1, lam2 = held
-    return [mix(out1, out2, (lam - lam2) / (lam1 - lam2)) for lam in fresh]
+    """Decouples and mixes again in a single linear map, so that the features are read only once."""
+    lam1, lam2 = current_lambdas
+    return [mix(out1, out2, (lam - lam2) / (lam1 - lam2)) for lam in new_lambdas]
 
 
 def _pairs(key: jax.Array, batch: Batch, pairing: str) -> tuple[Batch, Batch]:

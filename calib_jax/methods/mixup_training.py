@@ -12,12 +12,17 @@ from calib_jax.types import Batch, Context, DataInfo, Method
 
 
 def mixup(*, concentration: float = 1.0, ablation: str | None = None) -> Method:
-    """Mixup with one lambda a batch, folded into [0.5, 1].
+    """Creates mixup training, with one mixing weight for each batch, reflected into [0.5, 1].
 
     Args:
-      ablation: "to" mixes targets only, and "io" inputs only. "sc" mixes inputs with another of
-        the same class. "dt" mixes nothing, but pulls inputs and targets towards their means by
-        the mean lambda.
+      concentration: the weight is drawn from `Beta(concentration, concentration)`.
+      ablation: None for standard mixup, or one of the MIT paper's ablations. "to" mixes only the
+        targets, and "io" only the inputs. "sc" mixes each input with another of the same class.
+        "dt" uses no partner: it mixes inputs and targets with their training-set means, at the mean
+        weight.
+
+    Returns:
+      A `Method`.
     """
     apply = augmentations.mixup(concentration=concentration).apply
     if ablation is None:
@@ -32,8 +37,8 @@ def mixup(*, concentration: float = 1.0, ablation: str | None = None) -> Method:
     def same_class(context: Context, batch: Batch) -> Batch:
         if "partner" not in batch.extras:
             raise InputError("SC needs batch.extras['partner']: an input of each example's class.")
-        minor = apply(context, batch).extras["minor_weights"]
-        return batch.replace(inputs=mix(batch.extras["partner"], batch.inputs, minor))
+        partner_weights = apply(context, batch).extras["minor_weights"]
+        return batch.replace(inputs=mix(batch.extras["partner"], batch.inputs, partner_weights))
 
     ablations = {
         "dt": _towards_the_means(concentration),

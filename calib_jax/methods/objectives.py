@@ -9,12 +9,23 @@ from calib_jax.types import Batch, Context, Info, Method, Stage, forward
 
 
 def erm() -> Method:
-    """Cross-entropy on the data as it comes."""
+    """Creates plain cross-entropy training (empirical risk minimisation).
+
+    Returns:
+      A `Method`.
+    """
     return Method()
 
 
 def label_smoothing(*, smoothing: float = 0.05) -> Method:
-    """Moves a share `smoothing` of each target to the uniform distribution."""
+    """Creates cross-entropy training with label smoothing.
+
+    Args:
+      smoothing: the fraction of each target that is replaced by the uniform distribution.
+
+    Returns:
+      A `Method`.
+    """
     _checks.number("smoothing", smoothing, at_least=0, below=1)
 
     def prepare(context: Context, batch: Batch) -> Batch:
@@ -24,36 +35,59 @@ def label_smoothing(*, smoothing: float = 0.05) -> Method:
 
 
 def focal(*, gamma: float = 3.0) -> Method:
-    """Trains with `calib_jax.losses.focal`."""
+    """Creates training with the focal loss, `calib_jax.losses.focal`.
+
+    Args:
+      gamma: how strongly to down-weight well-classified examples. 0 gives cross-entropy.
+
+    Returns:
+      A `Method`.
+    """
     _checks.number("gamma", gamma, at_least=0)
-    return _instead_of_cross_entropy(
-        lambda logits, targets: losses.focal(logits, targets, gamma=gamma)
-    )
+    return _with_loss(lambda logits, targets: losses.focal(logits, targets, gamma=gamma))
 
 
 def brier() -> Method:
-    """Trains with `calib_jax.losses.brier`."""
-    return _instead_of_cross_entropy(losses.brier)
+    """Creates training with the Brier loss, `calib_jax.losses.brier`.
+
+    Returns:
+      A `Method`.
+    """
+    return _with_loss(losses.brier)
 
 
 def mmce(*, weight: float = 0.1) -> Method:
-    """Cross-entropy plus `weight` times `calib_jax.losses.mmce` of the global batch."""
-    return _beside_cross_entropy(losses.mmce, weight)
+    """Creates training with cross-entropy plus `calib_jax.losses.mmce` of the global batch.
+
+    Args:
+      weight: the weight of the MMCE penalty.
+
+    Returns:
+      A `Method`, which logs the unweighted MMCE as "penalty".
+    """
+    return _with_penalty(losses.mmce, weight)
 
 
 def dca(*, weight: float = 0.5) -> Method:
-    """Cross-entropy plus `weight` times `calib_jax.losses.dca` of the global batch."""
-    return _beside_cross_entropy(losses.dca, weight)
+    """Creates training with cross-entropy plus `calib_jax.losses.dca` of the global batch.
+
+    Args:
+      weight: the weight of the DCA penalty.
+
+    Returns:
+      A `Method`, which logs the unweighted DCA as "penalty".
+    """
+    return _with_penalty(losses.dca, weight)
 
 
-def _instead_of_cross_entropy(function: Callable[[jax.Array, jax.Array], jax.Array]) -> Method:
+def _with_loss(function: Callable[[jax.Array, jax.Array], jax.Array]) -> Method:
     def loss(context: Context, stages: Sequence[Stage], batch: Batch) -> tuple[jax.Array, Info]:
         return function(forward(stages, batch.inputs), batch.targets), {}
 
     return Method(loss=loss)
 
 
-def _beside_cross_entropy(function: Callable[..., jax.Array], weight: float) -> Method:
+def _with_penalty(function: Callable[..., jax.Array], weight: float) -> Method:
     _checks.number("weight", weight, at_least=0)
 
     def loss(context: Context, stages: Sequence[Stage], batch: Batch) -> tuple[jax.Array, Info]:

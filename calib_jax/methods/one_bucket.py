@@ -1,8 +1,8 @@
-"""AutoLabel's cheaper measurement: each validation image in one bucket an epoch.
+"""AutoLabel's cheaper measurement, which puts each validation image in one bucket per epoch.
 
-A bucket then sees few images, and the ECE of few images is too high. So the sums are carried
-from epoch to epoch, and an estimate of the remaining bias is taken off. That removes two fifths of
-it at a true ECE of 0, and more above.
+Each bucket then sees few images, and the ECE of a small sample is biased upward. To compensate, the
+sums are accumulated over epochs with exponential decay, and an estimate of the remaining bias is
+subtracted. That removes two fifths of the bias when the true ECE is 0, and more when it is higher.
 """
 
 from typing import NamedTuple
@@ -37,21 +37,22 @@ class BucketSums(NamedTuple):
         num_bins = self.count.shape[1]
         index = buckets * num_bins + bin_index(confidence, num_bins)
         gap = jnp.where(mask, confidence - correct, 0)
-        found = (
+        batch_sums = (
             segment_sum(x, index, self.count.size) for x in (mask, correct & mask, gap, gap**2)
         )
         return BucketSums(
-            *(old + new.reshape(old.shape) for old, new in zip(self, found, strict=True))
+            *(old + new.reshape(old.shape) for old, new in zip(self, batch_sums, strict=True))
         )
 
-    def carried_into(self, fresh: "BucketSums", carry: float) -> "BucketSums":
+    def decay_and_add(self, latest: "BucketSums", carry: float) -> "BucketSums":
+        """Multiplies these sums by `carry` (the variances by its square), and adds the latest."""
         weights = (carry, carry, carry, carry**2)
         return BucketSums(
-            *(w * old + new for w, old, new in zip(weights, self, fresh, strict=True))
+            *(w * old + new for w, old, new in zip(weights, self, latest, strict=True))
         )
 
     def debiased_ece(self) -> jax.Array:
-        """Each bin's `abs(gap)`, less what its own noise would add to a true gap of that size."""
+        """Computes each bucket's ECE, subtracting from each bin's `abs(gap)` its estimated bias."""
         size, deviation = abs(self.gap), jnp.sqrt(self.squares)
         z = ratio(size, deviation, empty=0)
         folded_mean = deviation * jnp.sqrt(2 / jnp.pi) * jnp.exp(-(z**2) / 2)
@@ -59,6 +60,6 @@ class BucketSums(NamedTuple):
         return ratio(jnp.maximum((2 * size - folded_mean).sum(axis=-1), 0), self.count.sum(axis=-1))
 
 
-def dealt_buckets(key: jax.Array, size: int, num_buckets: int) -> jax.Array:
-    """As equal a share of a batch for each bucket as its size allows."""
+def balanced_buckets(key: jax.Array, size: int, num_buckets: int) -> jax.Array:
+    """Assigns `size` examples to buckets round-robin, starting from a random bucket."""
     return (jax.random.randint(key, (), 0, num_buckets) + jnp.arange(size)) % num_buckets

@@ -1,8 +1,10 @@
 """Calibration metrics as pure functions, `f(probs, labels, *, mask=None)`.
 
-`probs` is `[N, K]`, `labels` is `[N]` integers, and rows where `mask` is false are ignored
-whatever they hold. Results are fractions. Outside `jit` they are summed in float64 and bad
-input raises a `ValueError`; under `jit` or `vmap` bad input gives NaN.
+`probs` holds `[N, K]` probabilities and `labels` holds `[N]` integer classes. Rows where `mask` is
+false are ignored, whatever they contain. Rates are returned as fractions, not percentages.
+
+Outside `jit`, sums are computed in float64 and invalid input raises a `ValueError`. Under `jit` or
+`vmap`, where values can't be inspected, invalid input gives NaN.
 """
 
 from calib_jax.metrics.calibration import (

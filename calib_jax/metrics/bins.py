@@ -1,4 +1,4 @@
-"""Sorts confidences into bins and sums over each."""
+"""Groups confidences into bins, and computes the sums that the binned metrics need."""
 
 from typing import Any, NamedTuple
 
@@ -7,13 +7,17 @@ import numpy as np
 from calib_jax import _checks
 from calib_jax.metrics.arrays import Array, namespace, ratio, segment_sum, widen
 
-_FEW_BINS = 32  # up to here, comparing with every edge is faster than a binary search
+_MAX_BINS_FOR_LINEAR_SEARCH = 32  # with so few, comparing with every edge beats a binary search
 
 
 class Bins(NamedTuple):
-    """Sums for each bin, along the last axis. They add over batches; ECE itself does not.
+    """Sums for each bin, along the last axis. Unlike ECE itself, they can be added over batches.
 
-    `gap` is the sum of confidence minus correctness: it stays small, so it keeps its precision.
+    Attributes:
+      count: the number of rows.
+      correct: the number of correct predictions.
+      gap: the sum of confidence minus correctness. It stays small, so it loses less precision than
+        a sum of confidences would.
     """
 
     count: Array  # type: ignore[assignment]
@@ -49,50 +53,59 @@ class Bins(NamedTuple):
 
 
 def bin_edges(num_bins: int, dtype: Any) -> np.ndarray:
-    """The inner edges, rounded as the confidences were, so that 0.6 equals 9/15 in any dtype."""
+    """Returns the inner edges, rounded to the confidences' dtype so that 0.6 always equals 9/15."""
     _checks.num_bins(num_bins)
     return widen((np.arange(1, num_bins) / num_bins).astype(dtype))
 
 
 def bin_index(confidence: Array, num_bins: int) -> Array:
-    """Each confidence's `(lo, hi]` bin. 0 joins the first, and rounding above 1 the last."""
+    """Returns each confidence's `(lo, hi]` bin. 0 is in the first, and above 1 is in the last."""
     edges = bin_edges(num_bins, confidence.dtype)
     xp, confidence = namespace(confidence), widen(confidence)
-    if xp is np and num_bins <= _FEW_BINS:
+    if xp is np and num_bins <= _MAX_BINS_FOR_LINEAR_SEARCH:
         start = np.zeros(confidence.shape, np.uint8)
         return sum(((confidence > edge).view(np.uint8) for edge in edges), start).astype(int)
     return xp.searchsorted(edges, confidence, side="left")
 
 
 def equal_width(confidence: Array, correct: Array, mask: Array, num_bins: int) -> Bins:
+    """Computes the sums over bins of equal width."""
     return _sum_by_bin(bin_index(confidence, num_bins), confidence, correct, mask, num_bins)
 
 
 def equal_count(confidence: Array, correct: Array, mask: Array, num_bins: int) -> Bins:
-    """Rank i of N goes to bin `floor(i * num_bins / N)`. Ties share their mean correctness."""
+    """Computes the sums over bins of equal count: rank i is in bin `floor(i * num_bins / N)`."""
     _checks.num_bins(num_bins)
     xp = namespace(confidence)
-    confidence, correct, mask = sort_sharing_ties(confidence, correct, mask)
-    # Bin b starts at rank ceil(b N / B), worked out so that it can't overflow 32 bits.
-    whole, remainder = divmod(mask.sum(), num_bins)
+    confidence, correct, mask = sort_averaging_ties(confidence, correct, mask)
+    # Bin b starts at rank ceil(b N / B), computed so that it can't overflow 32 bits.
+    rows_per_bin, remainder = divmod(mask.sum(), num_bins)
     later_bins = xp.arange(1, num_bins)
-    starts = later_bins * whole - (-later_bins * remainder // num_bins)
+    starts = later_bins * rows_per_bin - (-later_bins * remainder // num_bins)
     index = xp.searchsorted(starts, xp.arange(len(mask)), side="right")
     return _sum_by_bin(index, confidence, correct, mask, num_bins)
 
 
-def sort_sharing_ties(confidence: Array, correct: Array, mask: Array) -> tuple[Array, Array, Array]:
-    """Rows by rising confidence, masked ones last, each with the mean correctness of its ties."""
+def sort_averaging_ties(
+    confidence: Array, correct: Array, mask: Array
+) -> tuple[Array, Array, Array]:
+    """Sorts rows by increasing confidence, with masked rows last.
+
+    Each row's correctness is replaced by the mean over the rows with the same confidence, so that
+    the order of ties doesn't matter.
+    """
     xp = namespace(confidence)
     keys = xp.where(mask, widen(confidence), np.inf)
     order = xp.argsort(keys)
     keys = keys[order]
-    tie = xp.cumsum(xp.concatenate([xp.zeros(1, bool), keys[1:] != keys[:-1]]))[: len(keys)]
+    tie_group = xp.cumsum(xp.concatenate([xp.zeros(1, bool), keys[1:] != keys[:-1]]))[: len(keys)]
     mask = mask[order]
-    shared = ratio(
-        segment_sum(correct[order] & mask, tie, len(keys)), segment_sum(mask, tie, len(keys)), 0
+    mean_correct = ratio(
+        segment_sum(correct[order] & mask, tie_group, len(keys)),
+        segment_sum(mask, tie_group, len(keys)),
+        0,
     )
-    return confidence[order], shared[tie], mask
+    return confidence[order], mean_correct[tie_group], mask
 
 
 def _sum_by_bin(index: Array, confidence: Array, correct: Array, mask: Array, size: int) -> Bins:

@@ -1,8 +1,8 @@
-"""Tests whether each class occurs as often as its own probabilities say.
+"""Tests whether each class occurs as often as its predicted probabilities say.
 
-A model can be calibrated on its top label and still overstate a rare class many times over,
-because that class is seldom on top. The p-values are analytic, since a thousand classes would need
-too many simulations.
+A model can be calibrated on its top label and still overstate a rare class many times over, because
+that class is seldom the prediction. The p-values are computed analytically, since a thousand
+classes would need too many simulations.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,8 @@ import numpy as np
 from calib_jax.metrics.arrays import ratio, widen
 from calib_jax.metrics.sample import Probabilities
 
-# About even in log-odds, because all of a rare class's probabilities may lie below 1/15.
+# The ranges are about equally wide in log-odds. With equal-width bins, all of a rare class's
+# probabilities could fall in the first.
 EDGES = np.array([0, 0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.97, 0.99, 1])
 _NUM_RANGES = len(EDGES) - 1
 _MAX_COLUMNS_AT_ONCE = 1000
@@ -23,7 +24,7 @@ class Mismatch(NamedTuple):
     """How often a class occurs in the rows that give it a probability in (low, high].
 
     Attributes:
-      p_value: corrected for the number of classes and ranges that were looked at.
+      p_value: the p-value, corrected for the number of classes and ranges that were tested.
     """
 
     class_index: int
@@ -36,30 +37,34 @@ class Mismatch(NamedTuple):
 
 
 class ClassCounts:
-    """`[classes, ranges]` numbers of rows, of expected occurrences and of observed ones."""
+    """Counts of rows, expected occurrences and observed occurrences, each `[classes, ranges]`."""
 
     def __init__(self, probs: Probabilities, labels: np.ndarray, rounding_step: float = 0.0):
         blocks = probs.column_blocks(_MAX_COLUMNS_AT_ONCE)
         counts = [_count(columns, labels - start) for start, columns in blocks]
         self.rows, self.expected, self.observed = np.concatenate(counts, axis=1)
-        chance = np.clip(ratio(self.expected, self.rows, empty=0), 0, 1)
+        probability = np.clip(ratio(self.expected, self.rows, empty=0), 0, 1)
         # A probability that was rounded to 0 or to 1 was up to half a step away from it.
-        self._highest, self._lowest = chance.copy(), chance.copy()
+        self._highest, self._lowest = probability.copy(), probability.copy()
         self._highest[:, 0] += rounding_step / 2
-        self._lowest[:, -1] = np.maximum(chance[:, -1] - rounding_step / 2, 0)
+        self._lowest[:, -1] = np.maximum(probability[:, -1] - rounding_step / 2, 0)
 
     def worst_overall(self, classes: np.ndarray) -> Mismatch:
-        """The class whose mean probability is most clearly off its frequency."""
+        """Finds the class whose mean probability differs most significantly from its frequency."""
         p_values = self.overall_p_values()[classes]
         worst = classes[p_values.argmin()]
         return self._mismatch(worst, 0, _NUM_RANGES, p_values.min() * len(classes))
 
     def worst_range(self, classes: np.ndarray) -> Mismatch:
-        """The same within each range of probability, where errors in both directions show."""
+        """Finds the class and range of probability with the most significant mismatch.
+
+        This detects errors in opposite directions, which cancel in `worst_overall`.
+        """
         from scipy import special
 
         rows, observed = self.rows[classes].astype(int), self.observed[classes].astype(int)
-        # A binomial's tails are heavier than those of unequal chances with the same mean.
+        # This is conservative: a binomial has heavier tails than a sum of Bernoulli draws with
+        # unequal probabilities and the same mean.
         too_few = special.bdtr(observed, rows, self._lowest[classes])
         too_many = special.bdtr(rows - observed, rows, 1 - self._highest[classes])
         p_values = np.where(rows > 0, 2 * np.minimum(too_few, too_many), np.inf)
@@ -68,21 +73,27 @@ class ClassCounts:
         return self._mismatch(classes[worst], int(index), int(index) + 1, corrected)
 
     def overall_p_values(self) -> np.ndarray:
-        """`[classes]`, uncorrected: a likelihood-ratio test of a bias on the class's log-odds."""
+        """Tests each class for a bias on its log-odds, with a likelihood-ratio test.
+
+        Returns:
+          `[classes]` p-values, not corrected for multiple testing.
+        """
         from scipy import special
 
         observed = self.observed.sum(axis=1)
         direction = np.sign(observed - self.expected.sum(axis=1))
-        chance = np.where(direction[:, None] > 0, self._highest, self._lowest)
-        chance = np.clip(chance, 1e-15, 1 - 1e-15)
+        probability = np.where(direction[:, None] > 0, self._highest, self._lowest)
+        probability = np.clip(probability, 1e-15, 1 - 1e-15)
         observed = observed - direction / 2  # the continuity correction
-        log_odds = special.logit(chance)
+        log_odds = special.logit(probability)
         low, high = np.full((2, len(observed)), [[-_MAX_BIAS], [_MAX_BIAS]])
         for _ in range(_NUM_BISECTIONS):
             bias = (low + high) / 2
-            is_short = (self.rows * special.expit(log_odds + bias[:, None])).sum(axis=1) < observed
-            low, high = np.where(is_short, bias, low), np.where(is_short, high, bias)
-        normaliser = (self.rows * np.log1p(chance * np.expm1(bias[:, None]))).sum(axis=1)
+            is_too_low = (self.rows * special.expit(log_odds + bias[:, None])).sum(
+                axis=1
+            ) < observed
+            low, high = np.where(is_too_low, bias, low), np.where(is_too_low, high, bias)
+        normaliser = (self.rows * np.log1p(probability * np.expm1(bias[:, None]))).sum(axis=1)
         log_ratio = np.where(bias * direction > 0, bias * observed - normaliser, 0)
         return 2 * special.ndtr(-np.sqrt(2 * np.maximum(log_ratio, 0)))
 
@@ -103,7 +114,11 @@ class ClassCounts:
 
 
 def _count(columns: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """`[3, columns, ranges]`. Only the few entries above the first range are sorted into ranges."""
+    """Computes the three counts of `ClassCounts` for some columns, as `[3, columns, ranges]`.
+
+    Most probabilities fall in the first range. For speed, only the others are binned, and the first
+    range gets the remainder.
+    """
     columns = widen(columns)
     size, width = columns.shape
 

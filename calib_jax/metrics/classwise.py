@@ -1,4 +1,4 @@
-"""Calibration of each class's own probability, whether or not that class is on top."""
+"""Calibration of each class's probability, whether or not that class is the prediction."""
 
 from typing import Any
 
@@ -15,7 +15,19 @@ from calib_jax.metrics.rows import Rows, as_array, as_floats, only_labels, read
 def classwise_ece(
     probs: Array, labels: Array, *, mask: Array | None = None, num_bins: int = 15
 ) -> Array:
-    """The mean over classes of the ECE of `probs[:, k]` against `labels == k`. Zeros count."""
+    """Computes the ECE of `probs[:, k]` against `labels == k`, averaged over the classes k.
+
+    Every probability is included, even those that are 0.
+
+    Args:
+      probs: `[N, K]` probabilities.
+      labels: `[N]` integer classes.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+      num_bins: the number of equal-width bins.
+
+    Returns:
+      A scalar from 0 to 1. Lower is better.
+    """
     probs, rows = checked_probs(probs, labels, mask)
     gaps = class_gaps(probs, rows.values[0], rows.mask, num_bins)
     return rows.result(ratio(abs(gaps).sum(), rows.mask.sum()) / probs.shape[1])
@@ -24,7 +36,21 @@ def classwise_ece(
 def positive_class_ece(
     probs: Array, labels: Array, *, mask: Array | None = None, num_bins: int = 15
 ) -> Array:
-    """For two classes, the ECE of class 1's probability, given as `[N]` or within `[N, 2]`."""
+    """Computes the ECE of the positive class's probability, for a binary classifier.
+
+    Args:
+      probs: `[N]` probabilities of class 1, or `[N, 2]` probabilities of both classes.
+      labels: `[N]` labels, each 0 or 1.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+      num_bins: the number of equal-width bins.
+
+    Returns:
+      A scalar from 0 to 1. Lower is better.
+
+    Example:
+      >>> float(positive_class_ece([0.25, 0.25], [0, 1]))
+      0.25
+    """
     probs = as_array(probs)
     if probs.ndim == 1:
         rows = binary_rows("probability", probs, "labels", labels, mask)
@@ -32,23 +58,22 @@ def positive_class_ece(
         rows = read(_positive, "probs", probs, labels, mask)
     else:
         raise InputError(f"probs must have shape [rows] or [rows, 2], got {probs.shape}.")
-    chance, happened = rows.values
-    return rows.result(equal_width(chance, happened, rows.mask, num_bins).ece())
+    probability, is_positive = rows.values
+    return rows.result(equal_width(probability, is_positive, rows.mask, num_bins).ece())
 
 
 def checked_probs(probs: Array, labels: Array, mask: Array | None) -> tuple[Array, Rows]:
-    """The probabilities, on the host unless traced, and rows that hold the checked labels."""
+    """Validates the input. Returns the probabilities (NumPy unless traced) and the labels' Rows."""
     probs = as_floats(probs)
     rows = read(only_labels, "probs", probs, labels, mask)
     return jnp.asarray(probs) if is_traced(rows.values[0]) else np.asarray(probs), rows
 
 
 def class_gaps(probs: Array, labels: Array, mask: Array, num_bins: int) -> Array:
-    """`[K, num_bins]` sums of probability minus outcome."""
+    """Sums probability minus outcome (0 or 1) by class and bin, as `[K, num_bins]`."""
     if not is_traced(probs, labels, mask):
-        return class_gaps_by_group(probs[mask], labels[mask], np.zeros(mask.sum(), int), num_bins)[
-            0
-        ]
+        one_group = np.zeros(mask.sum(), int)
+        return class_gaps_by_group(probs[mask], labels[mask], one_group, num_bins)[0]
     classes = jnp.arange(probs.shape[1])[None]
     gaps = jnp.where(mask[:, None], widen(probs) - (labels[:, None] == classes), 0)
     cells = classes * num_bins + bin_index(probs, num_bins)
@@ -60,7 +85,11 @@ def class_gaps(probs: Array, labels: Array, mask: Array, num_bins: int) -> Array
 def class_gaps_by_group(
     probs: np.ndarray, labels: np.ndarray, groups: np.ndarray, num_bins: int
 ) -> np.ndarray:
-    """`class_gaps` for each group of rows. Only the few entries above the first bin are binned."""
+    """Computes `class_gaps` for each group of rows, as `[groups, K, num_bins]`.
+
+    Most probabilities fall in the first bin. For speed, only the others are binned, and the first
+    bin gets the remainder of each column's sum.
+    """
     from scipy import sparse
 
     size, num_classes = probs.shape
@@ -76,7 +105,8 @@ def class_gaps_by_group(
     gaps = binned(rows, classes, widen(probs[rows, classes]))
     membership = sparse.csc_array((np.ones(size), groups, np.arange(size + 1)), (shape[0], size))
     gaps[..., 0] = membership @ widen(probs) - gaps.sum(axis=-1)
-    rows = np.flatnonzero((labels >= 0) & (labels < num_classes))  # `probs` may be some columns
+    # `probs` may hold only some of the classes, so a label can be out of range.
+    rows = np.flatnonzero((labels >= 0) & (labels < num_classes))
     return gaps - binned(rows, labels[rows], None)
 
 

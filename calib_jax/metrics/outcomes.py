@@ -1,4 +1,4 @@
-"""The metrics that need only each row's confidence and whether it was right."""
+"""Metrics that need only each row's confidence and whether its prediction was correct."""
 
 import dataclasses
 
@@ -13,61 +13,147 @@ from calib_jax.metrics.rows import Rows, as_array, as_floats, checked, read
 
 @dataclasses.dataclass(frozen=True)
 class TopLabel:
-    """Checked confidences and outcomes, from `top_label` or `from_confidence`.
+    """Each row's confidence and correctness, validated once for use in several metrics.
 
-    Each method is the function of the same name in `calib_jax.metrics`.
+    Create it with `top_label` or `from_confidence`. Each method computes the same value as the
+    function of the same name in `calib_jax.metrics`.
     """
 
     _rows: Rows
 
     @property
     def confidence(self) -> Array:
-        """`[N]`, in the dtype that it came in; 0 where masked."""
+        """The `[N]` top probabilities, in their original dtype. Masked rows hold 0."""
         return self._rows.values[0]
 
     @property
     def correct(self) -> Array:
+        """`[N]` booleans, true where the prediction is correct. Masked rows hold false."""
         return self._rows.values[1]
 
     @property
     def mask(self) -> Array:
+        """`[N]` booleans, true for the rows that the metrics include."""
         return self._rows.mask
 
     def accuracy(self) -> Array:
+        """Computes the accuracy.
+
+        Returns:
+          The fraction of predictions that are correct.
+        """
         return self._rows.mean(self.correct)
 
     def mean_confidence(self) -> Array:
+        """Computes the mean confidence.
+
+        Returns:
+          A scalar from 0 to 1.
+        """
         return self._rows.mean(self.confidence)
 
     def ece(self, *, num_bins: int = 15) -> Array:
+        """Computes the expected calibration error, as `metrics.ece` does.
+
+        Args:
+          num_bins: the number of equal-width bins.
+
+        Returns:
+          A scalar from 0 to 1.
+        """
         return self._rows.result(bins_of(self, num_bins).ece())
 
     def ace(self, *, num_bins: int = 15) -> Array:
+        """Computes the average calibration error, as `metrics.ace` does.
+
+        Args:
+          num_bins: the number of equal-width bins.
+
+        Returns:
+          A scalar from 0 to 1.
+        """
         return self._rows.result(bins_of(self, num_bins).ace())
 
     def adaptive_ece(self, *, num_bins: int = 15) -> Array:
+        """Computes the ECE over bins of equal count, as `metrics.adaptive_ece` does.
+
+        Args:
+          num_bins: the number of equal-count bins.
+
+        Returns:
+          A scalar from 0 to 1.
+        """
         return self._rows.result(equal_count(*self._arrays(), num_bins).ece())
 
     def thresholded_ece(self, *, num_bins: int = 15, threshold: float = 0.6) -> Array:
+        """Computes the ECE of the confident rows, as `metrics.thresholded_ece` does.
+
+        Args:
+          num_bins: the number of equal-width bins.
+          threshold: the lowest confidence that is included.
+
+        Returns:
+          A scalar from 0 to 1, or NaN if no row reaches the threshold.
+        """
         return self._rows.result(bins_of(self, num_bins, threshold).ece())
 
     def thresholded_ece_curve(self, thresholds: Array, *, num_bins: int = 15) -> Array:
+        """Computes `thresholded_ece` at several thresholds.
+
+        Args:
+          thresholds: `[T]` confidence thresholds in [0, 1].
+          num_bins: the number of equal-width bins.
+
+        Returns:
+          `[T]` values, with NaN for a threshold that no row reaches.
+        """
         values = [self.thresholded_ece(num_bins=num_bins, threshold=value) for value in thresholds]
         return namespace(*values).asarray(values)
 
     def maximum_calibration_error(self, *, num_bins: int = 15) -> Array:
+        """Computes the largest `|accuracy - mean confidence|` of any non-empty bin.
+
+        Args:
+          num_bins: the number of equal-width bins.
+
+        Returns:
+          A scalar from 0 to 1.
+        """
         return self._rows.result(bins_of(self, num_bins).maximum())
 
     def debiased_rms_calibration_error(self, *, num_bins: int = 15) -> Array:
+        """Computes the RMS calibration error, corrected for sampling noise.
+
+        Args:
+          num_bins: the number of equal-width bins.
+
+        Returns:
+          A scalar from 0 to 1.
+        """
         return self._rows.result(bins_of(self, num_bins).debiased_rms())
 
     def smooth_ece(self) -> Array:
+        """Computes SmoothECE, as `metrics.smooth_ece` does.
+
+        Returns:
+          A scalar from 0 to 1.
+        """
         return self._rows.result(smoothing.smooth_ece(*self._arrays()))
 
     def auroc(self) -> Array:
+        """Computes the probability that a correct prediction is more confident than a wrong one.
+
+        Returns:
+          A scalar from 0 to 1, or NaN if all predictions are correct, or all are wrong.
+        """
         return self._rows.result(ranking.auroc(*self._arrays()))
 
     def aurc(self) -> Array:
+        """Computes the area under the risk-coverage curve, as `metrics.aurc` does.
+
+        Returns:
+          A scalar from 0 to 1.
+        """
         return self._rows.result(ranking.aurc(*self._arrays()))
 
     def _arrays(self) -> tuple[Array, Array, Array]:
@@ -75,15 +161,40 @@ class TopLabel:
 
 
 def top_label(probs: Array, labels: Array, *, mask: Array | None = None) -> TopLabel:
-    """Reduces `[N, K]` probabilities once, for several metrics. The first class wins a tie."""
+    """Finds each row's confidence and correctness once, for computing several metrics.
+
+    If several classes tie, the first of them is the prediction.
+
+    Args:
+      probs: `[N, K]` probabilities.
+      labels: `[N]` integer classes.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+
+    Returns:
+      A `TopLabel`, which has a method for each metric.
+
+    Example:
+      >>> top = top_label([[0.75, 0.25], [0.875, 0.125]], [0, 1])
+      >>> float(top.accuracy()), float(top.mean_confidence())
+      (0.5, 0.8125)
+    """
     return TopLabel(read(confidence_and_correct, "probs", probs, labels, mask))
 
 
 def from_confidence(confidence: Array, correct: Array, *, mask: Array | None = None) -> TopLabel:
-    """The same, from each row's top probability and whether that prediction was right.
+    """Makes a `TopLabel` when you have only the confidences, not every class's probability.
 
-    >>> float(from_confidence([0.875, 1.0], [True, False]).ece(num_bins=4))
-    0.4375
+    Args:
+      confidence: `[N]`, the probability of each row's predicted class.
+      correct: `[N]` booleans (or 0 and 1), true where the prediction is correct.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+
+    Returns:
+      A `TopLabel`, which has a method for each metric.
+
+    Example:
+      >>> float(from_confidence([0.875, 1.0], [True, False]).ece(num_bins=4))
+      0.4375
     """
     return TopLabel(binary_rows("confidence", confidence, "correct", correct, mask))
 
@@ -96,21 +207,23 @@ def as_top_label(probs: Array | TopLabel, labels: Array | None, mask: Array | No
     return probs
 
 
-def binary_rows(name: str, chance: Array, outcome_name: str, outcome: Array, mask: Array) -> Rows:
-    """Checks a probability and a yes or no for each row."""
-    chance, outcome = as_floats(chance), as_array(outcome)
-    if chance.ndim != 1 or chance.shape != outcome.shape:
+def binary_rows(
+    name: str, probability: Array, outcome_name: str, outcome: Array, mask: Array
+) -> Rows:
+    """Validates a probability and a binary outcome for each row. The names are for messages."""
+    probability, outcome = as_floats(probability), as_array(outcome)
+    if probability.ndim != 1 or probability.shape != outcome.shape:
         raise InputError(
-            f"{name} and {outcome_name} must both have shape [rows], got {chance.shape} and "
+            f"{name} and {outcome_name} must both have shape [rows], got {probability.shape} and "
             f"{outcome.shape}."
         )
-    faults = {
+    problems = {
         f"has NaN or a value outside [0, 1] as its {name}": ~(
-            (chance >= 0) & (chance <= 1 + SUM_TOLERANCE)
+            (probability >= 0) & (probability <= 1 + SUM_TOLERANCE)
         ),
         f"has a value other than 0 or 1 in {outcome_name}": (outcome != 0) & (outcome != 1),
     }
-    return checked((chance, outcome == 1), faults, mask)
+    return checked((probability, outcome == 1), problems, mask)
 
 
 def confidence_and_correct(scores: Array, labels: Array) -> tuple[Array, Array]:
@@ -124,6 +237,6 @@ def bins_of(top: TopLabel, num_bins: int, threshold: float | None = None) -> Bin
 
 
 def reaches(confidence: Array, threshold: float) -> Array:
-    """`confidence >= threshold`, with the threshold rounded as the confidences were."""
+    """Computes `confidence >= threshold`, with the threshold rounded to the confidences' dtype."""
     _checks.number_or_array("threshold", threshold, at_least=0, at_most=1)
     return widen(confidence) >= widen(as_array(threshold).astype(confidence.dtype))

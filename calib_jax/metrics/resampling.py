@@ -1,7 +1,8 @@
-"""One bootstrap for all the metrics, at a cost that doesn't grow with the number of rows.
+"""One bootstrap for all the metrics, whose resampling cost is independent of the number of rows.
 
-The rows are dealt at random into groups, and each metric is written as a function of sums over
-rows. Independent rows make independent groups, so resampling the groups' sums is a bootstrap.
+The rows are assigned at random to groups, and each metric is written as a function of sums over
+rows. If the rows are independent then so are the groups, so it is enough to resample the groups'
+sums.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,27 +12,28 @@ import numpy as np
 
 from calib_jax.metrics import smoothing
 from calib_jax.metrics.arrays import ratio, widen
-from calib_jax.metrics.bins import Bins, bin_index, equal_count, sort_sharing_ties
+from calib_jax.metrics.bins import Bins, bin_index, equal_count, sort_averaging_ties
 from calib_jax.metrics.classwise import class_gaps_by_group
 from calib_jax.metrics.outcomes import TopLabel, reaches
 from calib_jax.metrics.sample import Probabilities, Sample
 
 _MAX_GROUPS = 500
 _NUM_RESAMPLES = 1000
-_SMOOTHING_GRID = 256  # enough for the size of an error, though not for the estimate
+_SMOOTHING_GRID = 256  # fine enough for the sampling error; the estimate uses a finer grid
 _MAX_CELLS = 4000
-_FEW_ROWS = 30
-_CLEAR_GAP = 2.0  # standard errors
+_MIN_ROWS_IN_BIN = 30
+_SIGNIFICANT_GAP = 2.0  # in standard errors
 
 
 class Resampled(NamedTuple):
-    """A metric's estimate, and two simulations of its error.
+    """A metric's estimate, and two simulations of its sampling error.
 
     Attributes:
-      errors: the plain bootstrap's.
-      null_errors: those in a world where each gap that could be noise is really 0. There an
-        absolute value turns noise into upward bias, which the plain bootstrap mostly misses.
-        None for a metric with no such bias.
+      estimate: the metric's value on the original sample.
+      errors: each bootstrap resample's value minus the value on the original sample.
+      null_errors: the errors under the null hypothesis that every gap that could be noise is really
+        0. Taking absolute values then turns noise into an upward bias, which the plain bootstrap
+        mostly misses. It is None for a metric with no such bias.
     """
 
     estimate: float
@@ -40,19 +42,21 @@ class Resampled(NamedTuple):
 
 
 class Bootstrap:
+    """A fixed set of resamples of `size` rows. The same size and seed give the same resamples."""
+
     def __init__(self, size: int, seed: int):
         self._seed, rng = seed, np.random.default_rng(seed)
         self._num_groups = min(size, _MAX_GROUPS)
         self._groups = rng.permutation(size) % self._num_groups
         drawn = rng.integers(self._num_groups, size=(_NUM_RESAMPLES, self._num_groups))
         times_drawn = [np.bincount(groups, minlength=self._num_groups) for groups in drawn]
-        self._weights = np.vstack([np.ones(self._num_groups), times_drawn])  # row 0: the sample
+        self._weights = np.vstack([np.ones(self._num_groups), times_drawn])  # row 0 is the original
         self._sizes = self._sums(np.ones(size))[:, 0]
 
     def metrics(
         self, sample: Sample, num_bins: int, threshold: float
     ) -> Iterator[tuple[str, Callable[[], Resampled]]]:
-        """Each metric that the sample allows, and a function that resamples it."""
+        """Yields each metric that the sample supports: its name, and a function to resample it."""
         top, probs, labels = sample.top, sample.probs, sample.labels
         confidence, correct = top.confidence, top.correct
         bins = self._bins(confidence, correct, bin_index(confidence, num_bins), num_bins)
@@ -61,12 +65,12 @@ class Bootstrap:
         if probs is not None and labels is not None:
             yield "negative_log_likelihood", lambda: self._mean(probs.nll(labels))
             yield "brier", lambda: self._mean(probs.brier(labels))
-        yield "ece", lambda: _of_bins(bins, Bins.ece)
-        yield "ace", lambda: self._of_unweighted_bins(bins, Bins.ace)
+        yield "ece", lambda: _resample_binned(bins, Bins.ece)
+        yield "ace", lambda: self._resample_unweighted(bins, Bins.ace)
         yield "adaptive_ece", lambda: self._adaptive_ece(top, num_bins)
         yield "thresholded_ece", lambda: self._thresholded_ece(top, num_bins, threshold)
-        yield "maximum_calibration_error", lambda: self._of_unweighted_bins(bins, Bins.maximum)
-        yield "debiased_rms_calibration_error", lambda: _of_bins(bins, Bins.debiased_rms)
+        yield "maximum_calibration_error", lambda: self._resample_unweighted(bins, Bins.maximum)
+        yield "debiased_rms_calibration_error", lambda: _resample_binned(bins, Bins.debiased_rms)
         yield "smooth_ece", lambda: self._smooth_ece(top)
         if probs is not None and labels is not None:
             yield "classwise_ece", lambda: self._classwise_ece(probs, labels, num_bins)
@@ -80,7 +84,7 @@ class Bootstrap:
         yield "aurc", lambda: self._linear(top.aurc(), _aurc_influence(top))
 
     def _sums(self, values: np.ndarray, cells: np.ndarray | int = 0, size: int = 1) -> np.ndarray:
-        """`[1 + resamples, size]`: the sum of the values in each cell."""
+        """Sums the values by cell, for the sample and each resample: `[1 + resamples, size]`."""
         index = np.ravel(self._groups * size + cells)
         by_group = np.bincount(index, np.ravel(values), self._num_groups * size)
         return self._weights @ by_group.reshape(-1, size)
@@ -89,7 +93,7 @@ class Bootstrap:
         return self._linear(widen(values).mean(), widen(values))
 
     def _linear(self, estimate: float, influence: np.ndarray) -> Resampled:
-        """For a metric whose error is close to that of the mean of `influence`."""
+        """Approximates a metric's error by the error of the mean of its influence function."""
         with np.errstate(invalid="ignore"):
             means = self._sums(influence)[:, 0] / self._sizes
             return Resampled(float(estimate), means[1:] - means[0])
@@ -107,65 +111,76 @@ class Bootstrap:
 
     def _thresholded_ece(self, top: TopLabel, num_bins: int, threshold: float) -> Resampled:
         index, kept = bin_index(top.confidence, num_bins), reaches(top.confidence, threshold)
-        return _of_bins(self._bins(top.confidence, top.correct, index, num_bins, kept), Bins.ece)
+        return _resample_binned(
+            self._bins(top.confidence, top.correct, index, num_bins, kept), Bins.ece
+        )
 
     def _adaptive_ece(self, top: TopLabel, num_bins: int) -> Resampled:
         ranks = np.empty(len(top.correct), int)
         ranks[np.argsort(widen(top.confidence))] = np.arange(len(ranks))
         bins = self._bins(top.confidence, top.correct, ranks * num_bins // len(ranks), num_bins)
-        # Rows keep their own outcomes for the noise, about the gaps in which ties share theirs.
-        shared = equal_count(top.confidence, top.correct, top.mask, num_bins).gap
-        return _of_bins(bins._replace(gap=bins.gap - bins.gap[0] + shared), Bins.ece)
+        # The noise comes from each row's own outcome. It is centred on the metric's own gaps, in
+        # which tied rows are averaged.
+        tie_averaged_gap = equal_count(top.confidence, top.correct, top.mask, num_bins).gap
+        return _resample_binned(
+            bins._replace(gap=bins.gap - bins.gap[0] + tie_averaged_gap), Bins.ece
+        )
 
     def _smooth_ece(self, top: TopLabel) -> Resampled:
         residuals = widen(top.confidence) - top.correct
         nodes, masses = smoothing.spread_on_grid(top.confidence, residuals, _SMOOTHING_GRID)
         estimate = float(top.smooth_ece())
         gaps = smoothing.smoothed(self._sums(masses, nodes, _SMOOTHING_GRID + 1), estimate)
-        return self._of_gaps(gaps)._replace(estimate=estimate)
+        return self._resample_gaps(gaps)._replace(estimate=estimate)
 
     def _classwise_ece(self, probs: Probabilities, labels: np.ndarray, num_bins: int) -> Resampled:
-        """The mean over the columns given, a few at a time so that memory stays bounded."""
+        """Resamples the mean ECE of the columns, a few columns at a time to bound the memory."""
         parts = []
         for start, columns in probs.column_blocks(_MAX_CELLS // num_bins):
             cells = class_gaps_by_group(columns, labels - start, self._groups, num_bins)
             cells = cells.reshape(self._num_groups, -1) / probs.shape[1]
-            parts.append(self._of_gaps(self._weights @ cells[:, cells.any(axis=0)]))
+            parts.append(self._resample_gaps(self._weights @ cells[:, cells.any(axis=0)]))
         estimate, errors, null_errors = (
             np.sum(field, axis=0) for field in zip(*parts, strict=True)
         )
         return Resampled(float(estimate), errors, null_errors)
 
-    def _of_unweighted_bins(self, bins: Bins, metric: Callable[[Bins], np.ndarray]) -> Resampled:
-        """A bin of a few rows counts in full here, and resampling them can't show their noise."""
+    def _resample_unweighted(self, bins: Bins, metric: Callable[[Bins], np.ndarray]) -> Resampled:
+        """Resamples a metric, such as ACE, in which a nearly empty bin has full weight.
+
+        Resampling so few rows can't reveal their noise, so the null errors are simulated with
+        binomial draws.
+        """
         count, correct, gap = (sums[0] for sums in bins)
         confidence = np.clip(ratio(correct + gap, count, empty=0), 0, 1)
         error = np.sqrt(count * confidence * (1 - confidence))
-        null_gap = gap * ((count >= _FEW_ROWS) & (abs(gap) > _CLEAR_GAP * error))
-        chance = np.clip(confidence - ratio(null_gap, count, empty=0), 0, 1)
+        null_gap = gap * ((count >= _MIN_ROWS_IN_BIN) & (abs(gap) > _SIGNIFICANT_GAP * error))
+        probability = np.clip(confidence - ratio(null_gap, count, empty=0), 0, 1)
         shape = (_NUM_RESAMPLES, len(count))
-        right = np.random.default_rng(self._seed).binomial(count.astype(int), chance, shape)
-        simulated = metric(Bins(count[None], right, correct + gap - right))
+        num_correct = np.random.default_rng(self._seed).binomial(
+            count.astype(int), probability, shape
+        )
+        simulated = metric(Bins(count[None], num_correct, correct + gap - num_correct))
         null_errors = simulated - metric(Bins(count, correct, null_gap))
-        return _of_bins(bins, metric)._replace(null_errors=null_errors)
+        return _resample_binned(bins, metric)._replace(null_errors=null_errors)
 
-    def _of_gaps(self, gaps: np.ndarray) -> Resampled:
-        return _of_bins(Bins(self._sizes[:, None], self._sizes[:, None], gaps), Bins.ece)
+    def _resample_gaps(self, gaps: np.ndarray) -> Resampled:
+        return _resample_binned(Bins(self._sizes[:, None], self._sizes[:, None], gaps), Bins.ece)
 
 
-def _of_bins(bins: Bins, metric: Callable[[Bins], np.ndarray]) -> Resampled:
-    """`bins` has the sample first on its leading axis, and the resamples after it."""
+def _resample_binned(bins: Bins, metric: Callable[[Bins], np.ndarray]) -> Resampled:
+    """Evaluates a metric on `bins`, whose leading axis is the sample and then its resamples."""
     # The part of each gap's change that isn't due to the change in its bin's count.
     scale = ratio(bins.count, bins.count[:1], empty=0)
     noise = bins.gap - scale * bins.gap[:1]
-    is_clear = abs(bins.gap[:1]) > _CLEAR_GAP * noise.std(axis=0, keepdims=True)
-    null_gaps = noise + scale * bins.gap[:1] * is_clear
+    is_significant = abs(bins.gap[:1]) > _SIGNIFICANT_GAP * noise.std(axis=0, keepdims=True)
+    null_gaps = noise + scale * bins.gap[:1] * is_significant
     values, null_values = metric(bins), metric(bins._replace(gap=null_gaps))
     return Resampled(float(values[0]), values[1:] - values[0], null_values[1:] - null_values[0])
 
 
 def _auroc_influence(top: TopLabel) -> np.ndarray:
-    """DeLong's placement values."""
+    """Computes each row's influence on the AUROC, from DeLong's placement values."""
     confidence, influence = widen(top.confidence), np.zeros(len(top.correct))
     for members, sign in ((top.correct, 1), (~top.correct, -1)):
         others = np.sort(confidence[~members])
@@ -177,10 +192,13 @@ def _auroc_influence(top: TopLabel) -> np.ndarray:
 
 
 def _aurc_influence(top: TopLabel) -> np.ndarray:
-    """A row adds its own point to the curve, and moves the risk at every lower confidence."""
-    confidence, right, _ = sort_sharing_ties(top.confidence, top.correct, top.mask)
-    accepted = np.arange(len(right), 0, -1)
-    risk = np.cumsum(1 - right[::-1])[::-1] / accepted
+    """Computes each row's influence on the AURC.
+
+    A row adds its own point to the curve, and changes the risk at every lower confidence.
+    """
+    confidence, correct, _ = sort_averaging_ties(top.confidence, top.correct, top.mask)
+    accepted = np.arange(len(correct), 0, -1)
+    risk = np.cumsum(1 - correct[::-1])[::-1] / accepted
     first, last = (
         np.searchsorted(widen(confidence), widen(top.confidence), s) for s in ("left", "right")
     )

@@ -1,4 +1,4 @@
-"""Checks predictions and reduces them to a few numbers a row, where they already lie."""
+"""Validates predictions and reduces each row to a few numbers, on the device that holds them."""
 
 import dataclasses
 from collections.abc import Callable
@@ -12,10 +12,10 @@ from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, is_traced, namespace, ratio, widen
 from calib_jax.metrics.rounding import SUM_TOLERANCE, unexplained_sums
 
-Faults = dict[str, Array]
+Problems = dict[str, Array]  # maps a problem's description to `[N]` booleans: the rows that have it
 
-_ADVICE = "; if these are logits, apply softmax first"
-_BAD_SUM = f"has probabilities that don't sum to 1{_ADVICE}"
+_SOFTMAX_HINT = "; if these are logits, apply softmax first"
+_BAD_SUM = f"has probabilities that don't sum to 1{_SOFTMAX_HINT}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,17 +24,17 @@ class Rows:
 
     Attributes:
       values: `[N]` arrays.
-      mask: `[N]`, the rows that count.
-      sound: false if traced input was bad. Concrete input raises instead.
+      mask: `[N]` booleans, true for the rows to include.
+      valid: false if traced input was invalid. Invalid concrete input raises an error instead.
     """
 
     values: tuple[Array, ...]
     mask: Array
-    sound: Array
+    valid: Array
 
     def result(self, value: Array) -> Array:
-        """The value, or NaN for bad input."""
-        return namespace(value, self.sound).where(self.sound, value, np.nan)[()]
+        """Returns the value, or NaN if the input was invalid."""
+        return namespace(value, self.valid).where(self.valid, value, np.nan)[()]
 
     def mean(self, value: Array) -> Array:
         return self.result(ratio(widen(value).sum(), self.mask.sum()))
@@ -48,7 +48,7 @@ def read(
     mask: Array | None,
     allow_empty: bool = False,
 ) -> Rows:
-    """Applies `reduce(scores, labels)` to checked "probs" or "logits"."""
+    """Validates the input and applies `reduce(scores, labels)`. `kind` is "probs" or "logits"."""
     scores, labels = as_floats(scores), as_array(labels)
     if scores.ndim != 2 or scores.shape[1] < 2:
         raise InputError(
@@ -58,36 +58,36 @@ def read(
     if labels.dtype.kind in "OSU":
         raise InputError("labels must be class numbers from 0, not names.")
     if is_traced(labels, mask) or isinstance(scores, jax.Array):
-        values, faults = _jitted_reduce(reduce, kind, scores, labels)
+        values, problems = _jitted_reduce(reduce, kind, scores, labels)
     else:
         with np.errstate(all="ignore"):
-            values, faults = _reduce(reduce, kind, scores, np.asarray(labels))
-    if kind == "probs" and not is_traced(*values, mask) and faults[_BAD_SUM].any():
-        faults[_BAD_SUM] = _unexplained_sums(np.asarray(scores), mask)
-    return checked(values, faults, mask, allow_empty)
+            values, problems = _reduce(reduce, kind, scores, np.asarray(labels))
+    if kind == "probs" and not is_traced(*values, mask) and problems[_BAD_SUM].any():
+        problems[_BAD_SUM] = _unexplained_sums(np.asarray(scores), mask)
+    return checked(values, problems, mask, allow_empty)
 
 
 def checked(
-    values: tuple[Array, ...], faults: Faults, mask: Array | None, allow_empty: bool = False
+    values: tuple[Array, ...], problems: Problems, mask: Array | None, allow_empty: bool = False
 ) -> Rows:
-    """Masks the values. `faults` maps a description to the rows that it is true of."""
+    """Zeroes the masked rows. A problem in any other row raises, or under `jit` clears `valid`."""
     size = len(values[0])
     mask = np.ones(size, bool) if mask is None else as_array(mask).astype(bool)
     _require_one_per_row("mask", mask, size)
     xp: Any = jnp if is_traced(*values, mask) else np
     mask = xp.asarray(mask)
-    sound = mask.any() | allow_empty
-    if xp is np and not sound:
-        raise InputError("There are no rows to score: the input is empty or wholly masked.")
-    for description, rows in faults.items():
+    valid = mask.any() | allow_empty
+    if xp is np and not valid:
+        raise InputError("There are no rows to score: the input is empty or every row is masked.")
+    for description, rows in problems.items():
         bad = xp.asarray(rows) & mask
         if xp is np and bad.any():
             raise InputError(f"Row {bad.argmax()} {description} ({bad.sum()} of {size} rows do).")
-        sound &= ~bad.any()
+        valid &= ~bad.any()
     values = tuple(map(xp.asarray, values))
     if xp is jnp or not mask.all():
         values = tuple(xp.where(mask, value, xp.zeros((), value.dtype)) for value in values)
-    return Rows(values, mask, sound)
+    return Rows(values, mask, valid)
 
 
 def as_array(array: Any) -> Array:
@@ -100,12 +100,12 @@ def as_floats(array: Any) -> Array:
 
 
 def only_labels(scores: Array, labels: Array) -> tuple[Array]:
-    """A `reduce` for when the checks are all that is wanted."""
+    """A `reduce` function for `read` that returns just the validated labels."""
     return (labels,)
 
 
 def pick(scores: Array, columns: Array) -> Array:
-    """One column of each row."""
+    """Returns `scores[i, columns[i]]` for each row i."""
     return namespace(scores).take_along_axis(scores, columns[:, None], axis=1)[:, 0]
 
 
@@ -116,37 +116,37 @@ def _require_one_per_row(name: str, array: Array, size: int) -> None:
 
 def _reduce(
     reduce: Callable[[Array, Array], tuple[Array, ...]], kind: str, scores: Array, labels: Array
-) -> tuple[tuple[Array, ...], Faults]:
+) -> tuple[tuple[Array, ...], Problems]:
     xp = namespace(scores)
     last = scores.shape[1] - 1
-    known = (labels >= 0) & (labels <= last)
+    is_valid_label = (labels >= 0) & (labels <= last)
     if jnp.issubdtype(labels.dtype, jnp.floating):
-        known &= labels == xp.floor(labels)
-    faults = {
-        **(_probability_faults(scores) if kind == "probs" else _logit_faults(scores)),
-        f"has a label that is not a whole number from 0 to {last}": ~known,
+        is_valid_label &= labels == xp.floor(labels)
+    problems = {
+        **(_probability_problems(scores) if kind == "probs" else _logit_problems(scores)),
+        f"has a label that is not a whole number from 0 to {last}": ~is_valid_label,
     }
-    return reduce(scores, xp.where(known, labels, 0).astype(int, copy=False)), faults
+    return reduce(scores, xp.where(is_valid_label, labels, 0).astype(int, copy=False)), problems
 
 
 _jitted_reduce = jax.jit(_reduce, static_argnums=(0, 1))
 
 
-def _probability_faults(probs: Array) -> Faults:
+def _probability_problems(probs: Array) -> Problems:
     xp = namespace(probs)
     total = xp.einsum("nk->n", probs.astype(jnp.promote_types(probs.dtype, "float32"), copy=False))
-    # NumPy reduces short rows slowly, so look at the rows only if the whole has a fault.
-    clean = xp is np and probs.size and probs.min() >= 0
-    negative = np.zeros(len(probs), bool) if clean else (probs < 0).any(axis=1)
+    # NumPy reduces short rows slowly, so look at the rows only if some value is negative.
+    all_valid = xp is np and probs.size and probs.min() >= 0
+    negative = np.zeros(len(probs), bool) if all_valid else (probs < 0).any(axis=1)
     return {
         "has NaN among its probabilities": xp.isnan(total),
-        f"has a negative probability{_ADVICE}": negative,
+        f"has a negative probability{_SOFTMAX_HINT}": negative,
         _BAD_SUM: abs(total - 1) > SUM_TOLERANCE + 1e-6,
     }
 
 
 def _unexplained_sums(probs: np.ndarray, mask: Array | None) -> np.ndarray:
-    """Masked rows may hold anything, so they have no say in how the array was rounded."""
+    """Applies `unexplained_sums` to the unmasked rows, since masked rows may hold anything."""
     kept = np.ones(len(probs), bool) if mask is None else np.asarray(mask, bool)
     _require_one_per_row("mask", kept, len(probs))
     is_bad = np.zeros(len(probs), bool)
@@ -155,8 +155,8 @@ def _unexplained_sums(probs: np.ndarray, mask: Array | None) -> np.ndarray:
     return is_bad
 
 
-def _logit_faults(logits: Array) -> Faults:
+def _logit_problems(logits: Array) -> Problems:
     xp = namespace(logits)
-    clean = xp is np and np.isfinite(logits).all()
-    bad = np.zeros(len(logits), bool) if clean else ~xp.isfinite(logits.max(axis=1))
+    all_valid = xp is np and np.isfinite(logits).all()
+    bad = np.zeros(len(logits), bool) if all_valid else ~xp.isfinite(logits.max(axis=1))
     return {"has NaN or +inf among its logits, or only -inf": bad}

@@ -1,4 +1,4 @@
-"""Predictions on the host, in the form that the intervals and tests take."""
+"""Predictions as NumPy arrays, in the form that the confidence intervals and tests use."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _VALUES_IN_A_COLUMN_BLOCK = 2**21
 class Probabilities:
     """`[N, K]` probabilities, computed a block at a time.
 
-    The softmax of float16 logits is four times their size, so it never exists as a whole.
+    The float64 softmax of float16 logits takes four times their memory, so it is never stored.
     """
 
     def __init__(self, values: np.ndarray, *, are_logits: bool = False):
@@ -36,7 +36,7 @@ class Probabilities:
         return self.block(slice(None), slice(index, index + 1))[:, 0]
 
     def column_blocks(self, max_width: int) -> Iterator[tuple[int, np.ndarray]]:
-        """A few columns at a time, with the index of the first."""
+        """Yields blocks of columns, each with the index of its first column."""
         width = max(1, min(max_width, _VALUES_IN_A_COLUMN_BLOCK // self.shape[0]))
         for start in range(0, self.shape[1], width):
             yield start, self.block(slice(None), slice(start, start + width))
@@ -45,7 +45,7 @@ class Probabilities:
         return 1 / self._totals if self._are_logits else self._top
 
     def nll(self, labels: np.ndarray) -> np.ndarray:
-        """Each row's. From logits it is exact even where the probability underflows."""
+        """Computes each row's NLL. From logits, it is exact even if the probability underflows."""
         if self._are_logits:
             return np.log(self._totals) - (widen(pick(self._values, labels)) - self._top)
         with np.errstate(divide="ignore"):
@@ -65,10 +65,13 @@ class Probabilities:
 
 
 class Sample(NamedTuple):
-    """Unmasked, checked predictions. Only `top` is always there.
+    """Validated predictions, without their masked rows.
 
     Attributes:
-      positive: of two classes, the index of the positive one.
+      top: each row's confidence and correctness.
+      probs: every class's probability, if known.
+      labels: `[N]` integer classes, if known.
+      positive: the index of the positive class, if there are two classes.
     """
 
     top: TopLabel

@@ -1,4 +1,4 @@
-"""Metrics that are a mean over rows."""
+"""Metrics that are the mean of a score for each row."""
 
 from calib_jax.metrics.arrays import Array, namespace, widen
 from calib_jax.metrics.outcomes import top_label
@@ -6,29 +6,84 @@ from calib_jax.metrics.rows import pick, read
 
 
 def accuracy(probs: Array, labels: Array, *, mask: Array | None = None) -> Array:
-    """The share of rows whose most probable class is the label. The first class wins a tie."""
+    """Computes the fraction of rows whose most probable class is the label.
+
+    If several classes tie, the first of them is the prediction.
+
+    Args:
+      probs: `[N, K]` probabilities.
+      labels: `[N]` integer classes.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+
+    Returns:
+      A scalar from 0 to 1.
+
+    Example:
+      >>> float(accuracy([[0.75, 0.25], [0.875, 0.125]], [0, 1]))
+      0.5
+    """
     return top_label(probs, labels, mask=mask).accuracy()
 
 
 def mean_confidence(probs: Array, labels: Array, *, mask: Array | None = None) -> Array:
-    """The mean top probability."""
+    """Computes the mean of each row's highest probability.
+
+    Args:
+      probs: `[N, K]` probabilities.
+      labels: `[N]` integer classes. They are validated, but don't affect the result.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+
+    Returns:
+      A scalar from 0 to 1. For a calibrated model it is close to the accuracy.
+    """
     return top_label(probs, labels, mask=mask).mean_confidence()
 
 
 def nll(probs: Array, labels: Array, *, mask: Array | None = None) -> Array:
-    """The mean of `-log p[label]`: infinite if a label has probability 0."""
+    """Computes the negative log-likelihood (log loss): the mean of `-log p[label]`.
+
+    Args:
+      probs: `[N, K]` probabilities.
+      labels: `[N]` integer classes.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+
+    Returns:
+      A scalar, in nats. It is infinite if any label has probability 0.
+    """
     rows = read(nll_of_rows, "probs", probs, labels, mask)
     return rows.mean(rows.values[0])
 
 
 def nll_from_logits(logits: Array, labels: Array, *, mask: Array | None = None) -> Array:
-    """`nll` of `softmax(logits)`, with no probability that could underflow."""
+    """Computes the `nll` of `softmax(logits)` in log space, so that nothing underflows.
+
+    Args:
+      logits: `[N, K]` logits.
+      labels: `[N]` integer classes.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+
+    Returns:
+      A scalar, in nats.
+    """
     rows = read(nll_of_logit_rows, "logits", logits, labels, mask)
     return rows.mean(rows.values[0])
 
 
 def brier(probs: Array, labels: Array, *, mask: Array | None = None) -> Array:
-    """The mean of `sum((p - one_hot(label)) ** 2)`, from 0 to 2."""
+    """Computes the Brier score: the mean of `sum((p - one_hot(label)) ** 2)`.
+
+    Args:
+      probs: `[N, K]` probabilities.
+      labels: `[N]` integer classes.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+
+    Returns:
+      A scalar from 0 to 2. Lower is better.
+
+    Example:
+      >>> float(brier([[0.75, 0.25]], [0]))
+      0.125
+    """
     rows = read(brier_of_rows, "probs", probs, labels, mask)
     return rows.mean(rows.values[0])
 

@@ -1,6 +1,7 @@
-"""Tells a real effect from sampling noise. These run on the host, not under `jit`.
+"""Confidence intervals and tests that tell a real effect from sampling noise.
 
-Each takes `[N, K]` probabilities with labels, or a `TopLabel` alone. Rows must be independent.
+These run in NumPy, not under `jit`. Each takes either `[N, K]` probabilities with labels, or a
+`TopLabel` alone. They assume that the rows are independent.
 """
 
 import statistics
@@ -25,19 +26,26 @@ _NORMAL = statistics.NormalDist()
 
 
 class Interval(NamedTuple):
+    """A metric's estimate and its confidence interval.
+
+    Attributes:
+      estimate: the metric's value on the given rows.
+      low, high: the ends of the interval.
+    """
+
     estimate: float
     low: float
     high: float
 
 
 class NoiseFloor(NamedTuple):
-    """The ECE of a perfectly calibrated model with the same confidences.
+    """The observed ECE, compared with that of a calibrated model with the same confidences.
 
     Attributes:
       ece: the observed ECE.
-      floor: that model's mean ECE.
-      high: the ECE that it stays under 95% of the time.
-      p_value: its chance of an ECE as high as the observed one.
+      floor: the calibrated model's mean ECE, which is due to sampling noise alone.
+      high: the 95th percentile of the calibrated model's ECE.
+      p_value: the probability that the calibrated model's ECE is at least the observed one.
     """
 
     ece: float
@@ -47,7 +55,14 @@ class NoiseFloor(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """One metric of two models. `low` and `high` bound `a - b`; `p_value` is two-sided."""
+    """A paired comparison of two models on one metric.
+
+    Attributes:
+      a, b: the metric's value for each model.
+      difference: `a - b`.
+      low, high: the ends of the confidence interval of the difference.
+      p_value: the two-sided p-value of the hypothesis that there is no difference.
+    """
 
     a: float
     b: float
@@ -68,9 +83,29 @@ def intervals(
     threshold: float = 0.6,
     seed: int = 0,
 ) -> dict[str, Interval]:
-    """Each metric, or those in `names`, with an interval for its value on unlimited data.
+    """Computes metrics with confidence intervals for their values on unlimited data.
 
-    A metric's name is its function's, except that NLL is `negative_log_likelihood`.
+    Accuracy has a Wilson interval, and the others have bootstrap intervals. Calibration errors are
+    biased upward, so their intervals are not centred on the estimate.
+
+    Args:
+      probs: `[N, K]` probabilities, or a `TopLabel`.
+      labels: `[N]` integer classes. Omit them with a `TopLabel`.
+      mask: optional `[N]` booleans. Rows where it is false are ignored. Omit it with a `TopLabel`.
+      names: the metrics to compute. The default is all that the input supports. Each is named after
+        its function, except that NLL is "negative_log_likelihood".
+      level: the confidence level of the intervals.
+      num_bins: the number of bins of the binned metrics.
+      threshold: the confidence threshold of `thresholded_ece`.
+      seed: the seed of the resampling.
+
+    Returns:
+      An `Interval` for each metric, by name.
+
+    Example:
+      >>> top = from_confidence([0.9] * 100, [True] * 70 + [False] * 30)
+      >>> [round(x, 2) for x in intervals(top, names=["accuracy"])["accuracy"]]
+      [0.7, 0.6, 0.78]
     """
     sample = _sample(probs, labels, mask)
     return sample_intervals(sample, names, level, num_bins, threshold, seed)
@@ -88,7 +123,23 @@ def paired_test(
     threshold: float = 0.6,
     seed: int = 0,
 ) -> dict[str, Comparison]:
-    """Compares two models' metrics on the same examples, in the same order."""
+    """Compares two models' metrics on the same examples, with a paired bootstrap.
+
+    Args:
+      probs_a: the first model's `[N, K]` probabilities, or its `TopLabel`.
+      probs_b: the second model's, for the same examples in the same order.
+      labels: `[N]` integer classes. Omit them with a `TopLabel`.
+      mask: optional `[N]` booleans. Rows where it is false are ignored. Omit it with a `TopLabel`.
+      names: the metrics to compute. The default is all that the input supports. Each is named after
+        its function, except that NLL is "negative_log_likelihood".
+      level: the confidence level of the intervals.
+      num_bins: the number of bins of the binned metrics.
+      threshold: the confidence threshold of `thresholded_ece`.
+      seed: the seed of the resampling.
+
+    Returns:
+      A `Comparison` for each metric, by name.
+    """
     a, b = (_sample(probs, labels, mask) for probs in (probs_a, probs_b))
     return compare_samples(a, b, names, level, num_bins, threshold, seed)
 
@@ -101,19 +152,38 @@ def noise_floor(
     num_bins: int = 15,
     seed: int = 0,
 ) -> NoiseFloor:
-    """Simulates outcomes that are right with exactly the stated confidence."""
+    """Estimates the ECE that sampling noise alone would give a perfectly calibrated model.
+
+    It simulates predictions that are correct with a probability equal to their confidence.
+
+    Args:
+      probs: `[N, K]` probabilities, or a `TopLabel`.
+      labels: `[N]` integer classes. Omit them with a `TopLabel`.
+      mask: optional `[N]` booleans. Rows where it is false are ignored. Omit it with a `TopLabel`.
+      num_bins: the number of equal-width bins.
+      seed: the seed of the simulations.
+
+    Returns:
+      A `NoiseFloor`, with the observed ECE, the noise floor and a p-value.
+
+    Example:
+      >>> noise = noise_floor(from_confidence([0.9] * 100, [True] * 70 + [False] * 30))
+      >>> round(noise.ece, 2), round(noise.floor, 2)
+      (0.2, 0.02)
+    """
     top = _unmasked(as_top_label(probs, labels, mask))
     confidence, observed = np.minimum(widen(top.confidence), 1), float(top.ece(num_bins=num_bins))
-    # Confidences within a thin slice of a bin are nearly equal, so one binomial draws for them all.
+    # Confidences within a thin slice of a bin are nearly equal, so one binomial draw covers them.
     bins = bin_index(top.confidence, num_bins)
     within = np.clip((confidence * num_bins - bins) * _SLICES_PER_BIN, 0, _SLICES_PER_BIN - 1)
     slices, size = bins * _SLICES_PER_BIN + within.astype(int), num_bins * _SLICES_PER_BIN
     count, total = np.bincount(slices, None, size), np.bincount(slices, confidence, size)
-    chance = np.minimum(ratio(total, count, empty=0), 1)
-    right = np.random.default_rng(seed).binomial(count, chance, (_NUM_SIMULATIONS, size))
-    gaps = (total - right).reshape(_NUM_SIMULATIONS, num_bins, -1).sum(axis=-1)
+    probability = np.minimum(ratio(total, count, empty=0), 1)
+    num_correct = np.random.default_rng(seed).binomial(count, probability, (_NUM_SIMULATIONS, size))
+    gaps = (total - num_correct).reshape(_NUM_SIMULATIONS, num_bins, -1).sum(axis=-1)
     simulated = abs(gaps).sum(axis=-1) / len(confidence)
-    excess = float((widen(top.confidence) - confidence).mean())  # rounding above 1 is no evidence
+    # A confidence that was rounded to above 1 is not evidence of miscalibration.
+    excess = float((widen(top.confidence) - confidence).mean())
     p_value = (1 + np.sum(simulated >= observed - excess - 1e-12)) / (1 + _NUM_SIMULATIONS)
     return NoiseFloor(
         observed, float(simulated.mean()), float(np.quantile(simulated, 0.95)), float(p_value)
@@ -128,8 +198,9 @@ def sample_intervals(
     threshold: float,
     seed: int,
 ) -> dict[str, Interval]:
+    """Computes `intervals` for a sample that is already validated."""
     _checks.confidence_level(level)
-    size, found = len(sample.top.correct), {}
+    size, results = len(sample.top.correct), {}
     for name, (estimate, errors, null_errors) in _resample(
         sample, names, num_bins, threshold, seed
     ).items():
@@ -139,11 +210,11 @@ def sample_intervals(
             low, high = (estimate + _quantile(errors, (1 + sign * level) / 2) for sign in (-1, 1))
         if null_errors is not None:
             low = estimate - _quantile(null_errors, (1 + level) / 2)
-        top = max(_UPPER_LIMITS.get(name, 1.0), estimate)
-        found[name] = Interval(
-            estimate, float(np.clip(low, 0, estimate)), float(np.clip(high, estimate, top))
+        upper_limit = max(_UPPER_LIMITS.get(name, 1.0), estimate)
+        results[name] = Interval(
+            estimate, float(np.clip(low, 0, estimate)), float(np.clip(high, estimate, upper_limit))
         )
-    return found
+    return results
 
 
 def compare_samples(
@@ -155,13 +226,14 @@ def compare_samples(
     threshold: float,
     seed: int,
 ) -> dict[str, Comparison]:
+    """Computes `paired_test` for samples that are already validated."""
     _checks.confidence_level(level)
     if len(a.top.correct) != len(b.top.correct):
         raise InputError(
             f"A paired test needs the same examples, but there are {len(a.top.correct)} and "
             f"{len(b.top.correct)} rows."
         )
-    # One seed gives both the same resamples, which is what pairs them.
+    # The same seed gives both models the same resamples, which makes the test paired.
     first, second = (_resample(sample, names, num_bins, threshold, seed) for sample in (a, b))
     return {name: _compare(x, second[name], level) for name, x in first.items() if name in second}
 
@@ -174,23 +246,25 @@ def _compare(a: Resampled, b: Resampled, level: float) -> Comparison:
     usable = np.isfinite(plain + null)
     if not (np.isfinite(difference) and usable.any()):
         return Comparison(a.estimate, b.estimate, difference, np.nan, np.nan, np.nan)
-    # The models' biases differ by somewhere between nothing and what the null world shows.
+    # The difference between the models' biases lies between 0 and its value under the null.
     bias = 0.0 if null is plain else float(null[usable].mean())
-    least, most = sorted([difference, difference - bias])
+    lower, upper = sorted([difference, difference - bias])
     spread = max(float(plain[usable].std()), float(null[usable].std()), 1e-12)
-    reach = _NORMAL.inv_cdf((1 + level) / 2) * spread
-    p_value = 2 * _NORMAL.cdf(-max(least, -most, 0) / spread)
-    return Comparison(a.estimate, b.estimate, difference, least - reach, most + reach, p_value)
+    half_width = _NORMAL.inv_cdf((1 + level) / 2) * spread
+    p_value = 2 * _NORMAL.cdf(-max(lower, -upper, 0) / spread)
+    return Comparison(
+        a.estimate, b.estimate, difference, lower - half_width, upper + half_width, p_value
+    )
 
 
 def _resample(
     sample: Sample, names: Collection[str] | None, num_bins: int, threshold: float, seed: int
 ) -> dict[str, Resampled]:
-    offered = dict(Bootstrap(len(sample.top.correct), seed).metrics(sample, num_bins, threshold))
+    available = dict(Bootstrap(len(sample.top.correct), seed).metrics(sample, num_bins, threshold))
     names = [names] if isinstance(names, str) else names
     for name in names or ():
-        _checks.choice("metric for this input", name, offered)
-    return {name: offered[name]() for name in (offered if names is None else names)}
+        _checks.choice("metric for this input", name, available)
+    return {name: available[name]() for name in (available if names is None else names)}
 
 
 def _sample(probs: Array | TopLabel, labels: Array | None, mask: Array | None) -> Sample:
@@ -207,12 +281,15 @@ def _unmasked(top: TopLabel) -> TopLabel:
     return from_confidence(top.confidence[top.mask], top.correct[top.mask])
 
 
-def _quantile(values: np.ndarray, share: float) -> float:
+def _quantile(values: np.ndarray, fraction: float) -> float:
     finite = values[np.isfinite(values)]
-    return float(np.quantile(finite, share)) if len(finite) else np.nan
+    return float(np.quantile(finite, fraction)) if len(finite) else np.nan
 
 
-def _wilson(share: float, size: int, level: float) -> tuple[float, float]:
+def _wilson(fraction: float, size: int, level: float) -> tuple[float, float]:
+    """Computes Wilson's score interval for a binomial proportion."""
     weight = _NORMAL.inv_cdf((1 + level) / 2) ** 2 / size
-    reach = np.sqrt(weight * share * (1 - share) + weight**2 / 4)
-    return (share + weight / 2 - reach) / (1 + weight), (share + weight / 2 + reach) / (1 + weight)
+    half_width = np.sqrt(weight * fraction * (1 - fraction) + weight**2 / 4)
+    return (fraction + weight / 2 - half_width) / (1 + weight), (
+        fraction + weight / 2 + half_width
+    ) / (1 + weight)

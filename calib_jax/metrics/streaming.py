@@ -1,4 +1,4 @@
-"""Metrics over batches and devices, in a state of fixed size."""
+"""Accumulates metrics over batches and devices, in a state of fixed size."""
 
 import dataclasses
 from typing import Any, Self
@@ -20,26 +20,40 @@ from calib_jax.metrics.scores import brier_of_rows, nll_of_logit_rows, nll_of_ro
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Streaming:
-    """A pytree of sums, exact for up to 2**31 rows however they are split into batches.
+    """Accumulates metrics batch by batch. It is an immutable pytree of sums, so it works in `jit`.
 
-    >>> state = Streaming.empty(num_bins=4).update([[0.75, 0.25]], [0])
-    >>> float(state.update([[0.875, 0.125]], [1]).compute()["ece"])
-    0.5625
+    The results are exact for up to 2**31 rows, however the rows are split into batches.
+
+    Example:
+      >>> state = Streaming.empty(num_bins=4).update([[0.75, 0.25]], [0])
+      >>> float(state.update([[0.875, 0.125]], [1]).compute()["ece"])
+      0.5625
     """
 
     _counts: dict[str, Array]
     _sums: dict[str, Array]
-    _lost: dict[str, Array]  # what float32 rounded off each sum
+    _rounding_errors: dict[str, Array]  # the part of each sum that float32 rounded away
     _threshold: float = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def empty(
         cls, *, num_bins: int = 15, threshold: float = 0.6, num_classes: int | None = None
     ) -> Self:
-        """With `num_classes` it also keeps classwise ECE, and positive-class ECE if that is 2."""
+        """Creates a state that has seen no rows.
+
+        Args:
+          num_bins: the number of equal-width bins.
+          threshold: the confidence threshold of `thresholded_ece`.
+          num_classes: the number of classes, K. If given, the state also tracks the classwise ECE
+            and, for two classes, the positive class's ECE.
+
+        Returns:
+          The empty state.
+        """
         _checks.num_bins(num_bins)
         _checks.number("threshold", threshold, at_least=0, at_most=1)
-        shapes = {"gap": (2, num_bins), "nll": (), "brier": ()}  # all rows, then confident ones
+        # The binned sums have two rows: one for all examples, and one for the confident ones.
+        shapes = {"gap": (2, num_bins), "nll": (), "brier": ()}
         if num_classes is not None:
             _checks.integer("num_classes", num_classes, at_least=2)
             shapes["class_gaps"] = (num_classes, num_bins)
@@ -56,7 +70,18 @@ class Streaming:
         mask: Array | None = None,
         axis_name: str | None = None,
     ) -> Self:
-        """Adds a batch. With an `axis_name`, every device adds all the devices' shares."""
+        """Adds a batch of probabilities.
+
+        Args:
+          probs: `[B, K]` probabilities.
+          labels: `[B]` integer classes.
+          mask: optional `[B]` booleans. Rows where it is false, such as padding, are ignored.
+          axis_name: the name of the axis over devices, under `pmap` or `shard_map`. Every device
+            then adds the shards of all devices.
+
+        Returns:
+          The new state. The original is unchanged.
+        """
         return self._add("probs", probs, labels, mask, axis_name)
 
     def update_from_logits(
@@ -67,15 +92,33 @@ class Streaming:
         mask: Array | None = None,
         axis_name: str | None = None,
     ) -> Self:
-        """As `update`, with an NLL that can't underflow."""
+        """Adds a batch of logits. The NLL is computed in log space, so it can't underflow.
+
+        Args:
+          logits: `[B, K]` logits.
+          labels: `[B]` integer classes.
+          mask: optional `[B]` booleans. Rows where it is false, such as padding, are ignored.
+          axis_name: the name of the axis over devices, under `pmap` or `shard_map`. Every device
+            then adds the shards of all devices.
+
+        Returns:
+          The new state. The original is unchanged.
+        """
         return self._add("logits", logits, labels, mask, axis_name)
 
     def merge(self, other: Self) -> Self:
-        """The state of both states' rows together."""
+        """Combines two states.
+
+        Args:
+          other: a state that was created with the same settings.
+
+        Returns:
+          A state that has seen the rows of both.
+        """
         if jax.tree.map(np.shape, self) != jax.tree.map(np.shape, other):
             raise InputError("Only states that were made with the same settings can be merged.")
         counts = {name: count + other._counts[name] for name, count in self._counts.items()}
-        sums, lost = {}, {}
+        sums, rounding_errors = {}, {}
         for name, first in self._sums.items():
             second = other._sums[name]
             with np.errstate(invalid="ignore"):
@@ -83,38 +126,47 @@ class Streaming:
                 sums[name] = first + second
                 absorbed = sums[name] - first
                 error = (first - (sums[name] - absorbed)) + (second - absorbed)
-            lost[name] = self._lost[name] + other._lost[name] + _finite_or_zero(error)
-        return type(self)(counts, sums, lost, self._threshold)
+            rounding_errors[name] = (
+                self._rounding_errors[name] + other._rounding_errors[name] + _finite_or_zero(error)
+            )
+        return type(self)(counts, sums, rounding_errors, self._threshold)
 
     def compute(self) -> dict[str, Array]:
-        """The metrics by name. All are NaN if there were no rows, or bad ones under `jit`."""
+        """Computes the metrics of all the rows so far.
+
+        Returns:
+          A dict of scalars by name, including "num_examples". The metrics are all NaN if there were
+          no rows, or if an invalid batch was added under `jit`.
+        """
         state = self if is_traced(*jax.tree.leaves(self)) else jax.device_get(self)
         counts = state._counts
         if counts["count"].ndim != 2:
             raise InputError("This state has a device axis. Take one device's, or merge them.")
-        sums = {name: widen(value) + state._lost[name] for name, value in state._sums.items()}
-        every, confident = (
+        sums = {
+            name: widen(value) + state._rounding_errors[name] for name, value in state._sums.items()
+        }
+        all_rows, confident = (
             Bins(counts["count"][i], counts["correct"][i], sums["gap"][i]) for i in range(2)
         )
-        size = every.count.sum()
+        size = all_rows.count.sum()
         values = {
-            "accuracy": every.accuracy(),
-            "mean_confidence": every.confidence(),
+            "accuracy": all_rows.accuracy(),
+            "mean_confidence": all_rows.confidence(),
             "negative_log_likelihood": ratio(sums["nll"], size),
             "brier": ratio(sums["brier"], size),
-            "ece": every.ece(),
-            "ace": every.ace(),
+            "ece": all_rows.ece(),
+            "ace": all_rows.ace(),
             "thresholded_ece": confident.ece(),
-            "maximum_calibration_error": every.maximum(),
-            "debiased_rms_calibration_error": every.debiased_rms(),
+            "maximum_calibration_error": all_rows.maximum(),
+            "debiased_rms_calibration_error": all_rows.debiased_rms(),
         }
         if "class_gaps" in sums:
             by_class = ratio(abs(sums["class_gaps"]).sum(axis=1), size)
             values["classwise_ece"] = by_class.mean()
             if len(by_class) == 2:
                 values["positive_class_ece"] = by_class[1]
-        where, sound = namespace(size).where, counts["bad_batches"] == 0
-        return {"num_examples": size, **{k: where(sound, x, np.nan)[()] for k, x in values.items()}}
+        where, valid = namespace(size).where, counts["bad_batches"] == 0
+        return {"num_examples": size, **{k: where(valid, x, np.nan)[()] for k, x in values.items()}}
 
     def _add(
         self, kind: str, scores: Array, labels: Array, mask: Array | None, axis_name: str | None
@@ -123,10 +175,10 @@ class Streaming:
         rows = read(reduce, kind, scores, labels, mask, allow_empty=True)
         confidence, correct, nll, brier, labels = rows.values
         xp = namespace(confidence)
-        top, num_bins = TopLabel(Rows((confidence, correct), rows.mask, rows.sound)), self._num_bins
+        top, num_bins = TopLabel(Rows((confidence, correct), rows.mask, rows.valid)), self._num_bins
         bins = [bins_of(top, num_bins), bins_of(top, num_bins, self._threshold)]
-        count, right, gap = (xp.stack(pair) for pair in zip(*bins, strict=True))
-        counts = {"count": count, "correct": right, "bad_batches": ~rows.sound}
+        count, num_correct, gap = (xp.stack(pair) for pair in zip(*bins, strict=True))
+        counts = {"count": count, "correct": num_correct, "bad_batches": ~rows.valid}
         sums = {"gap": gap, "nll": nll.sum(), "brier": brier.sum()}
         if "class_gaps" in self._sums:
             probs = xp.asarray(as_floats(scores))
@@ -139,8 +191,10 @@ class Streaming:
             counts, sums = jax.lax.psum((counts, sums), axis_name)
         rounded = {name: value.astype(np.float32) for name, value in sums.items()}
         with np.errstate(invalid="ignore"):
-            lost = {name: _finite_or_zero(value - rounded[name]) for name, value in sums.items()}
-        return self.merge(type(self)(counts, rounded, lost, self._threshold))
+            rounding_errors = {
+                name: _finite_or_zero(value - rounded[name]) for name, value in sums.items()
+            }
+        return self.merge(type(self)(counts, rounded, rounding_errors, self._threshold))
 
     @property
     def _num_bins(self) -> int:

@@ -1,6 +1,6 @@
-"""Linen networks, split into stages. A config's `model.name` is a name from here.
+"""Flax Linen networks that are split into stages. Each factory's name is a valid `model.name`.
 
-Each factory takes `num_classes`, and as keywords the fields of `Network`.
+Each factory takes `num_classes`, and accepts the fields of `Network` as keyword arguments.
 """
 
 from calib_jax.models.classifier import Classifier

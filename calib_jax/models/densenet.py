@@ -43,5 +43,15 @@ class DenseNet(Network):
 
 
 def densenet121(num_classes: int, **options: Any) -> Network:
-    """Dense blocks of 6, 12, 24 and 16 layers. A block and the transition after it are a stage."""
+    """Creates a DenseNet-121 for small images, with dense blocks of 6, 12, 24 and 16 layers.
+
+    Each dense block forms one stage, together with the transition that follows it.
+
+    Args:
+      num_classes: the number of classes, K.
+      **options: other fields of `Network`, such as `dtype`.
+
+    Returns:
+      A `Network`.
+    """
     return DenseNet(num_classes, **options)

@@ -1,4 +1,4 @@
-"""What our networks share: a stem, groups of blocks and a head, each a stage."""
+"""The base class and layers of our networks: a stem, groups of blocks and a head."""
 
 import dataclasses
 import functools
@@ -20,7 +20,7 @@ TORCH_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 @dataclasses.dataclass(frozen=True)
 class Layers:
-    """Makes the layers of one network, inside a compact method."""
+    """Creates layers with one network's settings. Use it inside an `nn.compact` method."""
 
     dtype: Any
     axis_name: str | None
@@ -49,7 +49,7 @@ def dropout(x: jax.Array, rate: float, train: bool) -> jax.Array:
 
 
 class Convolution(nn.Module):
-    """A 3x3 convolution, then BatchNorm and ReLU if `activated`, then any dropout."""
+    """A 3x3 convolution, then BatchNorm and ReLU if `activated`, then optional dropout."""
 
     layers: Layers
     features: int
@@ -65,7 +65,7 @@ class Convolution(nn.Module):
 
 
 class Head(nn.Module):
-    """Global pooling or flattening, then float32 logits."""
+    """Global average pooling (or flattening), then a dense layer that gives float32 logits."""
 
     layers: Layers
     num_classes: int
@@ -90,17 +90,20 @@ class Head(nn.Module):
 
 
 class Network(nn.Module):
-    """Maps `[B, H, W, C]` images in [0, 1] to float32 logits, as `model(x, train)`.
+    """A network that maps `[B, H, W, C]` images in [0, 1] to `[B, K]` float32 logits.
+
+    It is called as `model(x, train)`.
 
     Attributes:
-      num_classes: K.
-      mean, std: subtracted from and divided into the images; one value, or one a channel.
-      dtype: of the computation. Parameters stay in float32.
-      axis_name: the device axis over which BatchNorm pools its statistics, or None.
-      stage_per_block: make each block a stage, instead of each group of blocks. The parameters
-        are the same either way.
-      remat: in training, keep only each block's input, and compute the rest again for the
-        gradient. It trades about a third more arithmetic for memory.
+      num_classes: the number of classes, K.
+      mean, std: the images are normalised as `(x - mean) / std`. Each holds one value, or one for
+        each channel.
+      dtype: the dtype of the computation. Parameters stay in float32.
+      axis_name: the device axis over which BatchNorm averages its statistics, or None.
+      stage_per_block: whether each block is a stage, instead of each group of blocks. The
+        parameters are the same either way.
+      remat: whether to use gradient checkpointing, which stores only each block's input and
+        recomputes the rest in the backward pass. It saves memory for about a third more arithmetic.
     """
 
     num_classes: int
@@ -126,18 +129,18 @@ class Network(nn.Module):
 
     @property
     def stages(self) -> list[Part]:
-        """Callables `(x, train)` whose composition is the network."""
+        """The consecutive parts of the network, each called as `stage(x, train)`."""
         groups = (
-            [list(map(_recomputed, group)) for group in self.groups] if self.remat else self.groups
+            [list(map(_with_remat, group)) for group in self.groups] if self.remat else self.groups
         )
         middle = (
             [[block] for group in groups for block in group] if self.stage_per_block else groups
         )
         spans = [[self._normalize, self.stem], *middle, [self.head]]
-        return [functools.partial(_in_turn, span) for span in spans]
+        return [functools.partial(_apply_in_order, span) for span in spans]
 
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-        return _in_turn(self.stages, x, train)
+        return _apply_in_order(self.stages, x, train)
 
     @nn.nowrap
     def _normalize(self, x: jax.Array, train: bool) -> jax.Array:
@@ -150,11 +153,11 @@ class Network(nn.Module):
         return (x - mean) / std
 
 
-def _in_turn(parts: Sequence[Part], x: jax.Array, train: bool) -> jax.Array:
+def _apply_in_order(parts: Sequence[Part], x: jax.Array, train: bool) -> jax.Array:
     for part in parts:
         x = part(x, train=train)
     return x
 
 
-def _recomputed(block: Any) -> Part:
+def _with_remat(block: Any) -> Part:
     return lambda x, train: nn.remat(lambda block, x: block(x, train=train))(block, x)

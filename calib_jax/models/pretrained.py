@@ -18,19 +18,19 @@ _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var":
 
 
 def with_pretrained_weights(model: ResNet, variables: Variables) -> Variables:
-    """`variables` with the weights that `model.pretrained` names.
+    """Returns a copy of `variables` that holds the weights that `model.pretrained` names.
 
-    The head keeps its fresh values unless the file's has as many classes.
+    The head keeps its initial values unless the file's head has the same number of classes.
     """
     source = str(model.pretrained)
     weights = _read(source)
     result = traverse_util.flatten_dict(variables)
-    for path, fresh in result.items():
+    for path, initial in result.items():
         name = _torch_name(path, convolutions=3 if model.bottleneck else 2)
-        found = weights.pop(name, np.empty(0))
-        found = found.transpose(2, 3, 1, 0) if found.ndim == 4 else found.T
-        if found.shape == fresh.shape:
-            result[path] = found.astype(fresh.dtype)
+        loaded = weights.pop(name, np.empty(0))
+        loaded = loaded.transpose(2, 3, 1, 0) if loaded.ndim == 4 else loaded.T
+        if loaded.shape == initial.shape:
+            result[path] = loaded.astype(initial.dtype)
         elif path[1] != "head":
             raise _mismatch(source, f"its {name} is missing or has another shape")
     if weights:
@@ -85,23 +85,24 @@ def _read(source: str) -> dict[str, np.ndarray]:
         }
     except (SafetensorError, KeyError) as error:
         raise InputError(
-            f"model.pretrained: {path} is cut short, or is no safetensors file of floats ({error})."
+            f"model.pretrained: {path} is cut short, or is not a safetensors file of floats "
+            f"({error})."
         ) from error
-    return _with_plain_names(weights)
+    return _strip_wrapper_prefixes(weights)
 
 
-def _with_plain_names(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Without what DataParallel, torch.compile, Lightning and other wrappers put in the names."""
+def _strip_wrapper_prefixes(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Removes the prefixes that DataParallel, torch.compile, Lightning and others add to names."""
     weights = {re.sub(r"\b(module|_orig_mod)\.", "", name): x for name, x in weights.items()}
     stems = [name.removesuffix("conv1.weight") for name in weights if name.endswith("conv1.weight")]
     prefix = min(stems, key=len, default="")
     weights = {name.removeprefix(prefix): x for name, x in weights.items()}
-    # A head may be a Sequential. Dropout and one linear layer are ours; a deeper one is no use.
+    # The head may be a Sequential. It can be loaded only if it has a single layer with weights.
     head = {name: weights.pop(name) for name in list(weights) if re.match(r"fc\.\d+\.", name)}
     if len({name.rpartition(".")[0] for name in head}) == 1:
         weights |= {f"fc.{name.rpartition('.')[2]}": x for name, x in head.items()}
     elif head:
-        warn(["model.pretrained: the file's head has several layers, so ours starts fresh."])
+        warn(["model.pretrained: the file's head has several layers, so it is not loaded."])
     return weights
 
 

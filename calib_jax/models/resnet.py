@@ -75,13 +75,20 @@ def resnet18(
     pretrained: str | bool | None = None,
     **options: Any,
 ) -> Network:
-    """Basic blocks: 2, 2, 2, 2.
+    """Creates a ResNet-18, with groups of 2, 2, 2 and 2 basic blocks.
 
     Args:
-      imagenet_stem: a 7x7 convolution and a max-pool, each of stride 2, with He's initialisation;
-        otherwise one 3x3 convolution, with PyTorch's.
+      num_classes: the number of classes, K.
+      imagenet_stem: whether to start with a 7x7 convolution and a max-pool, each of stride 2, and
+        use He initialisation. The default, for small images, is one 3x3 convolution and PyTorch's
+        default initialisation.
       pretrained: the weights that a run starts from: a safetensors file, a Hugging Face name, or
-        True for timm's `a1_in1k` of this depth. It implies ImageNet's stem and normalisation.
+        True for timm's `a1_in1k` weights of this depth. It implies ImageNet's stem and
+        normalisation.
+      **options: other fields of `Network`, such as `dtype`.
+
+    Returns:
+      A `Network`.
     """
     return _resnet(18, (2, 2, 2, 2), num_classes, imagenet_stem, pretrained, options)
 
@@ -93,12 +100,36 @@ def resnet50(
     pretrained: str | bool | None = None,
     **options: Any,
 ) -> Network:
-    """Bottleneck blocks: 3, 4, 6, 3. The options are `resnet18`'s."""
+    """Creates a ResNet-50, with groups of 3, 4, 6 and 3 bottleneck blocks.
+
+    Args:
+      num_classes: the number of classes, K.
+      imagenet_stem: whether to start with a 7x7 convolution and a max-pool, each of stride 2, and
+        use He initialisation. The default, for small images, is one 3x3 convolution and PyTorch's
+        default initialisation.
+      pretrained: the weights that a run starts from: a safetensors file, a Hugging Face name, or
+        True for timm's `a1_in1k` weights of this depth. It implies ImageNet's stem and
+        normalisation.
+      **options: other fields of `Network`, such as `dtype`.
+
+    Returns:
+      A `Network`.
+    """
     return _resnet(50, (3, 4, 6, 3), num_classes, imagenet_stem, pretrained, options)
 
 
 def resnet110(num_classes: int, **options: Any) -> Network:
-    """Bottleneck blocks: 3, 4, 26, 3, as in the MIT paper: not the thin network of this name."""
+    """Creates the MIT paper's ResNet-110, with groups of 3, 4, 26 and 3 bottleneck blocks.
+
+    This is not the narrow CIFAR network of the same name by He et al.
+
+    Args:
+      num_classes: the number of classes, K.
+      **options: other fields of `Network`, such as `dtype`.
+
+    Returns:
+      A `Network`.
+    """
     return ResNet(num_classes, blocks=(3, 4, 26, 3), bottleneck=True, **options)
 
 
@@ -109,7 +140,21 @@ def resnet152(
     pretrained: str | bool | None = None,
     **options: Any,
 ) -> Network:
-    """Bottleneck blocks: 3, 8, 36, 3. The options are `resnet18`'s."""
+    """Creates a ResNet-152, with groups of 3, 8, 36 and 3 bottleneck blocks.
+
+    Args:
+      num_classes: the number of classes, K.
+      imagenet_stem: whether to start with a 7x7 convolution and a max-pool, each of stride 2, and
+        use He initialisation. The default, for small images, is one 3x3 convolution and PyTorch's
+        default initialisation.
+      pretrained: the weights that a run starts from: a safetensors file, a Hugging Face name, or
+        True for timm's `a1_in1k` weights of this depth. It implies ImageNet's stem and
+        normalisation.
+      **options: other fields of `Network`, such as `dtype`.
+
+    Returns:
+      A `Network`.
+    """
     return _resnet(152, (3, 8, 36, 3), num_classes, imagenet_stem, pretrained, options)
 
 
@@ -127,5 +172,11 @@ def _resnet(
     if pretrained:
         source = f"timm/resnet{depth}.a1_in1k" if pretrained is True else pretrained
         options = {**IMAGENET_MOMENTS, **options, "pretrained": source}
-    large = imagenet_stem or bool(pretrained)
-    return ResNet(num_classes, blocks=blocks, bottleneck=depth > 18, imagenet_stem=large, **options)
+    use_imagenet_stem = imagenet_stem or bool(pretrained)
+    return ResNet(
+        num_classes,
+        blocks=blocks,
+        bottleneck=depth > 18,
+        imagenet_stem=use_imagenet_stem,
+        **options,
+    )
