@@ -197,7 +197,7 @@ def test_a_damaged_tfrecord_is_named(fault, tmp_path):
 
 
 def test_a_large_tfrecord_split_is_converted_once(monkeypatch, capsys):
-    monkeypatch.setattr(tfds, "_MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(tfds, "_MAX_BYTES_IN_MEMORY", 0)
     for _ in range(2):
         train = read_dataset("cifar10", FIXTURES / "tfds").train
         np.testing.assert_array_equal(
@@ -239,7 +239,7 @@ def prepare_array_record(root, name, splits):
 
 @pytest.mark.parametrize("in_memory", [2**28, 0])
 def test_imagenet_is_the_same_from_folders_and_from_array_record(in_memory, tmp_path, monkeypatch):
-    monkeypatch.setattr(tfds, "_MOST_BYTES_IN_MEMORY", in_memory)
+    monkeypatch.setattr(tfds, "_MAX_BYTES_IN_MEMORY", in_memory)
     for part in ("train", "val"):
         for index in range(12):
             wnid = list(WNIDS)[index % 2]

@@ -1,4 +1,4 @@
-"""Works out what `evaluate` and `compare` report, as the records that `--json` prints."""
+"""Computes what `evaluate` and `compare` report, as the records that `--json` prints."""
 
 import dataclasses
 import warnings
@@ -47,45 +47,45 @@ def assessment(saved: Predictions, settings: Settings) -> Assessment:
     )
 
 
-def measure(saved: Predictions, found: Assessment, settings: Settings, prefix: str = "") -> Json:
+def measure(saved: Predictions, assessed: Assessment, settings: Settings, prefix: str = "") -> Json:
     """Each metric and its interval, the noise floor, and the verdict."""
     record: Json = {}
     for name, x in significance.sample_intervals(saved.sample, None, **vars(settings)).items():
         record |= {name: x.estimate, f"{name}_interval": [x.low, x.high]}
     record |= {
-        "noise_floor": found.top.floor,
-        "noise_floor_high": found.top.high,
-        "p_value": found.top.p_value,
-        "miscalibrated": found.miscalibrated,
-        "miscalibrated_p_value": found.p_value,
-        "ece_upper_bound": found.ece_upper_bound,
-        "verdict": verdicts.verdict(found, saved.sample, saved.class_names, settings.level),
+        "noise_floor": assessed.top.floor,
+        "noise_floor_high": assessed.top.high,
+        "p_value": assessed.top.p_value,
+        "miscalibrated": assessed.miscalibrated,
+        "miscalibrated_p_value": assessed.p_value,
+        "ece_upper_bound": assessed.ece_upper_bound,
+        "verdict": verdicts.verdict(assessed, saved.sample, saved.class_names, settings.level),
     }
     return {prefix + name: value for name, value in record.items()}
 
 
 def bias_advice(
-    after: Predictions, found: Assessment, fitted_on: Predictions | None, settings: Settings
+    after: Predictions, assessed: Assessment, fitted_on: Predictions | None, settings: Settings
 ) -> str | None:
     """What to do if a temperature leaves a class's mean probability off its frequency.
 
     `after` and `fitted_on` are both scaled by that temperature.
     """
-    mismatch = found.overall
-    if not (found.miscalibrated and mismatch and mismatch.p_value <= 1 - settings.level):
+    mismatch = assessed.overall
+    if not (assessed.miscalibrated and mismatch and mismatch.p_value <= 1 - settings.level):
         return None
     was_in_the_fit = True
     if fitted_on and fitted_on.sample.probs:
         counts, index = ClassCounts(fitted_on.sample.probs, fitted_on.labels), mismatch.class_index
-        there = counts.worst_overall(np.array([index]))
-        gaps = [x.mean_probability - x.frequency for x in (mismatch, there)]
+        in_fit = counts.worst_overall(np.array([index]))
+        gaps = [x.mean_probability - x.frequency for x in (mismatch, in_fit)]
         was_in_the_fit = gaps[1] / gaps[0] > 0.5
     return verdicts.bias_advice(mismatch, after.class_names, was_in_the_fit)
 
 
 def compare(a: Predictions, b: Predictions, settings: Settings, prefix: str = "") -> Json:
-    found = significance.compare_samples(a.sample, b.sample, None, **vars(settings))
-    return {prefix + name: comparison._asdict() for name, comparison in found.items()}
+    comparisons = significance.compare_samples(a.sample, b.sample, None, **vars(settings))
+    return {prefix + name: comparison._asdict() for name, comparison in comparisons.items()}
 
 
 def absent_classes(held_out: Predictions) -> list[str]:
@@ -96,7 +96,7 @@ def absent_classes(held_out: Predictions) -> list[str]:
 def fit_calibrator(
     held_out: Predictions, kind: str | None, *, objective: str, top_label: bool, num_bins: int
 ) -> Calibrator:
-    """By default a temperature, or isotonic regression where there is only a confidence."""
+    """Fits a calibrator: by default a temperature, or isotonic regression on confidence alone."""
     inputs: Json = {held_out.form: held_out.values, "labels": held_out.labels}
     if held_out.form == "confidence":
         inputs = {"confidence": held_out.values, "correct": held_out.predicted == held_out.labels}
@@ -111,7 +111,9 @@ def fit_calibrator(
             f"Vector scaling needs examples of every class, and {held_out.name} has none of "
             f"{listed(absent)}. Use more data, or another --calibrator."
         )
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # we word our own
+    with warnings.catch_warnings(
+        action="ignore", category=UserWarning
+    ):  # the audit has its own notes
         if kind in _CURVES:
             binning = {"num_bins": num_bins} if kind == "histogram" else {}
             fitted = _CURVES[kind](**inputs, **binning, top_label=top_label)
@@ -126,7 +128,7 @@ def fit_calibrator(
 
 
 def calibrated(saved: Predictions, calibrator: Calibrator) -> Predictions:
-    if getattr(calibrator, "top_label", False):  # it rates the prediction, and never changes it
+    if getattr(calibrator, "top_label", False):  # it changes only the confidence
         confidence = saved.sample.top.confidence
         return saved.replace(form="confidence", values=calibrator.apply(confidence=confidence))
     if calibrator.class_names:
@@ -157,7 +159,7 @@ def selection(sample: Sample, cutoff: Cutoff) -> Json:
 def per_class(
     raw: Predictions, after: Predictions | None, num_bins: int, cutoff: Cutoff | None
 ) -> list[Json]:
-    """A record for each class, with its calibrated figures beside the raw ones."""
+    """Returns a record for each class, with its raw and calibrated results."""
     records = _by_class(raw, num_bins, cutoff)
     calibrated = {x.pop("class"): x for x in _by_class(after, num_bins, None)} if after else {}
     if calibrated.keys() != set(raw.class_names):  # the calibrator gave numbered columns its names
@@ -170,20 +172,22 @@ def per_class(
 
 
 def _by_class(saved: Predictions, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
-    """Confidence is judged by predicted class: by true class, even a calibrated model looks off."""
+    """Groups confidence by predicted class. By true class, even a calibrated model looks wrong."""
     sample, size = saved.sample, len(saved.class_names)
     top = sample.top
 
-    def share(rows: np.ndarray, among: np.ndarray | bool, classes: np.ndarray) -> np.ndarray:
+    def mean_by_class(
+        rows: np.ndarray, among: np.ndarray | bool, classes: np.ndarray
+    ) -> np.ndarray:
         among = np.broadcast_to(among, rows.shape)
         return ratio(np.bincount(classes, rows * among, size), np.bincount(classes, among, size))
 
     columns = {
         "num_examples": np.bincount(saved.labels, minlength=size),
-        **dict.fromkeys(("recall", "accuracy"), share(top.correct, True, saved.labels)),
+        **dict.fromkeys(("recall", "accuracy"), mean_by_class(top.correct, True, saved.labels)),
         "num_predicted": np.bincount(saved.predicted, minlength=size),
-        "precision": share(top.correct, True, saved.predicted),
-        "mean_confidence": share(widen(top.confidence), True, saved.predicted),
+        "precision": mean_by_class(top.correct, True, saved.predicted),
+        "mean_confidence": mean_by_class(widen(top.confidence), True, saved.predicted),
     }
     cells = saved.predicted * num_bins + bin_index(top.confidence, num_bins)
     gaps = np.bincount(cells, widen(top.confidence) - top.correct, size * num_bins).reshape(
@@ -196,8 +200,8 @@ def _by_class(saved: Predictions, num_bins: int, cutoff: Cutoff | None) -> list[
         columns["classwise_ece"] = abs(gaps).sum(axis=1) / len(saved.labels)
     if cutoff:
         accepted = cutoff.accepts(top.confidence)
-        columns["coverage"] = share(accepted, True, saved.labels)
-        columns["accepted_error"] = share(~top.correct, accepted, saved.labels)
+        columns["coverage"] = mean_by_class(accepted, True, saved.labels)
+        columns["accepted_error"] = mean_by_class(~top.correct, accepted, saved.labels)
     return [
         {"class": name, **{key: values[index].item() for key, values in columns.items()}}
         for index, name in enumerate(saved.class_names)

@@ -19,7 +19,7 @@ from calib_jax.audit.named_columns import Column, Table
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 
-_HEADER_WITHIN = 100  # lines
+_MAX_HEADER_LINES = 100  # lines
 _SEPARATORS = ",;\t|"
 # Line breaks occur only inside quotes, and quotes only around complete cells.
 _WELL_QUOTED_ROW = re.compile(r'(?:[^"\n]++|(?<![^,;\t| ])"(?:[^"]++|"")*+"(?![^,;\t| \n]))*+\n?')
@@ -42,10 +42,10 @@ def read_text(path: Path, options: ReadOptions) -> str:
     """The file's text, unzipped if its name ends in .gz, with plain line ends."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            most = limits.limit("bytes of text", options.limit_factor)
-            file.seek(most)
+            max_bytes = limits.limit("bytes of text", options.limit_factor)
+            file.seek(max_bytes)
             if file.read(1):
-                size = max(most + 1, path.stat().st_size)
+                size = max(max_bytes + 1, path.stat().st_size)
                 limits.require_within(path, "bytes of text", size, options.limit_factor, False)
             file.seek(0)
             text = decoded(file.read())
@@ -61,8 +61,8 @@ def read_text(path: Path, options: ReadOptions) -> str:
 
 
 def find_header(path: Path, content: bytes, options: ReadOptions) -> Header:
-    """The first line that names the columns we need."""
-    lines = [line.decode() for line in itertools.islice(io.BytesIO(content), _HEADER_WITHIN)]
+    """Finds the first row that names the required columns, and the separator that it uses."""
+    lines = [line.decode() for line in itertools.islice(io.BytesIO(content), _MAX_HEADER_LINES)]
     numbered, failures = list(_candidate_rows(lines)), []
     # Spaces, which R and NumPy write by default, come last: any title has them too.
     attempts = [*itertools.product(numbered, _SEPARATORS), *itertools.product(numbered, " ")]
@@ -73,8 +73,8 @@ def find_header(path: Path, content: bytes, options: ReadOptions) -> Header:
                 return Header(number, separator, names, columns.layout_of(names, options))
         except InputError as error:
             has_label = not isinstance(error, columns.NoLabelColumn)
-            likeness = (separator != " ", has_label, sum(map(bool, names)), -number)
-            failures.append((likeness, f"{path}, row {number}: the header {error}"))
+            closeness = (separator != " ", has_label, sum(map(bool, names)), -number)
+            failures.append((closeness, f"{path}, row {number}: the header {error}"))
     raise InputError(max(failures)[1] if failures else f"{path} is empty.")
 
 
@@ -94,7 +94,7 @@ def _candidate_rows(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
 
 
 def parse(path: Path, content: bytes, header: Header, options: ReadOptions) -> Table:
-    """The rows below the header without the empty ones, numbered as a spreadsheet does."""
+    """Reads the non-empty rows below the header, numbered as in a spreadsheet."""
     width, num_lines = len(header.names), content.count(b"\n") - header.line_number
     for unit, count in (("rows", num_lines), ("values", num_lines * width)):
         limits.require_within(path, unit, count, options.limit_factor)

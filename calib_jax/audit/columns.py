@@ -1,4 +1,4 @@
-"""Decides which column is what, from the names and the flags alone, for every format."""
+"""Decides the role of each column from its name and the flags, for every file format."""
 
 import dataclasses
 import fnmatch
@@ -47,7 +47,7 @@ ByClass = dict[str, int]  # a column for each class name
 
 
 class NoLabelColumn(InputError):
-    """The line is no header at all."""
+    """The row has no label column, so it is probably not the header."""
 
 
 class NoSuchColumn(InputError):
@@ -64,7 +64,7 @@ class Layout:
 
     Attributes:
       labels: the column of true labels, or a one-hot column for each class; then any others whose
-        names are as good a claim. It is empty if the labels have a file of their own.
+        names fit equally well. It is empty if the labels have a file of their own.
       scores: "logits", "probs" or both, by class name. A single column's class is "" unless its
         header gives one; it holds the positive class's score, or a list of every class's.
       ranked: columns that may say which class each score belongs to, row by row.
@@ -78,17 +78,17 @@ class Layout:
 
     @property
     def text_columns(self) -> list[int]:
-        found = (*self.labels, self.prediction, *self.ranked)
-        return [index for index in found if isinstance(index, int)]
+        indices = (*self.labels, self.prediction, *self.ranked)
+        return [index for index in indices if isinstance(index, int)]
 
     @property
     def number_columns(self) -> list[int]:
-        found = [index for by_class in self.scores.values() for index in by_class.values()]
-        return found or [index for index in [self.confidence] if index is not None]
+        indices = [index for by_class in self.scores.values() for index in by_class.values()]
+        return indices or [index for index in [self.confidence] if index is not None]
 
 
 def layout_of(header: Sequence[str], options: ReadOptions, wide: Collection[int] = ()) -> Layout:
-    """`wide` has the columns that hold a list in each row."""
+    """Assigns roles to a header's columns. `wide` lists those that hold a list in each row."""
     scores = _flagged_scores(header, options)
     is_flagged, taken = bool(scores), [i for by_class in scores.values() for i in by_class.values()]
     labels = () if options.labels else _labels(_without(header, taken), header, options)
@@ -133,6 +133,7 @@ def has_label_column(header: Sequence[str], options: ReadOptions) -> bool:
 
 
 def squeezed(name: str) -> str:
+    """Returns the name in lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
@@ -156,9 +157,9 @@ def _labels(
     if options.label_column is not None:
         return (_flagged(free, options.label_column, "--label_column", _NoSuchLabelColumn),)
     named = _without(free, _matches(free, (), options.prediction_column))
-    if found := _matches(named, _LABEL):
+    if matches := _matches(named, _LABEL):
         # "labels" is the name that the manual asks for, so no other silently outranks it.
-        return tuple(dict.fromkeys([*found, *_matches(named, ("labels",))]))
+        return tuple(dict.fromkeys([*matches, *_matches(named, ("labels",))]))
     one_hot = _by_prefix(header, _PREFIXES["one-hot"], ignore_unnumbered=True)
     classes = [_by_prefix(header, _PREFIXES[form]).keys() for form in FLAGS] if one_hot else []
     if len(one_hot) > 1 and (all(map(str.isdigit, one_hot)) or one_hot.keys() in classes):
@@ -180,8 +181,8 @@ def _scores_of_every_class(
     if options.kind and not scores:
         named = _matches(clear, (" ".join([*_SCORES["logits"], *_SCORES["probs"]]),))
         others = [index for index in wide if lists[index] and index not in named]
-        found = _matches(lists, _UNSPECIFIED) or others
-        if (column := _only(header, found, FLAGS[options.kind])) is not None:
+        candidates = _matches(lists, _UNSPECIFIED) or others
+        if (column := _only(header, candidates, FLAGS[options.kind])) is not None:
             scores[options.kind] = {"": column}
     return scores
 
@@ -224,9 +225,9 @@ def _ranked(
         tidied(distinctive_parts(list(scores))) if is_flagged and len(scores) > 1 else list(scores)
     )
     for prefix in _RANKED_PREFIXES if ranks and all(map(str.isdigit, ranks)) else ():
-        found = {_class_of(name, prefix): index for index, name in enumerate(header)}
-        if set(ranks) <= found.keys():
-            return tuple(found[rank] for rank in ranks)
+        by_rank = {_class_of(name, prefix): index for index, name in enumerate(header)}
+        if set(ranks) <= by_rank.keys():
+            return tuple(by_rank[rank] for rank in ranks)
     return ()
 
 
@@ -237,8 +238,8 @@ def _flagged_scores(header: Sequence[str], options: ReadOptions) -> dict[str, By
         columns = [i for pattern in wanted or () for i in _expanded(header, pattern, FLAGS[form])]
         if columns:
             plain = [""] if len(columns) == 1 else [header[i] for i in columns]
-            found = [name for i in columns if (name := _class_of(header[i], _PREFIXES[form]))]
-            names = tidied(found) if len(found) == len(columns) else plain
+            class_names = [name for i in columns if (name := _class_of(header[i], _PREFIXES[form]))]
+            names = tidied(class_names) if len(class_names) == len(columns) else plain
             scores[form] = _without_repeats(names, columns, header)
     return scores
 
@@ -317,18 +318,18 @@ def _matches(header: Sequence[str], groups: Sequence[str], given: str | None = N
         return [index for index, name in enumerate(header) if name == given]
     keys = [squeezed(name) for name in header]
     for names in [group.split() for group in groups] if given is None else [[squeezed(given)]]:
-        if found := [
+        if matches := [
             index for name in names for index, key in enumerate(keys) if key == name != ""
         ]:
-            return found
+            return matches
     return []
 
 
-def _only(header: Sequence[str], found: Sequence[int], flag: str) -> int | None:
-    if len(found) > 1:
-        rivals = listed([header[index] for index in sorted(found)])
+def _only(header: Sequence[str], matches: Sequence[int], flag: str) -> int | None:
+    if len(matches) > 1:
+        rivals = listed([header[index] for index in sorted(matches)])
         raise InputError(f"has columns {rivals}, and any might be meant. Choose with {flag}.")
-    return found[0] if found else None
+    return matches[0] if matches else None
 
 
 def _flagged(header: Sequence[str], given: str, flag: str, missing: type[InputError]) -> int:

@@ -22,8 +22,8 @@ _FLAGS_THAT_FIT = ("calibrator", "objective", "top_label", "target_risk", "save_
 
 def evaluate(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
     files = [*flags.files, *(flags.validation or ())]
-    whole = ensemble([opening.read_scored(path, options, files) for path in flags.files])
-    saved, held_out, warnings = _held_out(flags, options, whole)
+    all_rows = ensemble([opening.read_scored(path, options, files) for path in flags.files])
+    saved, held_out, warnings = _held_out(flags, options, all_rows)
     calibrator = _calibrator(flags, held_out, settings)
     cutoff, after = calibrator.cutoff if calibrator else None, None
     record = {"num_examples": len(saved.labels), **_what_was_read(saved)}
@@ -45,7 +45,7 @@ def evaluate(flags: Namespace, options: ReadOptions, settings: Settings) -> None
         plotted = {name: x.sample.top for name, x in (("Raw", saved), ("Calibrated", after)) if x}
         display.save_figure(flags.plot, saved.name, plotted, settings.num_bins)
     record |= {"warnings": [*plausibility.warnings_about(saved), *warnings], "notes": notes}
-    introduction = display.what_was_read(whole)
+    introduction = display.what_was_read(all_rows)
     if flags.split:
         introduction += (
             f"\nOf these rows, {len(saved.labels):,} are scored and the rest are fitted on."
@@ -83,11 +83,13 @@ def _what_was_read(saved: Predictions) -> Json:
 def _calibrated_record(
     after: Predictions, calibrator: Calibrator, held_out: FittingData | None, settings: Settings
 ) -> Json:
-    found = analysis.assessment(after, settings)
-    record = analysis.describe(calibrator) | analysis.measure(after, found, settings, "calibrated_")
-    if isinstance(calibrator, Temperature) and found.miscalibrated:
+    assessed = analysis.assessment(after, settings)
+    record = analysis.describe(calibrator) | analysis.measure(
+        after, assessed, settings, "calibrated_"
+    )
+    if isinstance(calibrator, Temperature) and assessed.miscalibrated:
         fitted_on = analysis.calibrated(held_out.saved, calibrator) if held_out else None
-        if advice := analysis.bias_advice(after, found, fitted_on, settings):
+        if advice := analysis.bias_advice(after, assessed, fitted_on, settings):
             record["calibrated_verdict"] += f" {advice}"
     return record
 
@@ -132,7 +134,8 @@ def _calibrator(
     if held_out is None:
         if asked := [name for name in _FLAGS_THAT_FIT if getattr(flags, name)]:
             remedy = "Give --validation FILE or --split"
-            remedy += " in place of --load_calibrator" * bool(flags.load_calibrator)
+            if flags.load_calibrator:
+                remedy += " in place of --load_calibrator"
             raise InputError(f"--{asked[0]} needs data to fit on. {remedy}.")
         if flags.load_calibrator and not flags.load_calibrator.is_file():
             raise InputError(f"There is no calibrator file {flags.load_calibrator}.")

@@ -1,4 +1,4 @@
-"""Shows an audit's records to a person: tables for a terminal, and one figure."""
+"""Formats an audit's results as terminal tables and plots."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -57,7 +57,7 @@ def metrics_table(record: Json, level: float) -> str:
 
 
 def class_tables(classes: Sequence[Json]) -> list[str]:
-    """One of the raw figures and, with a calibrator, one of the calibrated."""
+    """Returns a per-class table of the raw results, and another of any calibrated results."""
 
     def cell(name: str, value: Any) -> str:
         return f"{value:,}" if isinstance(value, int) else format_metric(name, value)
@@ -79,10 +79,10 @@ def comparison_table(record: Json, level: float) -> str:
     rows = []
     for prefix, word in (("", "Raw "), ("calibrated_", "Calibrated ")):
         for name, title in _TITLES.items():
-            if found := record.get(prefix + name):
-                values = [format_metric(name, found[key]) for key in ("a", "b", "difference")]
-                p_value = found["p_value"]
-                odds = (
+            if comparison := record.get(prefix + name):
+                values = [format_metric(name, comparison[key]) for key in ("a", "b", "difference")]
+                p_value = comparison["p_value"]
+                p_text = (
                     "n/a"
                     if math.isnan(p_value)
                     else "<0.001"
@@ -91,7 +91,13 @@ def comparison_table(record: Json, level: float) -> str:
                 )
                 mark = "*" if p_value <= 1 - level else ""
                 rows.append(
-                    [word + title, *values, _range(name, (found["low"], found["high"])), odds, mark]
+                    [
+                        word + title,
+                        *values,
+                        _range(name, (comparison["low"], comparison["high"])),
+                        p_text,
+                        mark,
+                    ]
                 )
     return _table(rows, ["", "A", "B", "A - B", f"{100 * level:g}% interval", "p", ""])
 

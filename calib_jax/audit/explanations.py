@@ -1,4 +1,4 @@
-"""Says why a figure of an audit is surprising, where the cause is known."""
+"""Explains surprising results of an audit, such as an infinite NLL."""
 
 from collections.abc import Iterator
 

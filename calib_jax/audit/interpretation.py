@@ -1,4 +1,4 @@
-"""Makes checked predictions of a table's columns, whatever format they came from."""
+"""Turns a table's columns into validated predictions, whatever the file format."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,7 +36,7 @@ def interpret(table: Table, options: ReadOptions) -> Predictions:
 
 
 class _Interpreter:
-    """Gathers what the user should be told while it reads."""
+    """Reads one table, and collects remarks and warnings for the user along the way."""
 
     def __init__(self, table: Table, layout: columns.Layout, options: ReadOptions):
         self._table, self._layout, self._options = table, layout, options
@@ -168,7 +168,7 @@ class _Interpreter:
         """Whether the column is the positive class's probability behind the confidences."""
         assert self._layout.confidence is not None
         try:
-            chance, confidence = (
+            positive_probs, confidence = (
                 score_columns.probabilities(self._table, i)
                 for i in (index, self._layout.confidence)
             )
@@ -176,8 +176,8 @@ class _Interpreter:
             is_positive = labelling.classes_of(predicted, names)[predicted.codes] == 1
         except InputError:
             return False
-        return np.array_equal(is_positive, chance > 0.5) and np.allclose(
-            np.maximum(chance, 1 - chance), confidence, 0, 1e-6
+        return np.array_equal(is_positive, positive_probs > 0.5) and np.allclose(
+            np.maximum(positive_probs, 1 - positive_probs), confidence, 0, 1e-6
         )
 
     def _ranking(self, values: np.ndarray) -> Labels | None:
@@ -276,9 +276,9 @@ class _Interpreter:
         )
 
     def _indices(self, labels: Labels, classes: Classes) -> np.ndarray:
-        found = classes.of(labels)
-        indices = labelling.indices(labels, found, classes.names)
-        if merged := labelling.respellings(labels, found, classes.names):
+        class_indices = classes.of(labels)
+        indices = labelling.indices(labels, class_indices, classes.names)
+        if merged := labelling.respellings(labels, class_indices, classes.names):
             more = f", and {len(merged) - 5:,} more" if len(merged) > 5 else ""
             self._warnings.append(
                 f"{self._table.path}: different spellings were merged, reading "
@@ -289,7 +289,7 @@ class _Interpreter:
     def _require_rivals_agree(
         self, labels: np.ndarray, predicted: np.ndarray, classes: Classes
     ) -> None:
-        """Several columns may be named like the true labels, if they say the same."""
+        """If several columns are named like the true labels, requires them to agree."""
         table = self._table
         for rival in self._layout.labels[1:]:
             assert isinstance(rival, int) and isinstance(self._truth, int)
@@ -300,15 +300,15 @@ class _Interpreter:
                 continue
             try:
                 other = label_columns.read_true_labels(table, rival)
-                found = classes.of(other)[other.codes]
+                other_labels = classes.of(other)[other.codes]
             except InputError as error:
                 raise self._ambiguous_truth(rival) from error
             first, second = (
                 columns.squeezed(table.header[index]) in columns.CERTAIN_LABELS.split()
                 for index in (self._truth, rival)
             )
-            is_the_prediction = first and not second and np.array_equal(found, predicted)
-            if not (np.array_equal(found, labels) or is_the_prediction):
+            is_the_prediction = first and not second and np.array_equal(other_labels, predicted)
+            if not (np.array_equal(other_labels, labels) or is_the_prediction):
                 raise self._ambiguous_truth(rival)
 
     def _ambiguous_truth(self, rival: int | columns.ByClass) -> InputError:
@@ -321,7 +321,7 @@ class _Interpreter:
         )
 
     def _cross_check_predictions(self, saved: Predictions) -> None:
-        """The file's own predicted labels show whether we have its classes in the right order."""
+        """Warns if the file's predicted labels suggest that the classes are in another order."""
         table, index = self._table, self._layout.prediction
         if index is None or table.columns[index].num_rows != len(saved.labels):
             return

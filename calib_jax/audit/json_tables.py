@@ -45,12 +45,14 @@ def _of_documents(path: Path, documents: list[Any], options: ReadOptions) -> Tab
     records = _records_within(data, options)
     if records is not None:
         return _of_records(path, records, options).replace(class_names=names)
-    found = []
+    table_columns = []
     for name, cells in pd.json_normalize([data]).iloc[0].items() if data else ():
         if isinstance(cells, list) and cells:
             frame = pd.json_normalize([{name: cell} for cell in cells])
-            found += [Column.of_series(title, frame[title], path) for title in frame]
-    return Table(path=path, columns=found, limit_factor=options.limit_factor, class_names=names)
+            table_columns += [Column.of_series(title, frame[title], path) for title in frame]
+    return Table(
+        path=path, columns=table_columns, limit_factor=options.limit_factor, class_names=names
+    )
 
 
 def _records_within(data: dict[str, Any], options: ReadOptions) -> list[Any] | None:

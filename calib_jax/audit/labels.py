@@ -73,7 +73,7 @@ def name_key(text: str) -> str:
 def by_name(labels: Labels, class_names: Sequence[str]) -> np.ndarray:
     """The class that each spelling names, or `UNKNOWN`. An exact match outranks a loose one."""
     exact, similar = {name.strip(): k for k, name in enumerate(class_names)}, _by_key(class_names)
-    found = []
+    classes = []
     for code, text in enumerate(labels.spellings):
         near = [exact[text]] if text in exact else similar.get(name_key(text), [UNKNOWN])
         if len(near) > 1:
@@ -81,8 +81,8 @@ def by_name(labels: Labels, class_names: Sequence[str]) -> np.ndarray:
             raise labels.fault(
                 code, f"the label {text!r} could be any of the classes {rivals}. Spell it as one."
             )
-        found += near
-    return np.array(found)
+        classes += near
+    return np.array(classes)
 
 
 def by_position(labels: Labels, num_classes: int) -> np.ndarray:
@@ -94,17 +94,17 @@ def by_position(labels: Labels, num_classes: int) -> np.ndarray:
 
 def classes_of(labels: Labels, class_names: Sequence[str]) -> np.ndarray:
     """By name, or by position where a number can't be taken for a name."""
-    found, names = by_name(labels, class_names), [canonical(name) for name in class_names]
+    classes, names = by_name(labels, class_names), [canonical(name) for name in class_names]
     if names == ["0", "1"] or not any(name.isdigit() for name in names):
-        found = np.where(found == UNKNOWN, by_position(labels, len(names)), found)
-    return found
+        classes = np.where(classes == UNKNOWN, by_position(labels, len(names)), classes)
+    return classes
 
 
 def indices(labels: Labels, classes: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
-    """Each row's class, from each spelling's. A label of no class is refused."""
-    found = classes[labels.codes]
-    if (found == UNKNOWN).any():
-        code = labels.codes.flat[np.argmax(found == UNKNOWN)]
+    """Maps each row to its class, given the class of each spelling. Unknown labels are refused."""
+    row_classes = classes[labels.codes]
+    if (row_classes == UNKNOWN).any():
+        code = labels.codes.flat[np.argmax(row_classes == UNKNOWN)]
         text = canonical(labels.spellings[code])
         advice = (
             "If the classes have other numbers, such as 1 to K, give them as --class_names"
@@ -116,7 +116,7 @@ def indices(labels: Labels, classes: np.ndarray, class_names: Sequence[str]) -> 
             f"the label {text!r:.80} is out of range: the classes are {listed(class_names)}. "
             f"{advice} in column order.",
         )
-    return found
+    return row_classes
 
 
 def respellings(labels: Labels, classes: np.ndarray, class_names: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""How large a file of predictions may be. Each limit is checked before the memory is taken."""
+"""Size limits for prediction files. Each is checked before memory is allocated."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Named columns: what every format of saved predictions becomes before it is given a meaning."""
+"""The table of named columns that every prediction file is read into, before interpretation."""
 
 import dataclasses
 import functools

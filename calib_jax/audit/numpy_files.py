@@ -35,7 +35,7 @@ def read_npz(path: Path, options: ReadOptions) -> Table:
     ]
     by_name = {squeezed(column.name): column for column in columns}
 
-    def beside(*names: str) -> np.ndarray | None:
+    def metadata(*names: str) -> np.ndarray | None:
         """An array that describes the predictions."""
         column = next((by_name[name] for name in names if name in by_name), None)
         if column is None:
@@ -44,7 +44,7 @@ def read_npz(path: Path, options: ReadOptions) -> Table:
         return column.values
 
     def text(name: str) -> str | None:
-        values = beside(name)
+        values = metadata(name)
         return None if values is None else " ".join(map(str, values))
 
     return Table(
@@ -52,8 +52,8 @@ def read_npz(path: Path, options: ReadOptions) -> Table:
         columns=columns,
         limit_factor=options.limit_factor,
         noun="array",
-        class_names=beside(*CLASS_LISTS),
-        ids=beside("ids"),
+        class_names=metadata(*CLASS_LISTS),
+        ids=metadata("ids"),
         fingerprint=text("fingerprint"),
         full_fingerprint=text("fullfingerprint"),
     )

@@ -1,4 +1,4 @@
-"""Opens what a command was pointed at: a file of any kind, or a run directory."""
+"""Opens a command's input: a prediction file of any format, or a run directory."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -123,10 +123,14 @@ def held_out_of(run: RunDirectory, epoch: int | None = None) -> FittingData | No
     return None
 
 
-def split_by_class(saved: Predictions, share: float, seed: int) -> tuple[Predictions, FittingData]:
-    """The rows to score and the `share` to fit on, each with the classes in proportion."""
-    order, count = stratified_order(saved.labels, seed), round(share * len(saved.labels))
+def split_by_class(
+    saved: Predictions, fraction: float, seed: int
+) -> tuple[Predictions, FittingData]:
+    """Makes a stratified split into the rows to score and the `fraction` to fit on."""
+    order, count = stratified_order(saved.labels, seed), round(fraction * len(saved.labels))
     if not 0 < count < len(order):
-        raise InputError(f"--split={share} of {len(order)} rows leaves one of the two parts empty.")
+        raise InputError(
+            f"--split={fraction} of {len(order)} rows leaves one of the two parts empty."
+        )
     fitted = saved.take(np.sort(order[:count])).replace(name=f"a separate part of {saved.name}")
     return saved.take(np.sort(order[count:])), FittingData(fitted)

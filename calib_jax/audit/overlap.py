@@ -1,4 +1,4 @@
-"""Notices predictions that are both fitted on and scored, in any order or format."""
+"""Detects rows that occur in both the validation and the test predictions, in any order."""
 
 import numpy as np
 
@@ -6,22 +6,22 @@ from calib_jax.errors import InputError
 from calib_jax.results.predictions import Predictions
 
 _DECIMALS = 5  # so that a copy saved as text or as float32 still matches
-_REFUSED_SHARE, _REPORTED_SHARE = 0.5, 0.02
+_ERROR_FRACTION, _WARNING_FRACTION = 0.5, 0.02
 _STANDARD_ERRORS = 5
 
 
 def require_separate(fitted: Predictions, scored: Predictions) -> list[str]:
     """Refuses to fit on the scored rows. Returns a warning if only a few of them are shared."""
-    share = 1.0 if _are_the_same_rows(fitted, scored) else _shared_share(fitted, scored)
-    if share > _REFUSED_SHARE:
+    overlap = 1.0 if _are_the_same_rows(fitted, scored) else _overlap_fraction(fitted, scored)
+    if overlap > _ERROR_FRACTION:
         raise InputError(
             f"{fitted.name} holds the very predictions that are scored, and a fit to those would "
             "flatter them. Give other data, or use evaluate's --split."
         )
-    if share > _REPORTED_SHARE:
+    if overlap > _WARNING_FRACTION:
         return [
-            f"{fitted.name} and {scored.name} seem to share {share:.0%} of the smaller one's rows. "
-            "That flatters the calibrated figures."
+            f"{fitted.name} and {scored.name} seem to share {overlap:.0%} of the smaller one's "
+            "rows. That makes the calibrated results look better than they are."
         ]
     return []
 
@@ -39,8 +39,8 @@ def _are_the_same_rows(a: Predictions, b: Predictions) -> bool:
     return np.allclose(first, second, 0, 10.0**-_DECIMALS)
 
 
-def _shared_share(a: Predictions, b: Predictions) -> float:
-    """The share of the smaller set's rows that the larger has too, beyond what chance gives.
+def _overlap_fraction(a: Predictions, b: Predictions) -> float:
+    """Estimates the fraction of the smaller set's rows that are in the larger, beyond chance.
 
     Rounded or saturated predictions often coincide. A new row matches one of the larger set about
     as often as one of that set's own rows matches another.

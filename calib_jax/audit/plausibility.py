@@ -12,7 +12,7 @@ from calib_jax.errors import InputError
 from calib_jax.metrics.rows import pick
 from calib_jax.results.predictions import Predictions
 
-_ENOUGH_ROWS = 20  # for a pattern that every row shows to be no coincidence
+_MIN_ROWS = 20  # for a pattern that every row shows to be no coincidence
 _MIN_CLASS_ROWS = 10  # a rarer class can be absent from one column by chance
 _UNLIKELY = 0.01
 
@@ -36,7 +36,7 @@ def is_one_class_probability(values: np.ndarray, predicted: np.ndarray) -> bool:
 def check_confidence(
     table: Table, index: int, saved: Predictions, is_flagged: bool, warnings: list[str]
 ) -> None:
-    """The top probability of K classes is at least 1/K."""
+    """Reports confidences below 1/K, which can't be the top probability of K classes."""
     num_classes = max(len(saved.class_names), 2)
     is_low = saved.values < 1 / num_classes - 0.005  # with room for two decimals' rounding
     if not is_low.any():
@@ -61,8 +61,8 @@ def check_one_probability(
     table: Table, index: int, saved: Predictions, warnings: list[str]
 ) -> None:
     """Hugging Face's pipelines write the predicted `label`, and its confidence as `score`."""
-    chance = saved.values[:, saved.positive]
-    if len(chance) < _ENOUGH_ROWS or chance.min() < 0.5 or not np.ptp(chance):
+    positive_probs = saved.values[:, saved.positive]
+    if len(positive_probs) < _MIN_ROWS or positive_probs.min() < 0.5 or not np.ptp(positive_probs):
         return
     cause = (
         f"{table.path}, {table.named([index])}: no value is under 0.5, so this may be the "
@@ -77,7 +77,7 @@ def check_one_probability(
 def check_truth(
     table: Table, layout: columns.Layout, index: int, saved: Predictions, warnings: list[str]
 ) -> None:
-    """A column of the model's own answers, taken as the truth, would score 100%."""
+    """Reports a label column that seems to hold the model's own predictions."""
     if not _is_the_models_answer(saved):
         return
     name = columns.squeezed(table.columns[index].name)
@@ -98,10 +98,10 @@ def check_truth(
 
 
 def warnings_about(saved: Predictions) -> list[str]:
-    return [*saved.reading.warnings, *_oddities(saved)]
+    return [*saved.reading.warnings, *_ordering_warnings(saved)]
 
 
-def _oddities(saved: Predictions) -> Iterator[str]:
+def _ordering_warnings(saved: Predictions) -> Iterator[str]:
     """Signs that the labels and the predictions number the classes differently."""
     labels, predicted, size = saved.labels, saved.predicted, len(saved.labels)
     for shift in (1, -1) if len(saved.class_names) > 2 else ():
@@ -117,10 +117,10 @@ def _oddities(saved: Predictions) -> Iterator[str]:
             yield (
                 f"{saved.name}: the true labels look one {'higher' if shift == 1 else 'lower'} "
                 "than the predicted ones, as when one column counts the classes from 1 and the "
-                "other from 0. If so, every figure is wrong: number them alike."
+                "other from 0. If so, every result is wrong: number them alike."
             )
             return
-    if size < _ENOUGH_ROWS:
+    if size < _MIN_ROWS:
         return
     if saved.form == "confidence":
         yield from _unmatched_classes(saved)
@@ -176,10 +176,10 @@ def _other_labels(
             continue
         try:
             labels = label_columns.read_labels(table, [index])
-            found = labelling.classes_of(labels, saved.class_names)[labels.codes]
+            classes = labelling.classes_of(labels, saved.class_names)[labels.codes]
         except InputError:
             continue
-        agreement = np.mean(found == saved.labels)
-        is_plausible = is_unlikely or (size >= _ENOUGH_ROWS and agreement > 0.8)
-        if found.min() >= 0 and np.ptp(found) and agreement < 1 and is_plausible:
+        agreement = np.mean(classes == saved.labels)
+        is_plausible = is_unlikely or (size >= _MIN_ROWS and agreement > 0.8)
+        if classes.min() >= 0 and np.ptp(classes) and agreement < 1 and is_plausible:
             yield index

@@ -8,7 +8,7 @@ from calib_jax.types import Record
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReadOptions(Record):
-    """What the command's flags say about a file that doesn't say it itself."""
+    """The values of the flags that settle how to read an ambiguous file."""
 
     labels: str | None = None
     kind: str | None = None

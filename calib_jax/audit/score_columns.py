@@ -28,7 +28,7 @@ def read_scores(table: Table, form: str, indices: Sequence[int]) -> np.ndarray:
 def of_every_class(
     table: Table, form: str, indices: Sequence[int], values: np.ndarray, warnings: list[str]
 ) -> np.ndarray:
-    """`[N, K]` checked rows. A single score is taken as the second of two classes'."""
+    """Returns validated `[N, K]` scores. A single score belongs to the second of two classes."""
     name = f"{table.path}, {table.named(indices)}"
     if form == "probs" and (values.min() < 0 or (values.ndim == 1 and values.max() > 1)):
         count = np.count_nonzero((values < 0) | (values > 1))

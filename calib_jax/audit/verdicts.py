@@ -12,26 +12,26 @@ from calib_jax.metrics.significance import NoiseFloor
 _FEW_EXAMPLES = 30
 
 
-def verdict(found: Assessment, sample: Sample, class_names: Sequence[str], level: float) -> str:
+def verdict(result: Assessment, sample: Sample, class_names: Sequence[str], level: float) -> str:
     size = len(sample.top.correct)
-    if found.miscalibrated:
-        findings = " ".join(_findings(found, sample, class_names, level))
-        return f"{findings} Over all the tests, {_odds(found.p_value)}."
-    measured = f"the ECE is {_beside_chance(found.top)}"
-    if found.positive:
+    if result.miscalibrated:
+        findings = " ".join(_findings(result, sample, class_names, level))
+        return f"{findings} Over all the tests, {_p_text(result.p_value)}."
+    measured = f"the ECE is {_ece_vs_chance(result.top)}"
+    if result.positive:
         measured = (
             f"the ECE of the positive class, {class_names[sample.positive]!r}, is "
-            f"{_beside_chance(found.positive)}, and the top label's is {found.top.ece:.2%}"
+            f"{_ece_vs_chance(result.positive)}, and the top label's is {result.top.ece:.2%}"
         )
-    if found.miscalibrated is None:
+    if result.miscalibrated is None:
         return (
             f"Too few rows to tell: {size:,} rows can't rule out an ECE of {LARGE_ECE:.0%}, and it "
-            f"could be as large as {found.ece_upper_bound:.1%}. Here {measured} "
-            f"({_odds(found.p_value)})."
+            f"could be as large as {result.ece_upper_bound:.1%}. Here {measured} "
+            f"({_p_text(result.p_value)})."
         )
     sentences = [
-        f"No miscalibration shows in {size:,} rows: {measured} ({_odds(found.p_value)}).",
-        f"This many rows could have hidden an ECE of up to {found.ece_upper_bound:.1%}.",
+        f"No miscalibration shows in {size:,} rows: {measured} ({_p_text(result.p_value)}).",
+        f"This many rows could have hidden an ECE of up to {result.ece_upper_bound:.1%}.",
     ]
     if sample.labels is None:
         sentences.append("Only the top label was tested, not each class's probability.")
@@ -60,61 +60,62 @@ def bias_advice(mismatch: Mismatch, class_names: Sequence[str], was_in_the_fit: 
 
 
 def _findings(
-    found: Assessment, sample: Sample, class_names: Sequence[str], level: float
+    result: Assessment, sample: Sample, class_names: Sequence[str], level: float
 ) -> Iterator[str]:
     """The positive class comes first, if there is one. At least one finding is significant."""
-    mismatches = [x for x in (found.overall, found.in_range) if x and x.p_value <= 1 - level]
+    mismatches = [x for x in (result.overall, result.in_range) if x and x.p_value <= 1 - level]
     details = [_mismatch(x, class_names) for x in mismatches[:1]]
-    is_top_wrong = found.top.p_value <= 1 - level or not (details or found.positive)
-    if found.positive:
+    is_top_wrong = result.top.p_value <= 1 - level or not (details or result.positive)
+    if result.positive:
         name = class_names[sample.positive]
         yield (
             f"The model is miscalibrated: the ECE of the positive class, {name!r}, is "
-            f"{_beside_chance(found.positive)}."
+            f"{_ece_vs_chance(result.positive)}."
         )
         yield from details
         if is_top_wrong:
             yield (
-                f"On the top label it is {_direction(sample, found.top)}, with an ECE of "
-                f"{found.top.ece:.2%}."
+                f"On the top label it is {_direction(sample, result.top)}, with an ECE of "
+                f"{result.top.ece:.2%}."
             )
     elif is_top_wrong:
         yield (
-            f"The model is {_direction(sample, found.top)}: its ECE is {_beside_chance(found.top)}."
+            f"The model is {_direction(sample, result.top)}: its ECE is "
+            f"{_ece_vs_chance(result.top)}."
         )
         yield from details
     else:
         yield (
             "The model is miscalibrated in a class's own probability, though its top label's ECE "
-            f"of {found.top.ece:.2%} is within chance."
+            f"of {result.top.ece:.2%} is within chance."
         )
         yield from details
 
 
-def _mismatch(found: Mismatch, class_names: Sequence[str]) -> str:
-    name = repr(class_names[found.class_index])
+def _mismatch(mismatch: Mismatch, class_names: Sequence[str]) -> str:
+    name = repr(class_names[mismatch.class_index])
     subject = f"The class {name} has"
-    if (found.low, found.high) != (0, 1):
+    if (mismatch.low, mismatch.high) != (0, 1):
         subject = (
-            f"In the {found.num_rows:,} rows that give the class {name} between {found.low:.0%} "
-            f"and {found.high:.0%}, it has"
+            f"In the {mismatch.num_rows:,} rows that give the class {name} between "
+            f"{mismatch.low:.0%} and {mismatch.high:.0%}, it has"
         )
     return (
-        f"{subject} a mean probability of {found.mean_probability:.2%}, and occurs "
-        f"{found.frequency:.2%} of the time."
+        f"{subject} a mean probability of {mismatch.mean_probability:.2%}, and occurs "
+        f"{mismatch.frequency:.2%} of the time."
     )
 
 
 def _direction(sample: Sample, noise: NoiseFloor) -> str:
-    lean = sample.top.mean_confidence() - sample.top.accuracy()
-    if abs(lean) <= noise.ece / 2:
+    gap = sample.top.mean_confidence() - sample.top.accuracy()
+    if abs(gap) <= noise.ece / 2:
         return "miscalibrated in both directions"
-    return "overconfident" if lean > 0 else "underconfident"
+    return "overconfident" if gap > 0 else "underconfident"
 
 
-def _beside_chance(noise: NoiseFloor) -> str:
+def _ece_vs_chance(noise: NoiseFloor) -> str:
     return f"{noise.ece:.2%}, where a calibrated model would show about {noise.floor:.2%} by chance"
 
 
-def _odds(p_value: float) -> str:
+def _p_text(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"

@@ -83,7 +83,7 @@ def configure_reading(parser: argparse.ArgumentParser) -> None:
             f"--{role}_columns",
             type=_parse_names,
             metavar="A,B,...",
-            help=f"Read the {content} from these columns. Give their names, or a pattern like 'z*'.",
+            help=f"Read the {content} from these columns. Give their names or a pattern like 'z*'.",
         )
     add("--sheet", metavar="NAME", help="Read this sheet of an Excel workbook.")
     add(
@@ -99,7 +99,7 @@ def configure_validation_labels(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--validation_labels",
         metavar="NPY",
-        help="Read the true labels for a validation .npy from this file.",
+        help="Read the labels of a validation .npy from this file.",
     )
 
 

@@ -1,4 +1,4 @@
-"""Reports identical images: a model that has seen a test image scores well by memory alone."""
+"""Reports duplicate images, which inflate the results if they occur in two splits."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from calib_jax.data.stored import StoredImages
 def describe_copies(
     splits: Mapping[str, Examples], pixels: Mapping[str, np.ndarray], were_kept_together: bool
 ) -> Iterator[str]:
-    """`pixels` holds a digest of each image of each split."""
+    """Yields warnings about duplicates. `pixels` holds a hash of each image, by split."""
     names = sorted(splits, key=lambda name: name != "train")
     for first, second in itertools.combinations(names, 2):
         if (is_shared := np.isin(pixels[second], pixels[first])).any():
@@ -27,7 +27,9 @@ def describe_copies(
     labels = np.concatenate([splits[name].labels for name in names])
     distinct, first_rows, groups = np.unique(digests, return_index=True, return_inverse=True)
     if repeats := len(digests) - len(distinct):
-        together = " Copies stay together in the splits that are drawn here." * were_kept_together
+        together = (
+            " Copies stay together in the splits that are drawn here." if were_kept_together else ""
+        )
         yield (
             f"{repeats:,} of the {len(digests):,} images are copies of others, and each counts as "
             f"an example of its own.{together}"

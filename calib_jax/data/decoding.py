@@ -1,4 +1,4 @@
-"""From an image file's bytes to upright pixels, at the file's own bit depth."""
+"""Decodes image files to upright pixels, at the file's own bit depth."""
 
 import contextlib
 import io
@@ -75,7 +75,7 @@ def is_image(file: IO[bytes]) -> bool:
 
 
 def pixels_of(image: Image.Image, pillow_only: bool = False) -> np.ndarray:
-    """Upright, and over white where it is transparent."""
+    """Returns the pixels with EXIF rotation applied and any transparency composited over white."""
     image.load()  # which turns a TIFF, and removes its orientation
     orientation = deep_formats.orientation_of(image)
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
@@ -92,7 +92,7 @@ def pixels_of(image: Image.Image, pillow_only: bool = False) -> np.ndarray:
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """EXIF's 5 to 8 are its 1 to 4 of the transposed image."""
+    """Applies an EXIF orientation. Values 5 to 8 are values 1 to 4 after a transpose."""
     pixels = pixels.swapaxes(0, 1) if orientation > 4 else pixels
     flipped_axes = [(), (1,), (0, 1), (0,)][(orientation - 1) % 4]
     return np.ascontiguousarray(np.flip(pixels, flipped_axes))

@@ -110,7 +110,7 @@ def _tiff(content: bytes) -> DeepImage | None:
 
 
 def _over_white(values: np.ndarray, is_premultiplied: bool = False) -> np.ndarray:
-    """The last channel is alpha. Its maximum is opaque, since 12-bit data stops at 4,095."""
+    """Composites over white. The largest alpha counts as opaque, as 12-bit data ends at 4,095."""
     colour, alpha = values[..., :-1], values[..., -1:]
     if alpha.min() == alpha.max() > 0:
         return colour

@@ -23,7 +23,7 @@ def choose_preprocessing(
     max_image_pixels: int,
     pillow_only: bool,
 ) -> Preprocessing | None:
-    """None for inputs that aren't pixels. All but the last keyword are the config's `data` keys."""
+    """Chooses the input shape from the config's `data` keys. Returns None for non-image inputs."""
     if not is_pixels(train):
         if image_size or channels or center_crop != 1:
             raise InputError(
@@ -101,10 +101,10 @@ def _shapes(examples: Examples, max_pixels: int, pillow_only: bool) -> list[Shap
     return list(in_threads(shape, range(len(sample))))
 
 
-def _natural_size(shapes: list[Shape], least: int, most: int | None) -> tuple[int, int]:
-    """The images' own size if they share one, or else a square; its shorter side within bounds."""
+def _natural_size(shapes: list[Shape], min_side: int, max_side: int | None) -> tuple[int, int]:
+    """Returns the images' common size, or else a square, with its shorter side within bounds."""
     sizes = {shape[:2] for shape in shapes}
     side = int(np.median([min(shape[:2]) for shape in shapes]))
     height, width = sizes.pop() if len(sizes) == 1 else (side, side)
-    scale = min(max(side, least), most or np.inf) / side
+    scale = min(max(side, min_side), max_side or np.inf) / side
     return round(height * scale), round(width * scale)

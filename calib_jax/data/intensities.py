@@ -18,7 +18,7 @@ FEW_LEVELS = 20
 FULL_16_BITS = 65535
 _TAIL = 0.001
 _MAX_SAMPLE = 2**14
-_FEWEST_VALUES_BESIDE_PADDING = 8
+_MIN_VALUES_TO_DETECT_PADDING = 8
 
 
 def to_8_bits(values: np.ndarray, window: Range | None) -> np.ndarray:
@@ -49,7 +49,7 @@ def extent(values: np.ndarray) -> tuple[str, float, float, float, float]:
     sample = np.sort(finite[:: finite.size // _MAX_SAMPLE | 1]).astype(float)
     tail = min(int(np.ceil(_TAIL * len(sample))), (len(sample) - 1) // 2)
     usual = np.unique(sample[tail : len(sample) - tail])
-    if len(usual) > _FEWEST_VALUES_BESIDE_PADDING:
+    if len(usual) > _MIN_VALUES_TO_DETECT_PADDING:
         # A scanner pads with one value, far below all others or at the top of the type's range.
         width = usual[-2] - usual[1]
         is_top_a_marker = usual[-1] in (32767, FULL_16_BITS) or usual[-1] >= 1e20
@@ -61,7 +61,7 @@ def extent(values: np.ndarray) -> tuple[str, float, float, float, float]:
 def choose_range(extents: np.ndarray) -> tuple[float, float] | None:
     """From the training images' lowest value to their highest, or None if none needs a range.
 
-    An end that outliers would push out by more than the usual values' width stays at those.
+    Outliers are ignored if they would extend one end by more than the width of the usual values.
     """
     deep = extents[is_deep(extents)]
     if not len(deep):

@@ -27,7 +27,7 @@ class Preprocessing(Record):
 
     Attributes:
       height, width, channels: of the result.
-      center_crop: the share of the largest central window of that aspect which is kept.
+      center_crop: the fraction of the largest central window of that aspect which is kept.
       max_pixels: larger files are refused before they are decoded.
       intensity_range: the values of a deep image that become black and white. Without one, they
         are what an image viewer assumes.

@@ -1,4 +1,4 @@
-"""A run's splits as they are stored, and what a look at every image shows about them."""
+"""Draws a run's splits, chooses their intensity range, and warns about their images."""
 
 from collections.abc import Iterator
 
@@ -59,7 +59,7 @@ class RunSplits:
         self.has_integer_intensities = bool(self.intensity_range) and b"f" not in extents["kind"]
 
     def full_fingerprints(self, fingerprints: dict[str, str]) -> dict[str, str]:
-        """Of every file. The `fingerprints` of arrays cover all their values already."""
+        """Returns fingerprints that cover every file. Those of arrays are already complete."""
         return {
             name: surveys.full_fingerprint(self._surveys[name], examples.labels)
             if isinstance(examples.inputs, StoredImages)
@@ -82,16 +82,16 @@ class RunSplits:
     def warnings(self) -> Iterator[str]:
         if not self._decodes:
             return
-        pixels = {name: found["pixels"] for name, found in self._surveys.items()}
+        pixels = {name: survey["pixels"] for name, survey in self._surveys.items()}
         yield from describe_copies(self.examples, pixels, self.keeps_copies_together)
         window = self.intensity_range
         is_scaled = window or isinstance(self.examples["train"].inputs, StoredImages)
-        for name, found in self._surveys.items() if is_scaled else ():
-            is_deep = intensities.is_deep(found["extent"])
-            count = intensities.loses_contrast(found["extent"][is_deep], window).sum()
+        for name, survey in self._surveys.items() if is_scaled else ():
+            is_deep = intensities.is_deep(survey["extent"])
+            count = intensities.loses_contrast(survey["extent"][is_deep], window).sum()
             if 2 * count > is_deep.sum():
                 yield (
-                    f"{count:,} of the {len(found):,} {name} images keep fewer than "
+                    f"{count:,} of the {len(survey):,} {name} images keep fewer than "
                     f"{intensities.FEW_LEVELS} grey levels under {intensities.describe(window)}. "
                     "A new run can choose another with --config.data.intensity_range=LOW,HIGH."
                 )

@@ -14,9 +14,9 @@ _DEFAULT_HELD_OUT = 0.1
 
 
 def split_dataset(dataset: Dataset, **keys: Any) -> dict[str, Examples]:
-    """The examples of `split_rows`, with no regard to copies."""
-    found = split_rows(dataset, {}, **keys)
-    return {name: dataset.parts[part].take(rows) for name, (part, rows) in found.items()}
+    """Returns the examples of each split, without keeping duplicate images together."""
+    splits = split_rows(dataset, {}, **keys)
+    return {name: dataset.parts[part].take(rows) for name, (part, rows) in splits.items()}
 
 
 def split_rows(
@@ -125,7 +125,7 @@ def _count(name: str, size: Size, total: int, available: int) -> int:
 
 
 def stratified_order(labels: np.ndarray, seed: int, sizes: np.ndarray | None = None) -> np.ndarray:
-    """A shuffle in which every stretch has the classes in proportion.
+    """Returns a permutation in which every contiguous slice has the classes in proportion.
 
     An entry may stand for several examples, as many as its `sizes` says.
     """

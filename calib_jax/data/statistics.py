@@ -1,4 +1,4 @@
-"""What models and methods need to know of a training split as a whole."""
+"""Statistics of the training split that models and methods need."""
 
 from collections.abc import Collection, Iterator
 

@@ -1,4 +1,4 @@
-"""Images that stay where they lie until they are needed."""
+"""Lazily decoded images, which are read from their files only when they are needed."""
 
 import dataclasses
 import os
@@ -16,7 +16,7 @@ from calib_jax.types import Record
 
 T = TypeVar("T")
 NUM_THREADS = min(os.cpu_count() or 1, 32)
-_ROWS_A_TASK = 16
+_ROWS_PER_TASK = 16
 
 
 class Store(Protocol):
@@ -140,9 +140,9 @@ class StoredImages(Record):
 
 
 def in_threads(
-    function: Callable[[Any], T], items: Sequence[Any], per_task: int = _ROWS_A_TASK
+    function: Callable[[Any], T], items: Sequence[Any], per_task: int = _ROWS_PER_TASK
 ) -> Iterator[T]:
-    """`map`, in order. Pillow and NumPy let go of the interpreter while they work."""
+    """Like `map`, in a thread pool. Pillow and NumPy release the GIL while they work."""
 
     def task(start: int) -> Iterable[T]:
         return [function(item) for item in items[start : start + per_task]]

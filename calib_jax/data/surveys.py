@@ -21,20 +21,20 @@ from calib_jax.errors import UnreadableImageError
 _DIGEST = "S32"  # in hexadecimal, because NumPy strips zero bytes from the end of a string
 SURVEY = np.dtype([("content", _DIGEST), ("pixels", _DIGEST), ("extent", intensities.EXTENT)])
 _CACHE_VERSION = 1  # raise it when a survey's meaning changes
-_LEAST_SIDE = 2048  # larger JPEGs are compared at a reduced size, to bound the memory
+_MIN_DECODED_SIDE = 2048  # larger JPEGs are compared at a reduced size, to bound the memory
 
 
 def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray:
     """A `SURVEY` of each image. Without `decode`, only the `content` is meaningful."""
 
-    def look_at(index: int) -> tuple:
+    def survey_one(index: int) -> tuple:
         try:
             source, name = images.source(index)
         except UnreadableImageError as error:  # it is reported if it is ever used
             source, name = str(error).encode(), ""
         return _of_source(source, name, decode, max_pixels)
 
-    found, todo = np.zeros(len(images), SURVEY), np.arange(len(images))
+    records, todo = np.zeros(len(images), SURVEY), np.arange(len(images))
     store, rows = images.store, images.rows.tolist()
     if isinstance(store, Versioned):
         variant = f"{_CACHE_VERSION} {decode and max_pixels} {store.location}"
@@ -43,9 +43,9 @@ def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray
         )
         versions = in_threads(store.version, rows, per_task=256)
         keys = np.array([_digest(x.encode(errors="backslashreplace")) for x in versions], _DIGEST)
-        todo = _fill_from_cache(epath.Path(cache), keys, found)
+        todo = _fill_from_cache(epath.Path(cache), keys, records)
     progress = tqdm(
-        in_threads(look_at, todo.tolist()),
+        in_threads(survey_one, todo.tolist()),
         "Reading each image once",
         total=len(todo),
         leave=False,
@@ -53,23 +53,23 @@ def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray
         disable=None,
     )
     for index, record in zip(todo, progress, strict=True):
-        found[index] = record
+        records[index] = record
     if isinstance(store, Versioned) and len(todo):
         order, buffer = np.argsort(keys), io.BytesIO()
-        np.savez(buffer, keys=keys[order], surveys=found[order])
+        np.savez(buffer, keys=keys[order], surveys=records[order])
         with contextlib.suppress(OSError):  # a read-only cache only costs time
             _files.write_atomically(epath.Path(cache), buffer.getvalue())
-    return found
+    return records
 
 
 def survey_arrays(inputs: np.ndarray, intensity_scale: float | None) -> np.ndarray:
     """For `[N, H, W, C]` arrays. They count as deep only if they have an `intensity_scale`."""
-    found = np.zeros(len(inputs), SURVEY)
-    found["content"] = found["pixels"] = [_digest(image.tobytes()) for image in inputs]
+    records = np.zeros(len(inputs), SURVEY)
+    records["content"] = records["pixels"] = [_digest(image.tobytes()) for image in inputs]
     if intensity_scale:
         for index, image in enumerate(inputs):
-            found["extent"][index] = intensities.extent(raw_intensities(image, intensity_scale))
-    return found
+            records["extent"][index] = intensities.extent(raw_intensities(image, intensity_scale))
+    return records
 
 
 def raw_intensities(inputs: np.ndarray, intensity_scale: float) -> np.ndarray:
@@ -87,7 +87,7 @@ def _of_source(source: Source, name: str, decode: bool, max_pixels: int) -> tupl
     if decode and isinstance(source, bytes):
         with contextlib.suppress(UnreadableImageError):
             source = decoding.read_pixels(
-                source, name, max_pixels=max_pixels, least_side=_LEAST_SIDE
+                source, name, max_pixels=max_pixels, least_side=_MIN_DECODED_SIDE
             )
     if not decode or isinstance(source, bytes):
         return content, content, ("", 0, 0, 0, 0)
@@ -100,7 +100,7 @@ def _of_source(source: Source, name: str, decode: bool, max_pixels: int) -> tupl
     return content, pixels, intensities.extent(source)
 
 
-def _fill_from_cache(cache: epath.Path, keys: np.ndarray, found: np.ndarray) -> np.ndarray:
+def _fill_from_cache(cache: epath.Path, keys: np.ndarray, records: np.ndarray) -> np.ndarray:
     """Returns the indices that the cache doesn't know."""
     try:
         with np.load(cache) as stored:
@@ -109,7 +109,7 @@ def _fill_from_cache(cache: epath.Path, keys: np.ndarray, found: np.ndarray) -> 
         return np.arange(len(keys))
     places = np.minimum(np.searchsorted(known, keys), len(known) - 1)
     is_known = known[places] == keys
-    found[is_known] = surveys[places[is_known]]
+    records[is_known] = surveys[places[is_known]]
     return np.flatnonzero(~is_known)
 
 

@@ -61,14 +61,14 @@ def _image_files(places: Sequence[str]) -> list[str]:
             path = epath.Path(place).expanduser()
             if not path.exists():
                 raise InputError(f"There is no file or folder {place}.")
-            if not (found := folders.image_files(path, passed_over) if path.is_dir() else [place]):
+            if not (files := folders.image_files(path, passed_over) if path.is_dir() else [place]):
                 raise InputError(f"There are no images in {place}.")
-            paths += found
+            paths += files
     return paths
 
 
 def _cutoff(run: RunDirectory, target_risk: float, level: float) -> Cutoff | None:
-    """Fitted on data that training never saw. A method may learn from validation."""
+    """Fits the cut-off on data that training never saw. A method may learn from validation."""
     split = next((name for name in ("calibration", "test") if name in run.saved_splits()), None)
     if split is None:
         raise InputError(
@@ -79,14 +79,14 @@ def _cutoff(run: RunDirectory, target_risk: float, level: float) -> Cutoff | Non
     logits, labels = predictions.logits, predictions.labels
     correct = logits.argmax(axis=1) == labels
     cutoff = fit_cutoff(_raw_confidence(logits), correct, target_risk=target_risk, level=level)
-    risk, sure, basis = (
+    risk, confidence, basis = (
         f"{100 * target_risk:g}%",
         f"{100 * level:g}%",
         f"{len(labels):,} {split} images",
     )
     if cutoff:
         _note(
-            f"With {sure} confidence, at most {risk} of the images that aren't marked are "
+            f"With {confidence} confidence, at most {risk} of the images that aren't marked are "
             f"misclassified, if they are like the run's {basis}."
         )
     else:

@@ -30,7 +30,7 @@ def checked_pixels(images: np.ndarray) -> np.ndarray:
 
 
 class GivenImages:
-    """A store that notes the images which the run's scaling doesn't suit."""
+    """An image store that records which images don't suit the run's intensity range."""
 
     def __init__(self, images: Sequence[Any], view: Preprocessing):
         self._images, self._view = images, view

@@ -1,4 +1,4 @@
-"""What the studies of the two papers share: their rows, their settings and their figures."""
+"""The variants, settings and published results that the two papers' studies have in common."""
 
 import csv
 import functools
@@ -98,7 +98,7 @@ def study(
 
     Args:
       words: data sets or networks to keep, and a recipe to use in place of the paper's. Another
-        recipe brings its own network, and has no published figures.
+        recipe brings its own network, and has no published results.
       settings: pairs of a data set and a network.
     """
     chosen = {word.strip().lower() for word in words.split(",") if word.strip()}
@@ -136,10 +136,10 @@ def _setting(data: str, network: str) -> Json:
 @functools.cache
 def _published() -> dict[tuple[str, str], Json]:
     """As fractions, by data set and network, then by variant. Likely misprints are left out."""
-    found: dict[tuple[str, str], Json] = {}
+    published: dict[tuple[str, str], Json] = {}
     lines = importlib.resources.files("calib_jax.studies").joinpath("published.csv").read_text()
     for row in csv.DictReader(lines.splitlines()):
-        by_variant = found.setdefault((row.pop("data"), row.pop("network")), {})
+        by_variant = published.setdefault((row.pop("data"), row.pop("network")), {})
         name = row.pop("variant")
         by_variant[name] = {
             metric: round(
@@ -148,4 +148,4 @@ def _published() -> dict[tuple[str, str], Json]:
             for metric, text in row.items()
             if text
         }
-    return found
+    return published

@@ -1,4 +1,4 @@
-"""Unpacks tar and zip archives, and nothing in them but plain files."""
+"""Unpacks tar and zip archives safely: links and paths outside the folder are refused."""
 
 import functools
 import gzip

@@ -72,7 +72,7 @@ DOWNLOADS = {
 
 
 def fetch(download: Download, data_dir: epath.Path) -> None:
-    """Puts the file, or the archive's folder, into `data_dir`: whole and checked, or not at all."""
+    """Downloads and verifies a file, unpacks any archive, and moves it into place atomically."""
     if not _files.is_local(data_dir):
         raise InputError(
             f"--download_data needs a local folder, not {data_dir}. Download to one, and copy it."

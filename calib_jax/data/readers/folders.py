@@ -41,8 +41,8 @@ def read_folder(root: epath.Path) -> Dataset:
             f"{root} has folders for {' and '.join(folders)}, but none for train. Move the "
             "training classes' folders into train/, or rename a class that has a split's name."
         )
-    is_a_class_of_trains = others and len(folders) == 1 and not subfolders(folders["train"])
-    if not folders or is_a_class_of_trains:
+    train_is_a_class = others and len(folders) == 1 and not subfolders(folders["train"])
+    if not folders or train_is_a_class:
         _require_classes_not_splits(root, others)
         folders = {"train": root}
     with reporting() as passed_over:
@@ -56,7 +56,7 @@ def read_folder(root: epath.Path) -> Dataset:
 
 @contextlib.contextmanager
 def reporting() -> Iterator[PassedOver]:
-    """Says what was passed over: as a warning, or as part of an error that it may explain."""
+    """Reports skipped files as a warning, or adds them to an error that they may explain."""
     passed_over = PassedOver()
     try:
         yield passed_over

@@ -1,4 +1,4 @@
-"""Counts the files that a folder of images holds but that aren't used."""
+"""Counts the files in an image folder that are skipped, by kind."""
 
 import collections
 

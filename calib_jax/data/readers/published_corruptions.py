@@ -1,4 +1,4 @@
-"""CIFAR-10-C, CIFAR-100-C and ImageNet-C (Hendrycks and Dietterich, 2019), wherever they lie."""
+"""Reads CIFAR-10-C, CIFAR-100-C and ImageNet-C (Hendrycks and Dietterich, 2019)."""
 
 import functools
 import re
@@ -48,12 +48,12 @@ def find_corrupted(
         return _npy_files(folder) or (dataset == "cifar100" and _tfrecords(folder)) or None
 
     def in_folder(search: Search) -> Sets | None:
-        found = search.folder(spellings, []) or search.root
-        is_another = found.name.upper() in set(BENCHMARKS.values()) - {name}
-        return read(found) if found.is_dir() and not is_another else None
+        path = search.folder(spellings, []) or search.root
+        is_another = path.name.upper() in set(BENCHMARKS.values()) - {name}
+        return read(path) if path.is_dir() and not is_another else None
 
     def in_archive(search: Search) -> Sets | None:
-        return read(found) if (found := search.archive(f"{name}.tar", name)) else None
+        return read(path) if (path := search.archive(f"{name}.tar", name)) else None
 
     return Search(data_dir).first(
         name,
@@ -110,8 +110,8 @@ def _tfrecords(folder: epath.Path) -> Sets:
         except (KeyError, ValueError) as error:
             raise InputError(f"{path} should hold a raw 32 x 32 x 3 image and a label.") from error
 
-    found = _by_type_and_severity(folder, r"(\w+)-([1-5])\.tfrecords")
-    return {key: functools.partial(read, path) for key, path in found.items()}
+    paths = _by_type_and_severity(folder, r"(\w+)-([1-5])\.tfrecords")
+    return {key: functools.partial(read, path) for key, path in paths.items()}
 
 
 def _tfds_folders(tfds_name: str | None, search: Search) -> Sets | None:
@@ -125,15 +125,15 @@ def _tfds_folders(tfds_name: str | None, search: Search) -> Sets | None:
         return tfds.Prepared(folder).split(split)
 
     configs = _by_type_and_severity(base, r"(\w+)_([1-5])") if base.is_dir() else {}
-    found = {key: tfds.prepared_folder(path.name, Search(base)) for key, path in configs.items()}
-    sets: Sets = {key: functools.partial(read, path) for key, path in found.items() if path}
+    prepared = {key: tfds.prepared_folder(path.name, Search(base)) for key, path in configs.items()}
+    sets: Sets = {key: functools.partial(read, path) for key, path in prepared.items() if path}
     return (Regenerated(sets) if tfds_name == _TFDS_NAMES["imagenet"] else sets) or None
 
 
 def _by_type_and_severity(folder: epath.Path, pattern: str) -> dict[tuple[str, int], epath.Path]:
     matches = ((re.fullmatch(pattern, path.name), path) for path in folder.iterdir())
-    found = {(_TFDS_TYPES.get(m[1], m[1]), int(m[2])): path for m, path in matches if m}
-    return {key: path for key, path in found.items() if key[0] in ALL_TYPES}
+    paths = {(_TFDS_TYPES.get(m[1], m[1]), int(m[2])): path for m, path in matches if m}
+    return {key: path for key, path in paths.items() if key[0] in ALL_TYPES}
 
 
 def _imagenet_folders(root: epath.Path, class_names: Sequence[str]) -> Sets:

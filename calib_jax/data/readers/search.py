@@ -32,7 +32,7 @@ class Search:
         return next(named, self.root if is_the_root else None)
 
     def archive(self, name: str, folder: str) -> epath.Path | None:
-        """That folder of an archive which nobody unpacked, from a copy in our cache."""
+        """Unpacks the named archive into the cache, if it exists, and returns that folder of it."""
         self.note(name)
         path = self.root if self.root.name == name else self.root / name
         if not path.exists():
@@ -54,15 +54,15 @@ class Search:
         download: bool,
         remedy: str = "",
     ) -> T:
-        """What the first finder finds, after a download if that is allowed and needed."""
+        """Returns the first finder's result, after a download if one is allowed and needed."""
         files = downloads.DOWNLOADS.get(name, [])
-        found = self._any(finders)
-        if found is None and download and files:
+        result = self._any(finders)
+        if result is None and download and files:
             for file in files:
                 downloads.fetch(file, self.root)
-            found = self._any(finders)
-        if (found := found or self._any(archive_finders)) is not None:
-            return found
+            result = self._any(finders)
+        if (result := result or self._any(archive_finders)) is not None:
+            return result
         absent = "" if self.root.exists() else ", which doesn't exist"
         if files:
             remedy = f"Run the same command with --download_data to fetch it. {remedy}"
@@ -72,4 +72,4 @@ class Search:
         )
 
     def _any(self, finders: Sequence[Callable[["Search"], T | None]]) -> T | None:
-        return next((found for find in finders if (found := find(self)) is not None), None)
+        return next((result for find in finders if (result := find(self)) is not None), None)

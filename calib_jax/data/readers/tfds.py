@@ -23,7 +23,7 @@ from calib_jax.data.stored import StoredImages, file_version
 from calib_jax.errors import InputError
 
 _INFO = "dataset_info.json"
-_MOST_BYTES_IN_MEMORY = 2**28  # of a split's files; a larger one is read record by record
+_MAX_BYTES_IN_MEMORY = 2**28  # of a split's files; a larger one is read record by record
 _CONVERTED = "records.array_record"
 
 
@@ -55,8 +55,10 @@ def prepared_folder(tfds_name: str, search: Search) -> epath.Path | None:
 def _versions(folder: epath.Path, only: str) -> list[epath.Path]:
     pattern = re.escape(only) or r"\d+\.\d+\.\d+"
     paths = folder.iterdir() if folder.is_dir() else []
-    found = [path for path in paths if re.fullmatch(pattern, path.name) and (path / _INFO).exists()]
-    return sorted(found, key=lambda path: [int(number) for number in path.name.split(".")])
+    versions = [
+        path for path in paths if re.fullmatch(pattern, path.name) and (path / _INFO).exists()
+    ]
+    return sorted(versions, key=lambda path: [int(number) for number in path.name.split(".")])
 
 
 class Prepared:
@@ -91,7 +93,7 @@ class Prepared:
         return self.split([*filter(self._is_labelled, held_out), *held_out, *splits][0])
 
     def split(self, split: str) -> Examples:
-        if self._info.splits[split].num_bytes > _MOST_BYTES_IN_MEMORY:
+        if self._info.splits[split].num_bytes > _MAX_BYTES_IN_MEMORY:
             return self._large_split(split)
         contents: list[bytes] = []
         order, labels = self._index(split, lambda _, example: contents.append(example[self._image]))
@@ -116,7 +118,7 @@ class Prepared:
         return Examples.numbered(StoredImages(store, index["order"]), index["labels"])
 
     def _write_cache(self, split: str, folder: Path) -> None:
-        """The order and labels; and, since TFRecord has no random access, a copy that has."""
+        """Writes the order and labels, and a random-access copy if the split is TFRecord."""
         from array_record.python.array_record_module import ArrayRecordWriter
 
         print(

@@ -1,4 +1,4 @@
-"""TFRecord files without TensorFlow. Grain's reader takes only local paths, and checks no sums."""
+"""Reads TFRecord files without TensorFlow. Grain's reader lacks remote paths and checksums."""
 
 import struct
 from collections.abc import Iterator
