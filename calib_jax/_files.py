@@ -6,7 +6,6 @@ import importlib.util
 import json
 import math
 import os
-import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from calib_jax import _text
 from calib_jax.errors import InputError
 
 FORMAT_VERSION = 1
@@ -55,10 +55,7 @@ def locked(lock_file: epath.PathLike, *, wait: bool = True) -> Iterator[None]:
             if error.errno not in _NO_LOCKS:
                 raise
             folder = Path(lock_file).parent
-            print(
-                f"warning: {folder} can't be locked. Don't use it from two processes at once.",
-                file=sys.stderr,
-            )
+            _text.warn([f"{folder} can't be locked. Don't use it from two processes at once."])
         yield
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from calib_jax import _checks
+from calib_jax import _checks, _platform
 from calib_jax._mixing import per_example
 
 __all__ = ["ccat_attack", "ccat_weights", "pgd"]
@@ -208,5 +208,5 @@ def _project(attacked: jax.Array, images: jax.Array, eps: ArrayLike) -> jax.Arra
 
 def _repeat(step: Callable[[Any], Any], carry: Any, times: int) -> Any:
     # On a CPU, convolutions' gradients run many times slower inside a compiled loop.
-    unroll = jax.default_backend() == "cpu"
+    unroll = not _platform.is_accelerator()
     return jax.lax.fori_loop(0, times, lambda _, carry: step(carry), carry, unroll=unroll)

@@ -127,3 +127,17 @@ def test_a_launcher_trains_a_users_method_into_a_new_folder(tmp_path):
 def test_each_launcher_has_help_that_names_its_own_config(launcher):
     shown = subprocess.check_output([sys.executable, launcher, "--help"], text=True)
     assert f"/{launcher.stem})" in "".join(shown.split())
+
+
+@pytest.mark.parametrize(("visible", "expected"), [("3", [0]), ("0,1", None)])
+def test_a_task_takes_its_only_gpu_and_failed_detection_is_explained(
+    visible, expected, monkeypatch, capsys
+):
+    def initialize(local_device_ids, **_):
+        assert local_device_ids == expected
+        raise RuntimeError("Could not parse the coordinator's address")
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setattr("jax.distributed.initialize", initialize)
+    assert main(["train", "--config=quickstart/mixup", "--distributed"]) == 2
+    assert "Open MPI up to version 4" in capsys.readouterr().err

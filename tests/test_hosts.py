@@ -48,24 +48,33 @@ def test_two_hosts_on_the_accelerators_path_resume_a_killed_run(tmp_path):
     changes["model.name"] = "user_code:Staged"
 
     def flags(name, *more):
-        return [x for x in run_flags("autolabel:mixup", tmp_path / name, **changes) if "width" not in x] + [*more]
+        return [
+            x for x in run_flags("autolabel:mixup", tmp_path / name, **changes) if "width" not in x
+        ] + [*more]
 
     Launch(tmp_path / "log", flags("cpu"), devices=4).ends_with(0)
     forced = {"CALIB_JAX_CODE_PATH": "accelerator"}
-    hosts = launch_hosts(tmp_path, flags("run", "--config.steps_per_dispatch=3"), environment=forced)
+    hosts = launch_hosts(
+        tmp_path, flags("run", "--config.steps_per_dispatch=3"), environment=forced
+    )
     hosts[0].wait_until(lambda: any((tmp_path / "run").glob("checkpoints/*[0-9]")))
     for host in hosts:
         host.process.kill()
         host.ends_with(-signal.SIGKILL)
     others = ["--config.steps_per_dispatch=4", "--config.slices_at_once=1"]
-    first, _ = (x.ends_with(0) for x in launch_hosts(tmp_path, flags("run", *others), environment=forced))
+    first, _ = (
+        x.ends_with(0) for x in launch_hosts(tmp_path, flags("run", *others), environment=forced)
+    )
     assert 0 < int(re.search(r"Resuming from step (\d+)", first)[1]) < 60
     assert_same_run(tmp_path / "run", tmp_path / "cpu", atol=1e-4)
 
 
 def test_by_default_two_hosts_both_compile_at_every_launch(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
-    logging = {"JAX_DEBUG_LOG_MODULES": "jax._src.compiler", "XDG_CACHE_HOME": str(tmp_path / "home")}
+    logging = {
+        "JAX_DEBUG_LOG_MODULES": "jax._src.compiler",
+        "XDG_CACHE_HOME": str(tmp_path / "home"),
+    }
     for name in ("first", "second"):
         flags = run_flags("deterministic", tmp_path / name, num_epochs=1)
         for host in launch_hosts(tmp_path, flags, environment=logging):

@@ -98,6 +98,9 @@ def test_the_accelerators_form_equals_the_cpus():
     )
     one_by_one = jax.jit(chains.one_by_one)(*arguments).astype(int)
     assert np.abs(jax.jit(chains.all_at_once)(*arguments) - one_by_one).max() <= 1
+    photos = rng.binomial(255, 0.4, (2, 224, 224, 3)).astype(np.uint8)
+    equalize = (photos, np.ones((2, 1), int), np.zeros((2, 1)), np.ones(2, int))
+    np.testing.assert_array_equal(chains.all_at_once(*equalize), chains.one_by_one(*equalize))
 
 
 def test_crops_reach_every_offset_and_fill_with_black():

@@ -159,3 +159,11 @@ def test_published_figures_stand_only_beside_the_papers_setting():
 def test_a_recipe_shrinks_a_study():
     runs = planning.plan("mit_tables_a_to_d:cifar100,small", {}).runs
     assert len(runs) == 3 * 11 and {run.config["model"]["name"] for run in runs} == {"small"}
+
+
+def test_the_gpus_claims_study_begins_with_each_method_and_its_baseline():
+    runs = plan("claims:gpu").runs
+    assert [run.variant for run in runs[:4]] == ["AugMix", "AugMix + AutoLabel", "ERM", "MIT-A"]
+    assert {(run.config["model"]["name"], run.config["dtype"]) for run in runs} == {
+        ("resnet18", "bfloat16")
+    }

@@ -7,6 +7,7 @@ import os
 import pickle
 import shutil
 import tarfile
+import types
 import zipfile
 
 import numpy as np
@@ -204,6 +205,17 @@ def test_a_large_tfrecord_split_is_converted_once(monkeypatch, capsys):
             decoded(pickle.loads(pickle.dumps(train)), 32), examples(20)[0]
         )
     assert capsys.readouterr().out.count("(train) once") == 1
+
+
+def test_a_conversion_goes_where_the_user_says_and_only_if_it_fits(tmp_path, monkeypatch):
+    monkeypatch.setattr(tfds, "_MAX_BYTES_IN_MEMORY", 0)
+    monkeypatch.setenv("CALIB_JAX_DATA_CACHE", str(tmp_path))
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="CALIB_JAX_DATA_CACHE"):
+        patch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=10))
+        read_dataset("cifar10", FIXTURES / "tfds")
+    assert not list(tmp_path.rglob("*.array_record"))
+    read_dataset("cifar10", FIXTURES / "tfds")
+    assert len(list(tmp_path.rglob("*.array_record"))) == 2
 
 
 def prepare_array_record(root, name, splits):

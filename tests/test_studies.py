@@ -277,6 +277,22 @@ def test_saved_figures_give_the_same_table(finished, tmp_path, capsys):
     assert "Did you mean 'accuracy'" in capsys.readouterr().err
 
 
+def test_runs_from_several_machines_merge_into_one_table(finished, copy, tmp_path, capsys):
+    saved, other = tmp_path / "figures.json", shutil.copytree(finished, tmp_path / "other")
+    folders = [path.parent.relative_to(copy) for path in sorted(copy.rglob("results.json"))]
+    for index, folder in enumerate(folders):
+        shutil.rmtree((copy, other)[index % 2] / folder)
+    expected = table(capsys, finished)
+    assert table(capsys, other, f"--save_figures={saved}") != expected
+    assert table(capsys, copy, f"--merge_figures={saved}", f"--save_figures={saved}") == expected
+    for folder in folders[1::2]:
+        shutil.rmtree(copy / folder)
+    assert table(capsys, copy, f"--merge_figures={saved}") == expected
+    edit(saved, lambda figures: figures["runs"][0].update(command="calib-jax train"))
+    assert main(["table", str(copy), f"--merge_figures={saved}"]) == 2
+    assert "can't be merged" in capsys.readouterr().err
+
+
 def test_finished_runs_are_left_alone_and_other_settings_refused(finished, capsys):
     words, before = (
         ["sweep", f"{finished.parent}/study.py", f"--output_dir={finished}"],

@@ -14,8 +14,8 @@ from benchmarks.training.workload import (
     SIDE,
     Epoch,
     Workload,
-    num_cores,
 )
+from calib_jax._platform import num_cores
 
 
 def augmix(pixels: np.ndarray, bucket: int) -> np.ndarray:

@@ -18,8 +18,8 @@ from benchmarks.training.workload import (
     SEVERITY,
     SIDE,
     Workload,
-    num_cores,
 )
+from calib_jax._platform import num_cores
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 Batches = Iterator[list[torch.Tensor]]

@@ -1,7 +1,6 @@
 """What every contender of one comparison is given."""
 
 import dataclasses
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -34,7 +33,3 @@ class Workload:
         rng = np.random.default_rng(size)
         pixels = rng.integers(256, size=(size, SIDE, SIDE, 3), dtype=np.uint8)
         return pixels, np.arange(size) % NUM_CLASSES
-
-
-def num_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -91,15 +91,18 @@ def _run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     except KeyboardInterrupt as stop:
         print("Interrupted.", file=sys.stderr)
         status = 128 + (stop.signal_number if isinstance(stop, Stopped) else signal.SIGINT)
-    except Exception:
-        if not hosts.have_joined():
+    except Exception as error:
+        if _tracebacks.is_out_of_device_memory(error):
+            message = _tracebacks.summary(error)
+        elif hosts.have_joined():
+            traceback.print_exc()
+            message = (
+                "This host has stopped. If a connection closed, look for the cause on another "
+                "host. Run the same command again to resume."
+            )
+        else:
             raise
-        traceback.print_exc()
-        print(
-            "error: This host has stopped. If a connection closed, look for the cause on another "
-            "host. Run the same command again to resume.",
-            file=sys.stderr,
-        )
+        print(f"error: {message}", file=sys.stderr)
         status = 1
     if hosts.have_joined():
         hosts.leave(status)

@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--distributed",
         action="store_true",
-        help="Detect the hosts of a TPU pod, SLURM job or Open MPI job.",
+        help="Detect the hosts of a TPU pod, SLURM job or Open MPI job (up to version 4).",
     )
     add("--coordinator_address", metavar="HOST:PORT", help="Connect to process 0 at this address.")
     add("--num_processes", type=int, metavar="N", help="Set the total number of processes.")
@@ -40,10 +40,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def are_requested(flags: argparse.Namespace) -> bool:
+    return flags.distributed or any(getattr(flags, name) is not None for name in _MANUAL_FLAGS)
+
+
 def join(flags: argparse.Namespace) -> None:
     """Starts `jax.distributed`, if a flag asks for it."""
     given = {name: getattr(flags, name) for name in _MANUAL_FLAGS}
-    if not flags.distributed and all(value is None for value in given.values()):
+    if not are_requested(flags):
         if flags.local_device_ids:
             raise InputError("--local_device_ids needs --distributed or --coordinator_address.")
         return
@@ -59,16 +63,18 @@ def join(flags: argparse.Namespace) -> None:
     try:
         jax.distributed.initialize(
             **given,
-            local_device_ids=flags.local_device_ids,
+            local_device_ids=flags.local_device_ids or _only_visible_gpu(),
             cluster_detection_method=None if flags.distributed else "deactivate",
             initialization_timeout=seconds + 10,
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
             coordinator_bind_address=where if _is_loopback(where) else None,
         )
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:
+        if not flags.distributed:
+            raise
         raise InputError(
-            f"--distributed found no TPU pod, SLURM job or Open MPI job ({error}) Give "
-            "--coordinator_address, --num_processes and --process_id."
+            "--distributed could not join a TPU pod, a SLURM job or a job of Open MPI up to "
+            f"version 4 ({error}). Give --coordinator_address, --num_processes and --process_id."
         ) from error
     finally:
         watchdog.cancel()
@@ -107,6 +113,12 @@ def _check(flags: argparse.Namespace) -> None:
         raise InputError(
             f"--coordinator_address must be HOST:PORT, got {flags.coordinator_address!r}."
         )
+
+
+def _only_visible_gpu() -> list[int] | None:
+    """JAX would pick the task's rank on its node, but a task with one GPU sees it as device 0."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    return [0] if visible and "," not in visible else None
 
 
 def _exit_on_timeout(seconds: int, where: str) -> None:

@@ -18,6 +18,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="Print the table in this format (default: terminal).",
     )
     add("--save_figures", metavar="FILE", help="Also save every run's results in one JSON file.")
+    add(
+        "--merge_figures",
+        metavar="FILE",
+        help="Take the runs that haven't finished here from this file of the same study, which "
+        "--save_figures wrote.",
+    )
     parser.set_defaults(run=run)
 
 
@@ -49,6 +55,8 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
     from calib_jax.studies import figures, formats, summary
 
     results = read_figures(flags, others)
+    if flags.merge_figures:
+        results = figures.merged(results, flags.merge_figures)
     blocks = summary.summarize(results, flags.baseline)
     print(formats.render(blocks, flags.format), end="")
     if flags.format == "csv":  # the other formats print them under the table

@@ -59,7 +59,7 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
         raise InputError("--eval_only needs the --output_dir of a finished run.")
     if not flags.eval_only and not name:
         raise InputError("--config is missing. Try --config=quickstart/autolabel.")
-    process.set_up()
+    process.set_up(several_hosts=hosts.are_requested(flags))
     hosts.join(flags)
 
     from calib_jax import _hosts, experiment

@@ -9,13 +9,13 @@ from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 import numpy as np
 from etils import epath
 
-from calib_jax import _files
+from calib_jax import _files, _platform
 from calib_jax.data.preprocessing import Preprocessing, Source
 from calib_jax.errors import InputError, UnreadableImageError
 from calib_jax.types import Record
 
 T = TypeVar("T")
-NUM_THREADS = min(os.cpu_count() or 1, 32)
+NUM_THREADS = min(_platform.num_cores(), 32)
 _ROWS_PER_TASK = 16
 
 

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from calib_jax import _platform
 from calib_jax.errors import InputError
 from calib_jax.images.operations import apply_operation
 
@@ -28,8 +29,8 @@ def apply_chains(
             f"got {images.dtype} of shape {images.shape}."
         )
     pixels = jnp.round(jnp.clip(images.astype(jnp.float32), 0, 1) * 255).astype(jnp.uint8)
-    pixels = jax.lax.platform_dependent(
-        pixels, operations, levels, depths, cpu=one_by_one, default=all_at_once
+    pixels = _platform.choose(
+        pixels, operations, levels, depths, cpu=one_by_one, accelerator=all_at_once
     )
     return (pixels / 255).astype(images.dtype)
 
@@ -47,4 +48,12 @@ def one_by_one(*arguments: jax.Array) -> jax.Array:
     return jax.lax.map(lambda example: _chain(*example), arguments)
 
 
-all_at_once = jax.vmap(_chain)
+@jax.vmap
+def all_at_once(
+    image: jax.Array, operations: jax.Array, levels: jax.Array, depth: jax.Array
+) -> jax.Array:
+    """Transforms all images together, unrolled so that no loop condition goes back to the host."""
+    for i, (operation, level) in enumerate(zip(operations, levels, strict=True)):
+        changed = apply_operation(image, operation, level, use_scatter=False)
+        image = jnp.where(i < depth, changed, image)
+    return image

@@ -22,12 +22,14 @@ OPERATIONS = (
 _FIRST_WARP, _COLOR = OPERATIONS.index("rotate"), OPERATIONS.index("color")
 
 
-def apply_operation(image: jax.Array, operation: jax.Array, level: jax.Array) -> jax.Array:
-    """Applies `OPERATIONS[operation]`."""
+def apply_operation(
+    image: jax.Array, operation: jax.Array, level: jax.Array, *, use_scatter: bool = True
+) -> jax.Array:
+    """Applies `OPERATIONS[operation]`. A scatter is fast on a CPU, but serial on a TPU."""
     # The geometric operations share a branch, because under vmap every branch runs.
     branches = [
         lambda: _autocontrast(image),
-        lambda: _equalize(image),
+        lambda: _equalize(image, use_scatter),
         lambda: _posterize(image, abs(level)),
         lambda: _solarize(image, abs(level)),
         lambda: _warp(image, _affine_maps(level, *image.shape[:2])[operation - _FIRST_WARP]),
@@ -43,10 +45,21 @@ def _autocontrast(image: jax.Array) -> jax.Array:
     return jnp.where(high > low, stretched.astype(jnp.uint8), image)
 
 
-def _equalize(image: jax.Array) -> jax.Array:
+def _histograms(image: jax.Array) -> jax.Array:
+    """Counts each channel's 256 values as a product of one-hot codes of their two hex digits."""
+    pixels = image.reshape(-1, image.shape[-1])
+    high, low = (jax.nn.one_hot(x, 16, dtype=jnp.bfloat16) for x in (pixels >> 4, pixels & 15))
+    counts = jnp.einsum("pch,pcl->chl", high, low, preferred_element_type=jnp.float32)
+    return counts.reshape(-1, 256).astype(jnp.int32)
+
+
+def _equalize(image: jax.Array, use_scatter: bool) -> jax.Array:
     height, width, channels = image.shape
     slots = image.astype(jnp.int32) + 256 * jnp.arange(channels).reshape(1, 1, -1)
-    counts = jnp.zeros(channels * 256, jnp.int32).at[slots].add(1).reshape(channels, 256)
+    if use_scatter:
+        counts = jnp.zeros(channels * 256, jnp.int32).at[slots].add(1).reshape(channels, 256)
+    else:
+        counts = _histograms(image)
     brightest = counts[jnp.arange(channels), image.max(axis=(0, 1))]
     step = ((height * width - brightest) // 255)[:, None]
     darker = jnp.cumsum(counts, axis=1) - counts

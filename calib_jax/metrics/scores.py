@@ -1,5 +1,7 @@
 """Metrics that are the mean of a score for each row."""
 
+import numpy as np
+
 from calib_jax.metrics.arrays import Array, namespace, widen
 from calib_jax.metrics.outcomes import top_label
 from calib_jax.metrics.rows import pick, read
@@ -100,4 +102,6 @@ def nll_of_logit_rows(logits: Array, labels: Array) -> tuple[Array]:
 
 def brier_of_rows(probs: Array, labels: Array) -> tuple[Array]:
     probs = widen(probs)
-    return (namespace(probs).einsum("nk,nk->n", probs, probs) - 2 * pick(probs, labels) + 1,)
+    # On an accelerator, JAX's einsum is a matrix product, which rounds to bfloat16 or TF32.
+    squares = np.einsum("nk,nk->n", probs, probs) if namespace(probs) is np else (probs**2).sum(1)
+    return (squares - 2 * pick(probs, labels) + 1,)

@@ -30,10 +30,17 @@ def load(path: epath.Path, name: str) -> Predictions:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
     _files.check_version(np.asarray(arrays.get("format_version")).item(), path)
     _files.require_keys(arrays, _REQUIRED, path)
+    logits, labels = arrays["logits"], arrays["labels"]
+    shape = (labels.size, arrays["class_names"].size)
+    if logits.shape != shape or not np.isin(labels, np.arange(shape[1])).all():
+        raise InputError(
+            f"{path} is damaged: its logits, labels and class names don't fit together. Restore "
+            "it from a copy."
+        )
     return Predictions.from_logits(
-        arrays["logits"],
+        logits,
         name=name,
-        labels=arrays["labels"],
+        labels=labels,
         ids=arrays["ids"],
         class_names=tuple(arrays["class_names"].tolist()),
         fingerprint=arrays["fingerprint"].item(),

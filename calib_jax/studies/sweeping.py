@@ -65,7 +65,7 @@ class Sweep:
             note = self._directory(run).path / FAILURE_FILE
             note.unlink(missing_ok=True)
             if cause := self._in_subprocess(self._finish, run):
-                print(f"{run.folder} failed: {cause}", file=sys.stderr, flush=True)
+                print(printable(f"{run.folder} failed: {cause}"), file=sys.stderr, flush=True)
                 _files.write_atomically(note, f"{cause}\n".encode(errors="backslashreplace"))
                 failed[run.folder] = printable(cause)
         return failed

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,7 +10,9 @@ from pathlib import Path
 from etils import epath
 
 from calib_jax import _files
+from calib_jax.errors import InputError
 
+_LOCATION_VARIABLE = "CALIB_JAX_DATA_CACHE"
 _MANIFEST = ".calib_jax_manifest.json"  # the size of each file, by its path within the folder
 
 
@@ -36,13 +39,30 @@ def cached_folder(
         *((name, stat.length, stat.mtime) for name, stat in stats),
     ]
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-    folder = _files.cache_folder() / "data" / f"{sources[0].name}-{digest}"
+    folder = _root() / f"{sources[0].name}-{digest}"
     if not _is_complete(folder, expected_files):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with _files.locked(f"{folder}.lock"):
             if not _is_complete(folder, expected_files):  # another process may have built it
                 _build(folder, fill)
     return epath.Path(folder)
+
+
+def require_space(folder: Path, num_bytes: int, purpose: str) -> None:
+    """Refuses to begin a copy that would fill the disk."""
+    if (free := shutil.disk_usage(folder).free) < num_bytes:
+        raise InputError(
+            f"{purpose} needs {num_bytes / 1e9:.1f} GB, but {_root()} has {free / 1e9:.1f} GB "
+            f"free. Set {_LOCATION_VARIABLE} to a folder with more room. Hosts that share that "
+            "folder make the copy only once."
+        )
+
+
+def _root() -> Path:
+    named = os.environ.get(_LOCATION_VARIABLE)
+    if named and not _files.is_local(named):
+        raise InputError(f"{_LOCATION_VARIABLE} must be a local or mounted folder, got {named}.")
+    return Path(named).expanduser().absolute() if named else _files.cache_folder() / "data"
 
 
 def _is_complete(folder: Path, expected_files: Sequence[str]) -> bool:

@@ -17,7 +17,7 @@ from calib_jax._text import printable
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.readers import tfrecords
-from calib_jax.data.readers.cache import cached_folder
+from calib_jax.data.readers.cache import cached_folder, require_space
 from calib_jax.data.readers.search import Search
 from calib_jax.data.stored import StoredImages, file_version
 from calib_jax.errors import InputError
@@ -125,6 +125,8 @@ class Prepared:
             printable(f"Indexing {self._folder} ({split}) once, into {folder.parent}"), flush=True
         )
         if self._is_tfrecord:
+            size = sum(path.stat().length for path in self._files(split))
+            require_space(folder, size, f"Converting {self._folder} ({split}) to array_record")
             writer = ArrayRecordWriter(str(folder / _CONVERTED), "group_size:1,uncompressed")
             order, labels = self._index(split, lambda record, _: writer.write(record))
             writer.close()
