@@ -90,7 +90,7 @@ def test_combined_methods_prepare_in_turn_and_refuse_two_owners():
     both = methods.combine(b=methods.label_smoothing(smoothing=0.2), a=methods.mixup())
     expected = 0.8 * methods.mixup().prepare(context, BATCH).targets + 0.05
     np.testing.assert_allclose(both.prepare(context, BATCH).targets, expected, atol=1e-7)
-    with pytest.raises(ValueError, match="own the loss"):
+    with pytest.raises(ValueError, match="2 of them define the loss"):
         methods.combine(methods.mit(), methods.focal())
     with pytest.raises(ValueError, match="own state"):
         methods.combine(methods.autolabel(NOISE), methods.mixup(ablation="dt"))

@@ -54,7 +54,7 @@ def _workload(name: str, tiny: bool) -> Workload:
     """The splits are 9 to 1, as in the AutoLabel paper."""
     (model, batch_size, _), platform = COMPARISONS[name], records.machine()["platform"]
     if tiny:
-        return Workload(platform, "small", "float32", 128, 128, 16)
+        return Workload(platform, "small", "float32", 128, 128, 8)
     held_out = 2560 if model == "resnet18" else 1024
     return Workload(platform, model, "bfloat16", batch_size, 9 * held_out, held_out)
 

@@ -54,6 +54,8 @@ def configure_rows(parser: argparse.ArgumentParser, study_help: str) -> None:
 def run(flags: argparse.Namespace, others: list[str]) -> None:
     from calib_jax.studies import figures, formats, summary
 
+    if flags.merge_figures and not flags.metrics:
+        flags.metrics = figures.read_for_merging(flags.merge_figures)["metrics"]
     results = read_figures(flags, others)
     if flags.merge_figures:
         results = figures.merged(results, flags.merge_figures)

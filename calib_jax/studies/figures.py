@@ -73,17 +73,21 @@ def save(study: Json, file: epath.PathLike) -> None:
     _files.write_atomically(path, _files.to_json(study, indent=1).encode())
 
 
+def read_for_merging(file: epath.PathLike, metrics: Sequence[str] = ()) -> Json:
+    if not (path := _files.absolute(file)).is_file():
+        raise InputError(f"There is no file {path} to merge. --save_figures writes one.")
+    return _read_saved(path, list(metrics))
+
+
 def merged(study: Json, file: epath.PathLike) -> Json:
     """Fills in the runs that haven't finished here with those that a saved file has."""
-    if not (path := _files.absolute(file)).exists():
-        raise InputError(f"There is no file {path} to merge. --save_figures writes one.")
-    saved = _read_saved(path, study["metrics"])
+    saved = read_for_merging(file, study["metrics"])
     earlier = {x["folder"]: x for x in saved["runs"] if x["status"] == FINISHED and "folder" in x}
     commands = {run["folder"]: run["command"] for run in study["runs"]}
     for folder, run in earlier.items():
         if commands.get(folder) != run["command"]:
             raise InputError(
-                f"{path} holds a run that this study doesn't have, so they can't be merged: "
+                f"{file} holds a run that this study doesn't have, so they can't be merged: "
                 f"{run['command']}"
             )
     runs = [x if x["status"] == FINISHED else earlier.get(x["folder"], x) for x in study["runs"]]

@@ -35,7 +35,8 @@ def gradient_over_slices(
         if width == 1:
             return loss(params, jax.tree.map(lambda x: x[0], slices), numbers[0], count)
         # The gradient is taken outside the vmap, so that there is one for the whole group.
-        losses, (values, rows) = jax.vmap(lambda *x: loss(params, *x, count))(slices, numbers)
+        each_loss = jax.vmap(lambda one, number: loss(params, one, number, count))
+        losses, (values, rows) = each_loss(slices, numbers)
         values = jax.tree.map(lambda x: x.mean(axis=0).astype(x.dtype), values)
         return losses.mean(), (values, _merge_first_axes(rows))
 
