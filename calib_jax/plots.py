@@ -9,16 +9,29 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import stats
 
-from calib_jax.metrics.bins import Bins
-from calib_jax.metrics.outcomes import as_top_label, bins_of
+from calib_jax.metrics.arrays import widen
+from calib_jax.metrics.bins import Bins, bin_index
+from calib_jax.metrics.classwise import positive_rows
+from calib_jax.metrics.outcomes import TopLabel, as_top_label, bins_of, counts_of, from_confidence
 
-__all__ = ["confidence_histogram", "reliability_diagram", "thresholded_ece_curve"]
+__all__ = [
+    "confidence_histogram",
+    "positive_class_diagram",
+    "reliability_diagram",
+    "thresholded_ece_curve",
+]
 
 _MAX_BINS_WITH_COUNTS = 25
 
 
 def reliability_diagram(
-    probs: Any, labels: Any = None, *, mask: Any = None, num_bins: int = 15, ax: Axes | None = None
+    probs: Any,
+    labels: Any = None,
+    *,
+    mask: Any = None,
+    weights: Any = None,
+    num_bins: int = 15,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plots each bin's accuracy against its mean confidence, above bars of the bins' counts.
 
@@ -28,22 +41,23 @@ def reliability_diagram(
       probs: `[N, K]` probabilities, or a `TopLabel`.
       labels: `[N]` integer classes. Omit them with a `TopLabel`.
       mask: optional `[N]` booleans. Rows where it is false are ignored. Omit it with a `TopLabel`.
+      weights: optional `[N]` non-negative weights. Omit them with a `TopLabel`.
       num_bins: the number of equal-width bins.
       ax: the axes to draw on. The default is a new figure.
 
     Returns:
       The axes.
     """
-    bins, ax = bins_of(as_top_label(probs, labels, mask), num_bins), _axes(ax)
+    top = as_top_label(probs, labels, mask, weights)
+    bins, ax = bins_of(top, num_bins), _axes(ax)
     heights = 0.25 * bins.count / bins.count.max()
     bars = _bars(ax, heights, color="0.85", label="Rows")
-    if num_bins <= _MAX_BINS_WITH_COUNTS:
+    if num_bins <= _MAX_BINS_WITH_COUNTS and top.weights is None:
         counts = [f"{count:,.0f}" if count else "" for count in bins.count]
         ax.bar_label(bars, counts, padding=2, fontsize="x-small", color="0.4", rotation=90)
     nonempty = Bins(*(sums[bins.count > 0, None] for sums in bins))
-    confidence, count = np.minimum(nonempty.confidence(), 1), nonempty.count[:, 0]
-    low, high = np.array(stats.binom.interval(0.95, count, confidence)) / count
-    ax.fill_between(confidence, low, high, color="C0", alpha=0.18, lw=1.5, label="95% noise band")
+    confidence = np.minimum(nonempty.confidence(), 1)
+    _noise_band(ax, top, bin_index(top.confidence, num_bins), confidence)
     ax.plot([0, 1], [0, 1], color="0.4", linestyle="--", linewidth=1, label="Calibrated")
     name = f"Model, ECE {bins.ece():.2%}"
     ax.plot(confidence, nonempty.accuracy(), "o-", color="C3", ms=4, label=name, clip_on=False)
@@ -52,8 +66,59 @@ def reliability_diagram(
     return ax
 
 
+def positive_class_diagram(
+    probs: Any,
+    labels: Any,
+    *,
+    mask: Any = None,
+    weights: Any = None,
+    num_bins: int = 10,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plots how often the positive class occurs against its predicted probability.
+
+    The bins are as narrow as the rows allow, and the axes end at the largest value, so that a rare
+    class's small probabilities can be seen.
+
+    Args:
+      probs: `[N]` probabilities of class 1, or `[N, 2]` probabilities of both classes.
+      labels: `[N]` labels, each 0 or 1.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights.
+      num_bins: the most bins. Each holds about an equal share of the outcomes' variance.
+      ax: the axes to draw on. The default is a new figure.
+
+    Returns:
+      The axes.
+    """
+    rows, ax = positive_rows(probs, labels, mask, weights), _axes(ax)
+    probability, is_positive, counts = (widen(x[rows.mask]) for x in (*rows.values, rows.counts))
+    distinct, level = np.unique(np.minimum(probability, 1), return_inverse=True)
+    information = np.bincount(level, counts) * (distinct * (1 - distinct) + 0.002)
+    position = (np.cumsum(information) - information / 2) / information.sum()
+    index = np.unique((position * num_bins).astype(int), return_inverse=True)[1][level]
+    predicted, observed = (
+        np.bincount(index, counts * x) / np.bincount(index, counts)
+        for x in (distinct[level], is_positive)
+    )
+    _noise_band(ax, from_confidence(probability, is_positive, weights=counts), index, predicted)
+    end = min(1.0, max(0.01, 1.1 * predicted.max(), 1.1 * observed.max()))
+    ax.plot([0, end], [0, end], color="0.4", linestyle="--", linewidth=1, label="Calibrated")
+    ax.plot(predicted, observed, "o-", color="C3", ms=4, label="Model", clip_on=False)
+    ax.set(xlim=(0, end), ylim=(0, end))
+    ax.set(xlabel="Predicted probability of the positive class", ylabel="Observed frequency")
+    ax.legend(loc="upper left", frameon=False, fontsize="small")
+    return ax
+
+
 def confidence_histogram(
-    probs: Any, labels: Any = None, *, mask: Any = None, num_bins: int = 15, ax: Axes | None = None
+    probs: Any,
+    labels: Any = None,
+    *,
+    mask: Any = None,
+    weights: Any = None,
+    num_bins: int = 15,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plots a stacked histogram of the confidence of correct and wrong predictions.
 
@@ -63,13 +128,14 @@ def confidence_histogram(
       probs: `[N, K]` probabilities, or a `TopLabel`.
       labels: `[N]` integer classes. Omit them with a `TopLabel`.
       mask: optional `[N]` booleans. Rows where it is false are ignored. Omit it with a `TopLabel`.
+      weights: optional `[N]` non-negative weights. Omit them with a `TopLabel`.
       num_bins: the number of equal-width bins.
       ax: the axes to draw on. The default is a new figure.
 
     Returns:
       The axes.
     """
-    bins, ax = bins_of(as_top_label(probs, labels, mask), num_bins), _axes(ax)
+    bins, ax = bins_of(as_top_label(probs, labels, mask, weights), num_bins), _axes(ax)
     wrong = bins.count - bins.correct
     _bars(ax, wrong, color="C1", label="Wrong")
     _bars(ax, bins.correct, bottom=wrong, color="C0", label="Right")
@@ -88,6 +154,7 @@ def thresholded_ece_curve(
     labels: Any = None,
     *,
     mask: Any = None,
+    weights: Any = None,
     num_bins: int = 15,
     thresholds: Any = None,
     label: str | None = None,
@@ -99,6 +166,7 @@ def thresholded_ece_curve(
       probs: `[N, K]` probabilities, or a `TopLabel`.
       labels: `[N]` integer classes. Omit them with a `TopLabel`.
       mask: optional `[N]` booleans. Rows where it is false are ignored. Omit it with a `TopLabel`.
+      weights: optional `[N]` non-negative weights. Omit them with a `TopLabel`.
       num_bins: the number of equal-width bins.
       thresholds: `[T]` thresholds. The default is 0, 0.05, ..., 0.95.
       label: the line's name in the legend. Without one, no legend is drawn.
@@ -108,7 +176,9 @@ def thresholded_ece_curve(
       The axes.
     """
     thresholds = np.arange(20) / 20 if thresholds is None else thresholds
-    values = as_top_label(probs, labels, mask).thresholded_ece_curve(thresholds, num_bins=num_bins)
+    values = as_top_label(probs, labels, mask, weights).thresholded_ece_curve(
+        thresholds, num_bins=num_bins
+    )
     ax = _axes(ax)
     ax.plot(thresholds, values, ".-", label=label)
     ax.set(xlim=(0, 1), xlabel="Threshold", ylabel="TECE")
@@ -120,6 +190,14 @@ def thresholded_ece_curve(
         for text in legend.get_texts():
             text.set_parse_math(False)
     return ax
+
+
+def _noise_band(ax: Axes, top: TopLabel, index: np.ndarray, probability: np.ndarray) -> None:
+    """Shades where a calibrated model would lie. `probability` is each non-empty bin's mean."""
+    total, squares = (np.bincount(index, widen(counts_of(top)) ** power) for power in (1, 2))
+    size = np.ceil(total[total > 0] ** 2 / squares[total > 0] - 1e-9)
+    low, high = np.array(stats.binom.interval(0.95, size, np.minimum(probability, 1))) / size
+    ax.fill_between(probability, low, high, color="C0", alpha=0.18, lw=1.5, label="95% noise band")
 
 
 def _bars(ax: Axes, heights: np.ndarray, **style: Any) -> Any:

@@ -5,6 +5,8 @@ values which of the two you have.
 """
 
 from calib_jax.calibrators.base import Calibrator, load
+from calib_jax.calibrators.biased_temperature import BiasedTemperature, fit_biased_temperature
+from calib_jax.calibrators.choosing import Choice, choose
 from calib_jax.calibrators.curves import (
     BetaCalibration,
     HistogramBinning,
@@ -14,21 +16,37 @@ from calib_jax.calibrators.curves import (
     fit_isotonic,
 )
 from calib_jax.calibrators.cutoff import Cutoff, fit_cutoff
+from calib_jax.calibrators.structured import (
+    StructuredMatrixScaling,
+    StructuredVectorScaling,
+    fit_sms,
+    fit_svs,
+)
 from calib_jax.calibrators.temperature import Temperature, fit_temperature
+from calib_jax.calibrators.thresholds import fit_decision_threshold
 from calib_jax.calibrators.vector import VectorScaling, fit_vector
 
 __all__ = [
     "BetaCalibration",
+    "BiasedTemperature",
     "Calibrator",
+    "Choice",
     "Cutoff",
     "HistogramBinning",
     "IsotonicRegression",
+    "StructuredMatrixScaling",
+    "StructuredVectorScaling",
     "Temperature",
     "VectorScaling",
+    "choose",
     "fit_beta",
+    "fit_biased_temperature",
     "fit_cutoff",
+    "fit_decision_threshold",
     "fit_histogram",
     "fit_isotonic",
+    "fit_sms",
+    "fit_svs",
     "fit_temperature",
     "fit_vector",
     "load",

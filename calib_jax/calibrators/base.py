@@ -9,13 +9,24 @@ from etils import epath
 
 from calib_jax import _checks, _files
 from calib_jax.calibrators.cutoff import Cutoff
+from calib_jax.conformal import PredictionSets
 from calib_jax.errors import InputError
+from calib_jax.label_shift import PriorShift, adjust
 from calib_jax.metrics.arrays import Array, is_traced, namespace, widen
 from calib_jax.metrics.outcomes import from_confidence
 from calib_jax.metrics.rounding import look_like_probabilities
 from calib_jax.metrics.rows import as_floats, only_labels, read
 
 _MAX_NESTING = 3  # the deepest field is a list of isotonic curves, each a pair of lists
+_RECORDS = {"cutoff": Cutoff, "prior": PriorShift, "prediction_sets": PredictionSets}
+# At these values a field is left out of the file, so that earlier releases can open it.
+_OMITTED = {
+    "uncalibrated_classes": (),
+    "prior": None,
+    "prediction_sets": None,
+    "decision_threshold": None,
+    "positive_class": 1,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,11 +36,20 @@ class Calibrator:
     Attributes:
       class_names: the names of the classes that it was fitted on, in column order, if known.
       cutoff: an optional `Cutoff` for the same model, which is saved in the same file.
+      prior: optional class frequencies, to which `apply` adjusts its result.
+      prediction_sets: an optional rule from `calib_jax.conformal.fit`, for the result of `apply`.
+      decision_threshold: with two classes, an optional calibrated probability from which a row is
+        called positive.
+      positive_class: with two classes, the column of the positive one.
     """
 
     kind: ClassVar[str]
     class_names: tuple[str, ...] | None = None
     cutoff: Cutoff | None = None
+    prior: PriorShift | None = None
+    prediction_sets: PredictionSets | None = None
+    decision_threshold: float | None = None
+    positive_class: int = 1
 
     def apply(
         self,
@@ -55,8 +75,12 @@ class Calibrator:
             if form == "confidence":
                 from_confidence(values, dummy_labels)
             else:
-                checked_labels(form, values, dummy_labels)
-        return self._apply(form, values)
+                read(only_labels, form, values, dummy_labels, None)
+                _warn_if_probabilities(form, values)
+        calibrated = self._apply(form, values)
+        return (
+            adjust(calibrated, self.prior.source, self.prior.target) if self.prior else calibrated
+        )
 
     def save(self, path: epath.PathLike) -> None:
         """Saves the calibrator as JSON, atomically. `calib_jax.calibrators.load` reads it back.
@@ -64,8 +88,10 @@ class Calibrator:
         Args:
           path: the file to write.
         """
-        # An optional field that is empty is left out, so that earlier releases can open the file.
-        fields = {name: x for name, x in dataclasses.asdict(self).items() if not _is_empty(x)}
+        fields = dataclasses.asdict(self)
+        fields = {
+            name: x for name, x in fields.items() if name not in _OMITTED or x != _OMITTED[name]
+        }
         record = {"kind": self.kind, **fields}
         _files.write_atomically(_files.absolute(path), _files.to_json(record, indent=1).encode())
 
@@ -94,12 +120,14 @@ def load(path: epath.PathLike) -> Calibrator:
         _require_keys(record, ["kind"], "it")
         _checks.choice("kind", record["kind"], kinds)
         _require_keys(record, _required_fields(kinds[record["kind"]]), "it")
-        cutoff = record.pop("cutoff", None)
-        if cutoff is not None:
-            _require_keys(cutoff, _required_fields(Cutoff), "its cutoff")
-            cutoff = Cutoff(**cutoff)
         fields = {name: frozen(value) for name, value in record.items() if name != "kind"}
-        return kinds[record["kind"]](**fields, cutoff=cutoff)
+        for name, record_type in _RECORDS.items():
+            if (inner := fields.get(name)) is not None:
+                _require_keys(inner, _required_fields(record_type), f"its {name}")
+                fields[name] = record_type(**{key: frozen(x) for key, x in inner.items()})
+        calibrator = kinds[record["kind"]](**fields)
+        _check_shared_fields(calibrator)
+        return calibrator
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a valid calibrator: {error}") from error
 
@@ -112,16 +140,24 @@ def one_of(**forms: Array | None) -> tuple[str, Array]:
     return given[0][0], as_floats(given[0][1])
 
 
-def checked_labels(form: str, values: Array, labels: Array) -> np.ndarray:
-    """Validates the labels and the values ("logits" or "probs"), and returns integer labels."""
-    (labels,) = read(only_labels, form, values, labels, None).values
+def _warn_if_probabilities(form: str, values: Array) -> None:
     if form == "logits" and look_like_probabilities(np.asarray(values)):
         warnings.warn(
             "These were passed as logits, but they lie in [0, 1] and the rows sum to 1. If they "
             "are probabilities, pass them as probs=.",
             stacklevel=3,
         )
-    return labels
+
+
+def fitting_rows(
+    form: str, values: Array, labels: Array, weights: Array | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the validated values, labels and weights of the rows whose weight isn't 0."""
+    rows = read(only_labels, form, values, labels, None, weights=weights)
+    kept = slice(None) if rows.mask.all() else rows.mask
+    values = np.asarray(values)[kept]
+    _warn_if_probabilities(form, values)
+    return values, rows.values[0][kept], widen(rows.counts[kept])
 
 
 def as_logits(form: str, values: Array, kind: str) -> Array:
@@ -178,8 +214,10 @@ def _require_keys(record: Any, keys: list[str], subject: str) -> None:
             raise InputError(f"{subject} is missing the key {key!r}.")
 
 
-def _is_empty(value: Any) -> bool:
-    return isinstance(value, tuple) and not value
+def _check_shared_fields(calibrator: Calibrator) -> None:
+    _checks.integer("positive_class", calibrator.positive_class, at_least=0, at_most=1)
+    if calibrator.decision_threshold is not None:
+        _checks.number("decision_threshold", calibrator.decision_threshold, at_least=0, at_most=1)
 
 
 def _all_subclasses(parent: Any) -> list[Any]:

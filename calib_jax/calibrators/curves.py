@@ -15,8 +15,8 @@ import numpy as np
 from calib_jax import _checks, metrics
 from calib_jax.calibrators.base import (
     Calibrator,
-    checked_labels,
     finite_array,
+    fitting_rows,
     frozen,
     one_of,
     require_classes,
@@ -24,6 +24,7 @@ from calib_jax.calibrators.base import (
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, namespace, ratio, softmax, widen
 from calib_jax.metrics.bins import bin_index, equal_width
+from calib_jax.metrics.outcomes import counts_of
 
 Curve = tuple[Any, ...]
 
@@ -164,6 +165,7 @@ def fit_histogram(
     probs: Array | None = None,
     confidence: Array | None = None,
     correct: Array | None = None,
+    weights: Array | None = None,
     top_label: bool = False,
     num_bins: int = 15,
 ) -> HistogramBinning:
@@ -179,6 +181,7 @@ def fit_histogram(
       confidence: `[N]` top probabilities, in place of `logits` and `labels`. One curve is then
         fitted to them.
       correct: `[N]` booleans that go with `confidence`, true where the prediction is correct.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       top_label: whether to fit one curve to the top probability, instead of one for each class.
       num_bins: the number of equal-width bins.
 
@@ -191,12 +194,12 @@ def fit_histogram(
       [0.75]
     """
 
-    def fit(probability: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-        bins = equal_width(probability, outcomes, np.ones(len(probability), bool), num_bins)
+    def fit(probability: np.ndarray, outcomes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        bins = equal_width(probability, outcomes, counts, num_bins)
         return ratio(bins.correct, bins.count, empty=(np.arange(num_bins) + 0.5) / num_bins)
 
     return HistogramBinning(
-        **_fit_curves(fit, logits, labels, probs, confidence, correct, top_label)
+        **_fit_curves(fit, logits, labels, probs, confidence, correct, weights, top_label)
     )
 
 
@@ -207,6 +210,7 @@ def fit_beta(
     probs: Array | None = None,
     confidence: Array | None = None,
     correct: Array | None = None,
+    weights: Array | None = None,
     top_label: bool = False,
 ) -> BetaCalibration:
     """Fits beta calibration by maximum likelihood, with a, b >= 0 so that no curve decreases.
@@ -220,6 +224,7 @@ def fit_beta(
       confidence: `[N]` top probabilities, in place of `logits` and `labels`. One curve is then
         fitted to them.
       correct: `[N]` booleans that go with `confidence`, true where the prediction is correct.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       top_label: whether to fit one curve to the top probability, instead of one for each class.
 
     Returns:
@@ -227,19 +232,20 @@ def fit_beta(
     """
     from scipy import optimize, special
 
-    def fit(probability: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    def fit(probability: np.ndarray, outcomes: np.ndarray, counts: np.ndarray) -> np.ndarray:
         features = np.stack([*_beta_features(probability), np.ones(len(probability))])
+        shares = counts / counts.sum()
 
         def nll(parameters: np.ndarray) -> tuple[float, np.ndarray]:
             log_odds = parameters @ features
-            value = np.mean(np.logaddexp(0, log_odds) - outcomes * log_odds)
-            return value, features @ (special.expit(log_odds) - outcomes) / len(probability)
+            value = shares @ (np.logaddexp(0, log_odds) - outcomes * log_odds)
+            return value, features @ (shares * (special.expit(log_odds) - outcomes))
 
         bounds, options = [(0, None), (0, None), (None, None)], {"ftol": 1e-13, "gtol": 1e-8}
         return optimize.minimize(nll, [1, 1, 0], jac=True, bounds=bounds, options=options).x
 
     return BetaCalibration(
-        **_fit_curves(fit, logits, labels, probs, confidence, correct, top_label)
+        **_fit_curves(fit, logits, labels, probs, confidence, correct, weights, top_label)
     )
 
 
@@ -250,6 +256,7 @@ def fit_isotonic(
     probs: Array | None = None,
     confidence: Array | None = None,
     correct: Array | None = None,
+    weights: Array | None = None,
     top_label: bool = False,
 ) -> IsotonicRegression:
     """Fits isotonic regression: the non-decreasing curve with the least squared error.
@@ -263,6 +270,7 @@ def fit_isotonic(
       confidence: `[N]` top probabilities, in place of `logits` and `labels`. One curve is then
         fitted to them.
       correct: `[N]` booleans that go with `confidence`, true where the prediction is correct.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       top_label: whether to fit one curve to the top probability, instead of one for each class.
 
     Returns:
@@ -270,37 +278,40 @@ def fit_isotonic(
     """
     from scipy import optimize
 
-    def fit(probability: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-        xs, inverse, counts = np.unique(widen(probability), return_inverse=True, return_counts=True)
+    def fit(probability: np.ndarray, outcomes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        xs, inverse = np.unique(widen(probability), return_inverse=True)
+        totals = np.bincount(inverse, counts)
         regression = optimize.isotonic_regression(
-            np.bincount(inverse, outcomes) / counts, weights=counts
+            np.bincount(inverse, outcomes * counts) / totals, weights=totals
         )
         corners = np.union1d(regression.blocks[:-1], regression.blocks[1:] - 1)
         return np.array([xs[corners], np.clip(regression.x[corners], 0, 1)])
 
     return IsotonicRegression(
-        **_fit_curves(fit, logits, labels, probs, confidence, correct, top_label)
+        **_fit_curves(fit, logits, labels, probs, confidence, correct, weights, top_label)
     )
 
 
 def _fit_curves(
-    fit: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    fit: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
     logits: Array | None,
     labels: Array | None,
     probs: Array | None,
     confidence: Array | None,
     correct: Array | None,
+    weights: Array | None,
     top_label: bool,
 ) -> dict[str, Any]:
-    """Fits each curve with `fit(probability, outcomes)`, and returns the calibrator's fields."""
+    """Fits each curve with `fit(probability, outcomes, counts)`, and returns the fields."""
     form, values = one_of(logits=logits, probs=probs, confidence=confidence)
     if form == "confidence":
-        top = metrics.from_confidence(values, correct)
-        return {"curves": frozen([fit(top.confidence, top.correct)])}
-    labels = checked_labels(form, values, labels)
+        top = metrics.from_confidence(values, correct, weights=weights)
+        arrays = (x[top.mask] for x in (top.confidence, top.correct, widen(counts_of(top))))
+        return {"curves": frozen([fit(*arrays)])}
+    values, labels, counts = fitting_rows(form, values, labels, weights)
     probs = softmax(np.asarray(values)) if form == "logits" else np.asarray(values)
     if top_label:
-        return {"curves": frozen([fit(probs.max(axis=1), probs.argmax(axis=1) == labels)])}
+        return {"curves": frozen([fit(probs.max(axis=1), probs.argmax(axis=1) == labels, counts)])}
     is_present = np.bincount(labels, minlength=probs.shape[1]) > 0
     if absent := tuple(np.flatnonzero(~is_present).tolist()):
         warnings.warn(
@@ -309,7 +320,7 @@ def _fit_curves(
             stacklevel=3,
         )
     proportions = _conditional_probs(probs, is_present[None])
-    curves = [fit(column, labels == k) for k, column in enumerate(proportions.T)]
+    curves = [fit(column, labels == k, counts) for k, column in enumerate(proportions.T)]
     return {"curves": frozen(curves), "uncalibrated_classes": absent}
 
 

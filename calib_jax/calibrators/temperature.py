@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from calib_jax import _checks
-from calib_jax.calibrators.base import Calibrator, as_logits, checked_labels, one_of
+from calib_jax.calibrators.base import Calibrator, as_logits, fitting_rows, one_of
 from calib_jax.metrics.arrays import Array, softmax, transposed_blocks, widen
 from calib_jax.metrics.bins import equal_width
 from calib_jax.metrics.rows import pick
@@ -49,6 +49,7 @@ def fit_temperature(
     labels: Array | None = None,
     *,
     probs: Array | None = None,
+    weights: Array | None = None,
     objective: str = "nll",
     num_bins: int = 15,
 ) -> Temperature:
@@ -58,6 +59,7 @@ def fit_temperature(
       logits: `[N, K]` logits of held-out examples.
       labels: `[N]` integer classes.
       probs: `[N, K]` probabilities, in place of `logits`.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       objective: "nll" minimises the negative log-likelihood. If it has no minimum, because every
         prediction is correct or the model is no better than chance, the temperature is 1 and
         `converged` is false. "ece" picks the lowest ECE among 0.01, 0.02, ..., 4.99, as the MIT
@@ -74,16 +76,16 @@ def fit_temperature(
     _checks.choice("objective", objective, OBJECTIVES)
     _checks.num_bins(num_bins)
     form, values = one_of(logits=logits, probs=probs)
-    labels = checked_labels(form, values, labels)
+    values, labels, weights = fitting_rows(form, values, labels, weights)
     logits = np.asarray(as_logits(form, values, "temperature"))
     if objective == "ece":
-        return _lowest_ece(_blocks(logits), logits.argmax(axis=1) == labels, num_bins)
-    return lowest_nll(logits, labels)
+        return _lowest_ece(_blocks(logits), logits.argmax(axis=1) == labels, weights, num_bins)
+    return lowest_nll(logits, labels, weights)
 
 
-def lowest_nll(logits: np.ndarray, labels: np.ndarray) -> Temperature:
+def lowest_nll(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Temperature:
     """Fits the temperature by NLL, for logits and labels that are already validated."""
-    inverse = _fit_inverse_temperature(logits, labels)
+    inverse = _fit_inverse_temperature(logits, labels, weights)
     return Temperature(1 / inverse) if inverse else Temperature(1.0, converged=False)
 
 
@@ -97,7 +99,9 @@ def _blocks(logits: np.ndarray) -> Blocks:
     return blocks
 
 
-def _fit_inverse_temperature(logits: np.ndarray, labels: np.ndarray) -> float | None:
+def _fit_inverse_temperature(
+    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> float | None:
     """Runs Newton's method on 1 / T, in which the NLL is convex. Returns None if no minimum."""
     blocks = _blocks(logits)
     labels_by_block = np.array_split(labels, len(blocks))
@@ -111,14 +115,12 @@ def _fit_inverse_temperature(logits: np.ndarray, labels: np.ndarray) -> float | 
     # Starting at 0, or at a subsample's answer, makes the steps independent of the logits' scale.
     inverse, low, high = 0.0, 0.0, math.inf
     if len(blocks) > 1 and len(labels) > _WARM_START_STRIDE**2:
-        inverse = (
-            _fit_inverse_temperature(logits[::_WARM_START_STRIDE], labels[::_WARM_START_STRIDE])
-            or 0.0
-        )
+        subsample = (x[::_WARM_START_STRIDE] for x in (logits, labels, weights))
+        inverse = _fit_inverse_temperature(*subsample) or 0.0
     for _ in range(_MAX_NEWTON_STEPS):
         mean, variance = np.hstack([_moments(block, inverse) for block in blocks])
         slope, curvature = (
-            float(x.sum(where=usable, dtype=float)) for x in (mean - label_logits, variance)
+            float((x * weights).sum(where=usable)) for x in (mean - label_logits, variance)
         )
         if slope >= 0 and inverse == 0:
             return None
@@ -139,10 +141,12 @@ def _moments(block: np.ndarray, inverse: float) -> np.ndarray:
     return np.stack([mean, np.einsum("kn,kn->n", weights, block) / total - mean**2])
 
 
-def _lowest_ece(blocks: Blocks, correct: np.ndarray, num_bins: int) -> Temperature:
+def _lowest_ece(
+    blocks: Blocks, correct: np.ndarray, weights: np.ndarray, num_bins: int
+) -> Temperature:
     def ece(temperature: float) -> float:
         totals = np.concatenate([np.exp(block / temperature).sum(axis=0) for block in blocks])
-        return equal_width(1 / totals, correct, np.ones(len(correct), bool), num_bins).ece()
+        return equal_width(1 / totals, correct, weights, num_bins).ece()
 
     best = int(np.argmin([ece(temperature) for temperature in _ECE_GRID]))
     return Temperature(_ECE_GRID[best], converged=0 < best < len(_ECE_GRID) - 1)

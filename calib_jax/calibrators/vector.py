@@ -8,8 +8,8 @@ from calib_jax import _checks
 from calib_jax.calibrators.base import (
     Calibrator,
     as_logits,
-    checked_labels,
     finite_array,
+    fitting_rows,
     frozen,
     one_of,
     require_classes,
@@ -57,7 +57,11 @@ class VectorScaling(Calibrator):
 
 
 def fit_vector(
-    logits: Array | None = None, labels: Array | None = None, *, probs: Array | None = None
+    logits: Array | None = None,
+    labels: Array | None = None,
+    *,
+    probs: Array | None = None,
+    weights: Array | None = None,
 ) -> VectorScaling:
     """Fits a weight and a bias for each class by NLL, starting from the best temperature.
 
@@ -65,6 +69,7 @@ def fit_vector(
       logits: `[N, K]` logits of held-out examples.
       labels: `[N]` integer classes. Every class must occur.
       probs: `[N, K]` probabilities, in place of `logits`.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
 
     Returns:
       The fitted calibrator. If it was fitted on logits, it can only be applied to logits.
@@ -72,36 +77,37 @@ def fit_vector(
     from scipy import optimize
 
     form, values = one_of(logits=logits, probs=probs)
-    labels = checked_labels(form, values, labels)
+    values, labels, counts = fitting_rows(form, values, labels, weights)
     logits = widen(np.asarray(as_logits(form, values, "vector")))
     num_classes = logits.shape[1]
     # A row whose label has logit -inf has the same loss for all parameters, so it is dropped.
     possible = np.isfinite(pick(logits, labels))
-    logits, labels = logits[possible], labels[possible]
+    logits, labels, counts = logits[possible], labels[possible], counts[possible]
     if absent := sorted(set(range(num_classes)) - set(labels.tolist())):
         raise InputError(
             f"Vector scaling needs examples of every class, and class {absent[0]} has none: it "
             "would never be predicted again. Use more data, or a temperature."
         )
-    inverse = 1 / lowest_nll(logits, labels).temperature
+    inverse, shares = 1 / lowest_nll(logits, labels, counts).temperature, counts / counts.sum()
     logits = logits * inverse
     finite_logits = np.where(np.isfinite(logits), logits, 0)
 
     def nll(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         residuals = softmax(_scaled(logits, *np.split(parameters, 2)))
-        value = -np.log(np.maximum(pick(residuals, labels), 1e-300)).mean()
+        value = -np.log(np.maximum(pick(residuals, labels), 1e-300)) @ shares
         residuals[np.arange(len(labels)), labels] -= 1
+        residuals *= shares[:, None]
         slopes = np.einsum("nk,nk->k", residuals, finite_logits), residuals.sum(axis=0)
-        return value, np.concatenate(slopes) / len(labels)
+        return value, np.concatenate(slopes)
 
     start = np.repeat([1.0, 0.0], num_classes)
     options = {"maxiter": 500, "ftol": 1e-12, "gtol": 1e-7}
     fit = optimize.minimize(nll, start, jac=True, method="L-BFGS-B", options=options)
-    weights, biases = np.split(fit.x, 2)
+    scales, biases = np.split(fit.x, 2)
     # An NLL of nearly 0 means that the classes are separable, and no finite optimum exists.
     converged = bool(fit.success and fit.fun > 1e-5)
     return VectorScaling(
-        frozen(weights * inverse), frozen(biases), fitted_on=form, converged=converged
+        frozen(scales * inverse), frozen(biases), fitted_on=form, converged=converged
     )
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from calib_jax.metrics.arrays import widen
 from calib_jax.metrics.class_tests import ClassCounts, Mismatch
-from calib_jax.metrics.outcomes import TopLabel, from_confidence
+from calib_jax.metrics.dependence import design_effect, effective_size, independent_counts
+from calib_jax.metrics.outcomes import TopLabel
 from calib_jax.metrics.sample import Sample
-from calib_jax.metrics.significance import NoiseFloor, noise_floor
+from calib_jax.metrics.significance import NoiseFloor, simulate_noise
 
 # A model is only called calibrated if there are enough rows to rule out an ECE this large.
 LARGE_ECE = 0.1
@@ -41,6 +42,13 @@ class Assessment(NamedTuple):
     in_range: Mismatch | None = None
     counts: ClassCounts | None = None
 
+    def corrected(self, num_tests: int, level: float) -> "Assessment":
+        """The same result as one of several tests, with Bonferroni's correction."""
+        p_value = min(1.0, num_tests * self.p_value)
+        return self._replace(
+            miscalibrated=_outcome(p_value, self.ece_upper_bound, level), p_value=p_value
+        )
+
 
 def assess(
     sample: Sample,
@@ -55,36 +63,55 @@ def assess(
     Half of that rate is allotted to the top label's test, and half to the per-class tests. If the
     sample has only confidences, the top label's test gets all of it.
     """
-    size = len(sample.top.correct)
-    top = noise_floor(sample.top, num_bins=num_bins, seed=seed)
-    p_value, bound = _p_value(top, size), _upper_bound(sample.top, top, level)
+    top, p_value, bound = _test_ece(sample.top, sample.clusters, num_bins, level, seed)
     positive = overall = in_range = counts = None
     if sample.probs is not None and sample.labels is not None:
         is_binary = sample.probs.shape[1] == 2
         classes = np.array([sample.positive]) if is_binary else np.arange(sample.probs.shape[1])
-        counts = ClassCounts(sample.probs, sample.labels, rounding_step)
+        counts = ClassCounts(sample.probs, sample.labels, rounding_step, independent_counts(sample))
         overall, in_range = counts.worst_overall(classes), counts.worst_range(classes)
         class_p_values = [overall.p_value, in_range.p_value]
-        if is_binary:
-            probability = np.minimum(sample.probs.column(sample.positive), 1)
-            outcomes = from_confidence(probability, sample.labels == sample.positive)
-            positive = noise_floor(outcomes, num_bins=num_bins, seed=seed)
-            class_p_values.append(_p_value(positive, size))
-            bound = max(bound, _upper_bound(outcomes, positive, level))
+        if outcomes := sample.positive_class():
+            positive, positive_p_value, positive_bound = _test_ece(
+                outcomes, sample.clusters, num_bins, level, seed
+            )
+            class_p_values.append(positive_p_value)
+            bound = max(bound, positive_bound)
         p_value = min(1.0, 2 * p_value, 2 * len(class_p_values) * min(class_p_values))
-    miscalibrated = True if p_value <= 1 - level else None if bound >= LARGE_ECE else False
+    miscalibrated = _outcome(p_value, bound, level)
     return Assessment(miscalibrated, p_value, bound, top, positive, overall, in_range, counts)
 
 
-def _p_value(noise: NoiseFloor, size: int) -> float:
-    """Returns the smaller of the simulated p-value and the bound from McDiarmid's inequality.
+def _outcome(p_value: float, ece_upper_bound: float, level: float) -> bool | None:
+    return True if p_value <= 1 - level else None if ece_upper_bound >= LARGE_ECE else False
 
-    The simulations alone can't give a p-value below 1 in 2,000.
+
+def _test_ece(
+    outcomes: TopLabel, clusters: np.ndarray | None, num_bins: int, level: float, seed: int
+) -> tuple[NoiseFloor, float, float]:
+    """Returns the noise floor, the p-value, and an upper bound on the true ECE."""
+    effect = design_effect(outcomes, clusters, num_bins)
+    noise = simulate_noise(outcomes, effect, num_bins, seed)
+    size = len(outcomes.correct) if outcomes.weights is None else effective_size(outcomes.weights)
+    probability = np.minimum(widen(outcomes.confidence), 1)
+    variance = float(np.average(probability * (1 - probability), weights=outcomes.weights))
+    size /= effect
+    return noise, _p_value(noise, variance, size), _upper_bound(noise, variance, size, level)
+
+
+def _p_value(noise: NoiseFloor, variance: float, size: float) -> float:
+    """Returns the smallest of the simulated p-value and McDiarmid's and Bousquet's bounds on it.
+
+    The simulations alone can't give a p-value below 1 in 2,000, which many groups would need.
     """
-    return min(noise.p_value, math.exp(-2 * size * max(noise.ece - noise.high, 0) ** 2))
+    excess = max(noise.ece - noise.high, 0)
+    spread = min(0.5, 2 * (variance + 2 * noise.high) + 2 * excess / 3)
+    return min(noise.p_value, math.exp(-size * excess**2 / spread) if excess else 1.0)
 
 
-def _upper_bound(outcomes: TopLabel, noise: NoiseFloor, level: float) -> float:
+def _upper_bound(
+    noise: NoiseFloor, variance_if_calibrated: float, size: float, level: float
+) -> float:
     """Computes a one-sided upper confidence bound on the true ECE.
 
     The measured ECE is at least the sum of the bins' gaps, each taken with the sign of its true
@@ -92,10 +119,8 @@ def _upper_bound(outcomes: TopLabel, noise: NoiseFloor, level: float) -> float:
     bounds it. An ECE below the noise floor is due to chance, so the floor is used in its place.
     """
     ece = max(noise.ece, noise.floor)
-    probability = np.minimum(widen(outcomes.confidence), 1)
-    variance_if_calibrated = float(np.mean(probability * (1 - probability)))
     z, bound = max(statistics.NormalDist().inv_cdf(level), 0), 1.0
     # Miscalibration raises the outcomes' variance by at most the ECE, so iterate to a fixed point.
     for _ in range(20):
-        bound = ece + z * math.sqrt(min(0.25, variance_if_calibrated + bound) / len(probability))
+        bound = ece + z * math.sqrt(min(0.25, variance_if_calibrated + bound) / size)
     return min(bound, 1.0)

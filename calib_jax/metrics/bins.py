@@ -68,26 +68,28 @@ def bin_index(confidence: Array, num_bins: int) -> Array:
     return xp.searchsorted(edges, confidence, side="left")
 
 
-def equal_width(confidence: Array, correct: Array, mask: Array, num_bins: int) -> Bins:
-    """Computes the sums over bins of equal width."""
-    return _sum_by_bin(bin_index(confidence, num_bins), confidence, correct, mask, num_bins)
+def equal_width(confidence: Array, correct: Array, counts: Array, num_bins: int) -> Bins:
+    """Computes the sums over bins of equal width. `counts` is a mask, or each row's weight."""
+    return _sum_by_bin(bin_index(confidence, num_bins), confidence, correct, counts, num_bins)
 
 
-def equal_count(confidence: Array, correct: Array, mask: Array, num_bins: int) -> Bins:
+def equal_count(confidence: Array, correct: Array, counts: Array, num_bins: int) -> Bins:
     """Computes the sums over bins of equal count: rank i is in bin `floor(i * num_bins / N)`."""
     _checks.num_bins(num_bins)
     xp = namespace(confidence)
-    confidence, correct, mask = sort_averaging_ties(confidence, correct, mask)
+    confidence, correct, counts = sort_averaging_ties(confidence, correct, counts)
+    if counts.dtype != bool:
+        return _equal_weight(confidence, correct, counts, num_bins)
     # Bin b starts at rank ceil(b N / B), computed so that it can't overflow 32 bits.
-    rows_per_bin, remainder = divmod(mask.sum(), num_bins)
+    rows_per_bin, remainder = divmod(counts.sum(), num_bins)
     later_bins = xp.arange(1, num_bins)
     starts = later_bins * rows_per_bin - (-later_bins * remainder // num_bins)
-    index = xp.searchsorted(starts, xp.arange(len(mask)), side="right")
-    return _sum_by_bin(index, confidence, correct, mask, num_bins)
+    index = xp.searchsorted(starts, xp.arange(len(counts)), side="right")
+    return _sum_by_bin(index, confidence, correct, counts, num_bins)
 
 
 def sort_averaging_ties(
-    confidence: Array, correct: Array, mask: Array
+    confidence: Array, correct: Array, counts: Array
 ) -> tuple[Array, Array, Array]:
     """Sorts rows by increasing confidence, with masked rows last.
 
@@ -95,20 +97,31 @@ def sort_averaging_ties(
     the order of ties doesn't matter.
     """
     xp = namespace(confidence)
-    keys = xp.where(mask, widen(confidence), np.inf)
+    keys = xp.where(counts > 0, widen(confidence), np.inf)
     order = xp.argsort(keys)
     keys = keys[order]
     tie_group = xp.cumsum(xp.concatenate([xp.zeros(1, bool), keys[1:] != keys[:-1]]))[: len(keys)]
-    mask = mask[order]
+    counts = counts[order]
     mean_correct = ratio(
-        segment_sum(correct[order] & mask, tie_group, len(keys)),
-        segment_sum(mask, tie_group, len(keys)),
+        segment_sum(correct[order] * counts, tie_group, len(keys)),
+        segment_sum(counts, tie_group, len(keys)),
         0,
     )
-    return confidence[order], mean_correct[tie_group], mask
+    return confidence[order], mean_correct[tie_group], counts
 
 
-def _sum_by_bin(index: Array, confidence: Array, correct: Array, mask: Array, size: int) -> Bins:
+def _equal_weight(confidence: Array, correct: Array, weights: Array, num_bins: int) -> Bins:
+    """As `equal_count` on sorted rows. A row that spans an edge is shared between the bins."""
     xp = namespace(confidence)
-    gap = xp.where(mask, widen(confidence) - correct, 0)
-    return Bins(*(segment_sum(values, index, size) for values in (mask, correct * mask, gap)))
+    running = [
+        xp.concatenate([xp.zeros(1), xp.cumsum(values * weights)])
+        for values in (1, correct, widen(confidence) - correct)
+    ]
+    edges = xp.ceil(xp.arange(num_bins + 1) * running[0][-1] / num_bins - 1e-6)
+    return Bins(*(xp.diff(xp.interp(edges, running[0], sums)) for sums in running))
+
+
+def _sum_by_bin(index: Array, confidence: Array, correct: Array, counts: Array, size: int) -> Bins:
+    gap = widen(confidence) - correct
+    gap = namespace(gap).where(counts, gap, 0) if counts.dtype == bool else gap * counts
+    return Bins(*(segment_sum(values, index, size) for values in (counts, correct * counts, gap)))

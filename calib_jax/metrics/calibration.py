@@ -4,7 +4,14 @@ from calib_jax.metrics.arrays import Array
 from calib_jax.metrics.outcomes import top_label
 
 
-def ece(probs: Array, labels: Array, *, mask: Array | None = None, num_bins: int = 15) -> Array:
+def ece(
+    probs: Array,
+    labels: Array,
+    *,
+    mask: Array | None = None,
+    weights: Array | None = None,
+    num_bins: int = 15,
+) -> Array:
     """Computes the expected calibration error (ECE) of the top label.
 
     Rows are grouped into bins by confidence. The ECE is the mean of the bins'
@@ -14,6 +21,7 @@ def ece(probs: Array, labels: Array, *, mask: Array | None = None, num_bins: int
       probs: `[N, K]` probabilities.
       labels: `[N]` integer classes.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       num_bins: the number of equal-width bins.
 
     Returns:
@@ -23,29 +31,42 @@ def ece(probs: Array, labels: Array, *, mask: Array | None = None, num_bins: int
       >>> float(ece([[0.75, 0.25], [0.875, 0.125]], [0, 1], num_bins=4))
       0.5625
     """
-    return top_label(probs, labels, mask=mask).ece(num_bins=num_bins)
+    return top_label(probs, labels, mask=mask, weights=weights).ece(num_bins=num_bins)
 
 
 top_label_ece = ece
 
 
-def ace(probs: Array, labels: Array, *, mask: Array | None = None, num_bins: int = 15) -> Array:
+def ace(
+    probs: Array,
+    labels: Array,
+    *,
+    mask: Array | None = None,
+    weights: Array | None = None,
+    num_bins: int = 15,
+) -> Array:
     """Computes the average calibration error: like `ece`, but non-empty bins count equally.
 
     Args:
       probs: `[N, K]` probabilities.
       labels: `[N]` integer classes.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       num_bins: the number of equal-width bins.
 
     Returns:
       A scalar from 0 to 1. Lower is better.
     """
-    return top_label(probs, labels, mask=mask).ace(num_bins=num_bins)
+    return top_label(probs, labels, mask=mask, weights=weights).ace(num_bins=num_bins)
 
 
 def adaptive_ece(
-    probs: Array, labels: Array, *, mask: Array | None = None, num_bins: int = 15
+    probs: Array,
+    labels: Array,
+    *,
+    mask: Array | None = None,
+    weights: Array | None = None,
+    num_bins: int = 15,
 ) -> Array:
     """Computes the adaptive ECE (AdaECE), whose bins hold equal numbers of rows.
 
@@ -56,12 +77,13 @@ def adaptive_ece(
       probs: `[N, K]` probabilities.
       labels: `[N]` integer classes.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       num_bins: the number of equal-count bins.
 
     Returns:
       A scalar from 0 to 1. Lower is better.
     """
-    return top_label(probs, labels, mask=mask).adaptive_ece(num_bins=num_bins)
+    return top_label(probs, labels, mask=mask, weights=weights).adaptive_ece(num_bins=num_bins)
 
 
 def thresholded_ece(
@@ -69,6 +91,7 @@ def thresholded_ece(
     labels: Array,
     *,
     mask: Array | None = None,
+    weights: Array | None = None,
     num_bins: int = 15,
     threshold: float = 0.6,
 ) -> Array:
@@ -78,19 +101,26 @@ def thresholded_ece(
       probs: `[N, K]` probabilities.
       labels: `[N]` integer classes.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       num_bins: the number of equal-width bins.
       threshold: the lowest confidence that is included.
 
     Returns:
       A scalar from 0 to 1, or NaN if no row reaches the threshold.
     """
-    return top_label(probs, labels, mask=mask).thresholded_ece(
+    return top_label(probs, labels, mask=mask, weights=weights).thresholded_ece(
         num_bins=num_bins, threshold=threshold
     )
 
 
 def thresholded_ece_curve(
-    probs: Array, labels: Array, thresholds: Array, *, mask: Array | None = None, num_bins: int = 15
+    probs: Array,
+    labels: Array,
+    thresholds: Array,
+    *,
+    mask: Array | None = None,
+    weights: Array | None = None,
+    num_bins: int = 15,
 ) -> Array:
     """Computes `thresholded_ece` at several thresholds.
 
@@ -99,16 +129,24 @@ def thresholded_ece_curve(
       labels: `[N]` integer classes.
       thresholds: `[T]` confidence thresholds in [0, 1].
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       num_bins: the number of equal-width bins.
 
     Returns:
       `[T]` values, with NaN for a threshold that no row reaches.
     """
-    return top_label(probs, labels, mask=mask).thresholded_ece_curve(thresholds, num_bins=num_bins)
+    return top_label(probs, labels, mask=mask, weights=weights).thresholded_ece_curve(
+        thresholds, num_bins=num_bins
+    )
 
 
 def maximum_calibration_error(
-    probs: Array, labels: Array, *, mask: Array | None = None, num_bins: int = 15
+    probs: Array,
+    labels: Array,
+    *,
+    mask: Array | None = None,
+    weights: Array | None = None,
+    num_bins: int = 15,
 ) -> Array:
     """Computes the largest `|accuracy - mean confidence|` of any non-empty bin.
 
@@ -116,16 +154,24 @@ def maximum_calibration_error(
       probs: `[N, K]` probabilities.
       labels: `[N]` integer classes.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       num_bins: the number of equal-width bins.
 
     Returns:
       A scalar from 0 to 1. Lower is better.
     """
-    return top_label(probs, labels, mask=mask).maximum_calibration_error(num_bins=num_bins)
+    return top_label(probs, labels, mask=mask, weights=weights).maximum_calibration_error(
+        num_bins=num_bins
+    )
 
 
 def debiased_rms_calibration_error(
-    probs: Array, labels: Array, *, mask: Array | None = None, num_bins: int = 15
+    probs: Array,
+    labels: Array,
+    *,
+    mask: Array | None = None,
+    weights: Array | None = None,
+    num_bins: int = 15,
 ) -> Array:
     """Computes the RMS calibration error, corrected for sampling noise (Kumar et al., 2019).
 
@@ -137,15 +183,20 @@ def debiased_rms_calibration_error(
       probs: `[N, K]` probabilities.
       labels: `[N]` integer classes.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       num_bins: the number of equal-width bins.
 
     Returns:
       A scalar from 0 to 1. It is 0 if the mean contribution is negative.
     """
-    return top_label(probs, labels, mask=mask).debiased_rms_calibration_error(num_bins=num_bins)
+    return top_label(probs, labels, mask=mask, weights=weights).debiased_rms_calibration_error(
+        num_bins=num_bins
+    )
 
 
-def smooth_ece(probs: Array, labels: Array, *, mask: Array | None = None) -> Array:
+def smooth_ece(
+    probs: Array, labels: Array, *, mask: Array | None = None, weights: Array | None = None
+) -> Array:
     """Computes SmoothECE, which uses a kernel in place of bins (Błasiok and Nakkiran, 2023).
 
     It integrates `|mean(kernel(t, confidence) * (correct - confidence))|` over t in [0, 1]. The
@@ -156,14 +207,17 @@ def smooth_ece(probs: Array, labels: Array, *, mask: Array | None = None) -> Arr
       probs: `[N, K]` probabilities.
       labels: `[N]` integer classes.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
 
     Returns:
       A scalar from 0 to 1. Lower is better.
     """
-    return top_label(probs, labels, mask=mask).smooth_ece()
+    return top_label(probs, labels, mask=mask, weights=weights).smooth_ece()
 
 
-def auroc(probs: Array, labels: Array, *, mask: Array | None = None) -> Array:
+def auroc(
+    probs: Array, labels: Array, *, mask: Array | None = None, weights: Array | None = None
+) -> Array:
     """Computes the area under the ROC curve for telling correct predictions from wrong ones.
 
     This is the probability that a correct prediction is more confident than a wrong one. Ties count
@@ -173,15 +227,18 @@ def auroc(probs: Array, labels: Array, *, mask: Array | None = None) -> Array:
       probs: `[N, K]` probabilities.
       labels: `[N]` integer classes.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
 
     Returns:
       A scalar from 0 to 1, where higher is better. It is NaN if all predictions are correct, or all
       are wrong.
     """
-    return top_label(probs, labels, mask=mask).auroc()
+    return top_label(probs, labels, mask=mask, weights=weights).auroc()
 
 
-def aurc(probs: Array, labels: Array, *, mask: Array | None = None) -> Array:
+def aurc(
+    probs: Array, labels: Array, *, mask: Array | None = None, weights: Array | None = None
+) -> Array:
     """Computes the area under the risk-coverage curve.
 
     This is the error rate of the k most confident rows, averaged over k from 1 to N.
@@ -190,8 +247,33 @@ def aurc(probs: Array, labels: Array, *, mask: Array | None = None) -> Array:
       probs: `[N, K]` probabilities.
       labels: `[N]` integer classes.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
 
     Returns:
       A scalar from 0 to 1. Lower is better.
     """
-    return top_label(probs, labels, mask=mask).aurc()
+    return top_label(probs, labels, mask=mask, weights=weights).aurc()
+
+
+def augrc(
+    probs: Array, labels: Array, *, mask: Array | None = None, weights: Array | None = None
+) -> Array:
+    """Computes the area under the generalised risk-coverage curve (Traub et al., 2024).
+
+    The curve shows the fraction of all rows that are both accepted and wrong, against the fraction
+    that are accepted. Unlike `aurc`, it isn't dominated by the few most confident rows.
+
+    Args:
+      probs: `[N, K]` probabilities.
+      labels: `[N]` integer classes.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
+
+    Returns:
+      A scalar from 0 to 0.5. Lower is better.
+
+    Example:
+      >>> float(augrc([[0.9, 0.1], [0.6, 0.4]], [0, 1]))
+      0.125
+    """
+    return top_label(probs, labels, mask=mask, weights=weights).augrc()

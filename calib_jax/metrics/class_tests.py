@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calib_jax.metrics.arrays import ratio, widen
+from calib_jax.metrics.arrays import Array, ratio, widen
 from calib_jax.metrics.sample import Probabilities
 
 # The ranges are about equally wide in log-odds. With equal-width bins, all of a rare class's
@@ -39,9 +39,17 @@ class Mismatch(NamedTuple):
 class ClassCounts:
     """Counts of rows, expected occurrences and observed occurrences, each `[classes, ranges]`."""
 
-    def __init__(self, probs: Probabilities, labels: np.ndarray, rounding_step: float = 0.0):
+    def __init__(
+        self,
+        probs: Probabilities,
+        labels: np.ndarray,
+        rounding_step: float = 0.0,
+        weights: np.ndarray | None = None,
+    ):
+        """`weights` says how many independent rows each row is worth."""
+        weights = np.ones(len(labels)) if weights is None else weights
         blocks = probs.column_blocks(_MAX_COLUMNS_AT_ONCE)
-        counts = [_count(columns, labels - start) for start, columns in blocks]
+        counts = [_count(columns, labels - start, weights) for start, columns in blocks]
         self.rows, self.expected, self.observed = np.concatenate(counts, axis=1)
         probability = np.clip(ratio(self.expected, self.rows, empty=0), 0, 1)
         # A probability that was rounded to 0 or to 1 was up to half a step away from it.
@@ -60,13 +68,11 @@ class ClassCounts:
 
         This detects errors in opposite directions, which cancel in `worst_overall`.
         """
-        from scipy import special
-
-        rows, observed = self.rows[classes].astype(int), self.observed[classes].astype(int)
+        rows, observed = self.rows[classes], self.observed[classes]
         # This is conservative: a binomial has heavier tails than a sum of Bernoulli draws with
         # unequal probabilities and the same mean.
-        too_few = special.bdtr(observed, rows, self._lowest[classes])
-        too_many = special.bdtr(rows - observed, rows, 1 - self._highest[classes])
+        too_few = binomial_cdf(observed, rows, self._lowest[classes])
+        too_many = binomial_cdf(rows - observed, rows, 1 - self._highest[classes])
         p_values = np.where(rows > 0, 2 * np.minimum(too_few, too_many), np.inf)
         worst, index = np.unravel_index(p_values.argmin(), p_values.shape)
         corrected = p_values.min() * np.count_nonzero(rows)
@@ -113,24 +119,37 @@ class ClassCounts:
         )
 
 
-def _count(columns: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def binomial_cdf(successes: Array, trials: Array, probability: Array) -> Array:
+    """The chance of at most this many successes, extended to counts that aren't whole."""
+    from scipy import special
+
+    failures = trials - successes
+    tail = special.betainc(
+        np.maximum(failures, 1e-9), successes + 1, np.clip(1 - probability, 0, 1)
+    )
+    return np.where(failures > 1e-9, tail, 1.0)
+
+
+def _count(columns: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Computes the three counts of `ClassCounts` for some columns, as `[3, columns, ranges]`.
 
     Most probabilities fall in the first range. For speed, only the others are binned, and the first
     range gets the remainder.
     """
     columns = widen(columns)
-    size, width = columns.shape
+    width = columns.shape[1]
 
     def by_range(rows: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = columns[rows, classes]
         cells = classes * _NUM_RANGES + np.searchsorted(EDGES[1:-1], values)
-        count, total = (np.bincount(cells, x, width * _NUM_RANGES) for x in (None, values))
+        count, total = (
+            np.bincount(cells, x * weights[rows], width * _NUM_RANGES) for x in (1, values)
+        )
         return count.reshape(width, -1).astype(float), total.reshape(width, -1).astype(float)
 
     count, expected = by_range(*np.nonzero(columns > EDGES[1]))
-    count[:, 0] = size - count.sum(axis=1)
-    expected[:, 0] = np.maximum(columns.sum(axis=0) - expected.sum(axis=1), 0)
+    count[:, 0] = np.maximum(weights.sum() - count.sum(axis=1), 0).round(6)
+    expected[:, 0] = np.maximum(weights @ columns - expected.sum(axis=1), 0)
     labelled = np.flatnonzero((labels >= 0) & (labels < width))
     observed, _ = by_range(labelled, labels[labelled])
     return np.stack([count, expected, observed])

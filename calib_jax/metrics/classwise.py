@@ -6,14 +6,27 @@ import jax.numpy as jnp
 import numpy as np
 
 from calib_jax.errors import InputError
-from calib_jax.metrics.arrays import Array, is_traced, ratio, segment_sum, widen
+from calib_jax.metrics.arrays import (
+    Array,
+    is_traced,
+    max_and_argmax,
+    namespace,
+    ratio,
+    segment_sum,
+    widen,
+)
 from calib_jax.metrics.bins import bin_edges, bin_index, equal_width
 from calib_jax.metrics.outcomes import binary_rows
 from calib_jax.metrics.rows import Rows, as_array, as_floats, only_labels, read
 
 
 def classwise_ece(
-    probs: Array, labels: Array, *, mask: Array | None = None, num_bins: int = 15
+    probs: Array,
+    labels: Array,
+    *,
+    mask: Array | None = None,
+    weights: Array | None = None,
+    num_bins: int = 15,
 ) -> Array:
     """Computes the ECE of `probs[:, k]` against `labels == k`, averaged over the classes k.
 
@@ -23,18 +36,24 @@ def classwise_ece(
       probs: `[N, K]` probabilities.
       labels: `[N]` integer classes.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       num_bins: the number of equal-width bins.
 
     Returns:
       A scalar from 0 to 1. Lower is better.
     """
-    probs, rows = checked_probs(probs, labels, mask)
-    gaps = class_gaps(probs, rows.values[0], rows.mask, num_bins)
-    return rows.result(ratio(abs(gaps).sum(), rows.mask.sum()) / probs.shape[1])
+    probs, rows = checked_probs(probs, labels, mask, weights)
+    gaps = class_gaps(probs, rows.values[0], rows.counts, num_bins)
+    return rows.result(ratio(abs(gaps).sum(), rows.counts.sum()) / probs.shape[1])
 
 
 def positive_class_ece(
-    probs: Array, labels: Array, *, mask: Array | None = None, num_bins: int = 15
+    probs: Array,
+    labels: Array,
+    *,
+    mask: Array | None = None,
+    weights: Array | None = None,
+    num_bins: int = 15,
 ) -> Array:
     """Computes the ECE of the positive class's probability, for a binary classifier.
 
@@ -42,6 +61,7 @@ def positive_class_ece(
       probs: `[N]` probabilities of class 1, or `[N, 2]` probabilities of both classes.
       labels: `[N]` labels, each 0 or 1.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
       num_bins: the number of equal-width bins.
 
     Returns:
@@ -51,39 +71,73 @@ def positive_class_ece(
       >>> float(positive_class_ece([0.25, 0.25], [0, 1]))
       0.25
     """
+    rows = positive_rows(probs, labels, mask, weights)
+    probability, is_positive = rows.values
+    return rows.result(equal_width(probability, is_positive, rows.counts, num_bins).ece())
+
+
+def confusion_matrix(
+    probs: Array, labels: Array, *, mask: Array | None = None, weights: Array | None = None
+) -> Array:
+    """Counts the rows by true class and by most probable class.
+
+    Args:
+      probs: `[N, K]` probabilities.
+      labels: `[N]` integer classes.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights, which are summed in place of the counts.
+
+    Returns:
+      `[K, K]` floats. As in scikit-learn, a row is a true class and a column a predicted class.
+
+    Example:
+      >>> confusion_matrix([[0.9, 0.1], [0.6, 0.4], [0.3, 0.7]], [0, 1, 1]).tolist()
+      [[1.0, 0.0], [1.0, 1.0]]
+    """
+    rows = read(_confusion_cell, "probs", probs, labels, mask, weights=weights)
+    (cells,), size = rows.values, as_array(probs).shape[1]
+    xp = namespace(cells)
+    counts = rows.mask if weights is None else xp.where(rows.mask, widen(xp.asarray(weights)), 0)
+    return rows.result(segment_sum(counts, cells, size**2).reshape(size, size))
+
+
+def positive_rows(probs: Array, labels: Array, mask: Array | None, weights: Array | None) -> Rows:
+    """Validates two classes' predictions. The values are class 1's probability and outcome."""
     probs = as_array(probs)
     if probs.ndim == 1:
-        rows = binary_rows("probability", probs, "labels", labels, mask)
-    elif probs.shape[1:] == (2,):
-        rows = read(_positive, "probs", probs, labels, mask)
-    else:
+        return binary_rows("probability", probs, "labels", labels, mask, weights)
+    if probs.shape[1:] != (2,):
         raise InputError(f"probs must have shape [rows] or [rows, 2], got {probs.shape}.")
-    probability, is_positive = rows.values
-    return rows.result(equal_width(probability, is_positive, rows.mask, num_bins).ece())
+    return read(_positive, "probs", probs, labels, mask, weights=weights)
 
 
-def checked_probs(probs: Array, labels: Array, mask: Array | None) -> tuple[Array, Rows]:
+def checked_probs(
+    probs: Array, labels: Array, mask: Array | None, weights: Array | None = None
+) -> tuple[Array, Rows]:
     """Validates the input. Returns the probabilities (NumPy unless traced) and the labels' Rows."""
     probs = as_floats(probs)
-    rows = read(only_labels, "probs", probs, labels, mask)
+    rows = read(only_labels, "probs", probs, labels, mask, weights=weights)
     return jnp.asarray(probs) if is_traced(rows.values[0]) else np.asarray(probs), rows
 
 
-def class_gaps(probs: Array, labels: Array, mask: Array, num_bins: int) -> Array:
+def class_gaps(probs: Array, labels: Array, counts: Array, num_bins: int) -> Array:
     """Sums probability minus outcome (0 or 1) by class and bin, as `[K, num_bins]`."""
-    if not is_traced(probs, labels, mask):
-        one_group = np.zeros(mask.sum(), int)
-        return class_gaps_by_group(probs[mask], labels[mask], one_group, num_bins)[0]
+    kept = counts > 0
+    if not is_traced(probs, labels, counts):
+        one_group = np.zeros(kept.sum(), int)
+        return class_gaps_by_group(probs[kept], labels[kept], one_group, counts[kept], num_bins)[0]
     classes = jnp.arange(probs.shape[1])[None]
-    gaps = jnp.where(mask[:, None], widen(probs) - (labels[:, None] == classes), 0)
+    gaps = jnp.where(kept[:, None], widen(probs) - (labels[:, None] == classes), 0)
     cells = classes * num_bins + bin_index(probs, num_bins)
     chunk = 1024 * probs.shape[1]
-    sums = segment_sum(gaps.ravel(), cells.ravel(), classes.size * num_bins, chunk)
+    sums = segment_sum(
+        (gaps * counts[:, None]).ravel(), cells.ravel(), classes.size * num_bins, chunk
+    )
     return sums.reshape(-1, num_bins)
 
 
 def class_gaps_by_group(
-    probs: np.ndarray, labels: np.ndarray, groups: np.ndarray, num_bins: int
+    probs: np.ndarray, labels: np.ndarray, groups: np.ndarray, counts: np.ndarray, num_bins: int
 ) -> np.ndarray:
     """Computes `class_gaps` for each group of rows, as `[groups, K, num_bins]`.
 
@@ -98,17 +152,23 @@ def class_gaps_by_group(
     def binned(rows: np.ndarray, classes: np.ndarray, values: Any) -> np.ndarray:
         bins = bin_index(probs[rows, classes], num_bins)
         cells = np.ravel_multi_index((groups[rows], classes, bins), shape)
-        return np.bincount(cells, values, np.prod(shape)).reshape(shape).astype(float)
+        return (
+            np.bincount(cells, values * counts[rows], np.prod(shape)).reshape(shape).astype(float)
+        )
 
     first_edge = np.r_[bin_edges(num_bins, probs.dtype), np.inf][0]
     rows, classes = np.nonzero(probs > first_edge)
     gaps = binned(rows, classes, widen(probs[rows, classes]))
-    membership = sparse.csc_array((np.ones(size), groups, np.arange(size + 1)), (shape[0], size))
+    membership = sparse.csc_array((widen(counts), groups, np.arange(size + 1)), (shape[0], size))
     gaps[..., 0] = membership @ widen(probs) - gaps.sum(axis=-1)
     # `probs` may hold only some of the classes, so a label can be out of range.
     rows = np.flatnonzero((labels >= 0) & (labels < num_classes))
-    return gaps - binned(rows, labels[rows], None)
+    return gaps - binned(rows, labels[rows], 1.0)
 
 
 def _positive(probs: Array, labels: Array) -> tuple[Array, Array]:
     return probs[:, 1], labels == 1
+
+
+def _confusion_cell(probs: Array, labels: Array) -> tuple[Array]:
+    return (labels * probs.shape[1] + max_and_argmax(probs)[1],)

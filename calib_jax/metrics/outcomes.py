@@ -36,6 +36,11 @@ class TopLabel:
         """`[N]` booleans, true for the rows that the metrics include."""
         return self._rows.mask
 
+    @property
+    def weights(self) -> Array | None:
+        """The `[N]` weights, perhaps rescaled, or None if there are none. Masked rows hold 0."""
+        return self._rows.weights
+
     def accuracy(self) -> Array:
         """Computes the accuracy.
 
@@ -156,11 +161,21 @@ class TopLabel:
         """
         return self._rows.result(ranking.aurc(*self._arrays()))
 
+    def augrc(self) -> Array:
+        """Computes the area under the generalised risk-coverage curve, as `metrics.augrc` does.
+
+        Returns:
+          A scalar from 0 to 0.5.
+        """
+        return self._rows.result(ranking.augrc(*self._arrays()))
+
     def _arrays(self) -> tuple[Array, Array, Array]:
-        return self.confidence, self.correct, self.mask
+        return self.confidence, self.correct, self._rows.counts
 
 
-def top_label(probs: Array, labels: Array, *, mask: Array | None = None) -> TopLabel:
+def top_label(
+    probs: Array, labels: Array, *, mask: Array | None = None, weights: Array | None = None
+) -> TopLabel:
     """Finds each row's confidence and correctness once, for computing several metrics.
 
     If several classes tie, the first of them is the prediction.
@@ -169,6 +184,7 @@ def top_label(probs: Array, labels: Array, *, mask: Array | None = None) -> TopL
       probs: `[N, K]` probabilities.
       labels: `[N]` integer classes.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
 
     Returns:
       A `TopLabel`, which has a method for each metric.
@@ -178,16 +194,19 @@ def top_label(probs: Array, labels: Array, *, mask: Array | None = None) -> TopL
       >>> float(top.accuracy()), float(top.mean_confidence())
       (0.5, 0.8125)
     """
-    return TopLabel(read(confidence_and_correct, "probs", probs, labels, mask))
+    return TopLabel(read(confidence_and_correct, "probs", probs, labels, mask, weights=weights))
 
 
-def from_confidence(confidence: Array, correct: Array, *, mask: Array | None = None) -> TopLabel:
+def from_confidence(
+    confidence: Array, correct: Array, *, mask: Array | None = None, weights: Array | None = None
+) -> TopLabel:
     """Makes a `TopLabel` when you have only the confidences, not every class's probability.
 
     Args:
       confidence: `[N]`, the probability of each row's predicted class.
       correct: `[N]` booleans (or 0 and 1), true where the prediction is correct.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
 
     Returns:
       A `TopLabel`, which has a method for each metric.
@@ -196,19 +215,26 @@ def from_confidence(confidence: Array, correct: Array, *, mask: Array | None = N
       >>> float(from_confidence([0.875, 1.0], [True, False]).ece(num_bins=4))
       0.4375
     """
-    return TopLabel(binary_rows("confidence", confidence, "correct", correct, mask))
+    return TopLabel(binary_rows("confidence", confidence, "correct", correct, mask, weights))
 
 
-def as_top_label(probs: Array | TopLabel, labels: Array | None, mask: Array | None) -> TopLabel:
+def as_top_label(
+    probs: Array | TopLabel, labels: Array | None, mask: Array | None, weights: Array | None = None
+) -> TopLabel:
     if not isinstance(probs, TopLabel):
-        return top_label(probs, labels, mask=mask)
-    if labels is not None or mask is not None:
-        raise InputError("A TopLabel already holds its outcomes and its mask: pass it alone.")
+        return top_label(probs, labels, mask=mask, weights=weights)
+    if labels is not None or mask is not None or weights is not None:
+        raise InputError("A TopLabel already holds its outcomes, mask and weights: pass it alone.")
     return probs
 
 
 def binary_rows(
-    name: str, probability: Array, outcome_name: str, outcome: Array, mask: Array
+    name: str,
+    probability: Array,
+    outcome_name: str,
+    outcome: Array,
+    mask: Array,
+    weights: Array | None = None,
 ) -> Rows:
     """Validates a probability and a binary outcome for each row. The names are for messages."""
     probability, outcome = as_floats(probability), as_array(outcome)
@@ -223,7 +249,7 @@ def binary_rows(
         ),
         f"has a value other than 0 or 1 in {outcome_name}": (outcome != 0) & (outcome != 1),
     }
-    return checked((probability, outcome == 1), problems, mask)
+    return checked((probability, outcome == 1), problems, mask, weights=weights)
 
 
 def confidence_and_correct(scores: Array, labels: Array) -> tuple[Array, Array]:
@@ -232,8 +258,15 @@ def confidence_and_correct(scores: Array, labels: Array) -> tuple[Array, Array]:
 
 
 def bins_of(top: TopLabel, num_bins: int, threshold: float | None = None) -> Bins:
-    mask = top.mask if threshold is None else top.mask & reaches(top.confidence, threshold)
-    return equal_width(top.confidence, top.correct, mask, num_bins)
+    counts = counts_of(top)
+    if threshold is not None:
+        counts = counts * reaches(top.confidence, threshold)
+    return equal_width(top.confidence, top.correct, counts, num_bins)
+
+
+def counts_of(top: TopLabel) -> Array:
+    """How often each row counts: its weight, or else the mask."""
+    return top.mask if top.weights is None else top.weights
 
 
 def reaches(confidence: Array, threshold: float) -> Array:

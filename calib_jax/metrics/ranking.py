@@ -1,19 +1,62 @@
 """Measures how well confidence ranks correct predictions above wrong ones."""
 
-from calib_jax.metrics.arrays import Array, namespace, ratio
+import jax
+import numpy as np
+
+from calib_jax.metrics.arrays import Array, namespace, ratio, widen
 from calib_jax.metrics.bins import sort_averaging_ties
 
 
-def auroc(confidence: Array, correct: Array, mask: Array) -> Array:
+def auroc(confidence: Array, correct: Array, counts: Array) -> Array:
     xp = namespace(confidence)
-    _, right, mask = sort_averaging_ties(confidence, correct, mask)
-    wrong = (1 - right) * mask
+    _, right, counts = sort_averaging_ties(confidence, correct, counts)
+    right, wrong = right * counts, (1 - right) * counts
     wrong_below = xp.cumsum(wrong) - wrong / 2
     return ratio((right * wrong_below).sum(), right.sum() * wrong.sum())
 
 
-def aurc(confidence: Array, correct: Array, mask: Array) -> Array:
+def aurc(confidence: Array, correct: Array, counts: Array) -> Array:
     xp = namespace(confidence)
-    _, right, mask = sort_averaging_ties(confidence, correct, mask)
-    wrong, mask = ((1 - right) * mask)[::-1], mask[::-1]
-    return ratio(ratio(xp.cumsum(wrong), xp.cumsum(mask), empty=0).sum(), mask.sum())
+    error_rate, counts = _most_confident_first(confidence, correct, counts)
+    errors, accepted = xp.cumsum(error_rate * counts), xp.cumsum(counts)
+    if counts.dtype == bool:
+        return ratio(ratio(errors, accepted, empty=0).sum(), counts.sum())
+    from scipy import special
+
+    # The risk summed over a row's copies, with the sum of 1 / k as a difference of digammas.
+    digamma = special.digamma if xp is np else jax.scipy.special.digamma
+    harmonic = digamma(accepted + 1) - digamma(accepted - counts + 1)
+    risks = error_rate * counts + (errors - error_rate * accepted) * harmonic
+    return ratio(risks.sum(), counts.sum())
+
+
+def augrc(confidence: Array, correct: Array, counts: Array) -> Array:
+    error_rate, counts = _most_confident_first(confidence, correct, counts)
+    shares = ratio(counts, counts.sum(), empty=0)
+    errors = error_rate * shares
+    return ((namespace(errors).cumsum(errors) - errors / 2) * shares).sum()
+
+
+def average_precision(scores: Array, is_positive: Array, counts: Array) -> Array:
+    xp = namespace(scores)
+    positives = is_positive * counts
+    precision = ratio(sum_at_or_above(scores, positives), sum_at_or_above(scores, counts), 0)
+    return ratio(xp.sum(precision * positives), positives.sum())
+
+
+def sum_at_or_above(scores: Array, values: Array) -> Array:
+    """For each row, sums `values` over the rows whose score is at least its own."""
+    xp = namespace(scores)
+    keys = -widen(scores)
+    order = xp.argsort(keys)
+    in_order = xp.cumsum(values[order])[xp.searchsorted(keys[order], keys[order], "right") - 1]
+    if xp is not np:
+        return xp.zeros_like(in_order).at[order].set(in_order)
+    sums = np.empty_like(in_order)
+    sums[order] = in_order
+    return sums
+
+
+def _most_confident_first(confidence: Array, correct: Array, counts: Array) -> tuple[Array, Array]:
+    _, right, counts = sort_averaging_ties(confidence, correct, counts)
+    return 1 - right[::-1], counts[::-1]

@@ -26,18 +26,26 @@ class Rows:
       values: `[N]` arrays.
       mask: `[N]` booleans, true for the rows to include.
       valid: false if traced input was invalid. Invalid concrete input raises an error instead.
+      weights: how many rows each stands for, as `as_counts` gives it, or None if each is one.
     """
 
     values: tuple[Array, ...]
     mask: Array
     valid: Array
+    weights: Array | None = None
+
+    @property
+    def counts(self) -> Array:
+        """How often each row counts: its weight, or else the mask."""
+        return self.mask if self.weights is None else self.weights
 
     def result(self, value: Array) -> Array:
         """Returns the value, or NaN if the input was invalid."""
         return namespace(value, self.valid).where(self.valid, value, np.nan)[()]
 
     def mean(self, value: Array) -> Array:
-        return self.result(ratio(widen(value).sum(), self.mask.sum()))
+        total = widen(value) if self.weights is None else widen(value) * self.weights
+        return self.result(ratio(total.sum(), self.counts.sum()))
 
 
 def read(
@@ -47,6 +55,7 @@ def read(
     labels: Array,
     mask: Array | None,
     allow_empty: bool = False,
+    weights: Array | None = None,
 ) -> Rows:
     """Validates the input and applies `reduce(scores, labels)`. `kind` is "probs" or "logits"."""
     scores, labels = as_floats(scores), as_array(labels)
@@ -57,28 +66,43 @@ def read(
     _require_one_per_row("labels", labels, len(scores))
     if labels.dtype.kind in "OSU":
         raise InputError("labels must be class numbers from 0, not names.")
-    if is_traced(labels, mask) or isinstance(scores, jax.Array):
+    if is_traced(labels, mask, weights) or isinstance(scores, jax.Array):
         values, problems = _jitted_reduce(reduce, kind, scores, labels)
     else:
         with np.errstate(all="ignore"):
             values, problems = _reduce(reduce, kind, scores, np.asarray(labels))
-    if kind == "probs" and not is_traced(*values, mask) and problems[_BAD_SUM].any():
+    if kind == "probs" and not is_traced(*values, mask, weights) and problems[_BAD_SUM].any():
         problems[_BAD_SUM] = _unexplained_sums(np.asarray(scores), mask)
-    return checked(values, problems, mask, allow_empty)
+    return checked(values, problems, mask, allow_empty, weights)
 
 
 def checked(
-    values: tuple[Array, ...], problems: Problems, mask: Array | None, allow_empty: bool = False
+    values: tuple[Array, ...],
+    problems: Problems,
+    mask: Array | None,
+    allow_empty: bool = False,
+    weights: Array | None = None,
 ) -> Rows:
     """Zeroes the masked rows. A problem in any other row raises, or under `jit` clears `valid`."""
     size = len(values[0])
     mask = np.ones(size, bool) if mask is None else as_array(mask).astype(bool)
     _require_one_per_row("mask", mask, size)
-    xp: Any = jnp if is_traced(*values, mask) else np
+    xp: Any = jnp if is_traced(*values, mask, weights) else np
     mask = xp.asarray(mask)
+    if weights is not None:
+        if as_array(weights).dtype.kind in "SU":
+            raise InputError("weights must be numbers, not text.")
+        weights = widen(xp.asarray(weights))
+        _require_one_per_row("weights", weights, size)
+        is_bad = ~(xp.isfinite(weights) & (weights >= 0))
+        problems = {"has a negative, infinite or NaN weight": is_bad, **problems}
+        mask = mask & (weights != 0)
     valid = mask.any() | allow_empty
     if xp is np and not valid:
-        raise InputError("There are no rows to score: the input is empty or every row is masked.")
+        raise InputError(
+            "There are no rows to score: the input is empty, or every row is masked or has a "
+            "weight of 0."
+        )
     for description, rows in problems.items():
         bad = xp.asarray(rows) & mask
         if xp is np and bad.any():
@@ -87,7 +111,27 @@ def checked(
     values = tuple(map(xp.asarray, values))
     if xp is jnp or not mask.all():
         values = tuple(xp.where(mask, value, xp.zeros((), value.dtype)) for value in values)
-    return Rows(values, mask, valid)
+    counts = None if weights is None else as_counts(xp.where(mask, weights, 0))
+    return Rows(values, mask, valid, counts)
+
+
+def as_counts(weights: Array) -> Array:
+    """Keeps whole numbers, and scales other weights to sum to the effective number of rows.
+
+    Most results don't depend on the weights' scale. Those that count rows, such as a bias
+    correction or a penalty, need one that means something.
+    """
+    xp = namespace(weights)
+    relative = ratio(weights, weights.max(), empty=0)
+    scaled = relative * ratio(relative.sum(), (relative**2).sum(), empty=0)
+    return xp.where((weights == xp.floor(weights)).all(), weights, scaled)
+
+
+def checked_probabilities(probs: Array) -> np.ndarray:
+    """Validates `[N, K]` probabilities that have no labels. There may be no rows."""
+    probs = np.asarray(as_floats(probs))
+    read(only_labels, "probs", probs, np.zeros(probs.shape[:1], int), None, allow_empty=True)
+    return probs
 
 
 def as_array(array: Any) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calib_jax.metrics.arrays import row_blocks, widen
-from calib_jax.metrics.outcomes import TopLabel
+from calib_jax.metrics.outcomes import TopLabel, from_confidence
 from calib_jax.metrics.rows import pick
 from calib_jax.metrics.scores import brier_of_rows, nll_of_rows
 
@@ -72,9 +72,18 @@ class Sample(NamedTuple):
       probs: every class's probability, if known.
       labels: `[N]` integer classes, if known.
       positive: the index of the positive class, if there are two classes.
+      clusters: `[N]` numbers from 0. Rows with the same number may depend on each other.
     """
 
     top: TopLabel
     probs: Probabilities | None = None
     labels: np.ndarray | None = None
     positive: int = 1
+    clusters: np.ndarray | None = None
+
+    def positive_class(self) -> TopLabel | None:
+        """With two classes: the positive one's probability, and whether it is the label."""
+        if self.probs is None or self.probs.shape[1] != 2:
+            return None
+        probability = np.minimum(self.probs.column(self.positive), 1)
+        return from_confidence(probability, self.labels == self.positive, weights=self.top.weights)

@@ -8,11 +8,11 @@ _GRID = 4096  # intervals over [0, 1]
 _BISECTIONS = 22
 
 
-def smooth_ece(confidence: Array, correct: Array, mask: Array) -> Array:
+def smooth_ece(confidence: Array, correct: Array, counts: Array) -> Array:
     """Bisects for the bandwidth that equals the smoothed error, which falls as bandwidth grows."""
     xp = namespace(confidence)
-    nodes, masses = spread_on_grid(confidence, xp.where(mask, widen(confidence) - correct, 0))
-    gaps = ratio(segment_sum(masses.ravel(), nodes.ravel(), _GRID + 1), mask.sum())
+    nodes, masses = spread_on_grid(confidence, (widen(confidence) - correct) * counts)
+    gaps = ratio(segment_sum(masses.ravel(), nodes.ravel(), _GRID + 1), counts.sum())
     low, high = 0.0, 1.0
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
