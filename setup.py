@@ -61,8 +61,9 @@ setup(
         "cuda12": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
         "gcs": ["gcsfs", "google-cloud-storage", "google-cloud-storage-control"],
+        "sklearn": ["scikit-learn>=1.6"],
         "hub": ["huggingface_hub"],
-        "benchmark": ["scikit-learn", "torch", "torchmetrics"],
+        "benchmark": ["mapie", "probmetrics", "scikit-learn", "torch", "torchmetrics"],
         "dev": [
             "build",
             "gcp-storage-emulator",

@@ -12,6 +12,7 @@ from scipy import special
 from tabulate import tabulate
 
 from calib_jax.audit import analysis
+from calib_jax.audit.request import Settings
 from calib_jax.results.predictions import Predictions, numbered
 
 Draw = Callable[[np.random.Generator, int, int], tuple[np.ndarray, np.ndarray]]
@@ -57,7 +58,7 @@ def verdicts(draw: Draw, size: int, classes: int, runs: int) -> list[bool | None
             predicted=probs.argmax(axis=1),
             class_names=numbered(classes),
         )
-        settings = analysis.Settings(num_bins=15, threshold=0.6, level=0.95, seed=seed)
+        settings = Settings(num_bins=15, threshold=0.6, level=0.95, seed=seed)
         found.append(analysis.assessment(saved, settings).miscalibrated)
     return found
 

@@ -19,11 +19,17 @@ def spreadsheet_text(text: str) -> str:
     return f"'{text}" if is_formula else text
 
 
-def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+def class_list(class_names: Sequence[str], is_member: Any, probs: Any) -> list[str]:
+    """The names of the classes in one prediction set, the most probable first."""
+    members = is_member.nonzero()[0]
+    return [class_names[k] for k in members[(-probs[members]).argsort(kind="stable")]]
+
+
+def csv_text(rows: Iterable[Iterable[Any]], *, is_for_a_file: bool = False) -> str:
     """CSV for standard output. A terminal would obey escapes, so there they are spelled out."""
-    lines = []
+    lines, is_for_a_terminal = [], not is_for_a_file and sys.stdout.isatty()
     for row in rows:
-        cells = [printable(str(cell)) for cell in row] if sys.stdout.isatty() else row
+        cells = [printable(str(cell)) for cell in row] if is_for_a_terminal else row
         # The writer quotes a carriage return only if its line ending has one.
         csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(cells)
         lines.append(line.getvalue().removesuffix("\r\n") + "\n")

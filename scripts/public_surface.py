@@ -33,7 +33,7 @@ INTERNAL = {
     "TrainedModel.save_logits",
     *(f"Examples.{x}" for x in ("chunks", "decoded", "nbytes", "numbered", "sample")),
 }
-MADE_FOR_YOU = ("Predictor", "Streaming", "TopLabel", "TrainedModel")
+MADE_FOR_YOU = ("Audit", "Predictor", "Streaming", "TopLabel", "TrainedModel")
 
 
 def exported(module: str) -> Iterator[tuple[str, Any]]:

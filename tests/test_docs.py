@@ -47,6 +47,11 @@ def test_the_metrics_examples():
     assert names["noise"].p_value < 0.01
 
 
+def test_the_audits_python_examples():
+    names = run("".join(examples("docs/evaluate.md")))
+    assert names["audit"].results["miscalibrated"] and -0.1 < names["scores"].mean() < 0
+
+
 def test_serving_with_numpy_alone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     probs, labels = simulated(0, 2000, 3, sharpen=2)

@@ -135,3 +135,14 @@ def test_a_run_that_lacks_a_key_gives_one_message(file, keys, commands, run, tmp
         assert main([command, str(copy), *others[command]]) == 2
         line = capsys.readouterr().err.splitlines()[-1]
         assert line.startswith("error: ") and path.name in line and keys[-1] in line
+
+
+def test_prediction_sets_come_from_the_test_split(run, capsys):
+    flags = ["predict", str(run), str(run.parent / "photos"), "--format=csv"]
+    assert main([*flags, "--coverage=0.8"]) == 0
+    shown = capsys.readouterr()
+    rows = list(csv.DictReader(io.StringIO(shown.out)))
+    hits = [x["path"].split("/")[-2] in json.loads(x["prediction_set"]) for x in rows]
+    assert 0.6 < np.mean(hits) < 1 and "30 test images" in shown.err
+    assert main([*flags[:-1], "--per_class_coverage=0.99"]) == 0
+    assert "in every set" in capsys.readouterr().err

@@ -1,1 +1,5 @@
-"""Reads any model's saved predictions, and says how well calibrated they are."""
+"""Audits saved predictions, from any framework."""
+
+from calib_jax.audit.api import Audit, evaluate
+
+__all__ = ["Audit", "evaluate"]

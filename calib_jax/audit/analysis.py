@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
 
 import numpy as np
 
@@ -10,31 +9,19 @@ from calib_jax import calibrators
 from calib_jax._files import Json
 from calib_jax._text import listed
 from calib_jax.audit import verdicts
+from calib_jax.audit.request import Settings
 from calib_jax.calibrators import Calibrator, Cutoff, Temperature
+from calib_jax.calibrators.choosing import FITS
 from calib_jax.errors import InputError
 from calib_jax.metrics import significance
-from calib_jax.metrics.arrays import ratio, widen
+from calib_jax.metrics.arrays import ratio
 from calib_jax.metrics.assessment import Assessment, assess
-from calib_jax.metrics.bins import bin_index
 from calib_jax.metrics.class_tests import ClassCounts
-from calib_jax.metrics.classwise import class_gaps
 from calib_jax.metrics.rounding import rounding_step
-from calib_jax.metrics.sample import Sample
 from calib_jax.results.predictions import Predictions, numbered
 
-_CURVES: dict[str, Callable[..., Calibrator]] = {
-    "histogram": calibrators.fit_histogram,
-    "beta": calibrators.fit_beta,
-    "isotonic": calibrators.fit_isotonic,
-}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
-    num_bins: int
-    threshold: float
-    level: float
-    seed: int
+_VALUES_AT_ONCE = 2**21
+_CURVES = ("histogram", "beta", "isotonic")
 
 
 def assessment(saved: Predictions, settings: Settings) -> Assessment:
@@ -61,6 +48,8 @@ def measure(saved: Predictions, assessed: Assessment, settings: Settings, prefix
         "ece_upper_bound": assessed.ece_upper_bound,
         "verdict": verdicts.verdict(assessed, saved.sample, saved.class_names, settings.level),
     }
+    if assessed.positive:
+        record["positive_class_noise_floor"] = assessed.positive.floor
     return {prefix + name: value for name, value in record.items()}
 
 
@@ -76,8 +65,8 @@ def bias_advice(
         return None
     was_in_the_fit = True
     if fitted_on and fitted_on.sample.probs:
-        counts, index = ClassCounts(fitted_on.sample.probs, fitted_on.labels), mismatch.class_index
-        in_fit = counts.worst_overall(np.array([index]))
+        counts = ClassCounts(fitted_on.sample.probs, fitted_on.labels, weights=fitted_on.weights)
+        in_fit = counts.worst_overall(np.array([mismatch.class_index]))
         gaps = [x.mean_probability - x.frequency for x in (mismatch, in_fit)]
         was_in_the_fit = gaps[1] / gaps[0] > 0.5
     return verdicts.bias_advice(mismatch, after.class_names, was_in_the_fit)
@@ -97,11 +86,9 @@ def fit_calibrator(
     held_out: Predictions, kind: str | None, *, objective: str, top_label: bool, num_bins: int
 ) -> Calibrator:
     """Fits a calibrator: by default a temperature, or isotonic regression on confidence alone."""
-    inputs: Json = {held_out.form: held_out.values, "labels": held_out.labels}
-    if held_out.form == "confidence":
-        inputs = {"confidence": held_out.values, "correct": held_out.predicted == held_out.labels}
-    kind = kind or ("isotonic" if top_label or held_out.form == "confidence" else "temperature")
-    if kind not in _CURVES and (held_out.form == "confidence" or top_label):
+    top_label = top_label or held_out.form == "confidence"
+    kind = kind or ("isotonic" if top_label else "temperature")
+    if kind not in _CURVES and top_label:
         raise InputError(
             f"A {kind} calibrator needs every class's logit or probability, not the top label's "
             f"alone. Use --calibrator with one of {', '.join(_CURVES)}."
@@ -111,33 +98,83 @@ def fit_calibrator(
             f"Vector scaling needs examples of every class, and {held_out.name} has none of "
             f"{listed(absent)}. Use more data, or another --calibrator."
         )
-    with warnings.catch_warnings(
-        action="ignore", category=UserWarning
-    ):  # the audit has its own notes
-        if kind in _CURVES:
-            binning = {"num_bins": num_bins} if kind == "histogram" else {}
-            fitted = _CURVES[kind](**inputs, **binning, top_label=top_label)
-        elif kind == "vector":
-            fitted = calibrators.fit_vector(**inputs)
-        else:
-            fitted = calibrators.fit_temperature(**inputs, objective=objective, num_bins=num_bins)
-    is_named = held_out.form != "confidence" and held_out.class_names != numbered(
-        len(held_out.class_names)
+    options: Json = {"objective": objective} if kind == "temperature" else {}
+    if kind in ("temperature", "histogram"):
+        options["num_bins"] = num_bins
+    with without_library_warnings():
+        fitted = FITS[kind](**_fitting_inputs(held_out, top_label), **options)
+    return _with_class_names(fitted, held_out)
+
+
+def choose_calibrator(held_out: Predictions, *, top_label: bool, seed: int) -> calibrators.Choice:
+    inputs = _fitting_inputs(held_out, top_label or held_out.form == "confidence")
+    with without_library_warnings():
+        choice = calibrators.choose(**inputs, clusters=held_out.sample.clusters, seed=seed)
+    return choice._replace(calibrator=_with_class_names(choice.calibrator, held_out))
+
+
+def without_library_warnings() -> warnings.catch_warnings:
+    """The audit has notes of its own, which name the classes."""
+    return warnings.catch_warnings(action="ignore", category=UserWarning)
+
+
+def _fitting_inputs(held_out: Predictions, top_label: bool) -> Json:
+    if top_label:
+        top = held_out.sample.top
+        return {"confidence": top.confidence, "correct": top.correct, "weights": held_out.weights}
+    return {held_out.form: held_out.values, "labels": held_out.labels, "weights": held_out.weights}
+
+
+def _with_class_names(calibrator: Calibrator, held_out: Predictions) -> Calibrator:
+    if held_out.form == "confidence":
+        return calibrator
+    positive = held_out.positive if held_out.is_binary else 1
+    return dataclasses.replace(
+        calibrator, class_names=held_out.class_names, positive_class=positive
     )
-    return dataclasses.replace(fitted, class_names=held_out.class_names if is_named else None)
+
+
+def is_top_label(calibrator: Calibrator) -> bool:
+    """Whether it changes only the confidence, and never the predicted class."""
+    return getattr(calibrator, "top_label", False)
+
+
+def in_calibrators_order(saved: Predictions, calibrator: Calibrator) -> Predictions:
+    if not calibrator.class_names or is_top_label(calibrator):
+        return saved
+    ordered = saved.in_class_order(calibrator.class_names, "the calibrator")
+    has_lost_its_names = set(ordered.class_names) != set(saved.class_names)
+    return (
+        saved
+        if has_lost_its_names and ordered.class_names == numbered(len(saved.class_names))
+        else ordered
+    )
 
 
 def calibrated(saved: Predictions, calibrator: Calibrator) -> Predictions:
-    if getattr(calibrator, "top_label", False):  # it changes only the confidence
+    if is_top_label(calibrator):
         confidence = saved.sample.top.confidence
         return saved.replace(form="confidence", values=calibrator.apply(confidence=confidence))
-    if calibrator.class_names:
-        saved = saved.in_class_order(calibrator.class_names, "the calibrator")
-    if isinstance(calibrator, Temperature) and saved.form == "logits":  # keeps the NLL exact
-        return saved.replace(values=widen(saved.values) / calibrator.temperature)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        probs = calibrator.apply(**{saved.form: saved.values})
+    saved = in_calibrators_order(saved, calibrator)
+    if isinstance(calibrator, Temperature) and saved.form == "logits" and not calibrator.prior:
+        # Scaling the logits keeps the NLL exact.
+        return saved.replace(values=np.divide(saved.values, calibrator.temperature, dtype=float))
+    probs = calibrated_probs(saved, calibrator)
     return saved.replace(form="probs", values=probs, predicted=probs.argmax(axis=1))
+
+
+def calibrated_probs(saved: Predictions, calibrator: Calibrator | None) -> np.ndarray:
+    """Thresholds are fitted and applied to these alone, so that rounding never breaks a tie."""
+    if calibrator is None:
+        return saved.probs()
+    probs = np.empty(saved.values.shape)
+    with without_library_warnings():
+        for start in range(
+            0, len(probs), step := max(1, _VALUES_AT_ONCE // len(saved.class_names))
+        ):
+            rows = slice(start, start + step)
+            probs[rows] = calibrator.apply(**{saved.form: saved.values[rows]})
+    return probs
 
 
 def describe(calibrator: Calibrator) -> Json:
@@ -145,64 +182,13 @@ def describe(calibrator: Calibrator) -> Json:
     return {"calibrator": calibrator.kind, **{k: x for k, x in fields.items() if x is not None}}
 
 
-def selection(sample: Sample, cutoff: Cutoff) -> Json:
-    accepted = cutoff.accepts(sample.top.confidence)
+def selection(saved: Predictions, cutoff: Cutoff) -> Json:
+    top = saved.sample.top
+    accepted = saved.counts * cutoff.accepts(top.confidence)
     return {
         "cutoff": cutoff.raw_confidence,
         "target_risk": cutoff.target_risk,
         "cutoff_level": cutoff.level,
-        "coverage": float(accepted.mean()),
-        "accepted_error": float(ratio((accepted & ~sample.top.correct).sum(), accepted.sum())),
+        "coverage": float(accepted.sum() / saved.counts.sum()),
+        "accepted_error": float(ratio(accepted @ ~top.correct, accepted.sum())),
     }
-
-
-def per_class(
-    raw: Predictions, after: Predictions | None, num_bins: int, cutoff: Cutoff | None
-) -> list[Json]:
-    """Returns a record for each class, with its raw and calibrated results."""
-    records = _by_class(raw, num_bins, cutoff)
-    calibrated = {x.pop("class"): x for x in _by_class(after, num_bins, None)} if after else {}
-    if calibrated.keys() != set(raw.class_names):  # the calibrator gave numbered columns its names
-        calibrated = dict(zip(raw.class_names, calibrated.values(), strict=False))
-    for record in records:
-        for name, value in calibrated.get(record["class"], {}).items():
-            if name != "num_examples":
-                record[f"calibrated_{name}"] = value
-    return records
-
-
-def _by_class(saved: Predictions, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
-    """Groups confidence by predicted class. By true class, even a calibrated model looks wrong."""
-    sample, size = saved.sample, len(saved.class_names)
-    top = sample.top
-
-    def mean_by_class(
-        rows: np.ndarray, among: np.ndarray | bool, classes: np.ndarray
-    ) -> np.ndarray:
-        among = np.broadcast_to(among, rows.shape)
-        return ratio(np.bincount(classes, rows * among, size), np.bincount(classes, among, size))
-
-    columns = {
-        "num_examples": np.bincount(saved.labels, minlength=size),
-        **dict.fromkeys(("recall", "accuracy"), mean_by_class(top.correct, True, saved.labels)),
-        "num_predicted": np.bincount(saved.predicted, minlength=size),
-        "precision": mean_by_class(top.correct, True, saved.predicted),
-        "mean_confidence": mean_by_class(widen(top.confidence), True, saved.predicted),
-    }
-    cells = saved.predicted * num_bins + bin_index(top.confidence, num_bins)
-    gaps = np.bincount(cells, widen(top.confidence) - top.correct, size * num_bins).reshape(
-        size, -1
-    )
-    columns["ece"] = ratio(abs(gaps).sum(axis=1), columns["num_predicted"])
-    if sample.probs is not None:
-        blocks = sample.probs.column_blocks(size)
-        gaps = np.vstack([class_gaps(x, saved.labels - k, top.mask, num_bins) for k, x in blocks])
-        columns["classwise_ece"] = abs(gaps).sum(axis=1) / len(saved.labels)
-    if cutoff:
-        accepted = cutoff.accepts(top.confidence)
-        columns["coverage"] = mean_by_class(accepted, True, saved.labels)
-        columns["accepted_error"] = mean_by_class(~top.correct, accepted, saved.labels)
-    return [
-        {"class": name, **{key: values[index].item() for key, values in columns.items()}}
-        for index, name in enumerate(saved.class_names)
-    ]

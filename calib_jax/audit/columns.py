@@ -32,6 +32,7 @@ _SCORES = {
 # These don't say whether they are logits or probabilities. One number a row is a probability.
 _UNSPECIFIED = ("score scores yscore output outputs", *_PREDICTION)
 _RANKED = ("indices index idx topk topkindices classes classnames classids", "labels")
+_IDENTIFIERS = ("path filepath file filename image imagepath imageid", "id ids sampleid uid")
 CLASS_LISTS = ("classnames", "classes")
 FLAGS = {"logits": "--logit_columns", "probs": "--prob_columns"}
 _PREFIXES = {
@@ -68,6 +69,7 @@ class Layout:
       scores: "logits", "probs" or both, by class name. A single column's class is "" unless its
         header gives one; it holds the positive class's score, or a list of every class's.
       ranked: columns that may say which class each score belongs to, row by row.
+      verbatim: other columns whose text must be kept as it is, such as an ID with leading zeros.
     """
 
     labels: tuple[int | ByClass, ...]
@@ -75,10 +77,11 @@ class Layout:
     prediction: int | None = None
     confidence: int | None = None
     ranked: tuple[int, ...] = ()
+    verbatim: tuple[int, ...] = ()
 
     @property
     def text_columns(self) -> list[int]:
-        indices = (*self.labels, self.prediction, *self.ranked)
+        indices = (*self.labels, self.prediction, *self.ranked, *self.verbatim)
         return [index for index in indices if isinstance(index, int)]
 
     @property
@@ -89,9 +92,34 @@ class Layout:
 
 def layout_of(header: Sequence[str], options: ReadOptions, wide: Collection[int] = ()) -> Layout:
     """Assigns roles to a header's columns. `wide` lists those that hold a list in each row."""
+    flagged = {flag: _matches(header, (), name) for flag, name in options.row_columns.items()}
+    # Grouping by the predicted class is useful, so such a column keeps its own role too.
+    roles = " ".join((*_LABEL, *_PREDICTION)).split()
+    hidden = [
+        i for matches in flagged.values() for i in matches if squeezed(header[i]) not in roles
+    ]
+    layout = _predictions_layout(_without(header, hidden), options, wide)
+    verbatim = {*flagged.get("--group_column", ()), *flagged.get("--cluster_column", ())}
+    verbatim |= {*identifiers(header)} if options.has_labels else {*range(len(header))}
+    return dataclasses.replace(layout, verbatim=tuple(verbatim - {*layout.number_columns}))
+
+
+def identifiers(header: Sequence[str]) -> list[int]:
+    """The column that seems to say which example each row is, if there is one."""
+    return _matches(header, _IDENTIFIERS)[:1]
+
+
+def named_by_flag(header: Sequence[str], name: str, flag: str) -> int:
+    return _flagged(header, name, flag, NoSuchColumn)
+
+
+def _predictions_layout(
+    header: Sequence[str], options: ReadOptions, wide: Collection[int]
+) -> Layout:
     scores = _flagged_scores(header, options)
     is_flagged, taken = bool(scores), [i for by_class in scores.values() for i in by_class.values()]
-    labels = () if options.labels else _labels(_without(header, taken), header, options)
+    needs_labels = options.has_labels and not options.labels
+    labels = _labels(_without(header, taken), header, options) if needs_labels else ()
     free = _without(header, [*taken, *(x for x in labels[:1] if isinstance(x, int))])
     narrow = _without(free, wide)
     if not (scores or options.confidence_column):
@@ -125,9 +153,12 @@ def layout_of(header: Sequence[str], options: ReadOptions, wide: Collection[int]
     return Layout(labels=labels, scores=scores, prediction=prediction, confidence=confidence)
 
 
-def has_label_column(header: Sequence[str], options: ReadOptions) -> bool:
+def are_column_names(header: Sequence[str], options: ReadOptions) -> bool:
+    """Whether these include a label column or, in a file without labels, the predictions."""
     try:
-        return bool(_labels(header, header, options))
+        return bool(
+            _labels(header, header, options) if options.has_labels else layout_of(header, options)
+        )
     except InputError:
         return False
 

@@ -67,12 +67,12 @@ def _records_within(data: dict[str, Any], options: ReadOptions) -> list[Any] | N
             for row in data["data"]
         ]
     if values and all(isinstance(value, dict) for value in values):
-        if not columns.has_label_column(list(data), options):
+        if not columns.are_column_names(list(data), options):
             return values
         rows = dict.fromkeys(row for cells in values for row in cells)
         return [{name: cells.get(row) for name, cells in data.items()} for row in rows]
     nested = [x for x in values if isinstance(x, list) and x and isinstance(x[0], dict)]
-    is_wrapped = len(nested) == 1 and not columns.has_label_column(list(data), options)
+    is_wrapped = len(nested) == 1 and not columns.are_column_names(list(data), options)
     return nested[0] if is_wrapped else None
 
 

@@ -61,7 +61,7 @@ def read_npz(path: Path, options: ReadOptions) -> Table:
 
 def read_npy(path: Path, options: ReadOptions) -> Table:
     """The file's name says what it holds, as a column's name would."""
-    if not options.labels:
+    if options.has_labels and not options.labels:
         raise InputError(
             f"{path} holds no labels. Give their .npy as --labels (or --validation_labels)."
         )

@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from calib_jax.audit import columns, numpy_files
+from calib_jax.audit.in_memory import table_of
 from calib_jax.audit.interpretation import interpret
+from calib_jax.audit.labels import positive_index
 from calib_jax.audit.named_columns import Table
 from calib_jax.audit.read_options import ReadOptions
-from calib_jax.data.splits import stratified_order
+from calib_jax.audit.row_columns import with_row_columns
 from calib_jax.errors import InputError
 from calib_jax.results.predictions import Predictions
 from calib_jax.runs.directory import RunDirectory
+
+Source = Path | Table
 
 _PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib")
 _UNREAD_FORMATS = {
@@ -44,30 +46,56 @@ class FittingData(NamedTuple):
     objective: str = "nll"
 
 
-def read_scored(path: Path, options: ReadOptions, among: Sequence[Path] = ()) -> Predictions:
+def read_scored(
+    source: Source,
+    options: ReadOptions,
+    among: Sequence[Source] = (),
+    *,
+    are_optional: bool = False,
+) -> Predictions:
     """A file's predictions, or a run's on its test split.
 
-    `among` has all the files of the command. If some are tables, the flags that name columns are
-    theirs, and a NumPy file that lacks those columns is read by its own arrays' names.
+    Args:
+      among: all the files of the command. If some are tables, the flags that name columns are
+        theirs, and a NumPy file that lacks those columns is read by its own arrays' names.
+      are_optional: whether the columns of weights and of clusters may be missing.
     """
-    if path.is_dir():
-        return RunDirectory(path).read_predictions("test")
-    if not path.exists():
-        raise InputError(f"There is no file or run directory {path}.")
-    table = _read_table(path, options)
+    if isinstance(source, Path) and source.is_dir():
+        return _of_run(RunDirectory(source).read_predictions("test"), options, are_optional)
+    table = read_table(source, options)
     try:
-        return interpret(table, options)
+        saved = interpret(table, options)
     except columns.NoSuchColumn:
-        if not _is_numpy(path) or all(x.is_dir() or _is_numpy(x) for x in among):
+        if not _is_numpy(source) or all(is_run(x) or _is_numpy(x) for x in among):
             raise
-        return interpret(table, options.replace(**dict.fromkeys(_COLUMN_FLAGS)))
+        saved = interpret(table, options.replace(**dict.fromkeys(_COLUMN_FLAGS)))
+    return with_row_columns(saved, table, options, are_optional=are_optional)
 
 
-def _is_numpy(path: Path) -> bool:
-    return path.suffix.lower() in (".npz", ".npy")
+def read_table(source: Source, options: ReadOptions) -> Table:
+    if isinstance(source, Table):
+        return source
+    if not source.exists():
+        raise InputError(f"There is no file or run directory {source}.")
+    return _read_file(source, options)
 
 
-def _read_table(path: Path, options: ReadOptions) -> Table:
+def is_run(source: Source) -> bool:
+    return isinstance(source, Path) and source.is_dir()
+
+
+def _of_run(saved: Predictions, options: ReadOptions, are_optional: bool) -> Predictions:
+    table = table_of({"id": saved.ids, **saved.columns}, saved.name, options.limit_factor)
+    if len(saved.class_names) == 2:
+        saved = saved.replace(positive=positive_index(saved.class_names, options.positive_class))
+    return with_row_columns(saved, table, options, are_optional=are_optional)
+
+
+def _is_numpy(source: Source) -> bool:
+    return isinstance(source, Path) and source.suffix.lower() in (".npz", ".npy")
+
+
+def _read_file(path: Path, options: ReadOptions) -> Table:
     """The file's name gives its format. Each library is slow to import, so only one is."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _PICKLES:
@@ -102,14 +130,20 @@ def _read_table(path: Path, options: ReadOptions) -> Table:
 
 
 def read_held_out(
-    path: Path, options: ReadOptions, among: Sequence[Path] = ()
+    source: Source, options: ReadOptions, among: Sequence[Source] = ()
 ) -> FittingData | None:
     """A file's predictions, or a run's calibration split, else its validation split, else None."""
-    if not path.is_dir():
-        run = path.resolve().parents[1] if len(path.resolve().parents) > 1 else path
-        is_a_runs_validation = path.name == "validation.npz" and (run / "config.json").exists()
-        return FittingData(read_scored(path, options, among), unseen=not is_a_runs_validation)
-    return held_out_of(RunDirectory(path))
+    options = options.replace(group_column=None)
+    if isinstance(source, Path) and source.is_dir():
+        held_out = held_out_of(RunDirectory(source))
+        return held_out and held_out._replace(saved=_of_run(held_out.saved, options, True))
+    is_a_runs_validation = (
+        isinstance(source, Path)
+        and source.name == "validation.npz"
+        and (source.resolve().parent.parent / "config.json").exists()
+    )
+    saved = read_scored(source, options, among, are_optional=True)
+    return FittingData(saved, unseen=not is_a_runs_validation)
 
 
 def held_out_of(run: RunDirectory, epoch: int | None = None) -> FittingData | None:
@@ -121,16 +155,3 @@ def held_out_of(run: RunDirectory, epoch: int | None = None) -> FittingData | No
                 run.read_predictions(split, epoch), split == "calibration", objective
             )
     return None
-
-
-def split_by_class(
-    saved: Predictions, fraction: float, seed: int
-) -> tuple[Predictions, FittingData]:
-    """Makes a stratified split into the rows to score and the `fraction` to fit on."""
-    order, count = stratified_order(saved.labels, seed), round(fraction * len(saved.labels))
-    if not 0 < count < len(order):
-        raise InputError(
-            f"--split={fraction} of {len(order)} rows leaves one of the two parts empty."
-        )
-    fitted = saved.take(np.sort(order[:count])).replace(name=f"a separate part of {saved.name}")
-    return saved.take(np.sort(order[count:])), FittingData(fitted)

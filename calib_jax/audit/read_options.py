@@ -22,3 +22,13 @@ class ReadOptions(Record):
     prob_columns: Sequence[str] | None = None
     sheet: str | None = None
     limit_factor: float = 1.0
+    group_column: str | None = None
+    cluster_column: str | None = None
+    weight_column: str | None = None
+    has_labels: bool = True
+
+    @property
+    def row_columns(self) -> dict[str, str]:
+        """The columns that describe each row, by the name of their flag."""
+        names = ("group_column", "cluster_column", "weight_column")
+        return {f"--{name}": x for name in names if (x := getattr(self, name)) is not None}

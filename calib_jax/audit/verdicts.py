@@ -6,6 +6,7 @@ import numpy as np
 
 from calib_jax.metrics.assessment import LARGE_ECE, Assessment
 from calib_jax.metrics.class_tests import Mismatch
+from calib_jax.metrics.dependence import effective_size
 from calib_jax.metrics.sample import Sample
 from calib_jax.metrics.significance import NoiseFloor
 
@@ -13,7 +14,7 @@ _FEW_EXAMPLES = 30
 
 
 def verdict(result: Assessment, sample: Sample, class_names: Sequence[str], level: float) -> str:
-    size = len(sample.top.correct)
+    size = _size_in_words(sample)
     if result.miscalibrated:
         findings = " ".join(_findings(result, sample, class_names, level))
         return f"{findings} Over all the tests, {_p_text(result.p_value)}."
@@ -25,12 +26,12 @@ def verdict(result: Assessment, sample: Sample, class_names: Sequence[str], leve
         )
     if result.miscalibrated is None:
         return (
-            f"Too few rows to tell: {size:,} rows can't rule out an ECE of {LARGE_ECE:.0%}, and it "
+            f"Too few rows to tell: {size} can't rule out an ECE of {LARGE_ECE:.0%}, and it "
             f"could be as large as {result.ece_upper_bound:.1%}. Here {measured} "
             f"({_p_text(result.p_value)})."
         )
     sentences = [
-        f"No miscalibration shows in {size:,} rows: {measured} ({_p_text(result.p_value)}).",
+        f"No miscalibration shows in {size}: {measured} ({_p_text(result.p_value)}).",
         f"This many rows could have hidden an ECE of up to {result.ece_upper_bound:.1%}.",
     ]
     if sample.labels is None:
@@ -47,16 +48,25 @@ def verdict(result: Assessment, sample: Sample, class_names: Sequence[str], leve
 def bias_advice(mismatch: Mismatch, class_names: Sequence[str], was_in_the_fit: bool) -> str:
     name = repr(class_names[mismatch.class_index])
     if was_in_the_fit:
-        kinds = "beta or --calibrator=vector" if len(class_names) == 2 else "vector"
+        kind = "beta" if len(class_names) == 2 else "biased_temperature"
         return (
             f"A temperature can't change how much a model favours {name} overall, but a bias can: "
-            f"use --calibrator={kinds}."
+            f"use --calibrator={kind}, or --calibrator=auto."
         )
     return (
         f"The rows that the temperature was fitted on don't show this error, so {name} may be more "
-        "or less common among them. Fit a bias, with --calibrator=vector, on rows like the scored "
-        "ones."
+        "or less common among them. Fit a bias, with --calibrator=biased_temperature, on rows "
+        "like the scored ones, or give their class frequencies as --prior."
     )
+
+
+def _size_in_words(sample: Sample) -> str:
+    words = f"{len(sample.top.correct):,} rows"
+    if sample.top.weights is not None:
+        words += f" (effectively {effective_size(sample.top.weights):,.0f})"
+    if sample.clusters is not None:
+        words += f" from {sample.clusters.max() + 1:,} clusters"
+    return words
 
 
 def _findings(
@@ -64,7 +74,8 @@ def _findings(
 ) -> Iterator[str]:
     """The positive class comes first, if there is one. At least one finding is significant."""
     mismatches = [x for x in (result.overall, result.in_range) if x and x.p_value <= 1 - level]
-    details = [_mismatch(x, class_names) for x in mismatches[:1]]
+    is_counted = sample.top.weights is None and sample.clusters is None
+    details = [_mismatch(x, class_names, is_counted) for x in mismatches[:1]]
     is_top_wrong = result.top.p_value <= 1 - level or not (details or result.positive)
     if result.positive:
         name = class_names[sample.positive]
@@ -92,12 +103,12 @@ def _findings(
         yield from details
 
 
-def _mismatch(mismatch: Mismatch, class_names: Sequence[str]) -> str:
+def _mismatch(mismatch: Mismatch, class_names: Sequence[str], is_counted: bool) -> str:
     name = repr(class_names[mismatch.class_index])
-    subject = f"The class {name} has"
+    subject, count = f"The class {name} has", f"{mismatch.num_rows:,} " if is_counted else ""
     if (mismatch.low, mismatch.high) != (0, 1):
         subject = (
-            f"In the {mismatch.num_rows:,} rows that give the class {name} between "
+            f"In the {count}rows that give the class {name} between "
             f"{mismatch.low:.0%} and {mismatch.high:.0%}, it has"
         )
     return (

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from calib_jax import _tracebacks
 from calib_jax._text import printable
-from calib_jax.cli import compare, evaluate, hosts, predict, report, sweep, table, train
+from calib_jax.cli import apply, compare, evaluate, hosts, predict, report, sweep, table, train
 from calib_jax.errors import (
     DivergenceError,
     ImageTooLargeError,
@@ -24,6 +24,7 @@ _COMMANDS = {
     "predict": predict,
     "evaluate": evaluate,
     "compare": compare,
+    "apply": apply,
     "sweep": sweep,
     "table": table,
     "report": report,
@@ -37,8 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
       argv: the arguments after the program's name. The default is `sys.argv[1:]`.
 
     Returns:
-      The exit status: 0 on success, 2 for invalid input, 1 for another failure, or 128 plus the
-        signal's number after an interruption. `--help` and usage errors raise `SystemExit`.
+      The exit status: 0 on success, 2 for invalid input, 3 if a result breaks a limit such as
+        `--fail_above`, 1 for another failure, or 128 plus the signal's number after an
+        interruption. `--help` and usage errors raise `SystemExit`.
     """
     parser = argparse.ArgumentParser(
         prog="calib-jax", description="Train image classifiers whose confidence can be trusted."

@@ -2,17 +2,15 @@
 
 import argparse
 import csv
-import dataclasses
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from calib_jax import _checks
 from calib_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from calib_jax.audit.analysis import Settings
     from calib_jax.audit.read_options import ReadOptions
-
-_MAX_BINS = 1000
+    from calib_jax.audit.request import Settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,12 +41,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=0,
         help="Set the random seed of the simulations and of --split (default: 0).",
     )
+    add(
+        "--report",
+        type=Path,
+        metavar="HTML",
+        help="Also write the results as one page, which needs no network.",
+    )
+    add("--weight_column", metavar="NAME", help="Weight each row by this column.")
+    add(
+        "--cluster_column",
+        metavar="NAME",
+        help="Treat rows with the same value in this column, such as a patient's, as dependent.",
+    )
     configure_reading(parser)
 
 
-def configure_reading(parser: argparse.ArgumentParser) -> None:
+def configure_reading(parser: argparse.ArgumentParser, *, has_labels: bool = True) -> None:
     add = parser.add_argument_group("how to read an ambiguous file").add_argument
-    add("--labels", metavar="NPY", help="Read the true labels from this separate .npy file.")
+    if has_labels:
+        add("--label_column", metavar="NAME", help="Read the true labels from this column.")
+        add("--labels", metavar="NPY", help="Read the true labels from this separate .npy file.")
     add(
         "--kind",
         choices=["logits", "probs"],
@@ -73,7 +85,6 @@ def configure_reading(parser: argparse.ArgumentParser) -> None:
         "verdict reports it first.",
     )
     for role, content in (
-        ("label", "true labels"),
         ("prediction", "predicted labels"),
         ("confidence", "probability of each predicted label"),
     ):
@@ -108,27 +119,53 @@ def refuse(others: list[str]) -> None:
         raise InputError(f"Unexpected argument {others[0]!r}. See --help.")
 
 
+def require_suffix(flag: str, path: Path | None, *suffixes: str) -> None:
+    if path and path.suffix.lower() not in suffixes:
+        choices = suffixes[0] if len(suffixes) == 1 else f"one of {', '.join(suffixes)}"
+        raise InputError(f"{flag} must end in {choices}, got {path}.")
+
+
 def parse(flags: argparse.Namespace, others: list[str]) -> tuple["ReadOptions", "Settings"]:
     refuse(others)
-    _checks.integer("--num_bins", flags.num_bins, at_least=1, at_most=_MAX_BINS)
-    _checks.number("--threshold", flags.threshold, at_least=0, at_most=1)
-    _checks.number("--level", flags.level, above=0, below=1)
-    _checks.integer("--seed", flags.seed, at_least=0, below=2**32)
+    require_suffix("--report", flags.report, ".html", ".htm")
 
-    from calib_jax.audit.analysis import Settings
+    from calib_jax.audit.api import from_options
+    from calib_jax.audit.request import Settings
 
-    return read_options(flags), Settings(**_field_values(flags, Settings))
+    return read_options(flags), from_options(Settings, vars(flags))
 
 
 def read_options(flags: argparse.Namespace) -> "ReadOptions":
+    from calib_jax.audit.api import from_options
     from calib_jax.audit.read_options import ReadOptions
 
     _checks.number("--limit_factor", flags.limit_factor, above=0, at_most=1e6)
-    return ReadOptions(**_field_values(flags, ReadOptions))
+    return from_options(ReadOptions, vars(flags))
 
 
-def _field_values(flags: argparse.Namespace, record: type) -> dict:
-    return {field.name: getattr(flags, field.name) for field in dataclasses.fields(record)}
+def configure_sets(parser: argparse._ActionsContainer) -> None:
+    add = parser.add_argument
+    add(
+        "--coverage",
+        type=float,
+        metavar="RATE",
+        help="Make prediction sets, which hold the true class at this rate, such as 0.9.",
+    )
+    add(
+        "--per_class_coverage",
+        nargs="?",
+        type=float,
+        const=True,
+        default=False,
+        metavar="RATE",
+        help="Guarantee the coverage for each class, not only over all of them (default: 0.9).",
+    )
+    add(
+        "--set_score",
+        choices=["lac", "aps", "raps"],
+        help="Choose how the sets are built. The default, lac, gives the smallest. With aps and "
+        "raps, the coverage is more even between easy and hard examples.",
+    )
 
 
 def _parse_names(text: str) -> list[str]:

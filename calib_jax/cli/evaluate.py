@@ -3,11 +3,20 @@
 import argparse
 from pathlib import Path
 
-from calib_jax import _checks
 from calib_jax.cli import audit_flags
 from calib_jax.errors import InputError
 
-_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+_CALIBRATORS = [
+    "temperature",
+    "vector",
+    "histogram",
+    "beta",
+    "isotonic",
+    "biased_temperature",
+    "svs",
+    "sms",
+    "auto",
+]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +30,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "Parquet, .xlsx, .npz or .npy file.",
     )
     add("--ensemble", action="store_true", help="Average the probabilities of several FILEs.")
-    add("--per_class", action="store_true", help="Also report the metrics of each class.")
+    add(
+        "--per_class",
+        action="store_true",
+        help="Also report the metrics of each class, and the confusion matrix.",
+    )
     add("--plot", type=Path, metavar="OUT", help="Save the plots as a .png, .svg or .pdf file.")
+    add(
+        "--group_column",
+        metavar="NAME",
+        help="Also audit each value of this column, such as a site.",
+    )
+    for side, example in (("above", "ece=0.05"), ("below", "accuracy=0.9")):
+        add(
+            f"--fail_{side}",
+            action="append",
+            default=[],
+            metavar="METRIC=VALUE",
+            help=f"Exit with status 3 if this result is {side} the value, as in {example}. Write "
+            "groups/METRIC to check every group. It may be repeated.",
+        )
     audit_flags.configure(parser)
     group = parser.add_argument_group("calibration (a run brings its own held-out data)")
     add = group.add_mutually_exclusive_group().add_argument
@@ -46,9 +73,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add(
         "--calibrator",
-        choices=["temperature", "vector", "histogram", "beta", "isotonic"],
-        help="Choose the calibrator to fit. The default is temperature, or isotonic if the file "
-        "has only the top label's confidence.",
+        choices=_CALIBRATORS,
+        help="Choose the calibrator to fit. With auto, cross-validation chooses. The default is "
+        "temperature, biased_temperature with --prior, or isotonic if the file has only the top "
+        "label's confidence.",
     )
     add(
         "--objective",
@@ -66,16 +94,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="RISK",
         help="Find a confidence cut-off above which the error rate is at most RISK.",
     )
+    audit_flags.configure_sets(group)
+    add(
+        "--prior",
+        metavar="PRIOR",
+        help="Audit and calibrate for other class frequencies. Give them (0.98,0.02 or ill=0.02), "
+        "a file of unlabelled predictions to estimate them from, or 'estimate' to do so from FILE.",
+    )
+    add(
+        "--decision_threshold",
+        metavar="RULE",
+        help="With two classes, report the sensitivity, specificity and precision at a threshold. "
+        "Give a probability; a target (sensitivity=0.95, specificity=0.9 or precision=0.8); or the "
+        "costs of a false positive and a false negative (costs=1,20).",
+    )
     add(
         "--save_calibrator",
         type=Path,
         metavar="JSON",
-        help="Save the fitted calibrator, and any cut-off, to this file.",
+        help="Save the fitted calibrator, with any prior, cut-off, sets and threshold, to this "
+        "file.",
     )
     parser.set_defaults(run=run)
 
 
-def run(flags: argparse.Namespace, others: list[str]) -> None:
+def run(flags: argparse.Namespace, others: list[str]) -> int:
     if len(flags.files) > 1 and not flags.ensemble:
         raise InputError(
             "Give one FILE, add --ensemble to average several, or use calib-jax compare."
@@ -84,17 +127,10 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
         raise InputError(
             "Give one --validation file for each FILE, in the same order, after the FILEs."
         )
-    if flags.plot and flags.plot.suffix.lower() not in _PLOT_SUFFIXES:
-        raise InputError(
-            f"--plot must end in one of {', '.join(_PLOT_SUFFIXES)}, got {flags.plot}."
-        )
-    if flags.save_calibrator and flags.save_calibrator.suffix.lower() != ".json":
-        raise InputError(f"--save_calibrator must end in .json, got {flags.save_calibrator}.")
-    for name in ("split", "target_risk"):
-        if getattr(flags, name) is not None:
-            _checks.number(f"--{name}", getattr(flags, name), above=0, below=1)
+    audit_flags.require_suffix("--plot", flags.plot, ".png", ".svg", ".pdf")
+    audit_flags.require_suffix("--save_calibrator", flags.save_calibrator, ".json")
     options, settings = audit_flags.parse(flags, others)
 
     from calib_jax.audit import commands
 
-    commands.evaluate(flags, options, settings)
+    return commands.evaluate(flags, options, settings)

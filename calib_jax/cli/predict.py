@@ -3,7 +3,7 @@
 import argparse
 
 from calib_jax import _checks
-from calib_jax.cli import process
+from calib_jax.cli import audit_flags, process
 from calib_jax.errors import InputError
 
 
@@ -35,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=0.95,
         help="Set the confidence level of the --target_risk guarantee (default: 0.95).",
     )
+    audit_flags.configure_sets(parser)
     add(
         "--skip_unreadable",
         action="store_true",
@@ -53,15 +54,16 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
     if others:
         raise InputError(f"Unexpected argument {others[0]!r}. Give the IMAGES together, after RUN.")
     _checks.number("--level", flags.level, above=0, below=1)
-    if flags.target_risk is not None:
-        _checks.number("--target_risk", flags.target_risk, above=0, below=1)
     process.set_up()
 
+    from calib_jax.audit.api import from_options
+    from calib_jax.audit.request import Request
     from calib_jax.evaluation import classifying
     from calib_jax.experiment import load
     from calib_jax.reports import classified
     from calib_jax.runs.directory import RunDirectory
 
+    request = from_options(Request, vars(flags))
     result = classifying.classify(
         RunDirectory(flags.run_dir),
         load(flags.run_dir, max_image_pixels=flags.max_image_pixels),
@@ -69,6 +71,9 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
         target_risk=flags.target_risk,
         level=flags.level,
         skip_unreadable=flags.skip_unreadable,
+        coverage=request.set_coverage,
+        per_class=bool(request.per_class_coverage),
+        set_score=request.set_score or "lac",
     )
     print(
         classified.as_csv(result) if flags.format == "csv" else classified.as_table(result), end=""

@@ -1,11 +1,12 @@
 """What `calib-jax predict` prints."""
 
+import json
 import re
 
 import numpy as np
 from tabulate import tabulate
 
-from calib_jax._text import csv_text, printable, spreadsheet_text
+from calib_jax._text import class_list, csv_text, listed, printable, spreadsheet_text
 from calib_jax.evaluation.classifying import Classified
 
 
@@ -19,6 +20,10 @@ def as_table(classified: Classified) -> str:
         [printable(path), *named(probs, 0), *named(probs, 1)]
         for path, probs in zip(classified.paths, classified.probs, strict=True)
     ]
+    if classified.sets is not None:
+        header.append("Prediction set")
+        for row, names in zip(rows, _sets(classified), strict=True):
+            row.append(listed(names) or "(empty)")
     if classified.ask_a_person is not None:
         header.append("")
         for row, ask in zip(rows, classified.ask_a_person, strict=True):
@@ -28,15 +33,23 @@ def as_table(classified: Classified) -> str:
 
 
 def as_csv(classified: Classified) -> str:
-    marks = [] if classified.ask_a_person is None else [classified.ask_a_person]
+    extras: dict[str, list] = {}
+    if classified.ask_a_person is not None:
+        extras["ask_a_person"] = classified.ask_a_person.tolist()
+    if classified.sets is not None:
+        extras["prediction_set"] = [json.dumps(x, ensure_ascii=False) for x in _sets(classified)]
     columns = [f"prob_{name}" for name in classified.class_names]
-    rows: list[list] = [
-        ["path", "class", "confidence", *(["ask_a_person"] if marks else []), *columns]
-    ]
+    rows: list[list] = [["path", "class", "confidence", *extras, *columns]]
     for row, (path, probs) in enumerate(zip(classified.paths, classified.probs, strict=True)):
         # "./" keeps a path from being read as a formula, and leaves it a path.
         path = re.sub(r"^(?=[=+@\s-])", "./", path)
         name = spreadsheet_text(classified.class_names[probs.argmax()])
         top, *each = (f"{value:.6g}" for value in (probs.max(), *probs))
-        rows.append([path, name, top, *(bool(mark[row]) for mark in marks), *each])
+        rows.append([path, name, top, *(column[row] for column in extras.values()), *each])
     return csv_text(rows)
+
+
+def _sets(classified: Classified) -> list[list[str]]:
+    assert classified.sets is not None
+    rows = zip(classified.sets, classified.probs, strict=True)
+    return [class_list(classified.class_names, *row) for row in rows]

@@ -47,7 +47,14 @@ class Metric:
         object.__setattr__(self, "title", self.title or self.name)
 
     def format(self, value: float) -> str:
-        """Returns `value` as text in this metric's unit, or "n/a" if it is NaN."""
+        """Writes a value in this metric's unit.
+
+        Args:
+          value: the metric's value.
+
+        Returns:
+          The text, which is "n/a" for NaN.
+        """
         if math.isnan(value):
             return "n/a"
         return f"{value:.2%}" if self.unit == "fraction" else f"{value:.4f}"
@@ -104,8 +111,15 @@ AUDIT_METRICS = (
     BuiltInMetric("smooth_ece", "SmoothECE"),
     BuiltInMetric("classwise_ece", "Classwise ECE"),
     BuiltInMetric("positive_class_ece", "Positive-class ECE"),
-    BuiltInMetric("auroc", "AUROC", unit="number", higher_is_better=True),
+    BuiltInMetric("calibration_slope", "Calibration slope", unit="number", higher_is_better=None),
+    BuiltInMetric(
+        "calibration_intercept", "Calibration intercept", unit="number", higher_is_better=None
+    ),
+    BuiltInMetric("roc_auc", "ROC AUC", unit="number", higher_is_better=True),
+    BuiltInMetric("average_precision", "Average precision", unit="number", higher_is_better=True),
+    BuiltInMetric("auroc", "AUROC (right vs wrong)", unit="number", higher_is_better=True),
     BuiltInMetric("aurc", "AURC", unit="number"),
+    BuiltInMetric("augrc", "AUGRC", unit="number"),
 )
 # A study's table works these out from each run's saved predictions.
 RECALIBRATED_METRICS = (
@@ -124,6 +138,12 @@ _OTHER_METRICS = (
     _after_any_scaling("num_examples", "Examples", unit="number", higher_is_better=None),
     _after_any_scaling("recall", "Recall", higher_is_better=True),
     _after_any_scaling("precision", "Precision", higher_is_better=True),
+    _after_any_scaling("sensitivity", "Sensitivity", higher_is_better=True),
+    _after_any_scaling("specificity", "Specificity", higher_is_better=True),
+    _after_any_scaling("frequency", "Frequency", higher_is_better=None),
+    BuiltInMetric("mean_probability", "Mean probability", higher_is_better=None),
+    BuiltInMetric("set_coverage", "Set coverage", higher_is_better=True),
+    BuiltInMetric("set_size", "Mean set size", unit="number"),
     _after_any_scaling("coverage", "Coverage", higher_is_better=True),
     _after_any_scaling("accepted_error", "Accepted error"),
     _after_any_scaling("error_after_rejection", "Error after rejection"),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +24,14 @@ class Reading(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
+class Categories(NamedTuple):
+    """A column whose values are held once each: row i has `names[codes[i]]`."""
+
+    column: str
+    names: tuple[str, ...]
+    codes: np.ndarray
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Predictions(Record):
     """A model's predictions for N examples, with their true labels.
@@ -36,6 +44,9 @@ class Predictions(Record):
       ids, fingerprint, full_fingerprint: which examples these are, if that is known.
       num_samples: how many dropout samples each prediction averages.
       reading: how the file was understood, if they came from one.
+      weights, groups, clusters: each row's, if a flag names their column.
+      row_numbers: what the file calls each row.
+      columns: other values of each row, by the name of their column.
     """
 
     name: str
@@ -50,6 +61,11 @@ class Predictions(Record):
     full_fingerprint: str | None = None
     num_samples: int = 1
     reading: Reading = Reading()  # noqa: RUF009
+    weights: np.ndarray | None = None
+    groups: Categories | None = None
+    clusters: Categories | None = None
+    row_numbers: np.ndarray | None = None
+    columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def from_logits(cls, logits: np.ndarray, **fields: Any) -> Self:
@@ -60,13 +76,26 @@ class Predictions(Record):
         assert self.form == "logits", "only a run's own predictions are known to be logits"
         return self.values
 
-    def take(self, rows: np.ndarray) -> Self:
-        return self.replace(
-            values=self.values[rows],
-            labels=self.labels[rows],
-            predicted=self.predicted[rows],
-            ids=None if self.ids is None else self.ids[rows],
-        )
+    def take(self, rows: np.ndarray | slice) -> Self:
+        arrays = ("values", "labels", "predicted", "ids", "weights", "row_numbers")
+        changes = {name: x[rows] for name in arrays if (x := getattr(self, name)) is not None}
+        for name in ("groups", "clusters"):
+            if categories := getattr(self, name):
+                changes[name] = categories._replace(codes=categories.codes[rows])
+        return self.replace(**changes, columns={name: x[rows] for name, x in self.columns.items()})
+
+    @property
+    def counts(self) -> np.ndarray:
+        """Each row's weight, which by default is 1."""
+        return np.ones(len(self.labels)) if self.weights is None else self.weights
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether there are two classes, and the positive one's probability is known."""
+        return len(self.class_names) == 2 and self.form != "confidence"
+
+    def frequencies(self) -> np.ndarray:
+        return np.bincount(self.labels, self.counts, len(self.class_names)) / self.counts.sum()
 
     def probs(self) -> np.ndarray:
         if self.form == "confidence":
@@ -78,11 +107,13 @@ class Predictions(Record):
     @functools.cached_property
     def sample(self) -> Sample:
         correct = self.predicted == self.labels
+        clusters = np.unique(self.clusters.codes, return_inverse=True)[1] if self.clusters else None
         if self.form == "confidence":
-            return Sample(metrics.from_confidence(self.values, correct))
+            top = metrics.from_confidence(self.values, correct, weights=self.weights)
+            return Sample(top, clusters=clusters)
         probs = Probabilities(self.values, are_logits=self.form == "logits")
-        top = metrics.from_confidence(probs.confidence(), correct)
-        return Sample(top, probs, self.labels, self.positive)
+        top = metrics.from_confidence(probs.confidence(), correct, weights=self.weights)
+        return Sample(top, probs, self.labels, self.positive, clusters)
 
     def in_class_order(self, class_names: tuple[str, ...], owner: str) -> Self:
         """Reorders the columns to match `class_names`. Unnamed, numbered columns match any."""

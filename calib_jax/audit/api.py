@@ -1,0 +1,99 @@
+"""The audit as one Python call."""
+
+import dataclasses
+import os
+from typing import Any
+
+from calib_jax import _checks, _files
+from calib_jax._text import warn
+from calib_jax.audit import findings, in_memory, paragraphs
+from calib_jax.audit.findings import Findings
+from calib_jax.audit.read_options import ReadOptions
+from calib_jax.audit.request import Request, Settings
+from calib_jax.calibrators import Calibrator
+
+
+class Audit:
+    """The result of `calib_jax.audit.evaluate`. Print it for the command's tables and verdict."""
+
+    def __init__(self, found: Findings):
+        self._findings = found
+
+    def __str__(self) -> str:
+        return paragraphs.as_text(self._findings)
+
+    __repr__ = __str__
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """What `calib-jax evaluate --json` prints, such as `results["miscalibrated"]`."""
+        return self._findings.record
+
+    @property
+    def calibrator(self) -> Calibrator | None:
+        """The calibrator, with any prior, cut-off, sets and threshold; `save` stores them."""
+        return self._findings.fit.calibrator
+
+    @property
+    def passed(self) -> bool:
+        """Whether every result is within the limits of `fail_above` and `fail_below`."""
+        return not self.results.get("failures")
+
+    def save_report(self, path: str | os.PathLike) -> None:
+        """Writes the audit as one HTML page, which needs no network.
+
+        Args:
+          path: the file to write.
+        """
+        from calib_jax.audit import audit_page  # Matplotlib is slow to import
+
+        _files.write_atomically(_files.absolute(path), audit_page.render(self._findings))
+
+
+def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Audit:
+    """Audits any model's predictions, as `calib-jax evaluate` does. Warnings go to standard error.
+
+    Args:
+      predictions: a pandas DataFrame; a dict of arrays, such as `{"probs": probs, "labels":
+        labels, "site": sites}`; or the path of a file or a run directory. The columns are
+        recognised by name, as in a file.
+      validation: other predictions of the same model, in any of those forms, to fit on.
+      **options: the command's flags without their dashes, such as `group_column="site"`,
+        `calibrator="auto"`, `coverage=0.9`, `prior=[0.98, 0.02]` or `fail_above={"ece": 0.05}`.
+
+    Returns:
+      An `Audit`, with the `results`, the `calibrator` and `save_report`.
+
+    Example:
+      >>> audit = evaluate({"prob": [0.2] * 1000, "label": [1] * 20 + [0] * 980})
+      >>> audit.results["miscalibrated"], round(audit.results["positive_class_ece"], 2)
+      (True, 0.18)
+    """
+    known = [x.name for kind in (Request, ReadOptions, Settings) for x in dataclasses.fields(kind)]
+    for name in options:
+        _checks.choice("option", name, [x for x in known if x != "has_labels"])
+    if options.get("split") is True:
+        options["split"] = 0.5
+    for name in ("logit_columns", "prob_columns"):
+        if isinstance(options.get(name), str):
+            options[name] = [options[name]]
+    for name in ("logit_columns", "prob_columns", "class_names"):
+        if options.get(name) is not None:
+            options[name] = list(map(str, options[name]))
+    if options.get("positive_class") is not None:
+        options["positive_class"] = str(options["positive_class"])
+    reading = from_options(ReadOptions, options)
+    sources = [in_memory.as_source(predictions, "predictions", reading)]
+    held_out = (
+        [] if validation is None else [in_memory.as_source(validation, "validation", reading)]
+    )
+    found = findings.audit(
+        sources, held_out, from_options(Request, options), reading, from_options(Settings, options)
+    )
+    warn(found.record["warnings"])
+    return Audit(found)
+
+
+def from_options(kind: Any, options: dict[str, Any]) -> Any:
+    """Makes a dataclass from those options that are its fields."""
+    return kind(**{x.name: options[x.name] for x in dataclasses.fields(kind) if x.name in options})

@@ -1,0 +1,149 @@
+"""`calib-jax apply`: takes a saved calibrator to new predictions."""
+
+import io
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from calib_jax import _files
+from calib_jax._text import class_list, csv_text, listed, printable, spreadsheet_text, warn
+from calib_jax.audit import analysis, calibrating, columns, decisions, opening
+from calib_jax.audit.named_columns import Table
+from calib_jax.audit.read_options import ReadOptions
+from calib_jax.audit.unlabelled import Unlabelled, read_unlabelled
+from calib_jax.calibrators import Calibrator, Temperature
+from calib_jax.errors import InputError
+from calib_jax.results.predictions import Predictions
+from calib_jax.runs.directory import RunDirectory
+
+# A column with such a name would be mistaken for the calibrated answer.
+_STALE = ("predlabel", "confidence")
+
+
+def apply(calibrator_file: Path, source: Path, output: Path | None, options: ReadOptions) -> None:
+    calibrator, options = calibrating.load(calibrator_file), options.replace(has_labels=False)
+    if output and output.resolve() == source.resolve():
+        raise InputError(f"--output would overwrite {source}, and lose its raw predictions.")
+    if source.is_dir():
+        source = Path(RunDirectory(source).predictions_file("test"))
+    table = opening.read_table(source, options)
+    new = read_unlabelled(table, options, calibrator.class_names, calibrator.positive_class)
+    is_for_spreadsheets = output is None or output.suffix.lower() == ".csv"
+    added = _new_columns(new, calibrator, source, is_for_spreadsheets)
+    frame = pd.DataFrame(_kept_columns(table, new, added) | added)
+    warn(new.warnings)
+    scores = "logits" if new.form == "logits" else "probabilities"
+    notes = [f"Calibrated {len(frame):,} rows, from the {scores} in {table.named(new.used)}."]
+    if "raw_pred_label" in added:
+        notes.append(
+            "The cut-off's guarantee is about raw_pred_label, the class before calibration."
+        )
+    print(*map(printable, notes), sep="\n", file=sys.stderr)
+    _write(frame, output)
+
+
+def _new_columns(
+    new: Unlabelled, calibrator: Calibrator, source: Path, is_for_spreadsheets: bool
+) -> dict[str, Any]:
+    raw = Predictions(
+        name=str(source),
+        form=new.form,
+        values=new.values,
+        labels=new.predicted,
+        predicted=new.predicted,
+        class_names=new.class_names,
+    )
+    names = np.array(
+        [spreadsheet_text(x) if is_for_spreadsheets else x for x in new.class_names], object
+    )
+    probs = None
+    if analysis.is_top_label(calibrator):
+        predicted, confidence = (
+            new.predicted,
+            calibrator.apply(confidence=raw.sample.top.confidence),
+        )
+    elif new.form == "confidence":
+        raise InputError(
+            f"This {calibrator.kind} calibrator needs every class's logit or probability, and "
+            f"{source} has only the top one."
+        )
+    else:
+        probs = analysis.calibrated_probs(raw, calibrator)
+        predicted, confidence = probs.argmax(axis=1), probs.max(axis=1)
+    added = {"pred_label": names[predicted], "confidence": confidence}
+    if calibrator.cutoff:
+        added["ask_a_person"] = ~calibrator.cutoff.accepts(raw.sample.top.confidence)
+        if probs is not None and (calibrator.prior or not isinstance(calibrator, Temperature)):
+            added["raw_pred_label"] = names[new.predicted]
+    if probs is None:
+        return added
+    if (threshold := calibrator.decision_threshold) is not None:
+        is_called = decisions.is_called_positive(probs, calibrator.positive_class, threshold)
+        added["decision"] = names[
+            np.where(is_called, calibrator.positive_class, 1 - calibrator.positive_class)
+        ]
+    if calibrator.prediction_sets:
+        sets = calibrator.prediction_sets.sets(probs)
+        added["prediction_set"] = [
+            class_list(new.class_names, *row) for row in zip(sets, probs, strict=True)
+        ]
+        added["set_size"] = sets.sum(axis=1)
+    return added | {f"prob_{name}": probs[:, k] for k, name in enumerate(new.class_names)}
+
+
+def _kept_columns(table: Table, new: Unlabelled, added: dict[str, Any]) -> dict[str, Any]:
+    """Every column but the scores. One whose name is taken gets `input_` before it."""
+    kept, size, left_out = dict[str, Any](), len(new.values), []
+    for index, column in enumerate(table.columns):
+        is_a_class_list = (
+            table.class_names is not None and columns.squeezed(column.name) in columns.CLASS_LISTS
+        )
+        if index in new.used or is_a_class_list:
+            continue
+        if column.num_rows != size:
+            left_out.append(column.name)
+            continue
+        table.require_within_limits([index])
+        name = f"input_{column.name}" if columns.squeezed(column.name) in _STALE else column.name
+        while name in kept or name in added:
+            name = f"input_{name}"
+        kept[name] = column.values.tolist() if column.is_wide else column.values
+    if left_out:
+        warn(
+            [f"{table.path}: {listed(left_out)} don't have a value for each row, and are left out."]
+        )
+    return kept
+
+
+def _write(frame: Any, output: Path | None) -> None:
+    suffix = output.suffix.lower() if output else ".csv"
+    if suffix == ".parquet":
+        frame.to_parquet(buffer := io.BytesIO(), index=False)
+        content = buffer.getvalue()
+    elif suffix == ".jsonl":
+        records = frame.astype(object).where(frame.notna(), None).to_dict("records")
+        content = "".join(f"{json.dumps(record, default=str)}\n" for record in records).encode()
+    else:
+        rows = _csv_rows(frame)
+        if output is None:
+            print(csv_text(rows), end="")
+            return
+        content = csv_text(rows, is_for_a_file=True).encode()
+    assert output
+    _files.write_atomically(_files.absolute(output), content)
+
+
+def _csv_rows(frame: Any) -> list[Sequence[Any]]:
+    cells = frame.astype(object).where(frame.notna(), "")
+    return [
+        list(frame.columns),
+        *(
+            [json.dumps(x, ensure_ascii=False) if isinstance(x, list) else x for x in row]
+            for row in cells.itertuples(index=False)
+        ),
+    ]

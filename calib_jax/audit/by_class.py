@@ -1,0 +1,102 @@
+"""Each class's own results, and what the classes are mistaken for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from calib_jax._files import Json
+from calib_jax.calibrators import Cutoff
+from calib_jax.metrics.arrays import ratio, widen
+from calib_jax.metrics.bins import bin_index
+from calib_jax.metrics.class_tests import binomial_cdf
+from calib_jax.metrics.classwise import class_gaps
+from calib_jax.results.predictions import Predictions
+
+_MAX_CLASSES_IN_A_MATRIX = 1000
+_NUM_CONFUSIONS = 10
+
+
+def per_class(
+    raw: Predictions, after: Predictions | None, num_bins: int, cutoff: Cutoff | None
+) -> list[Json]:
+    """Returns a record for each class, with its raw and calibrated results."""
+    records = _records(raw, num_bins, cutoff)
+    calibrated = {x.pop("class"): x for x in _records(after, num_bins, None)} if after else {}
+    if calibrated.keys() != set(raw.class_names):  # the calibrator gave numbered columns its names
+        calibrated = dict(zip(raw.class_names, calibrated.values(), strict=False))
+    for record in records:
+        for name, value in calibrated.get(record["class"], {}).items():
+            if name not in ("num_examples", "frequency"):
+                record[f"calibrated_{name}"] = value
+    return records
+
+
+def confusions(saved: Predictions) -> Json:
+    """The raw predictions' most frequent mistakes, and their confusion matrix if it isn't huge."""
+    size = len(saved.class_names)
+    cells, index = np.unique(saved.labels * size + saved.predicted, return_inverse=True)
+    counts, (true, predicted) = np.bincount(index, saved.weights), np.divmod(cells, size)
+    by_count = [i for i in np.argsort(-counts, kind="stable") if true[i] != predicted[i]]
+    names = saved.class_names
+    record: Json = {
+        "confusions": [
+            {"true": names[true[i]], "predicted": names[predicted[i]], "count": counts[i].item()}
+            for i in by_count[:_NUM_CONFUSIONS]
+        ]
+    }
+    if size <= _MAX_CLASSES_IN_A_MATRIX:
+        matrix = np.zeros((size, size), counts.dtype)
+        matrix[true, predicted] = counts
+        record["confusion_matrix"] = matrix.tolist()
+    return record
+
+
+def failing_classes(
+    saved: Predictions, among: np.ndarray, is_wrong: np.ndarray, rate: float, level: float
+) -> Sequence[int]:
+    """The classes whose error rate among some rows is clearly far above `rate`, worst first."""
+    size = len(saved.class_names)
+    total, wrong, squares = (
+        np.bincount(saved.labels, saved.counts * among * x, size)
+        for x in (1, is_wrong, saved.counts)
+    )
+    error, rows = ratio(wrong, total, empty=0), ratio(total**2, squares, empty=0)
+    p_values = binomial_cdf(rows * (1 - error), rows, 1 - rate) * np.count_nonzero(total)
+    failing = np.flatnonzero((p_values <= 1 - level) & (error > min(2 * rate, rate + 0.2)))
+    return failing[np.argsort(-error[failing], kind="stable")].tolist()
+
+
+def _records(saved: Predictions, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
+    """Groups confidence by predicted class. By true class, even a calibrated model looks wrong."""
+    sample, size, counts = saved.sample, len(saved.class_names), saved.counts
+    top, confidence = sample.top, widen(sample.top.confidence)
+
+    def mean_by_class(rows: np.ndarray, among: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return ratio(np.bincount(classes, rows * among, size), np.bincount(classes, among, size))
+
+    columns = {
+        "num_examples": np.bincount(saved.labels, minlength=size),
+        **dict.fromkeys(("recall", "accuracy"), mean_by_class(top.correct, counts, saved.labels)),
+        "num_predicted": np.bincount(saved.predicted, minlength=size),
+        "precision": mean_by_class(top.correct, counts, saved.predicted),
+        "mean_confidence": mean_by_class(confidence, counts, saved.predicted),
+    }
+    cells = saved.predicted * num_bins + bin_index(top.confidence, num_bins)
+    gaps = np.bincount(cells, counts * (confidence - top.correct), size * num_bins).reshape(
+        size, -1
+    )
+    columns["ece"] = ratio(abs(gaps).sum(axis=1), np.bincount(saved.predicted, counts, size))
+    if sample.probs is not None:
+        blocks, shares = sample.probs.column_blocks(size), counts / counts.sum()
+        gaps = np.vstack([class_gaps(x, saved.labels - k, shares, num_bins) for k, x in blocks])
+        columns["classwise_ece"] = abs(gaps).sum(axis=1)
+        columns["frequency"] = saved.frequencies()
+        columns["mean_probability"] = np.maximum(columns["frequency"] + gaps.sum(axis=1), 0)
+    if cutoff:
+        accepted = cutoff.accepts(top.confidence)
+        columns["coverage"] = mean_by_class(accepted, counts, saved.labels)
+        columns["accepted_error"] = mean_by_class(~top.correct, counts * accepted, saved.labels)
+    return [
+        {"class": name, **{key: values[index].item() for key, values in columns.items()}}
+        for index, name in enumerate(saved.class_names)
+    ]

@@ -1,0 +1,58 @@
+"""Reads `--decision_threshold`, and measures the decisions of a classifier of two classes."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from calib_jax import _checks, calibrators
+from calib_jax._files import Json
+from calib_jax.errors import InputError
+from calib_jax.metrics.outcomes import reaches
+from calib_jax.metrics.significance import proportion
+from calib_jax.results.predictions import Predictions
+
+RATES = ("sensitivity", "specificity", "precision")
+_SYNONYMS = {"recall": "sensitivity", "ppv": "precision", "cost": "costs"}
+
+
+def parse(value: Any) -> float | Json:
+    """Returns a fixed threshold, or the keyword of `fit_decision_threshold` with its value."""
+    name, _, text = str(value).lower().replace(" ", "").rpartition("=")
+    name = _SYNONYMS.get(name, name)
+    try:
+        numbers = [
+            float(x.removesuffix("%")) / (100 if "%" in x else 1) for x in re.split("[,:]", text)
+        ]
+    except ValueError:
+        numbers = []
+    if name not in ("", "costs", *RATES) or len(numbers) != (2 if name == "costs" else 1):
+        raise InputError(
+            f"--decision_threshold can't be {value!r}. Give a probability such as 0.3; a target "
+            "such as sensitivity=0.95, specificity=0.9 or precision=0.8; or the costs of a false "
+            "positive and of a false negative, as in costs=1,20."
+        )
+    if name != "costs":
+        _checks.number("--decision_threshold", numbers[0], at_least=0, at_most=1)
+    return {name: numbers if name == "costs" else numbers[0]} if name else numbers[0]
+
+
+def fit(held_out: Predictions, probs: np.ndarray, target: Json) -> float:
+    probability, is_positive = probs[:, held_out.positive], held_out.labels == held_out.positive
+    return calibrators.fit_decision_threshold(
+        probability, is_positive, **target, weights=held_out.weights
+    )
+
+
+def is_called_positive(probs: np.ndarray, positive: int, threshold: float) -> np.ndarray:
+    return reaches(probs[:, positive], threshold)
+
+
+def measure(saved: Predictions, is_called: np.ndarray, level: float) -> Json:
+    is_positive, record = saved.labels == saved.positive, dict[str, Any]()
+    for name, among in zip(RATES, (is_positive, ~is_positive, is_called), strict=True):
+        rate = proportion(
+            is_called == is_positive, saved.counts * among, saved.sample.clusters, level
+        )
+        record |= {name: rate.estimate, f"{name}_interval": [rate.low, rate.high]}
+    return record

@@ -1,0 +1,219 @@
+"""Runs a whole audit, from the files to the record that `--json` prints."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from calib_jax import metrics
+from calib_jax._files import Json
+from calib_jax.audit import (
+    analysis,
+    by_class,
+    calibrating,
+    decisions,
+    dividing,
+    explanations,
+    gates,
+    groups,
+    held_out_rows,
+    opening,
+    plausibility,
+    prediction_sets,
+    priors,
+)
+from calib_jax.audit.calibrating import Fit
+from calib_jax.audit.opening import Source
+from calib_jax.audit.read_options import ReadOptions
+from calib_jax.audit.request import Request, Settings
+from calib_jax.calibrators import Calibrator, Cutoff, Temperature
+from calib_jax.conformal import PredictionSets
+from calib_jax.errors import InputError
+from calib_jax.metrics.rows import pick
+from calib_jax.results.predictions import Predictions, ensemble
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """An audit's results, with the predictions behind them.
+
+    Attributes:
+      all_rows: everything that was read.
+      raw, calibrated: the rows that were scored, before and after any calibrator.
+    """
+
+    all_rows: Predictions
+    raw: Predictions
+    calibrated: Predictions | None
+    fit: Fit
+    record: Json
+    request: Request
+    settings: Settings
+
+
+def audit(
+    sources: Sequence[Source],
+    validation: Sequence[Source],
+    request: Request,
+    options: ReadOptions,
+    settings: Settings,
+) -> Findings:
+    """Several `sources` are averaged as an ensemble."""
+    limits = [*gates.parse("above", request.fail_above), *gates.parse("below", request.fail_below)]
+    if sum(map(bool, (validation, request.split, request.load_calibrator))) > 1:
+        raise InputError("Give only one of --validation, --split and --load_calibrator.")
+    all_rows = ensemble([opening.read_scored(x, options, [*sources, *validation]) for x in sources])
+    raw, warnings = dividing.without_weightless_rows(all_rows), list[str]()
+    held_out: opening.FittingData | None
+    if request.split:
+        raw, held_out = held_out_rows.split(raw, request.split, settings.seed)
+    else:
+        held_out, warnings = held_out_rows.read(raw, sources, validation, request, options)
+    warnings = [*plausibility.warnings_about(raw), *warnings]
+    fit = calibrating.fit(raw, held_out, request, options, settings)
+    record = _what_was_read(raw)
+    if fit.prior:
+        record |= {
+            "prior": fit.prior.frequencies.tolist(),
+            "prior_estimated_from": fit.prior.estimated_from,
+        }
+        warnings += [fit.prior.doubt] if fit.prior.doubt else []
+        if not fit.prior.is_of_scored_rows:
+            warnings += priors.unrepresented(raw, fit.prior.frequencies)
+            if fit.is_free_for_sets is not None:
+                fit.is_free_for_sets = fit.is_free_for_sets[fit.prior.frequencies[raw.labels] > 0]
+            raw = priors.reweighted(raw, fit.prior.frequencies)
+    calibrated = analysis.calibrated(raw, fit.calibrator) if fit.calibrator else None
+    findings = Findings(all_rows, raw, calibrated, fit, _size(raw) | record, request, settings)
+    _Recorder(findings).record_everything()
+    findings.record["warnings"] = warnings
+    if limits:
+        findings.record["failures"] = list(gates.failures(limits, findings.record))
+    return findings
+
+
+def _size(saved: Predictions) -> Json:
+    record: Json = {"num_examples": len(saved.labels)}
+    if saved.weights is not None and len(saved.labels):
+        record["effective_num_examples"] = metrics.effective_size(saved.weights)
+    if saved.clusters:
+        record["num_clusters"] = len(np.unique(saved.clusters.codes))
+    return record
+
+
+def _what_was_read(saved: Predictions) -> Json:
+    record = {"num_classes": len(saved.class_names), "label_column": saved.reading.label_column}
+    return record | (
+        {"positive_class": saved.class_names[saved.positive]} if saved.is_binary else {}
+    )
+
+
+class _Recorder:
+    """Fills in the record of some findings, for all the rows and for each group."""
+
+    def __init__(self, findings: Findings):
+        self._findings, self._record = findings, findings.record
+        self._raw, self._fit, self._settings = findings.raw, findings.fit, findings.settings
+        self._groups = dict(groups.rows_of_each(self._raw)) if self._raw.groups else {}
+        self._notes = list(explanations.of_raw(self._raw))
+
+    def record_everything(self) -> None:
+        raw, calibrated, calibrator = self._raw, self._findings.calibrated, self._fit.calibrator
+        request, cutoff = self._findings.request, calibrator.cutoff if calibrator else None
+        if self._groups:
+            self._record["groups"] = {x: _size(raw.take(rows)) for x, rows in self._groups.items()}
+        self._add_metrics(raw, "")
+        if calibrator and calibrated:
+            self._record |= analysis.describe(calibrator) | self._fit.record
+            self._add_metrics(calibrated, "calibrated_")
+            self._notes += explanations.of_calibrated(
+                raw, calibrated, calibrator, self._fit.fitted_on
+            )
+        if cutoff:
+            for record, rows in self._parts():
+                record |= analysis.selection(raw.take(rows), cutoff)
+            self._add_sacrificed_by_cutoff(cutoff)
+        elif request.target_risk:
+            self._record |= {
+                "cutoff": None,
+                "target_risk": request.target_risk,
+                "cutoff_level": self._settings.level,
+            }
+        if calibrator and calibrator.prediction_sets:
+            self._add_sets(calibrator, calibrator.prediction_sets)
+        if self._fit.decision_threshold is not None:
+            self._add_decisions(self._fit.decision_threshold)
+        if request.per_class or cutoff:
+            self._record["per_class"] = by_class.per_class(
+                raw, calibrated, self._settings.num_bins, cutoff
+            )
+        if request.per_class:
+            self._record |= by_class.confusions(raw)
+        self._record["notes"] = self._notes
+
+    def _parts(self) -> Iterator[tuple[Json, np.ndarray | slice]]:
+        """The record and the rows of the whole, and then of each group that has any."""
+        yield self._record, slice(None)
+        yield from (
+            (self._record["groups"][x], rows) for x, rows in self._groups.items() if len(rows)
+        )
+
+    def _add_metrics(self, saved: Predictions, prefix: str) -> None:
+        settings, calibrator = self._settings, self._fit.calibrator
+        assessed = analysis.assessment(saved, settings)
+        if self._groups:
+            record, by_group = groups.measure(saved, assessed, settings, prefix)
+            for name, results in by_group.items():
+                self._record["groups"][name] |= results
+        else:
+            record = analysis.measure(saved, assessed, settings, prefix)
+        if prefix and isinstance(calibrator, Temperature) and record["calibrated_miscalibrated"]:
+            fitted_on = self._fit.fitted_on
+            fitted_on = fitted_on and analysis.calibrated(
+                fitted_on, dataclasses.replace(calibrator, prior=None)
+            )
+            if advice := analysis.bias_advice(saved, assessed, fitted_on, settings):
+                record["calibrated_verdict"] += f" {advice}"
+        self._record |= record
+
+    def _add_sacrificed_by_cutoff(self, cutoff: Cutoff) -> None:
+        top = self._raw.sample.top
+        failing = by_class.failing_classes(
+            self._raw,
+            cutoff.accepts(top.confidence),
+            ~top.correct,
+            cutoff.target_risk,
+            self._settings.level,
+        )
+        self._record["cutoff_sacrificed_classes"] = [self._raw.class_names[k] for k in failing]
+
+    def _add_sets(self, calibrator: Calibrator, rule: PredictionSets) -> None:
+        saved, level = analysis.in_calibrators_order(self._raw, calibrator), self._settings.level
+        sets, is_free = prediction_sets.members(saved, calibrator), self._fit.is_free_for_sets
+        self._record |= prediction_sets.describe(rule, saved.class_names)
+        for record, rows in self._parts():
+            if is_free is not None:
+                rows = np.arange(len(is_free))[rows][is_free[rows]]
+            if len((part := saved.take(rows)).labels):
+                record |= prediction_sets.measure(part, sets[rows], rule.coverage, level)
+        among = np.ones(len(sets), bool) if is_free is None else is_free
+        failing = by_class.failing_classes(
+            saved, among, ~pick(sets, saved.labels), 1 - rule.coverage, level
+        )
+        self._record["set_class_names"] = list(saved.class_names)
+        self._record["set_sacrificed_classes"] = [saved.class_names[k] for k in failing]
+
+    def _add_decisions(self, threshold: float) -> None:
+        saved, calibrator = self._raw, self._fit.calibrator
+        if calibrator:
+            saved = analysis.in_calibrators_order(saved, calibrator)
+            if calibrator.decision_threshold is not None:
+                saved = saved.replace(positive=calibrator.positive_class)
+        probs = analysis.calibrated_probs(saved, calibrator)
+        is_called = decisions.is_called_positive(probs, saved.positive, threshold)
+        self._record |= {
+            "decision_threshold": threshold,
+            "decision_class": saved.class_names[saved.positive],
+        }
+        for record, rows in self._parts():
+            record |= decisions.measure(saved.take(rows), is_called[rows], self._settings.level)

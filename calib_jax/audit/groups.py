@@ -1,0 +1,88 @@
+"""Audits each group of rows, and reaches one verdict on all of them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from calib_jax._files import Json
+from calib_jax._text import listed
+from calib_jax.audit import analysis
+from calib_jax.audit.request import Settings
+from calib_jax.metrics.assessment import Assessment
+from calib_jax.results.predictions import Predictions
+
+
+def rows_of_each(saved: Predictions) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields every group, even one that has no rows among these."""
+    assert saved.groups
+    names, codes = saved.groups.names, saved.groups.codes
+    ends = np.cumsum(np.bincount(codes, minlength=len(names)))
+    return zip(names, np.split(np.argsort(codes, kind="stable"), ends[:-1]), strict=True)
+
+
+def measure(
+    saved: Predictions, overall: Assessment, settings: Settings, prefix: str = ""
+) -> tuple[Json, dict[str, Json]]:
+    """Returns the results of all rows, whose verdict covers the groups too, and each group's.
+
+    Half of the false-alarm rate goes to the test of all rows, and the groups share the rest.
+    """
+    assert saved.groups
+    parts, assessments, records = dict(rows_of_each(saved)), {}, {}
+    num_tests = 2 * sum(len(rows) > 0 for rows in parts.values())
+    for name, rows in parts.items():
+        if not len(rows):
+            records[name] = {
+                f"{prefix}miscalibrated": None,
+                f"{prefix}verdict": "Too few rows to tell: none is scored.",
+            }
+            continue
+        part = saved.take(rows)
+        assessments[name] = analysis.assessment(part, settings).corrected(num_tests, settings.level)
+        records[name] = analysis.measure(part, assessments[name], settings, prefix)
+    overall = overall.corrected(2, settings.level)
+    record = analysis.measure(saved, overall, settings)
+    worst = max(assessments, key=lambda name: _severity(assessments[name]))
+    summary = _summary(saved.groups.column, list(parts), assessments, worst)
+    verdict = f"{record['verdict']} {summary}"
+    if assessments[worst].miscalibrated:
+        pooled = "With the groups pooled, the error is hidden."
+        if overall.miscalibrated:
+            pooled = f"With the groups pooled: {record['verdict']}"
+        verdict = f"{summary} {records[worst][f'{prefix}verdict']} {pooled}"
+        record["miscalibrated"] = True
+    record |= {
+        "verdict": verdict,
+        "miscalibrated_p_value": min(x.p_value for x in (overall, *assessments.values())),
+        "worst_group": worst,
+    }
+    return {prefix + key: value for key, value in record.items()}, records
+
+
+def _severity(result: Assessment) -> tuple[bool, bool, float]:
+    """Orders groups by evidence first, so that a tiny group's noise can't make it the worst."""
+    noise = result.positive or result.top
+    return bool(result.miscalibrated), result.miscalibrated is not None, noise.ece - noise.floor
+
+
+def _summary(column: str, names: list[str], assessments: dict[str, Assessment], worst: str) -> str:
+    failing = [name for name, result in assessments.items() if result.miscalibrated]
+    unclear = [x for x in names if x not in assessments or assessments[x].miscalibrated is None]
+    of_all = f"of the {len(names):,} groups of {column!r}"
+    sentences = []
+    if failing:
+        sentences.append(
+            f"Miscalibration shows in {len(failing):,} {of_all}, allowing for how many there are: "
+            f"{listed(failing)}."
+        )
+    elif len(unclear) < len(names):
+        sentences.append(
+            f"None {of_all} shows miscalibration of its own, allowing for how many there are."
+        )
+    if unclear:
+        sentences.append(
+            f"There are too few rows to tell in {len(unclear):,} {of_all}: {listed(unclear)}."
+        )
+    if len(unclear) < len(names):
+        sentences.append(f"The worst is {worst!r}.")
+    return " ".join(sentences)

@@ -1,0 +1,74 @@
+"""Finds the predictions that a calibrator is fitted on."""
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from calib_jax.audit import dividing, opening, overlap, plausibility
+from calib_jax.audit.opening import FittingData, Source
+from calib_jax.audit.read_options import ReadOptions
+from calib_jax.audit.request import Request
+from calib_jax.errors import InputError
+from calib_jax.results.predictions import Predictions, ensemble
+
+
+def split(saved: Predictions, fraction: float, seed: int) -> tuple[Predictions, FittingData]:
+    """Returns the rows to score, and the `fraction` of each class to fit on."""
+    fitted, scored = dividing.split_rows(saved, fraction, seed)
+    if not (len(fitted) and len(scored)):
+        raise InputError(
+            f"--split={fraction} of {len(saved.labels)} rows leaves one of the two parts empty."
+        )
+    held_out = saved.take(fitted).replace(name=f"a separate part of {saved.name}")
+    return saved.take(scored), FittingData(held_out)
+
+
+def read(
+    saved: Predictions,
+    sources: Sequence[Source],
+    validation: Sequence[Source],
+    request: Request,
+    options: ReadOptions,
+) -> tuple[FittingData | None, list[str]]:
+    """The validation files' predictions, or else the runs' own, and any warnings about them."""
+    if request.load_calibrator:
+        return None, []
+    if not (validation or all(map(opening.is_run, sources))):
+        if any(map(opening.is_run, sources)):
+            print(
+                "No calibrator is fitted, because only some of the members are runs. Give "
+                "--validation for each, or --split.",
+                file=sys.stderr,
+            )
+        return None, []
+    options, places = options.replace(labels=request.validation_labels), validation or sources
+    members = [
+        x for place in places if (x := opening.read_held_out(place, options, [*sources, *places]))
+    ]
+    if len(members) < len(places):
+        if validation:
+            raise InputError("A run given as --validation has no validation or calibration split.")
+        return None, []
+    fitted = ensemble([member.saved for member in members])
+    if saved.form != "confidence":
+        fitted = fitted.in_class_order(saved.class_names, saved.name).replace(
+            positive=saved.positive
+        )
+    warnings = plausibility.warnings_about(fitted)
+    if validation:  # a run's own splits are separate by construction
+        warnings += overlap.require_separate(fitted, saved)
+    if fitted.clusters and saved.clusters and (count := _count_shared_clusters(fitted, saved)):
+        warnings.append(
+            f"{fitted.name} and {saved.name} share {count:,} values of {saved.clusters.column!r}. "
+            "If they mean the same clusters, the calibrated results look better than they are."
+        )
+    is_unseen = all(member.unseen for member in members)
+    fitted = dividing.without_weightless_rows(fitted)
+    return FittingData(fitted, is_unseen, members[0].objective), warnings
+
+
+def _count_shared_clusters(a: Predictions, b: Predictions) -> int:
+    assert a.clusters and b.clusters
+    first, second = ({x.names[i] for i in np.unique(x.codes)} for x in (a.clusters, b.clusters))
+    return len(first & second)

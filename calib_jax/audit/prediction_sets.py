@@ -1,0 +1,61 @@
+"""Fits an audit's prediction sets, and measures them."""
+
+import numpy as np
+
+from calib_jax import conformal, metrics
+from calib_jax._files import Json
+from calib_jax.audit import analysis, dividing
+from calib_jax.audit.request import Request
+from calib_jax.calibrators import Calibrator
+from calib_jax.conformal import PredictionSets
+from calib_jax.metrics.rows import pick
+from calib_jax.metrics.significance import proportion
+from calib_jax.results.predictions import Predictions
+
+_VALUES_AT_ONCE = 2**21
+
+
+def fit(rows: Predictions, calibrator: Calibrator, request: Request, seed: int) -> PredictionSets:
+    """`rows` must be ones that neither training nor the calibrator has seen."""
+    assert request.set_coverage
+    per_class = bool(request.per_class_coverage)
+    rows = dividing.independent_rows(rows, seed, within_classes=per_class)
+    with analysis.without_library_warnings():
+        return conformal.fit(
+            analysis.calibrated_probs(rows, calibrator),
+            rows.labels,
+            coverage=request.set_coverage,
+            score=request.set_score or "lac",
+            per_class=per_class,
+            seed=seed,
+        )
+
+
+def members(saved: Predictions, calibrator: Calibrator) -> np.ndarray:
+    """The `[N, K]` sets, computed a few rows at a time to save memory."""
+    assert calibrator.prediction_sets
+    step = max(1, _VALUES_AT_ONCE // len(saved.class_names))
+    parts = (saved.take(slice(start, start + step)) for start in range(0, len(saved.labels), step))
+    rule = calibrator.prediction_sets
+    return np.concatenate([rule.sets(analysis.calibrated_probs(x, calibrator)) for x in parts])
+
+
+def describe(rule: PredictionSets, class_names: tuple[str, ...]) -> Json:
+    is_lacking = np.broadcast_to([x is None for x in rule.thresholds], len(class_names))
+    return {
+        "set_target_coverage": rule.coverage,
+        "set_score": rule.score,
+        "set_per_class": rule.per_class,
+        "set_threshold_rows": sum(rule.num_rows),
+        "set_classes_with_too_few_rows": [class_names[k] for k in np.flatnonzero(is_lacking)],
+    }
+
+
+def measure(saved: Predictions, sets: np.ndarray, coverage: float, level: float) -> Json:
+    scores = metrics.set_metrics(sets, saved.labels, coverage=coverage, weights=saved.weights)
+    interval = proportion(pick(sets, saved.labels), saved.counts, saved.sample.clusters, level)
+    return {
+        **{f"set_{name}": np.asarray(value).tolist() for name, value in scores._asdict().items()},
+        "set_coverage_interval": [interval.low, interval.high],
+        "set_num_examples": len(saved.labels),
+    }

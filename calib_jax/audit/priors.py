@@ -1,0 +1,149 @@
+"""Reads `--prior`, and weights labelled rows so that the classes occur at those frequencies."""
+
+import csv
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calib_jax import label_shift
+from calib_jax._text import listed
+from calib_jax.audit import analysis, dividing, in_memory, opening
+from calib_jax.audit.labels import name_key
+from calib_jax.audit.read_options import ReadOptions
+from calib_jax.audit.unlabelled import read_unlabelled
+from calib_jax.calibrators import Calibrator
+from calib_jax.errors import InputError
+from calib_jax.metrics.arrays import ratio
+from calib_jax.results.predictions import Predictions
+
+_OF_THE_SCORED_ROWS = ("estimate", "em")
+_FORMS = (
+    "Give a frequency for each class, as in 0.98,0.02 or ill=2%; or a file of unlabelled "
+    "predictions; or the word estimate."
+)
+
+
+class Prior(NamedTuple):
+    """The classes' frequencies where the model will be used.
+
+    Attributes:
+      estimated_from: the name of the predictions, if it wasn't given.
+      is_of_scored_rows: whether the scored rows are themselves a sample from there.
+      doubt: why the estimate is unreliable, if it is.
+    """
+
+    frequencies: np.ndarray
+    estimated_from: str | None = None
+    is_of_scored_rows: bool = False
+    doubt: str | None = None
+
+
+def given(value: Any, class_names: Sequence[str]) -> Prior | None:
+    """The frequencies that `--prior` states, or None if it asks for an estimate."""
+    if _asks_for_an_estimate(value):
+        return None
+    if isinstance(value, str):
+        value = _parsed(value)
+    if isinstance(value, Mapping) or hasattr(value, "to_dict"):  # such as pandas' value_counts
+        value = _by_name(dict(value), class_names)
+    try:
+        frequencies = np.atleast_1d(np.asarray(value, float))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"--prior can't be {value!r:.80}. {_FORMS}") from error
+    if frequencies.shape != (len(class_names),):
+        raise InputError(
+            f"--prior must have a frequency for each of the {len(class_names):,} classes, "
+            f"{listed(class_names)}, but it has {frequencies.size}. You can also name them, as in "
+            f"--prior={class_names[-1]}=0.02."
+        )
+    return Prior(label_shift.checked_prior("--prior", frequencies, len(class_names)))
+
+
+def estimated(
+    value: Any,
+    scored: Predictions,
+    calibrator: Calibrator,
+    source: np.ndarray,
+    options: ReadOptions,
+) -> Prior:
+    """Runs EM on the calibrated predictions that `--prior` names. It never looks at labels."""
+    rows, is_own = scored, isinstance(value, str) and value.lower() in _OF_THE_SCORED_ROWS
+    if not is_own:
+        options = options.replace(has_labels=False, labels=None)
+        table = opening.read_table(in_memory.as_source(value, "prior", options), options)
+        new = read_unlabelled(table, options, scored.class_names, scored.positive)
+        if new.form == "confidence":
+            raise InputError(
+                f"--prior needs every class's probability, and {table.path} has only the top one."
+            )
+        rows = scored.replace(name=str(table.path), form=new.form, values=new.values, weights=None)
+    probs = analysis.calibrated_probs(rows, calibrator)
+    estimate = label_shift.expectation_maximization(probs, source, rows.weights)
+    return Prior(estimate.prior, rows.name, is_own, estimate.doubt)
+
+
+def reweighted(saved: Predictions, frequencies: np.ndarray) -> Predictions:
+    weights = saved.counts * ratio(frequencies, saved.frequencies(), empty=0)[saved.labels]
+    if not weights.any():
+        raise InputError(
+            f"{saved.name} has no row of any class to which --prior gives a frequency."
+        )
+    return dividing.without_weightless_rows(saved.replace(weights=weights))
+
+
+def unrepresented(saved: Predictions, frequencies: np.ndarray) -> list[str]:
+    """A warning if the prior has classes that these rows lack."""
+    if not (is_missing := (saved.frequencies() == 0) & (frequencies > 0)).any():
+        return []
+    names = listed([saved.class_names[k] for k in np.flatnonzero(is_missing)])
+    return [
+        f"{saved.name} has no rows of {names}, so its results leave out the "
+        f"{frequencies[is_missing].sum():.2%} of the prior that belongs there."
+    ]
+
+
+def _asks_for_an_estimate(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.lower() in _OF_THE_SCORED_ROWS or os.access(value, os.F_OK)
+    holds_columns = isinstance(value, Mapping) and any(map(np.ndim, value.values()))
+    return isinstance(value, Path) or hasattr(value, "columns") or holds_columns
+
+
+def _parsed(text: str) -> list[float] | dict[str, float]:
+    entries = [
+        x.rpartition("=")
+        for x in next(csv.reader([text.strip("[]() ")], skipinitialspace=True), [])
+    ]
+    try:
+        numbers = [
+            float(x.strip().removesuffix("%")) / (100 if "%" in x else 1) for _, _, x in entries
+        ]
+    except ValueError:
+        raise InputError(
+            f"--prior={text} is neither a file nor a list of numbers. {_FORMS}"
+        ) from None
+    names = [name.strip() for name, equals, _ in entries if equals]
+    if names and len(set(names)) < len(entries):
+        raise InputError(f"--prior={text} must name each class once, or none of them.")
+    return dict(zip(names, numbers, strict=True)) if names else numbers
+
+
+def _by_name(stated: Mapping[Any, float], class_names: Sequence[str]) -> list[float]:
+    """One class may be left out, and gets the remainder."""
+    places = {name_key(x): k for k, x in enumerate(class_names)} | {
+        x: k for k, x in enumerate(class_names)
+    }
+    by_place = {places.get(str(x), places.get(name_key(str(x)))): y for x, y in stated.items()}
+    if unknown := [
+        str(x) for x in stated if str(x) not in places and name_key(str(x)) not in places
+    ]:
+        raise InputError(
+            f"--prior names {listed(unknown)}, but the classes are {listed(class_names)}."
+        )
+    if len(missing := [x for k, x in enumerate(class_names) if k not in by_place]) > 1:
+        raise InputError(f"--prior has no frequency for the classes {listed(missing)}.")
+    remainder = max(0.0, 1 - sum(by_place.values()))
+    return [by_place.get(k, remainder) for k in range(len(class_names))]

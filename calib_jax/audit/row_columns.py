@@ -1,0 +1,131 @@
+"""Reads the columns that describe each row: its group, cluster, weight and identity."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from calib_jax._text import listed
+from calib_jax.audit import columns
+from calib_jax.audit.labels import canonical, name_key
+from calib_jax.audit.named_columns import Table
+from calib_jax.audit.read_options import ReadOptions
+from calib_jax.errors import InputError
+from calib_jax.results.predictions import Categories, Predictions
+
+MAX_GROUPS = 1000
+_NO_GROUP = "(empty)"
+_FEW_CLUSTERS = 30
+_WEIGHT_NAMES = ("sampleweight", "sampleweights")
+
+
+def with_row_columns(
+    saved: Predictions, table: Table, options: ReadOptions, *, are_optional: bool = False
+) -> Predictions:
+    """Adds the columns that flags name. With `are_optional`, a missing one only gives a warning."""
+    size, fields = len(saved.labels), dict[str, Any]()
+    remarks, warnings = list(saved.reading.remarks), list(saved.reading.warnings)
+    for flag, name in options.row_columns.items():
+        try:
+            index = columns.named_by_flag(table.header, name, flag)
+        except InputError as error:
+            if not (are_optional and isinstance(error, columns.NoSuchColumn)):
+                raise InputError(f"{table.path} {error}") from error
+            warnings.append(f"{table.path} has no column {name!r}, so {flag} doesn't apply to it.")
+            continue
+        if table.columns[index].is_wide or table.columns[index].num_rows != size:
+            raise InputError(
+                f"{table.path}, {table.named([index])}: {flag} needs one value for each of the "
+                f"{size:,} rows."
+            )
+        field, read = _READERS[flag]
+        fields[field] = read(table, index, warnings)
+        remarks.append(f"{field.capitalize()}: {table.named([index])}.")
+    for name in table.header if options.weight_column is None else ():
+        if columns.squeezed(name) in _WEIGHT_NAMES:
+            remarks.append(
+                f"The rows aren't weighted by {name!r}, unless you give --weight_column."
+            )
+    reading = saved.reading._replace(remarks=tuple(remarks), warnings=tuple(warnings))
+    return saved.replace(**fields, **_identity(table, size), reading=reading)
+
+
+def _identity(table: Table, size: int) -> dict[str, Any]:
+    """What a reader needs in order to find a row again."""
+    named = {}
+    for index in columns.identifiers(table.header):
+        if table.columns[index].num_rows == size and not table.columns[index].is_wide:
+            try:
+                named[table.header[index]] = table.values(index)
+            except InputError:  # such as pickled objects, which the audit can do without
+                continue
+    numbers = np.arange(size) if table.row_numbers is None else table.row_numbers
+    return {"row_numbers": numbers, "columns": named}
+
+
+def _weights(table: Table, index: int, warnings: list[str]) -> np.ndarray:
+    weights = table.numbers(index).astype(float)
+    table.refuse(weights < 0, index, "the weight {} is negative")
+    table.refuse(np.isinf(weights), index, "a weight can't be infinite")
+    if not weights.any():
+        raise InputError(f"{table.path}, {table.named([index])}: every weight is 0.")
+    return weights
+
+
+def _groups(table: Table, index: int, warnings: list[str]) -> Categories:
+    groups = _categories(table, index, warnings)
+    num_groups, size = len(groups.names), len(groups.codes)
+    if num_groups > min(MAX_GROUPS, max(size // 2, 2)):
+        raise InputError(
+            f"{table.path}, {table.named([index])} has {num_groups:,} different values in "
+            f"{size:,} rows, which is too many for --group_column. If it says which rows belong "
+            "together, such as a patient's, use --cluster_column. If it is a measurement, put it "
+            "into a few ranges first."
+        )
+    return groups._replace(names=tuple(name or _NO_GROUP for name in groups.names))
+
+
+def _clusters(table: Table, index: int, warnings: list[str]) -> Categories:
+    clusters, where = _categories(table, index, warnings), f"{table.path}, {table.named([index])}"
+    if "" in clusters.names:
+        table.refuse(clusters.codes == clusters.names.index(""), index, "the cluster is missing")
+    if len(clusters.names) == 1:
+        raise InputError(f"{where} has one value, and --cluster_column needs several clusters.")
+    if len(clusters.names) < _FEW_CLUSTERS:
+        warnings.append(
+            f"{where} has only {len(clusters.names)} clusters, so the intervals are probably too "
+            "narrow. To compare a few sites or the like, use --group_column."
+        )
+    return clusters
+
+
+def _categories(table: Table, index: int, warnings: list[str]) -> Categories:
+    """Merges spellings that differ only in case or spacing, under the most frequent one."""
+    import pandas as pd
+
+    codes, distinct = pd.factorize(table.values(index), use_na_sentinel=False)
+    texts = [
+        x.strip() if isinstance(x, str) else "" if pd.isna(x) else canonical(x)
+        for x in distinct.tolist()
+    ]
+    spellings = collections.defaultdict[str, dict[str, None]](dict)
+    keys = list(map(name_key, texts))
+    for code in np.argsort(-np.bincount(codes), kind="stable"):
+        spellings[keys[code]][texts[code]] = None
+    if merged := [text for each in spellings.values() if len(each) > 1 for text in each]:
+        warnings.append(
+            f"{table.path}, {table.named([index])}: different spellings were merged, among "
+            f"{listed(merged)}."
+        )
+    # Numbers come first, in numerical order.
+    in_order = sorted(spellings, key=lambda x: (0, len(x), x) if x.isdigit() else (1, 0, x))
+    place = {key: number for number, key in enumerate(in_order)}
+    names = tuple(next(iter(spellings[key])) for key in in_order)
+    return Categories(table.header[index], names, np.array([place[key] for key in keys])[codes])
+
+
+_READERS = {
+    "--group_column": ("groups", _groups),
+    "--cluster_column": ("clusters", _clusters),
+    "--weight_column": ("weights", _weights),
+}

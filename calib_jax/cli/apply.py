@@ -1,0 +1,42 @@
+"""Calibrate new predictions, which need no labels, with a saved calibrator."""
+
+import argparse
+from pathlib import Path
+
+from calib_jax.cli import audit_flags
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "calibrator",
+        type=Path,
+        metavar="CALIBRATOR",
+        help="Use this file from evaluate's --save_calibrator.",
+    )
+    add(
+        "predictions",
+        type=Path,
+        metavar="PREDICTIONS",
+        help="Read the same model's raw predictions from this file, in any format that evaluate "
+        "reads.",
+    )
+    add(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="Write this .csv, .jsonl or .parquet file. The default is to print CSV.",
+    )
+    audit_flags.configure_reading(parser, has_labels=False)
+    parser.set_defaults(run=run)
+
+
+def run(flags: argparse.Namespace, others: list[str]) -> None:
+    audit_flags.refuse(others)
+    audit_flags.require_suffix("--output", flags.output, ".csv", ".jsonl", ".parquet")
+
+    from calib_jax.audit import applying
+
+    applying.apply(
+        flags.calibrator, flags.predictions, flags.output, audit_flags.read_options(flags)
+    )

@@ -1,0 +1,77 @@
+"""Fits a finished run's cut-off and prediction sets, on its saved predictions."""
+
+import warnings
+
+import numpy as np
+
+from calib_jax import conformal
+from calib_jax._text import listed
+from calib_jax.calibrators import Calibrator, Cutoff, fit_cutoff
+from calib_jax.calibrators.cutoff import rows_needed
+from calib_jax.conformal import PredictionSets
+from calib_jax.errors import InputError
+from calib_jax.metrics.arrays import softmax
+from calib_jax.runs.directory import RunDirectory
+
+
+def raw_confidence(logits: np.ndarray) -> np.ndarray:
+    return softmax(logits).max(axis=1)
+
+
+def cutoff_of(run: RunDirectory, target_risk: float, level: float) -> tuple[Cutoff | None, str]:
+    """Returns the cut-off and a sentence on it. It avoids validation, which training saw."""
+    split = next((name for name in ("calibration", "test") if name in run.saved_splits()), None)
+    if split is None:
+        raise InputError(
+            "--target_risk needs data that training never saw, and this run has no calibration or "
+            "test split. Train with --config.data.calibration_size=N."
+        )
+    predictions = run.read_predictions(split)
+    correct = predictions.predicted == predictions.labels
+    cutoff = fit_cutoff(
+        raw_confidence(predictions.logits), correct, target_risk=target_risk, level=level
+    )
+    risk, basis = f"{100 * target_risk:g}%", f"{len(correct):,} {split} images"
+    if cutoff:
+        return cutoff, (
+            f"With {100 * level:g}% confidence, at most {risk} of the images that aren't marked "
+            f"are misclassified, if they are like the run's {basis}."
+        )
+    return None, (
+        f"Every image is marked: the run's {basis} can't vouch for an error under {risk}. That "
+        f"takes at least {rows_needed(target_risk, level):,} confident ones with no error."
+    )
+
+
+def sets_of(
+    run: RunDirectory, calibrator: Calibrator, *, coverage: float, per_class: bool, score: str
+) -> tuple[PredictionSets, str]:
+    """Returns the sets and a sentence on them. Only the test split is new to the calibrator."""
+    if "test" not in run.saved_splits():
+        raise InputError(
+            "--coverage needs images that neither training nor the calibrator saw, and this run "
+            "has no test split. Train with --config.data.test_size=N."
+        )
+    test = run.read_predictions("test")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        probs = calibrator.apply(test.logits)
+        rule = conformal.fit(
+            probs, test.labels, coverage=coverage, score=score, per_class=per_class
+        )
+    rate, needed = f"{100 * coverage:g}%", conformal.rows_needed(coverage)
+    if rule.thresholds == (None,):
+        return rule, (
+            f"Every set holds every class: a coverage of {rate} takes {needed:,} test images, and "
+            f"the run has {len(probs):,}."
+        )
+    sentence = (
+        f"On average, at least {rate} of the sets hold the true class, "
+        f"{'for each class' if per_class else 'over all classes together'}, if the images are like "
+        f"the run's {len(probs):,} test images."
+    )
+    if lacking := [test.class_names[k] for k, x in enumerate(rule.thresholds) if x is None]:
+        sentence += (
+            f" These classes have under {needed:,} of those, so they are in every set: "
+            f"{listed(lacking)}."
+        )
+    return rule, sentence
