@@ -29,6 +29,7 @@ setup(
         "charset-normalizer>=3.4",
         "etils[epath]>=1.13",
         "filelock>=4.7",
+        "flatbuffers>=24.3",  # jax.export serialises with it
         "flax>=0.12.8",
         "google-crc32c>=1.6",
         "grain>=0.2.19",
@@ -52,6 +53,7 @@ setup(
         "tabulate>=0.9",
         "tensorboardX>=2.6",
         "tensorflow-datasets>=4.9.10",
+        "threadpoolctl>=3.5",
         "tifffile>=2025.3.30",
         "tqdm>=4.66",
         "urllib3>=2",  # earlier ones take a cut connection for the end of a download
@@ -62,8 +64,16 @@ setup(
         "tpu": ["jax[tpu]"],
         "gcs": ["gcsfs", "google-cloud-storage", "google-cloud-storage-control"],
         "sklearn": ["scikit-learn>=1.6"],
+        "onnx": ["onnx>=1.17", "onnxruntime>=1.20"],
         "hub": ["huggingface_hub"],
-        "benchmark": ["mapie", "probmetrics", "scikit-learn", "torch", "torchmetrics"],
+        "benchmark": [
+            "mapie",
+            "probmetrics",
+            "scikit-learn",
+            "torch",
+            "torchmetrics",
+            "transformers",
+        ],
         "dev": [
             "build",
             "gcp-storage-emulator",
@@ -72,6 +82,8 @@ setup(
             "import-linter",
             "mypy",
             "huggingface_hub",
+            "onnx",
+            "onnxruntime",
             "pytest",
             "pytest-xdist",
             "ruff",

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from mapie.classification import SplitConformalClassifier
-from probmetrics.calibrators import get_calibrator
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin
 from tabulate import tabulate
@@ -51,6 +51,10 @@ class _Halves:
         return FITS[kind](probs=self.fit_probs, labels=self.fit_labels).apply(probs=self.probs)
 
     def peer_probs(self, kind: str) -> np.ndarray:
+        # Its optimiser decorates a helper with torch.jit.script, which recent PyTorch has removed.
+        vars(torch.jit).setdefault("script", lambda function: function)
+        from probmetrics.calibrators import get_calibrator
+
         peer = get_calibrator(_PEER_NAMES[kind])
         peer.fit(self.fit_probs, self.fit_labels)
         return peer.predict_proba(self.probs)

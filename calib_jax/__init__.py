@@ -43,6 +43,7 @@ _PUBLIC_MODULES = (
     "errors",
     "evaluation",
     "experiment",
+    "export",
     "images",
     "label_shift",
     "losses",

@@ -4,9 +4,11 @@ Both forms give the same results, up to rounding. Setting CALIB_JAX_CODE_PATH to
 `accelerator` forces one, on any device.
 """
 
+import contextlib
+import contextvars
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,16 +16,29 @@ import jax
 from calib_jax import _checks
 
 _VARIABLE = "CALIB_JAX_CODE_PATH"
+_AVOIDS_LOOPS = contextvars.ContextVar("avoids_loops", default=False)
 _STEPS_PER_DISPATCH = range(25, 76)  # enough to hide the host, and few enough to stop promptly
 _MAX_IMAGES_AT_ONCE, _MAX_SMALL_INPUT = 512, 64 * 64 * 3
 
 
 def is_accelerator() -> bool:
     """On a CPU, convolutions are many times slower inside a compiled loop, so loops are avoided."""
+    if _AVOIDS_LOOPS.get():
+        return False
     if forced := os.environ.get(_VARIABLE):
         _checks.choice(_VARIABLE, forced, ("cpu", "accelerator"))
         return forced == "accelerator"
     return jax.default_backend() != "cpu"
+
+
+@contextlib.contextmanager
+def without_compiled_loops() -> Iterator[None]:
+    """Takes the CPU's forms on any device, since an exporter can't convert a compiled loop."""
+    token = _AVOIDS_LOOPS.set(True)
+    try:
+        yield
+    finally:
+        _AVOIDS_LOOPS.reset(token)
 
 
 def choose(*arguments: Any, cpu: Callable[..., Any], accelerator: Callable[..., Any]) -> Any:

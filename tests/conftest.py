@@ -71,6 +71,7 @@ def audit(tmp_path, monkeypatch, capsys):
     from calib_jax.cli import main
 
     def evaluate(*words):
+        capsys.readouterr()
         status = main(["evaluate", *map(str, words), "--json"])
         shown = capsys.readouterr()
         assert status in (0, 2)

@@ -12,14 +12,16 @@ import pandas as pd
 
 from calib_jax import _files
 from calib_jax._text import class_list, csv_text, listed, printable, spreadsheet_text, warn
-from calib_jax.audit import analysis, calibrating, columns, decisions, opening
-from calib_jax.audit.named_columns import Table
+from calib_jax.audit import analysis, calibrating, decisions, opening
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.audit.unlabelled import Unlabelled, read_unlabelled
 from calib_jax.calibrators import Calibrator, Temperature
 from calib_jax.errors import InputError
 from calib_jax.results.predictions import Predictions
 from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.prediction_files import COLUMN_PREFIX
+from calib_jax.tabular.headers import CLASS_LISTS, squeezed
+from calib_jax.tabular.named_columns import Table
 
 # A column with such a name would be mistaken for the calibrated answer.
 _STALE = ("predlabel", "confidence")
@@ -100,16 +102,15 @@ def _kept_columns(table: Table, new: Unlabelled, added: dict[str, Any]) -> dict[
     """Every column but the scores. One whose name is taken gets `input_` before it."""
     kept, size, left_out = dict[str, Any](), len(new.values), []
     for index, column in enumerate(table.columns):
-        is_a_class_list = (
-            table.class_names is not None and columns.squeezed(column.name) in columns.CLASS_LISTS
-        )
+        is_a_class_list = table.class_names is not None and squeezed(column.name) in CLASS_LISTS
         if index in new.used or is_a_class_list:
             continue
         if column.num_rows != size:
-            left_out.append(column.name)
+            left_out += [] if table.fingerprint else [column.name]  # a run's own bookkeeping
             continue
         table.require_within_limits([index])
-        name = f"input_{column.name}" if columns.squeezed(column.name) in _STALE else column.name
+        name = column.name.removeprefix(COLUMN_PREFIX)
+        name = f"input_{name}" if squeezed(name) in _STALE else name
         while name in kept or name in added:
             name = f"input_{name}"
         kept[name] = column.values.tolist() if column.is_wide else column.values

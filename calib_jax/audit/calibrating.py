@@ -15,6 +15,7 @@ from calib_jax.audit.request import Request, Settings
 from calib_jax.calibrators import Calibrator
 from calib_jax.errors import InputError
 from calib_jax.label_shift import PriorShift
+from calib_jax.results.independence import independent_rows
 from calib_jax.results.predictions import Predictions
 
 _FLAGS_THAT_FIT = (
@@ -67,7 +68,7 @@ def fit(
         )
     result = Fit(prior=prior)
     rows, set_rows = _divided(result, scored, held_out, request, settings.seed)
-    calibrator = _calibrator(result, rows, held_out.objective, request, settings)
+    calibrator = _calibrator(result, rows, held_out, request, settings)
     if request.prior is not None:
         source = np.average(analysis.calibrated_probs(rows, calibrator), 0, rows.weights)
         result.prior = prior or priors.estimated(request.prior, scored, calibrator, source, options)
@@ -79,7 +80,7 @@ def fit(
 
     extras: Json = {"decision_threshold": target}
     if request.target_risk:
-        top = dividing.independent_rows(as_deployed(held_out.saved), settings.seed).sample.top
+        top = independent_rows(as_deployed(held_out.saved), settings.seed).sample.top
         extras["cutoff"] = calibrators.fit_cutoff(
             top.confidence, top.correct, target_risk=request.target_risk, level=settings.level
         )
@@ -164,18 +165,19 @@ def _divided(
 
 
 def _calibrator(
-    result: Fit, rows: Predictions, objective: str, request: Request, settings: Settings
+    result: Fit, rows: Predictions, held_out: FittingData, request: Request, settings: Settings
 ) -> Calibrator:
     if request.calibrator == "auto":
         choice = analysis.choose_calibrator(rows, top_label=request.top_label, seed=settings.seed)
         result.record |= {"calibrator_nll": choice.nll, "calibrator_reason": choice.reason}
         return choice.calibrator
     # Bayes' rule for a new prior assumes that each class's mean probability is right.
-    needs_biases = request.prior is not None and request.objective != "ece"
+    default = "biased_temperature" if request.prior is not None else held_out.calibrator
+    is_for_another_kind = request.objective == "ece" or request.top_label
     return analysis.fit_calibrator(
         rows,
-        request.calibrator or ("biased_temperature" if needs_biases else None),
-        objective=request.objective or objective,
+        request.calibrator or (None if is_for_another_kind else default),
+        objective=request.objective or held_out.objective,
         top_label=request.top_label,
         num_bins=settings.num_bins,
     )

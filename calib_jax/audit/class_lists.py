@@ -10,10 +10,11 @@ from calib_jax.audit import columns
 from calib_jax.audit import labels as labelling
 from calib_jax.audit.label_columns import prefers_other
 from calib_jax.audit.labels import UNKNOWN, Labels
-from calib_jax.audit.named_columns import Table
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 from calib_jax.results.predictions import numbered
+from calib_jax.tabular.named_columns import Table
+from calib_jax.tabular.spellings import canonical, name_key, tidied
 
 _SUMMARIES = {"max", "min", "mean", "sum", "top", "margin", "diff", "true", "pred", "label"}
 
@@ -52,7 +53,7 @@ def given_names(table: Table, options: ReadOptions) -> tuple[str, ...]:
     if options.class_names or stored is None or (stored.ndim > 1 and len(stored) > 1):
         names = tuple(options.class_names or ())
     else:
-        spell = labelling.canonical if stored.dtype.kind in "biuf" else str
+        spell = canonical if stored.dtype.kind in "biuf" else str
         names = tuple(map(spell, stored.ravel().tolist()))
     counts = collections.Counter(name.strip() for name in names)
     repeated = [name for name, count in counts.items() if count > 1]
@@ -132,7 +133,7 @@ def of_one_score(
 def _as_the_labels_spell_them(names: tuple[str, ...], true: Labels) -> tuple[str, ...]:
     """Columns that a flag chose may be called `score_cat`, where the labels say `cat`."""
     shorter = (columns.distinctive_parts(names, split_numbers) for split_numbers in (False, True))
-    for option in (names, *(tuple(labelling.tidied(parts)) for parts in shorter)):
+    for option in (names, *(tuple(tidied(parts)) for parts in shorter)):
         if len(set(option)) == len(names) and UNKNOWN not in labelling.by_name(true, option):
             return option
     return names
@@ -146,8 +147,8 @@ def _known_numbering(table: Table, options: ReadOptions) -> str | None:
 def _refuse_summaries(table: Table, by_class: columns.ByClass, true: Labels) -> None:
     """A column like `logit_max` would otherwise pass for a class."""
     for name, index in by_class.items():
-        key = labelling.name_key(name)
-        if key in _SUMMARIES and key not in map(labelling.name_key, true.spellings):
+        key = name_key(name)
+        if key in _SUMMARIES and key not in map(name_key, true.spellings):
             raise InputError(
                 f"{table.where(0, [index])}: this looks like a summary, not a class. List the "
                 "class columns with --logit_columns or --prob_columns."

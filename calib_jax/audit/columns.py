@@ -7,9 +7,17 @@ import re
 from collections.abc import Collection, Sequence
 
 from calib_jax._text import listed
-from calib_jax.audit.labels import tidied
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
+from calib_jax.runs.prediction_files import COLUMN_PREFIX
+from calib_jax.tabular.headers import (
+    ColumnTypes,
+    NotTheHeader,
+    TableOptions,
+    matching,
+    squeezed,
+)
+from calib_jax.tabular.spellings import tidied
 
 # Names are compared without case, spaces or punctuation. An earlier group outranks a later one.
 CERTAIN_LABELS = (
@@ -33,7 +41,6 @@ _SCORES = {
 _UNSPECIFIED = ("score scores yscore output outputs", *_PREDICTION)
 _RANKED = ("indices index idx topk topkindices classes classnames classids", "labels")
 _IDENTIFIERS = ("path filepath file filename image imagepath imageid", "id ids sampleid uid")
-CLASS_LISTS = ("classnames", "classes")
 FLAGS = {"logits": "--logit_columns", "probs": "--prob_columns"}
 _PREFIXES = {
     "logits": "logits|logit",
@@ -47,7 +54,7 @@ _RANKED_PREFIXES = ("index|indices|idx", "class|label|labels|pred|prediction|top
 ByClass = dict[str, int]  # a column for each class name
 
 
-class NoLabelColumn(InputError):
+class NoLabelColumn(NotTheHeader):
     """The row has no label column, so it is probably not the header."""
 
 
@@ -92,7 +99,7 @@ class Layout:
 
 def layout_of(header: Sequence[str], options: ReadOptions, wide: Collection[int] = ()) -> Layout:
     """Assigns roles to a header's columns. `wide` lists those that hold a list in each row."""
-    flagged = {flag: _matches(header, (), name) for flag, name in options.row_columns.items()}
+    flagged = {flag: matching(header, (), name) for flag, name in options.row_columns.items()}
     # Grouping by the predicted class is useful, so such a column keeps its own role too.
     roles = " ".join((*_LABEL, *_PREDICTION)).split()
     hidden = [
@@ -104,12 +111,29 @@ def layout_of(header: Sequence[str], options: ReadOptions, wide: Collection[int]
     return dataclasses.replace(layout, verbatim=tuple(verbatim - {*layout.number_columns}))
 
 
+def table_options(options: ReadOptions) -> TableOptions:
+    def column_types(header: Sequence[str]) -> ColumnTypes:
+        layout = layout_of(header, options)
+        return ColumnTypes(layout.text_columns, layout.number_columns)
+
+    return TableOptions(
+        column_types=column_types,
+        are_column_names=lambda header: _are_column_names(header, options),
+        formats="CSV, TSV, JSON, JSON Lines, Parquet, .xlsx or .npz",
+        sheet_advice="Choose with --sheet.",
+        sheet=options.sheet,
+        limit_factor=options.limit_factor,
+    )
+
+
 def identifiers(header: Sequence[str]) -> list[int]:
     """The column that seems to say which example each row is, if there is one."""
-    return _matches(header, _IDENTIFIERS)[:1]
+    return matching(header, _IDENTIFIERS)[:1]
 
 
 def named_by_flag(header: Sequence[str], name: str, flag: str) -> int:
+    """In a run's own `.npz`, the manifest's columns have a prefix."""
+    header = [x.removeprefix(COLUMN_PREFIX) for x in header]
     return _flagged(header, name, flag, NoSuchColumn)
 
 
@@ -128,7 +152,7 @@ def _predictions_layout(
         prediction = _first(narrow, _PREDICTION, options.prediction_column, "--prediction_column")
         confidence = _first(narrow, _CONFIDENCE, options.confidence_column, "--confidence_column")
         # `calib-jax predict` writes its own answer as "class", beside "confidence".
-        own = _matches(narrow, ("class",)) if confidence is not None and prediction is None else []
+        own = matching(narrow, ("class",)) if confidence is not None and prediction is None else []
         return Layout(
             labels=tuple(label for label in labels if label not in own),
             scores=scores,
@@ -153,7 +177,7 @@ def _predictions_layout(
     return Layout(labels=labels, scores=scores, prediction=prediction, confidence=confidence)
 
 
-def are_column_names(header: Sequence[str], options: ReadOptions) -> bool:
+def _are_column_names(header: Sequence[str], options: ReadOptions) -> bool:
     """Whether these include a label column or, in a file without labels, the predictions."""
     try:
         return bool(
@@ -161,11 +185,6 @@ def are_column_names(header: Sequence[str], options: ReadOptions) -> bool:
         )
     except InputError:
         return False
-
-
-def squeezed(name: str) -> str:
-    """Returns the name in lower case, without spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def distinctive_parts(names: Sequence[str], split_numbers: bool = True) -> list[str]:
@@ -187,10 +206,10 @@ def _labels(
 ) -> tuple[int | ByClass, ...]:
     if options.label_column is not None:
         return (_flagged(free, options.label_column, "--label_column", _NoSuchLabelColumn),)
-    named = _without(free, _matches(free, (), options.prediction_column))
-    if matches := _matches(named, _LABEL):
+    named = _without(free, matching(free, (), options.prediction_column))
+    if matches := matching(named, _LABEL):
         # "labels" is the name that the manual asks for, so no other silently outranks it.
-        return tuple(dict.fromkeys([*matches, *_matches(named, ("labels",))]))
+        return tuple(dict.fromkeys([*matches, *matching(named, ("labels",))]))
     one_hot = _by_prefix(header, _PREFIXES["one-hot"], ignore_unnumbered=True)
     classes = [_by_prefix(header, _PREFIXES[form]).keys() for form in FLAGS] if one_hot else []
     if len(one_hot) > 1 and (all(map(str.isdigit, one_hot)) or one_hot.keys() in classes):
@@ -202,7 +221,7 @@ def _scores_of_every_class(
     header: Sequence[str], options: ReadOptions, wide: Collection[int]
 ) -> dict[str, ByClass]:
     lists = [name if index in wide else "" for index, name in enumerate(header)]
-    clear = _without(lists, _matches(lists, (" ".join(_UNSPECIFIED),)))
+    clear = _without(lists, matching(lists, (" ".join(_UNSPECIFIED),)))
     scores = {}
     for form in [options.kind] if options.kind else FLAGS:
         if (column := _one(clear, _SCORES[form], None, FLAGS[form])) is not None:
@@ -210,9 +229,9 @@ def _scores_of_every_class(
         elif len(by_class := _by_prefix(_without(header, wide), _PREFIXES[form])) > 1:
             scores[form] = by_class
     if options.kind and not scores:
-        named = _matches(clear, (" ".join([*_SCORES["logits"], *_SCORES["probs"]]),))
+        named = matching(clear, (" ".join([*_SCORES["logits"], *_SCORES["probs"]]),))
         others = [index for index in wide if lists[index] and index not in named]
-        candidates = _matches(lists, _UNSPECIFIED) or others
+        candidates = matching(lists, _UNSPECIFIED) or others
         if (column := _only(header, candidates, FLAGS[options.kind])) is not None:
             scores[options.kind] = {"": column}
     return scores
@@ -251,7 +270,7 @@ def _ranked(
     """Columns like `index_0` that go with `prob_0`, as in a list of the top k classes."""
     if "" in scores:
         lists = [name if index in wide else "" for index, name in enumerate(header)]
-        return tuple(_matches(lists, _RANKED)[:1]) if set(scores.values()) <= set(wide) else ()
+        return tuple(matching(lists, _RANKED)[:1]) if set(scores.values()) <= set(wide) else ()
     ranks = (
         tidied(distinctive_parts(list(scores))) if is_flagged and len(scores) > 1 else list(scores)
     )
@@ -343,19 +362,6 @@ def _without(header: Sequence[str], columns: Collection[int]) -> list[str]:
     return ["" if index in hidden else name for index, name in enumerate(header)]
 
 
-def _matches(header: Sequence[str], groups: Sequence[str], given: str | None = None) -> list[int]:
-    """The columns that `given` names, or else those of the first group that has any, best first."""
-    if given is not None and given in header:
-        return [index for index, name in enumerate(header) if name == given]
-    keys = [squeezed(name) for name in header]
-    for names in [group.split() for group in groups] if given is None else [[squeezed(given)]]:
-        if matches := [
-            index for name in names for index, key in enumerate(keys) if key == name != ""
-        ]:
-            return matches
-    return []
-
-
 def _only(header: Sequence[str], matches: Sequence[int], flag: str) -> int | None:
     if len(matches) > 1:
         rivals = listed([header[index] for index in sorted(matches)])
@@ -364,7 +370,7 @@ def _only(header: Sequence[str], matches: Sequence[int], flag: str) -> int | Non
 
 
 def _flagged(header: Sequence[str], given: str, flag: str, missing: type[InputError]) -> int:
-    if (column := _only(header, _matches(header, (), given), flag)) is None:
+    if (column := _only(header, matching(header, (), given), flag)) is None:
         raise missing(
             f"has no column {given!r} for {flag}, only {listed([*filter(None, header)])}."
         )
@@ -375,9 +381,9 @@ def _one(header: Sequence[str], groups: Sequence[str], given: str | None, flag: 
     """The column that the flag or the usual names choose. Several are refused."""
     if given is not None:
         return _flagged(header, given, flag, NoSuchColumn)
-    return _only(header, _matches(header, groups), flag)
+    return _only(header, matching(header, groups), flag)
 
 
 def _first(header: Sequence[str], groups: Sequence[str], given: str | None, _: str) -> int | None:
     """As `_one`, for a column that only serves as a cross-check."""
-    return next(iter(_matches(header, groups, given)), None)
+    return next(iter(matching(header, groups, given)), None)

@@ -13,6 +13,7 @@ from calib_jax.audit.request import Request, Settings
 from calib_jax.calibrators import Temperature
 from calib_jax.errors import InputError
 from calib_jax.results.predictions import aligned
+from calib_jax.results.scoring import calibrator_of
 from calib_jax.runs.directory import RunDirectory
 
 _GATE_FAILED = 3  # the exit status
@@ -54,10 +55,11 @@ def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
     a, b = map(dividing.without_weightless_rows, (first, b))
     record = {"num_examples": len(a.labels), **analysis.compare(a, b, settings)}
     runs = [RunDirectory(path).read_results().values for path in files if path.is_dir()]
-    if len(temperatures := [run["temperature"] for run in runs if "temperature" in run]) == 2:
-        scaled = map(analysis.calibrated, (a, b), map(Temperature, temperatures))
+    if len(fitted := [x for run in runs if (x := calibrator_of(run))]) == 2:
+        scaled = map(analysis.calibrated, (a, b), fitted)
         record |= analysis.compare(next(scaled), next(scaled), settings, "calibrated_")
-        del record["calibrated_accuracy"]
+        if all(isinstance(x, Temperature) for x in fitted):  # which never changes a prediction
+            del record["calibrated_accuracy"]
     introduction = []
     for name, saved in (("A", first), ("B", second)):
         summary, remarks = display.what_was_read(saved)

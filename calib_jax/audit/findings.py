@@ -38,7 +38,7 @@ class Findings:
     """An audit's results, with the predictions behind them.
 
     Attributes:
-      all_rows: everything that was read.
+      all_rows: everything that was read, without its scores.
       raw, calibrated: the rows that were scored, before and after any calibrator.
     """
 
@@ -69,6 +69,7 @@ def audit(
         raw, held_out = held_out_rows.split(raw, request.split, settings.seed)
     else:
         held_out, warnings = held_out_rows.read(raw, sources, validation, request, options)
+    all_rows = all_rows.replace(values=np.empty(0))  # a split has copied them, so free the memory
     warnings = [*plausibility.warnings_about(raw), *warnings]
     fit = calibrating.fit(raw, held_out, request, options, settings)
     record = _what_was_read(raw)

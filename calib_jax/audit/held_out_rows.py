@@ -65,7 +65,7 @@ def read(
         )
     is_unseen = all(member.unseen for member in members)
     fitted = dividing.without_weightless_rows(fitted)
-    return FittingData(fitted, is_unseen, members[0].objective), warnings
+    return members[0]._replace(saved=fitted, unseen=is_unseen), warnings
 
 
 def _count_shared_clusters(a: Predictions, b: Predictions) -> int:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax.audit.columns import CLASS_LISTS, squeezed
-from calib_jax.audit.named_columns import Column, Table
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
+from calib_jax.tabular.headers import CLASS_LISTS, squeezed
+from calib_jax.tabular.named_columns import Column, Table
 
 
 def as_source(data: Any, name: str, options: ReadOptions) -> Path | Table:

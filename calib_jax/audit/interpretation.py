@@ -10,7 +10,6 @@ from calib_jax.audit import (
     class_lists,
     columns,
     label_columns,
-    limits,
     numpy_files,
     plausibility,
     score_columns,
@@ -18,10 +17,13 @@ from calib_jax.audit import (
 from calib_jax.audit import labels as labelling
 from calib_jax.audit.class_lists import Classes
 from calib_jax.audit.labels import Labels
-from calib_jax.audit.named_columns import Table
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 from calib_jax.results.predictions import Predictions, Reading
+from calib_jax.tabular import limits
+from calib_jax.tabular.headers import squeezed
+from calib_jax.tabular.named_columns import Table
+from calib_jax.tabular.spellings import name_key
 
 _TITLES = {"logits": "Logits", "probs": "Probabilities"}
 
@@ -150,7 +152,7 @@ class _Interpreter:
         assert layout.prediction is not None
         self._require_a_row_each(layout.prediction)
         predicted = label_columns.read_labels(table, [layout.prediction])
-        keys = [{*map(labelling.name_key, x.spellings)} for x in (self._true, predicted)]
+        keys = [{*map(name_key, x.spellings)} for x in (self._true, predicted)]
         if max(map(len, keys)) > 2:
             return index if layout.confidence is None else layout.confidence
         if layout.confidence is not None:
@@ -190,7 +192,7 @@ class _Interpreter:
             return None
         in_order = np.sort(ranking.codes, axis=1)
         repeats = (in_order[:, 1:] == in_order[:, :-1]).any(axis=1)
-        is_index = columns.squeezed(table.header[indices[0]]).startswith(("ind", "idx", "topk"))
+        is_index = squeezed(table.header[indices[0]]).startswith(("ind", "idx", "topk"))
         if is_index and repeats.any():
             raise InputError(f"{ranking.where(int(repeats.argmax()))}: a class is listed twice.")
         if is_index or not (repeats.any() or {*ranking.spellings} <= {"0", "1", "True", "False"}):
@@ -230,7 +232,7 @@ class _Interpreter:
         table, true = self._table, self._true
         if given := class_lists.given_names(table, self._options):
             return self._named(given, self._options.labels_are)
-        keys = [{*map(labelling.name_key, labels.spellings)} for labels in (true, predicted)]
+        keys = [{*map(name_key, labels.spellings)} for labels in (true, predicted)]
         names = labelling.observed_classes(predicted, true)
         if not keys[0] & keys[1] and not all(key.isdigit() for key in keys[0] | keys[1]):
             raise InputError(
@@ -304,7 +306,7 @@ class _Interpreter:
             except InputError as error:
                 raise self._ambiguous_truth(rival) from error
             first, second = (
-                columns.squeezed(table.header[index]) in columns.CERTAIN_LABELS.split()
+                squeezed(table.header[index]) in columns.CERTAIN_LABELS.split()
                 for index in (self._truth, rival)
             )
             is_the_prediction = first and not second and np.array_equal(other_labels, predicted)

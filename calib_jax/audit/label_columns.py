@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from calib_jax._text import listed
-from calib_jax.audit import labels as labelling
-from calib_jax.audit import limits
 from calib_jax.audit.columns import ByClass
 from calib_jax.audit.labels import UNKNOWN, Labels
-from calib_jax.audit.named_columns import Table
 from calib_jax.errors import InputError
+from calib_jax.tabular import limits
+from calib_jax.tabular.named_columns import Table
+from calib_jax.tabular.spellings import canonical
 
 
 def indices_of(column: int | ByClass) -> list[int]:
@@ -57,7 +57,7 @@ def read_labels(table: Table, indices: Sequence[int]) -> Labels:
         distinct, codes = np.unique(values, return_inverse=True)
     name = f"{table.path}, {table.named(indices)}"
     limits.require_within(name, "classes", len(distinct), table.limit_factor)
-    texts = [x.strip() if isinstance(x, str) else labelling.canonical(x) for x in distinct.tolist()]
+    texts = [x.strip() if isinstance(x, str) else canonical(x) for x in distinct.tolist()]
     spellings = {text: code for code, text in enumerate(dict.fromkeys(texts))}
     labels = Labels(
         list(spellings),

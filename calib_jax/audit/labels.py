@@ -2,18 +2,14 @@
 
 import collections
 import dataclasses
-import math
-import re
-import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from calib_jax._text import listed
 from calib_jax.errors import InputError
+from calib_jax.tabular.spellings import MISSING, NUMBER, canonical, name_key, tidied
 
-_NUMBER = re.compile(r"[+-]?\d{1,100}([.,]\d*)?(e[+-]?\d+)?", re.IGNORECASE)
-_MISSING = {"nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "<NA>", "None", "null", "NULL", "?"}
 _USUAL_PAIRS = [
     ("0", "1"),
     ("false", "true"),
@@ -45,29 +41,6 @@ class Labels:
         """An error about the first row that has this spelling."""
         row = np.unravel_index(np.argmax(self.codes == code), self.codes.shape)[0]
         return InputError(f"{self.where(int(row))}: {cause}")
-
-
-def canonical(label: object) -> str:
-    """The label as text, with `03`, `3.0` and `3,0` as `3`."""
-    text = str(label).strip()
-    if not _NUMBER.fullmatch(text):
-        return text
-    if text.isdigit():
-        return str(int(text)) if text.isascii() else text
-    value = float(text.replace(",", "."))
-    return str(int(value)) if math.isfinite(value) and value.is_integer() else text
-
-
-def tidied(names: Sequence[str]) -> list[str]:
-    """Each name's canonical form, except where that would make two names one."""
-    counts = collections.Counter(map(canonical, set(names)))
-    return [canonical(name) if counts[canonical(name)] == 1 else name for name in names]
-
-
-def name_key(text: str) -> str:
-    """Equal for names that differ only in case, spacing or how a number or an accent is written."""
-    text = re.sub(r"^'(?=\s*[=+@-])", "", text)  # keeps a spreadsheet from running it as a formula
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", canonical(text)).casefold())
 
 
 def by_name(labels: Labels, class_names: Sequence[str]) -> np.ndarray:
@@ -108,7 +81,7 @@ def indices(labels: Labels, classes: np.ndarray, class_names: Sequence[str]) -> 
         text = canonical(labels.spellings[code])
         advice = (
             "If the classes have other numbers, such as 1 to K, give them as --class_names"
-            if _NUMBER.fullmatch(text)
+            if NUMBER.fullmatch(text)
             else "If the labels are names, give --class_names"
         )
         raise labels.fault(
@@ -127,7 +100,7 @@ def respellings(labels: Labels, classes: np.ndarray, class_names: Sequence[str])
         for text, name in pairs
         if text != name
         and name_key(text) == name_key(name)
-        and not (_NUMBER.fullmatch(text) and not text.isdigit())  # 1.0 is how floats are written
+        and not (NUMBER.fullmatch(text) and not text.isdigit())  # 1.0 is how floats are written
     ]
 
 
@@ -150,7 +123,7 @@ def observed_classes(predicted: Labels, true: Labels | None = None) -> tuple[str
     for text in sorted(true.spellings) if true else ():
         if name_key(text) not in by_key:
             names.append(by_key.setdefault(name_key(text), canonical(text)))
-    if not all(map(_NUMBER.fullmatch, names)):
+    if not all(map(NUMBER.fullmatch, names)):
         return tuple(sorted(names))
     names.sort(key=lambda name: (int(canonical(name)), name))
     if names != ["-1", "1"]:  # any other negative label marks a row as unlabelled
@@ -166,7 +139,7 @@ def refuse_outliers(labels: Labels, class_names: Sequence[str], max_classes: int
     It is probably an ID or a missing-value marker. Labels that are all large, such as product
     codes, are accepted as the names of the classes.
     """
-    if not {"0", "1"} & set(class_names) or not all(map(_NUMBER.fullmatch, class_names)):
+    if not {"0", "1"} & set(class_names) or not all(map(NUMBER.fullmatch, class_names)):
         return
     for code, text in enumerate(map(canonical, labels.spellings)):
         if text.isdigit() and int(text) > max_classes:
@@ -222,12 +195,12 @@ def _by_key(class_names: Sequence[str]) -> dict[str, list[int]]:
 
 def _require_present(labels: Labels, besides: str | None = None) -> None:
     for code, text in enumerate(labels.spellings):
-        if text in _MISSING and text != besides:
+        if text in MISSING and text != besides:
             raise labels.fault(code, f"{text!r} is no class, unless --class_names lists it.")
 
 
 def _require_classes(labels: Labels) -> None:
     _require_present(labels)
     for code, text in enumerate(map(canonical, labels.spellings)):
-        if _NUMBER.fullmatch(text) and not text.lstrip("-").isdigit():
+        if NUMBER.fullmatch(text) and not text.lstrip("-").isdigit():
             raise labels.fault(code, f"{text!r} is no class, unless --class_names lists it.")

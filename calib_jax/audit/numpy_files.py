@@ -12,11 +12,11 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from calib_jax.audit import limits
-from calib_jax.audit.columns import CLASS_LISTS, squeezed
-from calib_jax.audit.named_columns import Column, Table
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
+from calib_jax.tabular import limits
+from calib_jax.tabular.headers import CLASS_LISTS, squeezed
+from calib_jax.tabular.named_columns import Column, Table
 
 Opener = Callable[[], contextlib.AbstractContextManager[IO[bytes]]]
 

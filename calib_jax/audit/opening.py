@@ -8,26 +8,17 @@ from calib_jax.audit import columns, numpy_files
 from calib_jax.audit.in_memory import table_of
 from calib_jax.audit.interpretation import interpret
 from calib_jax.audit.labels import positive_index
-from calib_jax.audit.named_columns import Table
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.audit.row_columns import with_row_columns
 from calib_jax.errors import InputError
 from calib_jax.results.predictions import Predictions
+from calib_jax.results.scoring import BIASES
 from calib_jax.runs.directory import RunDirectory
+from calib_jax.tabular import table_files
+from calib_jax.tabular.named_columns import Table
 
 Source = Path | Table
 
-_PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib")
-_UNREAD_FORMATS = {
-    **dict.fromkeys((".xls", ".xlsb"), "an older or binary Excel workbook"),
-    **dict.fromkeys((".ods", ".numbers"), "a spreadsheet of another program than Excel"),
-    **dict.fromkeys((".feather", ".arrow"), "an Arrow file"),
-    **dict.fromkeys((".h5", ".hdf5"), "an HDF5 file"),
-    **dict.fromkeys((".rds", ".rdata", ".rda"), "an R data file"),
-    **dict.fromkeys((".zip", ".bz2", ".xz", ".zst", ".7z", ".tar"), "an archive"),
-    ".mat": "a MATLAB file",
-    ".safetensors": "a safetensors file",
-}
 _COLUMN_FLAGS = (
     *("label_column", "prediction_column", "confidence_column", "logit_columns", "prob_columns"),
 )
@@ -39,11 +30,13 @@ class FittingData(NamedTuple):
     Attributes:
       unseen: false for a run's validation split, which training may have learned from.
       objective: what the run's own temperature minimised.
+      calibrator: the kind that the run itself fitted, if it isn't a plain temperature.
     """
 
     saved: Predictions
     unseen: bool = True
     objective: str = "nll"
+    calibrator: str | None = None
 
 
 def read_scored(
@@ -77,7 +70,15 @@ def read_table(source: Source, options: ReadOptions) -> Table:
         return source
     if not source.exists():
         raise InputError(f"There is no file or run directory {source}.")
-    return _read_file(source, options)
+    if _is_numpy(source):
+        is_archive = source.suffix.lower() == ".npz"
+        return (numpy_files.read_npz if is_archive else numpy_files.read_npy)(source, options)
+    if source.suffix.lower() in table_files.PICKLES:
+        raise InputError(
+            f"{source} is a pickle, and those are never loaded. Save the predictions with "
+            "numpy.savez(path, logits=..., labels=...)."
+        )
+    return table_files.read_table(source, columns.table_options(options))
 
 
 def is_run(source: Source) -> bool:
@@ -93,40 +94,6 @@ def _of_run(saved: Predictions, options: ReadOptions, are_optional: bool) -> Pre
 
 def _is_numpy(source: Source) -> bool:
     return isinstance(source, Path) and source.suffix.lower() in (".npz", ".npy")
-
-
-def _read_file(path: Path, options: ReadOptions) -> Table:
-    """The file's name gives its format. Each library is slow to import, so only one is."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in _PICKLES:
-        raise InputError(
-            f"{path} is a pickle, and those are never loaded. Save the predictions with "
-            "numpy.savez(path, logits=..., labels=...)."
-        )
-    if suffix in _UNREAD_FORMATS:
-        raise InputError(
-            f"{path} is {_UNREAD_FORMATS[suffix]}, which can't be read. Save the predictions as "
-            "CSV, TSV, JSON, JSON Lines, Parquet, .xlsx or .npz."
-        )
-    if suffix == ".npz":
-        return numpy_files.read_npz(path, options)
-    if suffix == ".npy":
-        return numpy_files.read_npy(path, options)
-    if suffix in (".json", ".jsonl", ".ndjson"):
-        from calib_jax.audit.json_tables import read_json
-
-        return read_json(path, options)
-    if suffix in (".parquet", ".pq"):
-        from calib_jax.audit.parquet import read_parquet
-
-        return read_parquet(path, options)
-    if suffix in (".xlsx", ".xlsm"):
-        from calib_jax.audit.workbooks import read_workbook
-
-        return read_workbook(path, options)
-    from calib_jax.audit.cells import read_delimited
-
-    return read_delimited(path, options)
 
 
 def read_held_out(
@@ -149,9 +116,10 @@ def read_held_out(
 def held_out_of(run: RunDirectory, epoch: int | None = None) -> FittingData | None:
     """What the run's temperature was fitted on."""
     objective = run.read_config()["evaluation"]["temperature_objective"]
+    kind = "biased_temperature" if BIASES in run.read_results().values else None
     for split in ("calibration", "validation"):
         if run.predictions_file(split, epoch).exists():
             return FittingData(
-                run.read_predictions(split, epoch), split == "calibration", objective
+                run.read_predictions(split, epoch), split == "calibration", objective, kind
             )
     return None

@@ -7,10 +7,11 @@ import numpy as np
 
 from calib_jax.audit import columns, label_columns
 from calib_jax.audit import labels as labelling
-from calib_jax.audit.named_columns import Table
 from calib_jax.errors import InputError
 from calib_jax.metrics.rows import pick
 from calib_jax.results.predictions import Predictions
+from calib_jax.tabular.headers import squeezed
+from calib_jax.tabular.named_columns import Table
 
 _MIN_ROWS = 20  # for a pattern that every row shows to be no coincidence
 _MIN_CLASS_ROWS = 10  # a rarer class can be absent from one column by chance
@@ -69,7 +70,7 @@ def check_one_probability(
         "confidence of a predicted label, not the positive class's probability. Name it with "
         "--confidence_column or with --prob_columns."
     )
-    if columns.squeezed(table.columns[index].name) == "score" and np.ptp(saved.labels):
+    if squeezed(table.columns[index].name) == "score" and np.ptp(saved.labels):
         raise InputError(cause)
     warnings.append(cause)
 
@@ -80,7 +81,7 @@ def check_truth(
     """Reports a label column that seems to hold the model's own predictions."""
     if not _is_the_models_answer(saved):
         return
-    name = columns.squeezed(table.columns[index].name)
+    name = squeezed(table.columns[index].name)
     is_unlikely = np.log(np.maximum(saved.sample.top.confidence, 1e-4), dtype=float).sum() < (
         math.log(_UNLIKELY)
     )

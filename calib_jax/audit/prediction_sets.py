@@ -4,12 +4,13 @@ import numpy as np
 
 from calib_jax import conformal, metrics
 from calib_jax._files import Json
-from calib_jax.audit import analysis, dividing
+from calib_jax.audit import analysis
 from calib_jax.audit.request import Request
 from calib_jax.calibrators import Calibrator
 from calib_jax.conformal import PredictionSets
 from calib_jax.metrics.rows import pick
 from calib_jax.metrics.significance import proportion
+from calib_jax.results.independence import independent_rows
 from calib_jax.results.predictions import Predictions
 
 _VALUES_AT_ONCE = 2**21
@@ -19,7 +20,7 @@ def fit(rows: Predictions, calibrator: Calibrator, request: Request, seed: int) 
     """`rows` must be ones that neither training nor the calibrator has seen."""
     assert request.set_coverage
     per_class = bool(request.per_class_coverage)
-    rows = dividing.independent_rows(rows, seed, within_classes=per_class)
+    rows = independent_rows(rows, seed, within_classes=per_class)
     with analysis.without_library_warnings():
         return conformal.fit(
             analysis.calibrated_probs(rows, calibrator),

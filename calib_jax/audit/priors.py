@@ -11,13 +11,13 @@ import numpy as np
 from calib_jax import label_shift
 from calib_jax._text import listed
 from calib_jax.audit import analysis, dividing, in_memory, opening
-from calib_jax.audit.labels import name_key
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.audit.unlabelled import read_unlabelled
 from calib_jax.calibrators import Calibrator
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import ratio
 from calib_jax.results.predictions import Predictions
+from calib_jax.tabular.spellings import name_key
 
 _OF_THE_SCORED_ROWS = ("estimate", "em")
 _FORMS = (

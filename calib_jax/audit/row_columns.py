@@ -1,17 +1,16 @@
 """Reads the columns that describe each row: its group, cluster, weight and identity."""
 
-import collections
 from typing import Any
 
 import numpy as np
 
-from calib_jax._text import listed
 from calib_jax.audit import columns
-from calib_jax.audit.labels import canonical, name_key
-from calib_jax.audit.named_columns import Table
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
-from calib_jax.results.predictions import Categories, Predictions
+from calib_jax.results.predictions import Predictions
+from calib_jax.tabular.headers import squeezed
+from calib_jax.tabular.named_columns import Table
+from calib_jax.tabular.spellings import Categories, categories
 
 MAX_GROUPS = 1000
 _NO_GROUP = "(empty)"
@@ -41,8 +40,16 @@ def with_row_columns(
         field, read = _READERS[flag]
         fields[field] = read(table, index, warnings)
         remarks.append(f"{field.capitalize()}: {table.named([index])}.")
+    clusters = fields.get("clusters", saved.clusters)
+    if clusters and "clusters" not in fields:
+        remarks.append("Clusters: the groups of images that the run's splits kept together.")
+    if clusters and len(clusters.names) < _FEW_CLUSTERS and not are_optional:
+        warnings.append(
+            f"{table.path} has only {len(clusters.names)} clusters, so the intervals are probably "
+            "too narrow. To compare a few sites or the like, use --group_column."
+        )
     for name in table.header if options.weight_column is None else ():
-        if columns.squeezed(name) in _WEIGHT_NAMES:
+        if squeezed(name) in _WEIGHT_NAMES:
             remarks.append(
                 f"The rows aren't weighted by {name!r}, unless you give --weight_column."
             )
@@ -73,7 +80,7 @@ def _weights(table: Table, index: int, warnings: list[str]) -> np.ndarray:
 
 
 def _groups(table: Table, index: int, warnings: list[str]) -> Categories:
-    groups = _categories(table, index, warnings)
+    groups = categories(table, index, warnings)
     num_groups, size = len(groups.names), len(groups.codes)
     if num_groups > min(MAX_GROUPS, max(size // 2, 2)):
         raise InputError(
@@ -86,42 +93,12 @@ def _groups(table: Table, index: int, warnings: list[str]) -> Categories:
 
 
 def _clusters(table: Table, index: int, warnings: list[str]) -> Categories:
-    clusters, where = _categories(table, index, warnings), f"{table.path}, {table.named([index])}"
+    clusters, where = categories(table, index, warnings), f"{table.path}, {table.named([index])}"
     if "" in clusters.names:
         table.refuse(clusters.codes == clusters.names.index(""), index, "the cluster is missing")
     if len(clusters.names) == 1:
         raise InputError(f"{where} has one value, and --cluster_column needs several clusters.")
-    if len(clusters.names) < _FEW_CLUSTERS:
-        warnings.append(
-            f"{where} has only {len(clusters.names)} clusters, so the intervals are probably too "
-            "narrow. To compare a few sites or the like, use --group_column."
-        )
     return clusters
-
-
-def _categories(table: Table, index: int, warnings: list[str]) -> Categories:
-    """Merges spellings that differ only in case or spacing, under the most frequent one."""
-    import pandas as pd
-
-    codes, distinct = pd.factorize(table.values(index), use_na_sentinel=False)
-    texts = [
-        x.strip() if isinstance(x, str) else "" if pd.isna(x) else canonical(x)
-        for x in distinct.tolist()
-    ]
-    spellings = collections.defaultdict[str, dict[str, None]](dict)
-    keys = list(map(name_key, texts))
-    for code in np.argsort(-np.bincount(codes), kind="stable"):
-        spellings[keys[code]][texts[code]] = None
-    if merged := [text for each in spellings.values() if len(each) > 1 for text in each]:
-        warnings.append(
-            f"{table.path}, {table.named([index])}: different spellings were merged, among "
-            f"{listed(merged)}."
-        )
-    # Numbers come first, in numerical order.
-    in_order = sorted(spellings, key=lambda x: (0, len(x), x) if x.isdigit() else (1, 0, x))
-    place = {key: number for number, key in enumerate(in_order)}
-    names = tuple(next(iter(spellings[key])) for key in in_order)
-    return Categories(table.header[index], names, np.array([place[key] for key in keys])[codes])
 
 
 _READERS = {

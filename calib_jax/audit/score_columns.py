@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calib_jax.audit import limits
-from calib_jax.audit.named_columns import Table
 from calib_jax.errors import InputError
 from calib_jax.metrics import rounding
 from calib_jax.metrics.arrays import row_blocks, softmax
 from calib_jax.metrics.rounding import SUM_TOLERANCE
+from calib_jax.tabular import limits
+from calib_jax.tabular.named_columns import Table
 
 
 def read_scores(table: Table, form: str, indices: Sequence[int]) -> np.ndarray:

@@ -7,11 +7,12 @@ import numpy as np
 
 from calib_jax._text import listed
 from calib_jax.audit import class_lists, columns, label_columns, plausibility, score_columns
-from calib_jax.audit.labels import name_key, positive_index, tidied
-from calib_jax.audit.named_columns import Table
+from calib_jax.audit.labels import positive_index
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 from calib_jax.results.predictions import numbered
+from calib_jax.tabular.named_columns import Table
+from calib_jax.tabular.spellings import name_key, tidied
 
 
 class Unlabelled(NamedTuple):

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calib_jax._lbfgs import minimize
 from calib_jax.metrics.arrays import transposed_blocks
 
-_OPTIONS = {"maxiter": 500, "ftol": 1e-11, "gtol": 1e-6, "maxcor": 20}
+_OPTIONS = {"maxiter": 500, "ftol": 1e-10, "gtol": 1e-6, "maxcor": 10}
 _SEPARATED_NLL = 1e-5  # an NLL this low means that no finite optimum exists
 
 
@@ -35,8 +36,6 @@ def fit_correction(
     Returns:
       The correction, and whether the fit found an optimum.
     """
-    from scipy import optimize
-
     problem, penalty = _Problem(logits, labels, counts, penalties), _flattened(penalties)
     # In these units the loss curves about equally in every direction, which saves many steps.
     units = 1 / np.sqrt(_flattened(problem.curvature()) + 2 * penalty + 1e-9)
@@ -44,13 +43,10 @@ def fit_correction(
     def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
         parameters = position * units
         value, gradient = problem.nll(_unflattened(parameters, penalties))
-        return value + penalty @ parameters**2, (
-            _flattened(gradient) + 2 * penalty * parameters
-        ) * units
+        slopes = _flattened(gradient) + 2 * penalty * parameters
+        return value + penalty @ parameters**2, slopes * units
 
-    fit = optimize.minimize(
-        loss, np.zeros(len(units)), jac=True, method="L-BFGS-B", options=_OPTIONS
-    )
+    fit = minimize(loss, np.zeros(len(units)), _OPTIONS)
     is_stationary = fit.success or abs(fit.jac).max() < 1e-4
     return _unflattened(fit.x * units, penalties), bool(is_stationary and fit.fun > _SEPARATED_NLL)
 

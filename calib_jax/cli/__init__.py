@@ -8,7 +8,18 @@ from collections.abc import Sequence
 
 from calib_jax import _tracebacks
 from calib_jax._text import printable
-from calib_jax.cli import apply, compare, evaluate, hosts, predict, report, sweep, table, train
+from calib_jax.cli import (
+    apply,
+    compare,
+    evaluate,
+    export,
+    hosts,
+    predict,
+    report,
+    sweep,
+    table,
+    train,
+)
 from calib_jax.errors import (
     DivergenceError,
     ImageTooLargeError,
@@ -22,6 +33,7 @@ __all__ = ["launch", "main"]
 _COMMANDS = {
     "train": train,
     "predict": predict,
+    "export": export,
     "evaluate": evaluate,
     "compare": compare,
     "apply": apply,

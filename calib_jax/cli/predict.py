@@ -14,7 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "images",
         nargs="+",
         metavar="IMAGES",
-        help="Classify these image files, and the images under these folders.",
+        help="Classify these image files, the images under these folders, or those that one "
+        "manifest lists.",
     )
     add(
         "--format",

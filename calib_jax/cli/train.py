@@ -43,7 +43,9 @@ def configure(parser: argparse.ArgumentParser, default_config: str | None = None
 def configure_data(parser: argparse.ArgumentParser) -> None:
     """Adds the data flags that `train` and `sweep` have in common."""
     parser.add_argument(
-        "--data_dir", help="Read the data from this folder (default: where TFDS keeps its data)."
+        "--data_dir",
+        help="Read the data from this folder, manifest or .npz (default: where TFDS keeps its "
+        "data).",
     )
     parser.add_argument("--download_data", **_SWITCH, help="Download missing data into --data_dir.")
     parser.epilog = "--config.KEY=VALUE sets any key, as in --config.optimizer.learning_rate=0.05."

@@ -48,6 +48,8 @@ def _keys_to_drop(
     kind = "augmentation" if path.endswith(".augmentation") else top
     registry = registries[kind]
     dropped = set(registry.unaccepted_keys(registry.find(path, new_name), section))
+    if path == "optimizer":
+        dropped -= {"backbone_rate_factor"}  # ours, whichever factory is named
     if is_new:
         # A method's `weight` or `smoothing` is its own, and optax's Adams take `nesterov` too.
         dropped |= section.keys() - {"augmentation"} if kind == "method" else {"nesterov"}
@@ -56,7 +58,7 @@ def _keys_to_drop(
 
 def _is_text(path: str, text: str) -> bool:
     """Names and paths are never parsed: a folder may well be called 2024."""
-    may_be_none = path.endswith("_dir") or path in ("init_from", "averaging.name")
+    may_be_none = path.endswith(("_dir", "_column")) or path in ("init_from", "averaging.name")
     if may_be_none:
         return text.lower() not in ("none", "null")
     return path.rpartition(".")[2] == "name"

@@ -88,6 +88,15 @@ RECIPES: dict[str, dict[str, Any]] = {
         "data": {"min_image_size": 96, "max_image_size": 224, "flip": True},
         "evaluation": {"batch_size": 64},
     },
+    # Ours, for a CPU. The optimiser and the schedule aren't used.
+    "probe": {
+        "num_epochs": 1,
+        "batch_size": 32,
+        "probe": {"enabled": True},
+        "model": {"name": "vit", "pretrained": "facebook/dinov2-small"},
+        "data": {"min_image_size": 224, "max_image_size": 224},
+        "evaluation": {"batch_size": 8},
+    },
     # Ours. With no crop or flip this network grows overconfident, as the large ones do.
     "small": {
         "num_epochs": 15,

@@ -67,6 +67,7 @@ class ModelConfig(FactorySection):
 class OptimizerConfig(FactorySection):
     name: str = key("sgd", _NAME)
     learning_rate: float = key(0.1, fields.number(above=0))
+    backbone_rate_factor: float = key(1, fields.number(above=0))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,6 +88,13 @@ class DataConfig(FactorySection):
     test_size: float | None = key(None, _split_size)
     split_seed: int = key(0, SEED)
     keep_copies_together: bool | None = key(None, fields.optional(fields.boolean))
+    path_column: str | None = key(None, _NAME)
+    label_column: str | None = key(None, _NAME)
+    group_column: str | None = key(None, _NAME)
+    group_by_folder: bool = key(False, fields.boolean)
+    balance: str | None = key(None, fields.optional(fields.choice("sampling", "logit_adjustment")))
+    imbalance_ratio: float = key(1, fields.number(at_least=1))
+    label_noise: float = key(0, fields.number(at_least=0, below=1))
     intensity_range: tuple[float, ...] = key((), _intensity_range)
     crop_padding: int = key(0, fields.integer(at_least=0, at_most=4096))
     flip: bool = key(False, fields.boolean)
@@ -116,6 +124,15 @@ class DataConfig(FactorySection):
 class AveragingConfig(Section):
     name: str | None = key(None, fields.optional(fields.choice("ema")))
     decay: float = key(0.999, fields.number(at_least=0, below=1))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProbeConfig(Section):
+    enabled: bool = key(False, fields.boolean)
+    penalties: tuple[float, ...] = key(
+        (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5),
+        fields.list_of(fields.number(above=0), at_least=1),
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -164,6 +181,7 @@ class Config(Section):
     schedule: ScheduleConfig
     data: DataConfig
     averaging: AveragingConfig
+    probe: ProbeConfig
     inference: InferenceConfig
     evaluation: EvaluationConfig
 

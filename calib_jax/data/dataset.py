@@ -26,11 +26,15 @@ class Examples(Record):
         that are still in their files.
       labels: `[N]` integer classes.
       ids: `[N]`, each example's row in the data that it was read from.
+      groups: optional `[N]` names, such as patients. A run never divides a group between splits.
+      columns: optional `[N]` arrays by name, which a run saves beside its predictions.
     """
 
     inputs: np.ndarray | StoredImages
     labels: np.ndarray
     ids: np.ndarray
+    groups: np.ndarray | None = None
+    columns: dict[str, np.ndarray] | None = None
 
     @classmethod
     def numbered(cls, inputs: np.ndarray | StoredImages, labels: Any) -> Self:
@@ -59,7 +63,13 @@ class Examples(Record):
           >>> examples.take(np.array([2, 0])).ids.tolist()
           [2, 0]
         """
-        return type(self)(inputs=self.inputs[rows], labels=self.labels[rows], ids=self.ids[rows])
+        return type(self)(
+            inputs=self.inputs[rows],
+            labels=self.labels[rows],
+            ids=self.ids[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            columns=self.columns and {name: values[rows] for name, values in self.columns.items()},
+        )
 
     def sample(self) -> Self:
         """Returns up to 1,024 evenly spaced examples."""
@@ -137,6 +147,7 @@ def from_arrays(
     test: tuple[Any, Any] | None = None,
     class_names: Sequence[str] | None = None,
     name: str = "arrays",
+    groups: Any = None,
 ) -> Dataset:
     """Makes a data set from arrays, for `calib_jax.train(..., data=...)`.
 
@@ -152,6 +163,8 @@ def from_arrays(
         the training data.
       class_names: the names of the K classes. The default is the labels as text.
       name: what reports and messages call the data set.
+      groups: optional `[N]` identifiers of the training inputs, such as patients. The splits that a
+        run draws never divide a group.
 
     Returns:
       The data set.
@@ -165,6 +178,13 @@ def from_arrays(
     parts: dict[str, Any] = {
         part: _examples(part, *pair) for part, pair in given.items() if pair is not None
     }
+    if groups is not None:
+        if np.shape(groups) != (len(parts["train"]),):
+            raise InputError(
+                f"groups must have one value for each of the {len(parts['train']):,} inputs, got "
+                f"shape {np.shape(groups)}."
+            )
+        parts["train"] = parts["train"].replace(groups=np.asarray(groups).astype(str))
     shapes = {part: f"{x.inputs.dtype} {x.inputs.shape[1:]}" for part, x in parts.items()}
     if len(set(shapes.values())) > 1:
         raise InputError(f"Every part must have inputs of one dtype and shape, got {shapes}.")

@@ -8,9 +8,20 @@ PADDING = -1
 
 
 class TrainingOrder:
-    """Shuffles each epoch, and drops the examples that don't fill a batch."""
+    """Shuffles each epoch, and drops the examples that don't fill a batch.
 
-    def __init__(self, labels: np.ndarray, *, batch_size: int, seed: int, partners: bool = False):
+    If `balanced`, each example is drawn with replacement: first a class, then one of its rows.
+    """
+
+    def __init__(
+        self,
+        labels: np.ndarray,
+        *,
+        batch_size: int,
+        seed: int,
+        partners: bool = False,
+        balanced: bool = False,
+    ):
         if batch_size > len(labels):
             raise InputError(
                 f"batch_size is {batch_size}, but there are only {len(labels)} training "
@@ -18,7 +29,7 @@ class TrainingOrder:
             )
         self.batch_size, self.seed, self.partners = batch_size, seed, partners
         self.steps_per_epoch = len(labels) // batch_size
-        self._labels = labels
+        self._labels, self._balanced = labels, balanced
         self._latest = 0, self._shuffle(0)
 
     def rows(self, step: int) -> np.ndarray:
@@ -31,7 +42,12 @@ class TrainingOrder:
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         rng = np.random.RandomState([self.seed, epoch])
-        orders = [rng.permutation(len(self._labels))]
+        size = len(self._labels)
+        if self._balanced:
+            chances = 1 / np.bincount(self._labels)[self._labels]
+            orders = [rng.choice(size, size, p=chances / chances.sum())]
+        else:
+            orders = [rng.permutation(size)]
         if self.partners:
             partner_of = np.empty(len(self._labels), int)
             for label in np.unique(self._labels):

@@ -33,6 +33,9 @@ class Preprocessing(Record):
         are what an image viewer assumes.
       has_integer_intensities: whether the deep training images held integers.
       pillow_only: whether files are decoded as in the first release, for the runs that it made.
+      resizing: "window" resamples the central window in one bicubic step. The others are exactly
+        what pretrained transformers were given: "stretch" resizes the whole image bilinearly, and
+        "shorter_side" resizes it bicubically and then crops its centre.
     """
 
     height: int
@@ -43,6 +46,7 @@ class Preprocessing(Record):
     intensity_range: intensities.Range | None = None
     has_integer_intensities: bool = False
     pillow_only: bool = False
+    resizing: str = "window"
 
     @classmethod
     def from_stored(cls, fields: dict[str, Any]) -> Self:
@@ -55,10 +59,30 @@ class Preprocessing(Record):
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
+    @property
+    def shorter_side(self) -> int:
+        """The length of an image's shorter side before the central crop."""
+        return round(min(self.height, self.width) / self.center_crop)
+
+    @property
+    def draft_side(self) -> int | None:
+        """The size towards which a large JPEG may shrink while it is decoded."""
+        return _DRAFT_MARGIN * max(self.height, self.width) if self.resizing == "window" else None
+
     def central(self, source: Source, name: str) -> np.ndarray:
         """The view for evaluation."""
         pixels = self._in_8_bits(self.decoded(source, name), name)
-        return self._resized(pixels, self._central_box(pixels))
+        if self.resizing == "window":
+            return self._resized(pixels, self._central_box(pixels))
+        size, method = (self.width, self.height), Image.Resampling.BILINEAR
+        if self.resizing == "shorter_side":
+            (height, width), shorter = pixels.shape[:2], min(pixels.shape[:2])
+            size = self.shorter_side * width // shorter, self.shorter_side * height // shorter
+            method = Image.Resampling.BICUBIC
+        left, top = (size[0] - self.width) // 2, (size[1] - self.height) // 2
+        box = left, top, left + self.width, top + self.height
+        pixels = with_pillow(pixels, lambda image: image.resize(size, method).crop(box))
+        return self._resized(pixels, (0, 0, self.width, self.height))
 
     def random(
         self, source: Source, name: str, rng: np.random.RandomState, min_area: float
@@ -84,7 +108,7 @@ class Preprocessing(Record):
             source,
             name,
             max_pixels=self.max_pixels,
-            least_side=None if at_full_size else _DRAFT_MARGIN * max(self.height, self.width),
+            least_side=None if at_full_size else self.draft_side,
             pillow_only=self.pillow_only,
         )
 

@@ -17,6 +17,8 @@ from calib_jax.config.sections import DataConfig
 from calib_jax.data import Dataset, Examples, fitting, intensities, read_dataset
 from calib_jax.data.order import TrainingOrder
 from calib_jax.data.preprocessing import Preprocessing
+from calib_jax.data.readers.catalog import refuse_keys
+from calib_jax.data.readers.manifests import ManifestKeys
 from calib_jax.data.run_splits import RunSplits
 from calib_jax.data.sources import (
     DeviceEvaluationSource,
@@ -26,11 +28,13 @@ from calib_jax.data.sources import (
     TrainingView,
 )
 from calib_jax.data.statistics import channel_moments
-from calib_jax.data.stored import StoredImages
+from calib_jax.data.stored import Files, StoredImages
 from calib_jax.data.streamed_sources import Stream, StreamedEvaluationSource, StreamedTrainingSource
 from calib_jax.errors import InputError, UnreadableImageError
+from calib_jax.tabular import table_files
 
 MAX_BYTES_ON_A_DEVICE = 2**31  # of one split
+_FEW_TO_CALIBRATE = 10
 _USER_DATASETS = Registry(built_in={}, product=Dataset)
 _IDENTITY = ("class_names", "input_shape", "sizes", "fingerprints", "full_fingerprints")
 _SHAPE_KEYS = ("image_size", "min_image_size", "max_image_size", "channels", "center_crop")
@@ -39,7 +43,8 @@ _SHAPE_KEYS = ("image_size", "min_image_size", "max_image_size", "channels", "ce
 class RunData:
     """Everything that a config's `data` section decides.
 
-    `before` is the description in the config.json of a run that exists already.
+    `before` is the description in the config.json of a run that exists already. `network_view`
+    holds a pretrained network's `Preprocessing` fields, which apply unless a size is set.
 
     Attributes:
       splits: the non-empty ones, by name. Those that fit on the devices are decoded.
@@ -56,10 +61,16 @@ class RunData:
         data_dir: epath.PathLike | None,
         download: bool,
         before: Json | None = None,
+        network_view: Json | None = None,
     ):
         self._keys, self.mesh, self._before = keys, mesh, before or {}
         data_dir = data_dir or self._before.get("data_dir")
         self.data_dir, self.download = data_dir, download
+        if data or user_modules.is_reference(keys.name):
+            refuse_keys(
+                ManifestKeys(**_manifest_keys(keys)),
+                "data from your own code. Set its groups there",
+            )
         dataset = data or _read(keys, data_dir, download)
         stored_view = self._before.get("preprocessing")
         self._pillow_only = bool(stored_view and Preprocessing.from_stored(stored_view).pillow_only)
@@ -68,7 +79,13 @@ class RunData:
         self.has_files = isinstance(dataset.train.inputs, StoredImages)
         drawn = RunSplits(dataset, self._keys, self._before)
         stored = {name: drawn.in_8_bits(examples) for name, examples in drawn.examples.items()}
-        _hosts.warn(warnings := [*self._missing_classes(stored), *drawn.warnings()])
+        counts = {
+            name: np.bincount(examples.labels, minlength=len(self.class_names)).tolist()
+            for name, examples in stored.items()
+        }
+        is_tidy = dataset.is_benchmark and keys.imbalance_ratio == 1
+        warnings = [*self._missing_classes(stored), *drawn.warnings()]
+        _hosts.warn(warnings := [*warnings, *(() if is_tidy else self._scarce_classes(counts))])
         self.preprocessing = fitting.choose_preprocessing(
             dataset.train if stored["train"] is drawn.examples["train"] else stored["train"],
             max_image_pixels=self._keys.max_image_pixels,
@@ -80,6 +97,18 @@ class RunData:
                 intensity_range=drawn.intensity_range and list(drawn.intensity_range),
                 has_integer_intensities=drawn.has_integer_intensities,
             )
+            if network_view and not keys.image_size:
+                crop = (
+                    {"center_crop": keys.center_crop, "resizing": "window"}
+                    if keys.center_crop < 1
+                    else {}
+                )
+                self.preprocessing = self.preprocessing.replace(**network_view | crop)
+        self._files = {
+            name: x.inputs
+            for name, x in stored.items()
+            if isinstance(getattr(x.inputs, "store", None), Files)
+        }
         self.splits = {name: self._prepared(name, examples) for name, examples in stored.items()}
         train = self.splits["train"]
         is_changed = train.inputs is not stored["train"].inputs
@@ -94,6 +123,10 @@ class RunData:
             "mean": mean,
             "std": std,
             "sizes": {name: len(examples) for name, examples in stored.items()},
+            "class_counts": None if is_tidy else counts,
+            "num_groups": {
+                name: len(set(x.groups)) for name, x in stored.items() if x.groups is not None
+            },
             "fingerprints": fingerprints,
             "full_fingerprints": drawn.full_fingerprints(fingerprints),
             "keeps_copies_together": drawn.keeps_copies_together,
@@ -117,9 +150,19 @@ class RunData:
                 "or choose another --output_dir."
             )
 
+    def file_names(self, split: str) -> list[str]:
+        """Where each of a split's images came from, relative to the data. Arrays have no names."""
+        images, root = self._files.get(split), self._absolute_data_dir or ""
+        if not isinstance(images, StoredImages):
+            return []
+        root = root.rpartition("/")[0] if table_files.is_table(root) else root
+        return [images.name(row).removeprefix(f"{root}/") for row in range(len(images))]
+
     def training_order(self, batch_size: int, seed: int, partners: bool = False) -> TrainingOrder:
-        labels = self.splits["train"].labels
-        return TrainingOrder(labels, batch_size=batch_size, seed=seed, partners=partners)
+        labels, balanced = self.splits["train"].labels, self._keys.balance == "sampling"
+        return TrainingOrder(
+            labels, batch_size=batch_size, seed=seed, partners=partners, balanced=balanced
+        )
 
     def training_source(self, order: TrainingOrder, num_steps: int) -> TrainingSource:
         train = self.splits["train"]
@@ -233,10 +276,24 @@ class RunData:
                 names = listed([self.class_names[k] for k in missing])
                 yield f"The {name} split has {len(examples):,} examples, and none of {names}."
 
+    def _scarce_classes(self, counts: dict[str, list[int]]) -> Iterator[str]:
+        split = "calibration" if "calibration" in counts else "validation"
+        pairs = zip(self.class_names, counts.get(split, ()), strict=False)
+        if scarce := [name for name, count in pairs if 0 < count < _FEW_TO_CALIBRATE]:
+            yield (
+                f"The {split} split has under {_FEW_TO_CALIBRATE} examples of {listed(scarce)}, "
+                f"which is too few to calibrate a class's probability. Raise data.{split}_size, or "
+                "add examples."
+            )
+
+
+def _manifest_keys(keys: DataConfig) -> Json:
+    return {field.name: getattr(keys, field.name) for field in dataclasses.fields(ManifestKeys)}
+
 
 def _read(keys: DataConfig, data_dir: epath.PathLike | None, download: bool) -> Dataset:
     if not user_modules.is_reference(keys.name):
-        return read_dataset(keys.name, data_dir, download_data=download)  # type: ignore[arg-type]
+        return read_dataset(keys.name, data_dir, download_data=download, **_manifest_keys(keys))  # type: ignore[arg-type]
     offered: Json = {"download_data": download} | ({"data_dir": data_dir} if data_dir else {})
     dataset = _USER_DATASETS.build("data", keys.name, keys.arguments, offered=offered)
     return dataset.replace(name=keys.name) if dataset.name == "arrays" else dataset

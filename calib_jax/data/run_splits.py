@@ -8,6 +8,7 @@ from calib_jax._files import Json
 from calib_jax.config.sections import DataConfig
 from calib_jax.data import Dataset, Examples, intensities, surveys
 from calib_jax.data.copies import describe_copies
+from calib_jax.data.perturbing import long_tailed_rows, with_label_noise
 from calib_jax.data.splits import split_rows
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
@@ -50,7 +51,19 @@ class RunSplits:
         )
         if "train" not in rows:
             raise InputError("data.train_size is 0. Raise it, or set it to None for all the data.")
+        num_classes = len(dataset.class_names)
+        for name in rows.keys() - {"test"} if keys.imbalance_ratio > 1 else ():
+            part, drawn = rows[name]
+            labels = dataset.parts[part].labels[drawn]
+            rows[name] = (
+                part,
+                drawn[long_tailed_rows(labels, num_classes, keys.imbalance_ratio, keys.split_seed)],
+            )
         self.examples = {name: dataset.parts[part].take(x) for name, (part, x) in rows.items()}
+        if keys.label_noise:
+            self.examples["train"] = with_label_noise(
+                self.examples["train"], num_classes, keys.label_noise, keys.split_seed
+            )
         self._surveys = {name: by_part[part][x] for name, (part, x) in rows.items()}
         extents = self._surveys["train"]["extent"]
         self.intensity_range = keys.intensity_range or intensities.choose_range(extents)

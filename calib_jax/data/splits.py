@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from calib_jax.data.dataset import Dataset, Examples
+from calib_jax.data.grouping import GroupPool, require_groups_within_parts
 from calib_jax.errors import InputError
 
 Size = int | float | None  # a count, a fraction of the part that it comes from, or all there is
@@ -31,13 +32,19 @@ def split_rows(
 ) -> dict[str, tuple[str, np.ndarray]]:
     """The non-empty splits by name: each one's part of the data set, and its rows in that part.
 
-    Each has the classes in proportion, and its rows in source order.
+    Each has the classes in proportion, and its rows in source order. No group is divided.
 
     Args:
       identities: for each part, a value for each example that its copies share. Copies never
         straddle the splits that are drawn. If it is empty, every example is on its own.
     """
-    splits, pool = {}, _Pool(dataset.train.labels, identities, split_seed)
+    require_groups_within_parts(dataset)
+    splits, labels = {}, dataset.train.labels
+    pool: _Pool | GroupPool
+    if dataset.train.groups is None:
+        pool = _Pool(labels, identities, split_seed)
+    else:
+        pool = GroupPool(dataset, identities, split_seed, stratified_order(labels, split_seed))
     # Training comes last, so that its size never moves a held-out split.
     for name, own, size in (
         ("test", dataset.test, test_size),

@@ -2,20 +2,23 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from etils import epath
 
+from calib_jax import _files
 from calib_jax._text import printable
-from calib_jax.calibrators import Temperature
 from calib_jax.data import Examples, fitting
 from calib_jax.data.readers import folders
+from calib_jax.data.readers.manifests import ManifestKeys, read_manifest
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 from calib_jax.evaluation import guarantees
 from calib_jax.evaluation.predictor import Predictor
 from calib_jax.runs.directory import RunDirectory
+from calib_jax.tabular import table_files
 
 
 class Classified(NamedTuple):
@@ -23,7 +26,8 @@ class Classified(NamedTuple):
     class_names: Sequence[str]
     probs: np.ndarray
     ask_a_person: np.ndarray | None
-    sets: np.ndarray | None = None
+    sets: np.ndarray | None
+    columns: dict[str, np.ndarray]  # the manifest's, if there is one
 
 
 def classify(
@@ -38,21 +42,26 @@ def classify(
     per_class: bool = False,
     set_score: str = "lac",
 ) -> Classified:
-    paths = _image_files(places)
+    paths, columns = _listed_images(run, places)
     if skip_unreadable and (view := predictor.preprocessing):
         files = Examples.numbered(StoredImages.in_files(paths), np.zeros(len(paths)))
         readable, faults = fitting.without_unreadable(files, view.max_pixels, view.pillow_only)
         paths = [paths[row] for row in readable.ids]
+        columns = {name: values[readable.ids] for name, values in columns.items()}
         if faults:
             heading = f"Skipping {len(faults):,} unreadable files:"
             _note("\n  ".join([heading, *map(printable, faults)]))
     if predictor.temperature is None:
         _note("The run has no validation set, so these probabilities are raw, not calibrated.")
     else:
-        _note(f"The probabilities are calibrated, by a temperature of {predictor.temperature:.3f}.")
-    calibrator, cutoff, rule = Temperature(predictor.temperature or 1.0), None, None
+        biases = "" if predictor.biases is None else " and a bias for each class"
+        _note(
+            "The probabilities are calibrated, by a temperature of "
+            f"{predictor.temperature:.3f}{biases}."
+        )
+    calibrator, cutoff, rule = predictor.calibrator, None, None
     if target_risk:
-        cutoff, sentence = guarantees.cutoff_of(run, target_risk, level)
+        cutoff, sentence = guarantees.cutoff_of(run, calibrator, target_risk, level)
         _note(sentence)
     if coverage:
         rule, sentence = guarantees.sets_of(
@@ -60,14 +69,43 @@ def classify(
         )
         _note(printable(sentence))
     logits, ask = predictor.logits(paths), None
+    probs = np.asarray(calibrator.apply(logits))
     if target_risk:
         ask = (
-            ~cutoff.accepts(guarantees.raw_confidence(logits))
+            ~cutoff.accepts(guarantees.cutoff_confidence(logits, calibrator))
             if cutoff
             else np.ones(len(paths), bool)
         )
-    probs = np.asarray(calibrator.apply(logits))
-    return Classified(paths, predictor.class_names, probs, ask, rule.sets(probs) if rule else None)
+    sets, shown = rule.sets(probs) if rule else None, columns.pop("path", paths)
+    return Classified(list(shown), predictor.class_names, probs, ask, sets, columns)
+
+
+def _listed_images(
+    run: RunDirectory, places: Sequence[str]
+) -> tuple[list[str], dict[str, np.ndarray]]:
+    """The files, and any manifest's columns, among which are `path` and perhaps `label`."""
+    tables = [x for x in places if table_files.is_table(x) and Path(x).expanduser().is_file()]
+    if not tables:
+        return _image_files(places), {}
+    if len(places) > 1:
+        raise InputError(f"{tables[0]} is taken as a manifest, so give no other IMAGES beside it.")
+    stored, file = run.read_config()["data"], _files.absolute(tables[0])
+    keys = ManifestKeys(**{name: stored.get(name) for name in ("path_column", "label_column")})
+    try:
+        manifest = read_manifest(file, keys, ["path"])
+    except InputError:
+        if not keys.path_column:
+            raise
+        manifest = read_manifest(file, ManifestKeys(), ["path"])  # it may use the usual names
+    own = {
+        role: manifest.text(manifest.roles[role])
+        for role in ("path", "label")
+        if role in manifest.roles
+    }
+    others = {
+        f"input_{x}" if x in own else x: y for x, y in manifest.columns("path", "label").items()
+    }
+    return manifest.paths, own | others
 
 
 def _image_files(places: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from calib_jax.errors import InputError
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.models.calling import Variables
 from calib_jax.results.predictions import Predictions
-from calib_jax.results.scoring import Scorer, prefixed
+from calib_jax.results.scoring import BIASES, Scorer, prefixed
 from calib_jax.runs.directory import HELD_OUT_SPLITS, RunDirectory
 
 NAME = "splits"
@@ -32,7 +32,7 @@ def score(
         for epoch in config.earlier_kept_epochs
     ] + [results]
     means: Json = {
-        key.removeprefix("test/"): float(np.mean([scores[key] for scores in by_epoch]))
+        key.removeprefix("test/"): np.mean([scores[key] for scores in by_epoch], axis=0).tolist()
         for key in results
         if key.startswith("test/")
     }
@@ -40,6 +40,8 @@ def score(
         means["num_examples"] = results["test/num_examples"]
     if "temperature" in results:
         results["temperature_last_epochs"] = [scores["temperature"] for scores in by_epoch]
+    if BIASES in results:
+        results[f"{BIASES}_last_epochs"] = [scores[BIASES] for scores in by_epoch]
     return results | prefixed("test_last_epochs", means)
 
 

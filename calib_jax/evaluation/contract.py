@@ -19,7 +19,7 @@ from calib_jax.models import Classifier
 from calib_jax.models.calling import Variables
 from calib_jax.results import Metric
 from calib_jax.results.predictions import Predictions
-from calib_jax.results.scoring import Scorer
+from calib_jax.results.scoring import RunCalibrator, Scorer
 from calib_jax.runs.directory import RunDirectory
 
 
@@ -31,12 +31,14 @@ class TrainedModel:
       classifier: the run's `calib_jax.models.Classifier`, for use in your own compiled code.
       variables: the trained variables that go with it.
       temperature: fitted on clean held-out data. It is None if the run has none.
+      calibrator: that temperature as a `Calibrator`, with its biases under `data.balance`.
       class_names: one for each column of the logits.
     """
 
     classifier: Classifier
     variables: Variables
     temperature: float | None
+    calibrator: RunCalibrator | None
     class_names: tuple[str, ...]
     predictions: Mapping[str, Predictions]  # on the clean held-out splits
     held_out: HeldOut
@@ -87,7 +89,7 @@ class TrainedModel:
         Returns:
           The metrics by name, such as `accuracy`, `ece` and `calibrated_ece`.
         """
-        return self.scorer.score(np.asarray(logits), np.asarray(labels), self.temperature)
+        return self.scorer.score(np.asarray(logits), np.asarray(labels), self.calibrator)
 
     def save_logits(
         self, name: str, logits: np.ndarray, examples: Examples, fingerprint: str = ""

@@ -157,7 +157,7 @@ def _score_sets(
     ):
         logits, examples = predict(trained, set_name)
         by_set[set_name] = corruption_scores.score_set(
-            logits, examples.labels, trained.temperature, trained.scorer.num_bins
+            logits, examples.labels, trained.calibrator, trained.scorer.num_bins
         )
     return by_set
 

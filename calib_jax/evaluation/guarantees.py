@@ -6,32 +6,48 @@ import numpy as np
 
 from calib_jax import conformal
 from calib_jax._text import listed
-from calib_jax.calibrators import Calibrator, Cutoff, fit_cutoff
+from calib_jax.calibrators import BiasedTemperature, Calibrator, Cutoff, fit_cutoff
 from calib_jax.calibrators.cutoff import rows_needed
 from calib_jax.conformal import PredictionSets
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import softmax
+from calib_jax.results.independence import independent_rows
 from calib_jax.runs.directory import RunDirectory
 
 
-def raw_confidence(logits: np.ndarray) -> np.ndarray:
-    return softmax(logits).max(axis=1)
+def cutoff_confidence(logits: np.ndarray, calibrator: Calibrator) -> np.ndarray:
+    """What a cut-off applies to: the raw confidence, or the calibrated one if there are biases.
+
+    Biases change the predicted class, and the guarantee must be about the class that is shown.
+    """
+    is_biased = isinstance(calibrator, BiasedTemperature)
+    return (calibrator.apply(logits) if is_biased else softmax(logits)).max(axis=1)
 
 
-def cutoff_of(run: RunDirectory, target_risk: float, level: float) -> tuple[Cutoff | None, str]:
+def cutoff_of(
+    run: RunDirectory, calibrator: Calibrator, target_risk: float, level: float
+) -> tuple[Cutoff | None, str]:
     """Returns the cut-off and a sentence on it. It avoids validation, which training saw."""
-    split = next((name for name in ("calibration", "test") if name in run.saved_splits()), None)
+    # Biases that were fitted on the calibration split would void a guarantee from the same rows.
+    usable = ("test",) if isinstance(calibrator, BiasedTemperature) else ("calibration", "test")
+    split = next((name for name in usable if name in run.saved_splits()), None)
     if split is None:
         raise InputError(
-            "--target_risk needs data that training never saw, and this run has no calibration or "
-            "test split. Train with --config.data.calibration_size=N."
+            "--target_risk needs data that training never saw, and this run has no "
+            f"{' or '.join(usable)} split. Train with --config.data.{usable[0]}_size=N."
         )
-    predictions = run.read_predictions(split)
-    correct = predictions.predicted == predictions.labels
+    predictions = independent_rows(run.read_predictions(split), seed=0)
+    correct = calibrator.apply(predictions.logits).argmax(axis=1) == predictions.labels
     cutoff = fit_cutoff(
-        raw_confidence(predictions.logits), correct, target_risk=target_risk, level=level
+        cutoff_confidence(predictions.logits, calibrator),
+        correct,
+        target_risk=target_risk,
+        level=level,
     )
-    risk, basis = f"{100 * target_risk:g}%", f"{len(correct):,} {split} images"
+    risk, basis = (
+        f"{100 * target_risk:g}%",
+        f"{len(correct):,} {split} images{_sampling(run, split)}",
+    )
     if cutoff:
         return cutoff, (
             f"With {100 * level:g}% confidence, at most {risk} of the images that aren't marked "
@@ -44,7 +60,13 @@ def cutoff_of(run: RunDirectory, target_risk: float, level: float) -> tuple[Cuto
 
 
 def sets_of(
-    run: RunDirectory, calibrator: Calibrator, *, coverage: float, per_class: bool, score: str
+    run: RunDirectory,
+    calibrator: Calibrator,
+    *,
+    coverage: float,
+    per_class: bool,
+    score: str,
+    randomized: bool = True,
 ) -> tuple[PredictionSets, str]:
     """Returns the sets and a sentence on them. Only the test split is new to the calibrator."""
     if "test" not in run.saved_splits():
@@ -52,22 +74,27 @@ def sets_of(
             "--coverage needs images that neither training nor the calibrator saw, and this run "
             "has no test split. Train with --config.data.test_size=N."
         )
-    test = run.read_predictions("test")
+    test = independent_rows(run.read_predictions("test"), seed=0, within_classes=per_class)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         probs = calibrator.apply(test.logits)
         rule = conformal.fit(
-            probs, test.labels, coverage=coverage, score=score, per_class=per_class
+            probs,
+            test.labels,
+            coverage=coverage,
+            score=score,
+            per_class=per_class,
+            randomized=randomized,
         )
     rate, needed = f"{100 * coverage:g}%", conformal.rows_needed(coverage)
     if rule.thresholds == (None,):
         return rule, (
             f"Every set holds every class: a coverage of {rate} takes {needed:,} test images, and "
-            f"the run has {len(probs):,}."
+            f"the run has {len(probs):,}{_sampling(run, 'test')}."
         )
     sentence = (
         f"On average, at least {rate} of the sets hold the true class, "
         f"{'for each class' if per_class else 'over all classes together'}, if the images are like "
-        f"the run's {len(probs):,} test images."
+        f"the run's {len(probs):,} test images{_sampling(run, 'test')}."
     )
     if lacking := [test.class_names[k] for k, x in enumerate(rule.thresholds) if x is None]:
         sentence += (
@@ -75,3 +102,11 @@ def sets_of(
             f"{listed(lacking)}."
         )
     return rule, sentence
+
+
+def _sampling(run: RunDirectory, split: str) -> str:
+    return (
+        " (a sample with at most one from each group)"
+        if run.read_predictions(split).clusters
+        else ""
+    )

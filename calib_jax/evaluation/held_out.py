@@ -14,7 +14,7 @@ from calib_jax.data.sources import EvaluationSource
 from calib_jax.evaluation.passes import Pass
 from calib_jax.models import Classifier
 from calib_jax.models.calling import Variables
-from calib_jax.results.predictions import Predictions
+from calib_jax.results.predictions import Predictions, as_clusters
 from calib_jax.runs.directory import HELD_OUT_SPLITS
 from calib_jax.runs.preemption import StopRequest
 from calib_jax.types import Batch
@@ -64,15 +64,16 @@ class HeldOut:
         """Predictions for those of the named splits that the run has."""
         compute_logits = compute_logits or self._plain_logits
         return {
-            name: self.as_predictions(
-                name,
-                compute_logits(variables, self._grouped(self.sources[name])),
-                self.data.splits[name],
-                self.data.description["fingerprints"][name],
-            ).replace(full_fingerprint=self.data.description["full_fingerprints"][name])
+            name: self.of_split(name, compute_logits(variables, self._grouped(self.sources[name])))
             for name in splits
             if name in self.sources
         }
+
+    def of_split(self, name: str, logits: np.ndarray) -> Predictions:
+        """The logits of one of the run's own splits, with everything that identifies its rows."""
+        description, examples = self.data.description, self.data.splits[name]
+        predictions = self.as_predictions(name, logits, examples, description["fingerprints"][name])
+        return predictions.replace(full_fingerprint=description["full_fingerprints"][name])
 
     def batches(self, examples: Examples) -> Iterator[Batch]:
         return self._source(examples).batches(self._batch_size)
@@ -88,6 +89,8 @@ class HeldOut:
             name=name,
             labels=examples.labels,
             ids=examples.ids,
+            clusters=as_clusters(examples.groups),
+            columns=examples.columns or {},
             class_names=self.data.class_names,
             fingerprint=fingerprint,
             num_samples=self.classifier.num_samples,

@@ -11,7 +11,7 @@ from PIL import Image
 
 from calib_jax import _devices
 from calib_jax._text import warn
-from calib_jax.calibrators import Temperature
+from calib_jax.calibrators import BiasedTemperature, Calibrator, Temperature
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
@@ -29,6 +29,7 @@ class Predictor:
     Attributes:
       class_names: one for each column of the logits.
       temperature: fitted on held-out data; None if the run had none.
+      biases: what is added to the scaled logits of a run with `data.balance`; otherwise None.
       input_shape: the shape of one example.
       model, variables: the Linen module and its trained variables, for use in your own code.
       classifier: the `calib_jax.models.Classifier` that turns those into predictions.
@@ -41,6 +42,7 @@ class Predictor:
         *,
         class_names: Sequence[str],
         temperature: float | None,
+        biases: Sequence[float] | None = None,
         input_shape: Sequence[int],
         takes_pixels: bool,
         preprocessing: Preprocessing | None = None,
@@ -49,10 +51,19 @@ class Predictor:
         self.variables = jax.device_put(variables)
         self.class_names, self.temperature = tuple(class_names), temperature
         self.input_shape, self._takes_pixels = tuple(input_shape), takes_pixels
-        self.preprocessing = preprocessing
+        self.preprocessing, self.biases = preprocessing, biases
         self._logits, self._features = map(_devices.jit, (classifier.logits, classifier.features))
         self._member_logits = _devices.jit(
             lambda variables, inputs: classifier.member_logits(variables, inputs).swapaxes(0, 1)
+        )
+
+    @property
+    def calibrator(self) -> Calibrator:
+        """The map from `logits` to `probabilities`. With no temperature, it is a plain softmax."""
+        if self.biases is None:
+            return Temperature(self.temperature or 1.0, class_names=self.class_names)
+        return BiasedTemperature(
+            self.temperature or 1.0, tuple(self.biases), class_names=self.class_names
         )
 
     def logits(self, inputs: Any) -> np.ndarray:
@@ -78,7 +89,7 @@ class Predictor:
         Returns:
           `[N, K]` probabilities, in the order of `class_names`.
         """
-        return Temperature(self.temperature or 1.0).apply(self.logits(inputs))
+        return self.calibrator.apply(self.logits(inputs))
 
     def member_logits(self, inputs: Any) -> np.ndarray:
         """Computes the raw logits of each member, such as each dropout sample.

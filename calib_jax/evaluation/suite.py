@@ -21,7 +21,7 @@ from calib_jax.models.calling import Variables
 from calib_jax.results import definitions
 from calib_jax.results.predictions import Predictions
 from calib_jax.results.record import Results
-from calib_jax.results.scoring import Scorer
+from calib_jax.results.scoring import Scorer, calibrator_of
 from calib_jax.runs.directory import RunDirectory
 
 # The modules of this package that define `Keys`, in the order that they run. Add a new one here.
@@ -47,6 +47,7 @@ class Suite:
             threshold=keys.threshold,
             temperature_objective=keys.temperature_objective,
             user_metrics=user_defined.load_metrics(keys.metrics),
+            has_biases=bool(config.data.balance),
         )
         self._evaluations: list[Evaluation] = [
             evaluation
@@ -84,6 +85,7 @@ class Suite:
             classifier=held_out.classifier,
             variables=variables,
             temperature=clean.get("temperature"),
+            calibrator=calibrator_of(clean),
             class_names=held_out.data.class_names,
             predictions=predictions,
             held_out=held_out,

@@ -23,6 +23,7 @@ from calib_jax.experiment.configuring import freeze, freeze_stored
 from calib_jax.experiment.running import publish
 from calib_jax.models import Classifier, from_config
 from calib_jax.models.calling import Variables
+from calib_jax.results.scoring import BIASES
 from calib_jax.runs import environment
 from calib_jax.runs.directory import RunDirectory
 
@@ -63,6 +64,7 @@ def load(
         variables,
         class_names=dataset["class_names"],
         temperature=results.values.get("temperature") if is_calibrated else None,
+        biases=results.values.get(BIASES) if is_calibrated else None,
         input_shape=dataset["input_shape"],
         takes_pixels=dataset["input_dtype"] == "uint8",
         preprocessing=view and view.replace(max_pixels=limit),
@@ -109,7 +111,15 @@ def evaluate_run(
         results = run.read_results()
         results.config = trained_with.scoring_sections()
         clean_splits.require_kept_epochs(run, config, config.num_epochs)
-        run_data = RunData(config.data, mesh, data, data_dir, download_data, stored["dataset"])
+        run_data = RunData(
+            config.data,
+            mesh,
+            data,
+            data_dir,
+            download_data,
+            stored["dataset"],
+            from_config.network_view(config, model),
+        )
         run_data.require_unchanged(run.path)
         suite = Suite(config, run_data)
         classifier, variables = _restore(run, config, stored["dataset"], model, config.weights)
@@ -119,7 +129,7 @@ def evaluate_run(
             clean_splits.require_unchanged_files(held_out, variables, run, stored)
             predictions = held_out.predict(variables)
             suite.run(held_out, variables, predictions, run, results)
-            return publish(run, stored | config.to_dict(), results, predictions)
+            return publish(run, stored | config.to_dict(), results, predictions, run_data)
 
 
 def _with_new_scoring(run: RunDirectory, stored: Json, trained_with: Config, config: Any) -> Config:

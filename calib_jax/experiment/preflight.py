@@ -17,7 +17,7 @@ from calib_jax.evaluation.suite import Suite
 from calib_jax.experiment.configuring import freeze_stored
 from calib_jax.models import calling, from_config
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.training import requirements, starting_weights
+from calib_jax.training import probing, requirements, starting_weights
 from calib_jax.types import Method
 
 
@@ -33,6 +33,8 @@ class Parts:
         self, config: Config, method: Method, model: nn.Module | None, data: RunData, stored: Json
     ):
         requirements.require_enough_data(config, method, data)
+        if config.probe.enabled:
+            probing.require_suitable(config, method, "validation" in data.splits)
         self.suite = Suite(config, data)
         if stored:
             normalization = {name: stored["dataset"][name] for name in ("mean", "std")}

@@ -1,10 +1,11 @@
 """Trains one config into one run directory."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
+import numpy as np
 from etils import epath
 
 from calib_jax import _devices, _hosts
@@ -17,6 +18,8 @@ from calib_jax.errors import InputError, Stopped
 from calib_jax.evaluation import clean_splits
 from calib_jax.experiment import preflight
 from calib_jax.experiment.configuring import freeze, freeze_stored
+from calib_jax.methods.logit_adjustment import log_prior, with_logit_adjustment
+from calib_jax.models import from_config
 from calib_jax.reports import text
 from calib_jax.results.predictions import Predictions
 from calib_jax.results.record import Results
@@ -25,6 +28,7 @@ from calib_jax.runs.directory import RunDirectory
 from calib_jax.training import requirements
 from calib_jax.training.assembly import build_loop
 from calib_jax.training.epochs import Epochs
+from calib_jax.training.probing import LinearProbe
 from calib_jax.types import Method
 
 
@@ -77,15 +81,16 @@ def train(
         ):
             return _already_finished(run, config, stored)
         requirements.require_even_shards(config, method, mesh.size)
-        run_data = RunData(config.data, mesh, data, data_dir, download_data, stored.get("dataset"))
+        view = from_config.network_view(config, model)
+        run_data = RunData(
+            config.data, mesh, data, data_dir, download_data, stored.get("dataset"), view
+        )
         run_data.require_unchanged(run.path)
         if is_finished:
             return _already_finished(run, config, stored)
 
         parts = preflight.Parts(config, method, model, run_data, stored)
-        is_fresh = not _hosts.on_first(lambda: checkpoints.saved_steps(run.checkpoints))
-        loop = build_loop(config, method, parts.held_out, parts.dataset, is_fresh=is_fresh)
-        epochs = Epochs(config, loop, parts.held_out, parts.suite.scorer, run, callbacks)
+        trainer = _trainer(config, method, parts, run, callbacks)
         user_code = stored.get("user_code") or user_modules.fingerprints(
             config.training_references()
         )
@@ -94,42 +99,69 @@ def train(
         if not stored:
             run_data.require_readable_held_out()
             stack.enter_context(run.create(record))
-        _hosts.say(text.opening(config, parts.dataset, loop.state.variables, run.path))
+        _hosts.say(text.opening(config, parts.dataset, trainer.variables, run.path))
         _hosts.warn([*environment.unused_gpu_warnings(), *parts.warnings])
         if stored:
-            epochs.resume()
-            clean_splits.require_kept_epochs(run, config, len(epochs.history))
+            trainer.resume()
+            clean_splits.require_kept_epochs(run, config, len(trainer.history))
 
         try:
             with parts.held_out.stop:
-                epochs.train()
+                trainer.train()
                 names = {"probe_names": list(method.probe_names)} if method.probe_names else {}
-                results = Results(values=epochs.outcome | names)
-                predictions = parts.held_out.predict(epochs.variables)
+                results = Results(values=trainer.outcome | names)
+                predictions = trainer.predictions()
                 run.write_predictions(predictions)
-                parts.suite.run(parts.held_out, epochs.variables, predictions, run, results)
-                return publish(run, record, results, predictions)
+                parts.suite.run(parts.held_out, trainer.variables, predictions, run, results)
+                return publish(run, record, results, predictions, run_data)
         except Stopped:
             _hosts.say(
-                f"Saved step {int(loop.state.step)}. To resume, run the same command again, with "
+                f"Saved step {trainer.step}. To resume, run the same command again, with "
                 f"--output_dir={run.path}"
             )
             raise
 
 
 def publish(
-    run: RunDirectory, record: Json, results: Results, predictions: Mapping[str, Predictions]
+    run: RunDirectory,
+    record: Json,
+    results: Results,
+    predictions: Mapping[str, Predictions],
+    data: RunData,
 ) -> Json:
     """Stores the results with their report, prints them, and returns them."""
     from calib_jax.reports import run_page  # Matplotlib is slow to import
 
     _hosts.on_first(
         lambda: run.publish(
-            record, results, run_page.render(run, record, results, predictions), predictions
+            record, results, run_page.render(run, record, results, predictions, data), predictions
         )
     )
-    _hosts.say(f"\n{text.results_text(results)}\nReport: {run.report}")
+    _hosts.say(f"\n{text.results_text(results, record['dataset'])}\nReport: {run.report}")
     return results.to_json()
+
+
+def _trainer(
+    config: Config,
+    method: Method,
+    parts: preflight.Parts,
+    run: RunDirectory,
+    callbacks: Sequence[Callable[[Json], Any]],
+) -> Epochs | LinearProbe:
+    held_out, scorer, num_classes = (
+        parts.held_out,
+        parts.suite.scorer,
+        len(parts.dataset["class_names"]),
+    )
+    offsets = np.zeros(num_classes)
+    if config.data.balance == "logit_adjustment":
+        offsets = log_prior(np.bincount(held_out.data.splits["train"].labels, None, num_classes))
+        method = with_logit_adjustment(method, offsets)
+    if config.probe.enabled:
+        return LinearProbe(config, held_out, parts.dataset, scorer, run, callbacks, offsets)
+    is_fresh = not _hosts.on_first(lambda: checkpoints.saved_steps(run.checkpoints))
+    loop = build_loop(config, method, held_out, parts.dataset, is_fresh=is_fresh)
+    return Epochs(config, loop, held_out, scorer, run, callbacks)
 
 
 def _claim(run: RunDirectory, config: Config, stack: contextlib.ExitStack) -> Json:

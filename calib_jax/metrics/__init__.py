@@ -33,6 +33,7 @@ from calib_jax.metrics.calibration import (
 from calib_jax.metrics.classwise import classwise_ece, confusion_matrix, positive_class_ece
 from calib_jax.metrics.dependence import effective_size
 from calib_jax.metrics.outcomes import TopLabel, from_confidence, top_label
+from calib_jax.metrics.recalls import balanced_accuracy, recall_by_class
 from calib_jax.metrics.scores import accuracy, brier, mean_confidence, nll, nll_from_logits
 from calib_jax.metrics.set_scores import SetMetrics, set_metrics
 from calib_jax.metrics.significance import (
@@ -60,6 +61,7 @@ __all__ = [
     "aurc",
     "auroc",
     "average_precision",
+    "balanced_accuracy",
     "brier",
     "calibration_intercept",
     "calibration_slope",
@@ -78,6 +80,7 @@ __all__ = [
     "noise_floor",
     "paired_test",
     "positive_class_ece",
+    "recall_by_class",
     "roc_auc",
     "set_metrics",
     "smooth_ece",

@@ -8,6 +8,7 @@ from calib_jax.models.densenet import densenet121
 from calib_jax.models.network import Network
 from calib_jax.models.resnet import resnet18, resnet50, resnet110, resnet152
 from calib_jax.models.small import small
+from calib_jax.models.transformer import vit
 from calib_jax.models.wide_resnet import wide_resnet
 
 __all__ = [
@@ -19,5 +20,6 @@ __all__ = [
     "resnet110",
     "resnet152",
     "small",
+    "vit",
     "wide_resnet",
 ]

@@ -1,7 +1,7 @@
 """The one way from a trained model to predictions."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -155,3 +155,20 @@ def find_head(
     with nn.intercept_methods(record):
         logits = predict(model, variables, inputs)
     return next(((path, x) for shape, path, x in reversed(calls) if shape == logits.shape), None)
+
+
+def head_path(
+    model: nn.Module, variables: Variables, input_shape: Sequence[int], user: str
+) -> tuple[str, ...]:
+    """The path of that layer among the parameters. `user` is what needs it, for the message."""
+    heads = []
+    jax.eval_shape(
+        lambda shapes: heads.append(find_head(model, shapes, jnp.zeros((1, *input_shape)))),
+        variables,
+    )
+    if heads[0] is None:
+        raise InputError(
+            f"{user} needs to tell the last layer from the rest, and this network has no final "
+            "nn.Dense layer."
+        )
+    return heads[0][0]

@@ -15,11 +15,12 @@ from calib_jax.errors import InputError
 from calib_jax.models import Classifier, Network
 from calib_jax.models.calling import Variables
 from calib_jax.models.resnet import ResNet
+from calib_jax.models.transformer import VisionTransformer
 
 MODELS = Registry(
     built_in=exported_factories(models),
     product=nn.Module,
-    option_names=("stage_per_block", "remat"),
+    option_names=("stage_per_block", "remat", "frozen_stages"),
     reserved=("num_classes",),
 )
 
@@ -28,7 +29,7 @@ def build_classifier(config: Config, dataset: Json, model: nn.Module | None = No
     """`dataset` is the run's description of its data. `model` replaces the one that is named."""
     model = model or build_model(config.model, len(dataset["class_names"]))
     channels = dataset["input_shape"][-1]
-    if isinstance(model, ResNet) and model.pretrained and channels not in (1, 3):
+    if is_pretrained(model) and channels not in (1, 3):
         raise InputError(f"model.pretrained takes grey or RGB images, not {channels} channels.")
     if isinstance(model, Network) and (model.mean, model.std) == (Network.mean, Network.std):
         model = model.clone(mean=tuple(dataset["mean"]), std=tuple(dataset["std"]))
@@ -39,6 +40,20 @@ def build_classifier(config: Config, dataset: Json, model: nn.Module | None = No
     return Classifier(
         model, num_samples=config.inference.samples, seed=config.seed, weights=config.weights
     )
+
+
+def is_pretrained(model: nn.Module) -> bool:
+    return isinstance(model, ResNet | VisionTransformer) and bool(model.pretrained)
+
+
+def network_view(config: Config, model: nn.Module | None = None) -> Json | None:
+    """The `Preprocessing` fields that a pretrained transformer was trained with."""
+    model = model or (build_model(config.model, 2) if config.model.name == "vit" else None)
+    if not (isinstance(model, VisionTransformer) and model.pretrained):
+        return None
+    if model.is_dinov2:
+        return {"height": 224, "width": 224, "center_crop": 224 / 256, "resizing": "shorter_side"}
+    return {"height": 224, "width": 224, "resizing": "stretch"}
 
 
 def build_model(section: ModelConfig, num_classes: int) -> nn.Module:

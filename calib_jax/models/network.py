@@ -78,7 +78,7 @@ class Head(nn.Module):
         if self.activate_first:
             x = nn.relu(self.layers.norm(x, train))
         x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-        x = x.reshape(len(x), -1) if self.flatten else x.mean(axis=(1, 2))
+        x = x.reshape(x.shape[0], -1) if self.flatten else x.mean(axis=(1, 2))
         bound = x.shape[-1] ** -0.5 if self.layers.kernel_init is TORCH_UNIFORM else 0
         return nn.Dense(
             self.num_classes,
@@ -104,6 +104,8 @@ class Network(nn.Module):
         parameters are the same either way.
       remat: whether to use gradient checkpointing, which stores only each block's input and
         recomputes the rest in the backward pass. It saves memory for about a third more arithmetic.
+      frozen_stages: how many stages, from the first, a run doesn't train. A negative number counts
+        from the end, so -1 trains only the head. Frozen stages always run in evaluation mode.
     """
 
     num_classes: int
@@ -113,11 +115,13 @@ class Network(nn.Module):
     axis_name: str | None = None
     stage_per_block: bool = False
     remat: bool = False
+    frozen_stages: int = 0
 
     def __post_init__(self) -> None:
         _checks.integer("num_classes", self.num_classes, at_least=2)
         _checks.boolean("stage_per_block", self.stage_per_block)
         _checks.boolean("remat", self.remat)
+        _checks.integer("frozen_stages", self.frozen_stages)
         super().__post_init__()
 
     def setup(self) -> None:
@@ -130,17 +134,31 @@ class Network(nn.Module):
     @property
     def stages(self) -> list[Part]:
         """The consecutive parts of the network, each called as `stage(x, train)`."""
-        groups = (
-            [list(map(_with_remat, group)) for group in self.groups] if self.remat else self.groups
-        )
-        middle = (
-            [[block] for group in groups for block in group] if self.stage_per_block else groups
-        )
-        spans = [[self._normalize, self.stem], *middle, [self.head]]
-        return [functools.partial(_apply_in_order, span) for span in spans]
+        spans = self._spans(_with_remat if self.remat else lambda block: block)
+        stages: list[Part] = [functools.partial(_apply_in_order, span) for span in spans]
+        count = self._num_frozen(len(stages))
+        return [*map(_in_evaluation_mode, stages[:count]), *stages[count:]]
 
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         return _apply_in_order(self.stages, x, train)
+
+    @nn.nowrap
+    def _spans(self, wrap: Callable[[Any], Part]) -> list[list[Part]]:
+        """The parts that make up each stage."""
+        groups = [list(map(wrap, group)) for group in self.groups]
+        middle = (
+            [[block] for group in groups for block in group] if self.stage_per_block else groups
+        )
+        return [[self._normalize, self.stem], *middle, [self.head]]
+
+    @nn.nowrap
+    def _num_frozen(self, num_stages: int) -> int:
+        if not -num_stages <= self.frozen_stages < num_stages:
+            raise InputError(
+                f"frozen_stages is {self.frozen_stages}, but this network has {num_stages} stages, "
+                "and the last must train. Give -1 to train only that one."
+            )
+        return self.frozen_stages % num_stages
 
     @nn.nowrap
     def _normalize(self, x: jax.Array, train: bool) -> jax.Array:
@@ -151,6 +169,20 @@ class Network(nn.Module):
             )
         mean, std = (jnp.asarray(v).reshape(1, 1, 1, -1) for v in (self.mean, self.std))
         return (x - mean) / std
+
+
+def frozen_parts(model: nn.Module) -> set[str]:
+    """The names of the top-level parameters that belong to a network's frozen stages."""
+    if not (isinstance(model, Network) and model.frozen_stages):
+        return set()
+    bound = model.bind({})
+    spans = bound._spans(lambda block: block)
+    parts = (part for span in spans[: bound._num_frozen(len(spans))] for part in span)
+    return {part.name for part in parts if isinstance(part, nn.Module) and part.name}
+
+
+def _in_evaluation_mode(stage: Part) -> Part:
+    return lambda x, train: stage(x, train=False)
 
 
 def _apply_in_order(parts: Sequence[Part], x: jax.Array, train: bool) -> jax.Array:

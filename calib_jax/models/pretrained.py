@@ -1,29 +1,30 @@
-"""Reads timm's or torchvision's ResNet weights from a safetensors file."""
+"""Gives a network its pretrained weights. ResNets take timm's or torchvision's names."""
 
 import re
 
-import jax.numpy as jnp
 import numpy as np
-from etils import epath
 from flax import traverse_util
 
 from calib_jax._text import warn
 from calib_jax.errors import InputError
 from calib_jax.models.calling import Variables
 from calib_jax.models.resnet import ResNet
+from calib_jax.models.transformer import VisionTransformer
+from calib_jax.models.transformer_weights import with_transformer_weights
+from calib_jax.models.weight_files import read_safetensors
 
-_FILE = "model.safetensors"
-_DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 
 
-def with_pretrained_weights(model: ResNet, variables: Variables) -> Variables:
+def with_pretrained_weights(model: ResNet | VisionTransformer, variables: Variables) -> Variables:
     """Returns a copy of `variables` that holds the weights that `model.pretrained` names.
 
     The head keeps its initial values unless the file's head has the same number of classes.
     """
     source = str(model.pretrained)
-    weights = _read(source)
+    if isinstance(model, VisionTransformer):
+        return with_transformer_weights(model, variables, read_safetensors(source))
+    weights = _strip_wrapper_prefixes(read_safetensors(source))
     result = traverse_util.flatten_dict(variables)
     for path, initial in result.items():
         name = _torch_name(path, convolutions=3 if model.bottleneck else 2)
@@ -41,7 +42,8 @@ def with_pretrained_weights(model: ResNet, variables: Variables) -> Variables:
 def _mismatch(source: str, cause: str) -> InputError:
     return InputError(
         f"model.pretrained: {source} doesn't fit this network: {cause}. It must be timm's or "
-        "torchvision's plain ResNet of the depth that model.name gives."
+        "torchvision's plain ResNet of the depth that model.name gives. For a transformer, set "
+        "model.name to vit."
     )
 
 
@@ -59,38 +61,6 @@ def _torch_name(path: tuple[str, ...], convolutions: int) -> str:
     return f"{module}.{_LEAVES.get(leaf, leaf)}"
 
 
-def _read(source: str) -> dict[str, np.ndarray]:
-    from safetensors import SafetensorError, deserialize
-
-    path = epath.Path(source).expanduser()
-    if source.lower().endswith((".pt", ".pth", ".bin", ".ckpt")):
-        raise InputError(
-            f"model.pretrained: {source} is a pickle, and those are never loaded. Save its "
-            "state_dict with safetensors.torch.save_file."
-        )
-    if path.is_dir():
-        path /= _FILE
-    elif not path.exists() and re.fullmatch(r"\w[\w.-]*/[\w.-]+(?<!\.safetensors)", source):
-        path = _from_the_hub(source)
-    if not path.exists():
-        raise InputError(
-            f"model.pretrained: there is no file {path}. Give a .safetensors file, or a Hugging "
-            "Face name such as timm/resnet18.a1_in1k."
-        )
-    try:
-        weights = {
-            name: np.frombuffer(x["data"], _DTYPES[x["dtype"]]).reshape(x["shape"])
-            for name, x in deserialize(path.read_bytes())
-            if not name.endswith("num_batches_tracked")
-        }
-    except (SafetensorError, KeyError) as error:
-        raise InputError(
-            f"model.pretrained: {path} is cut short, or is not a safetensors file of floats "
-            f"({error})."
-        ) from error
-    return _strip_wrapper_prefixes(weights)
-
-
 def _strip_wrapper_prefixes(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Removes the prefixes that DataParallel, torch.compile, Lightning and others add to names."""
     weights = {re.sub(r"\b(module|_orig_mod)\.", "", name): x for name, x in weights.items()}
@@ -104,21 +74,3 @@ def _strip_wrapper_prefixes(weights: dict[str, np.ndarray]) -> dict[str, np.ndar
     elif head:
         warn(["model.pretrained: the file's head has several layers, so it is not loaded."])
     return weights
-
-
-def _from_the_hub(name: str) -> epath.Path:
-    try:
-        import huggingface_hub
-    except ImportError as error:
-        raise InputError(
-            f"model.pretrained: fetching {name} needs `pip install huggingface_hub`. Or give the "
-            f"path of its {_FILE}."
-        ) from error
-    try:
-        return epath.Path(huggingface_hub.hf_hub_download(name, _FILE))
-    except Exception as error:  # the client's own errors, and its HTTP library's
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"model.pretrained: can't fetch {_FILE} of {name} from Hugging Face: {reason} Check "
-            "the name and the network, or give a local file."
-        ) from error

@@ -38,6 +38,9 @@ def as_csv(classified: Classified) -> str:
         extras["ask_a_person"] = classified.ask_a_person.tolist()
     if classified.sets is not None:
         extras["prediction_set"] = [json.dumps(x, ensure_ascii=False) for x in _sets(classified)]
+    for name, values in classified.columns.items():
+        is_taken = name in (*extras, "class", "confidence") or name.lower().startswith("prob_")
+        extras[f"input_{name}" if is_taken else name] = list(map(spreadsheet_text, values))
     columns = [f"prob_{name}" for name in classified.class_names]
     rows: list[list] = [["path", "class", "confidence", *extras, *columns]]
     for row, (path, probs) in enumerate(zip(classified.paths, classified.probs, strict=True)):

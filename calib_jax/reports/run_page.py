@@ -14,12 +14,14 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from calib_jax import plots
 from calib_jax._files import Json
 from calib_jax._text import printable
-from calib_jax.calibrators import Temperature
-from calib_jax.reports import text
+from calib_jax.data.run_data import RunData
+from calib_jax.metrics.arrays import softmax
+from calib_jax.reports import mistakes, text
 from calib_jax.reports.pages import new_figure, render_page
 from calib_jax.results import corruption_scores
 from calib_jax.results.predictions import Predictions
 from calib_jax.results.record import Results
+from calib_jax.results.scoring import calibrator_of
 from calib_jax.runs.directory import RunDirectory
 
 _CURVES = {
@@ -32,14 +34,30 @@ _MAX_LEGEND_ENTRIES = 20
 
 
 def render(
-    run: RunDirectory, config: Json, results: Results, predictions: Mapping[str, Predictions]
+    run: RunDirectory,
+    config: Json,
+    results: Results,
+    predictions: Mapping[str, Predictions],
+    data: RunData,
 ) -> bytes:
     """`config` is the run's config.json."""
     history, values = run.log.read(), results.values
+    split = next((name for name in ("test", "validation") if name in predictions), None)
+    panels = {"Raw": softmax(predictions[split].logits)} if split else {}
+    if split and (calibrator := calibrator_of(values)):
+        panels["After temperature scaling"] = calibrator.apply(predictions[split].logits)
+    errors = []
+    if split:
+        *_, probs = panels.values()
+        errors = mistakes.most_confident(
+            predictions[split], probs, data.splits[split], data.file_names(split)
+        )
     figures = itertools.chain(
-        _reliability(predictions, values, config["evaluation"]["num_bins"]),
+        _held_out_figures(predictions[split], panels, config["evaluation"]["num_bins"])
+        if split
+        else (),
         _severity_curves(values),
-        _curves(history),
+        _curves([] if config["probe"]["enabled"] else history),
         _probe_curves(history, values.get("probe_names", [])),
     )
     return render_page(
@@ -48,25 +66,21 @@ def render(
         name=run.path.name,
         config=config,
         config_text=json.dumps(config, indent=2, ensure_ascii=False),
-        tables=text.tables(results),
+        tables=[*text.tables(results), *text.recall_tables(results, config["dataset"])],
+        mistakes=errors,
+        split=split,
     )
 
 
-def _reliability(
-    predictions: Mapping[str, Predictions], results: Mapping[str, Any], num_bins: int
+def _held_out_figures(
+    saved: Predictions, panels: Mapping[str, np.ndarray], num_bins: int
 ) -> Iterator[tuple[str, Figure]]:
-    split = next((name for name in ("test", "validation") if name in predictions), None)
-    if split is None:
-        return
-    panels = {"Raw": 1.0}
-    if "temperature" in results:
-        panels["After temperature scaling"] = results["temperature"]
     figure, axes = new_figure(len(panels), width=10, height=4.4)
-    for ax, (title, temperature) in zip(axes, panels.items(), strict=True):
-        probs = Temperature(temperature).apply(predictions[split].logits)
-        plots.reliability_diagram(probs, predictions[split].labels, num_bins=num_bins, ax=ax)
+    for ax, (title, probs) in zip(axes, panels.items(), strict=True):
+        plots.reliability_diagram(probs, saved.labels, num_bins=num_bins, ax=ax)
         ax.set(title=title, box_aspect=1)
-    yield f"Reliability on the {split} set", figure
+    yield f"Reliability on the {saved.name} set", figure
+    yield mistakes.confusion_figure(saved, list(panels.values())[-1])
 
 
 def _severity_curves(results: Json) -> Iterator[tuple[str, Figure]]:

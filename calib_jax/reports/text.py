@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from tabulate import tabulate
 
 from calib_jax._files import Json
@@ -14,8 +15,10 @@ from calib_jax.models.calling import Variables
 from calib_jax.results import corruption_scores, keys
 from calib_jax.results.definitions import METRICS, OOD_MEASURES, OOD_SCORES, RUN_METRICS, Metric
 from calib_jax.results.record import Results
+from calib_jax.results.scoring import BIASES
 from calib_jax.training.requirements import slice_size
 
+_MAX_CLASSES_SHOWN = 20
 _UNDER_CORRUPTION = ("accuracy", "nll", "ece", "calibrated_nll", "calibrated_ece")
 
 
@@ -29,6 +32,7 @@ class Table(NamedTuple):
 def opening(config: Config, dataset: Json, variables: Variables, run_path: Any) -> str:
     """Says what is about to be trained, on what, and where."""
     method, model = config.method.name or "your method", config.model.name or "your model"
+    method = "a linear probe" if config.probe.enabled else method
     if isinstance(augmentation := config.method.arguments.get("augmentation"), dict):
         method += f" ({augmentation['name']})"
     sizes = ", ".join(f"{n:,} {name}" for name, n in reversed(dataset["sizes"].items()))
@@ -49,19 +53,66 @@ def opening(config: Config, dataset: Json, variables: Variables, run_path: Any) 
         batches += f"; BatchNorm over {pooled * slice_size(config, len(devices))} examples"
     num_parameters = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
     lines.append(f"Network: {model}, {num_parameters:,} parameters. {batches}.")
+    if config.data.balance:
+        lines.append(f"The classes are balanced by {config.data.balance.replace('_', ' ')}.")
     if config.init_from:
         lines.append(f"Its weights start from the run in {config.init_from}.")
-    return "\n".join(map(printable, [*lines, f"Run directory: {run_path}"]))
+    summary = "\n".join(map(printable, [*lines, f"Run directory: {run_path}"]))
+    return (
+        f"{summary}\n\n{_as_text(_counts_table(dataset))}\n" if dataset["class_counts"] else summary
+    )
 
 
-def results_text(results: Results) -> str:
-    def shown(table: Table) -> str:
-        alignment = ["left", "left", *["right"] * (len(table.header) - 2)] if table.rows else None
-        header, *rows = (list(map(printable, row)) for row in (table.header, *table.rows))
-        grid = tabulate(rows, header, disable_numparse=True, colalign=alignment)
-        return f"{grid}\n\n{table.note}".rstrip()
+def results_text(results: Results, dataset: Json) -> str:
+    """Each class's recall is printed only for a user's own, or imbalanced, data."""
+    recalls = recall_tables(results, dataset) if dataset.get("class_counts") else []
+    return "\n\n".join(map(_as_text, [*tables(results), *recalls]))
 
-    return "\n\n".join(map(shown, tables(results)))
+
+def recall_tables(results: Results, dataset: Json) -> list[Table]:
+    """Each class's recall on the test split, or else on validation. Of many, only the lowest."""
+    values, names = results.values, dataset["class_names"]
+    split = next((x for x in ("test", "validation") if f"{x}/recall_by_class" in values), None)
+    if split is None:
+        return []
+    titles = {"recall_by_class": "Raw recall", "calibrated_recall_by_class": "Calibrated recall"}
+    columns = {
+        x: np.array(values[f"{split}/{key}"], float)
+        for key, x in titles.items()
+        if f"{split}/{key}" in values
+    }
+    shown, note = _lowest(columns["Raw recall"], "recall")
+    rows = [
+        [split, names[k], *(METRICS["recall"].format(x[k]) for x in columns.values())]
+        for k in shown
+    ]
+    return [Table("Recall of each class", ["", "Class", *columns], rows, note)]
+
+
+def _counts_table(dataset: Json) -> Table:
+    counts = dict(reversed(dataset["class_counts"].items()))
+    shown, note = _lowest(np.array(counts["train"]), "number of training examples")
+    rows = [["", dataset["class_names"][k], *(f"{x[k]:,}" for x in counts.values())] for k in shown]
+    if groups := dataset["num_groups"]:
+        rows.append(["", "(groups)", *(f"{groups[x]:,}" if x in groups else "" for x in counts)])
+    return Table("Examples of each class", ["", "Class", *counts], rows, note)
+
+
+def _lowest(values: np.ndarray, measure: str) -> tuple[list[int], str]:
+    """The classes to show, and a note if those aren't all."""
+    if len(values) <= _MAX_CLASSES_SHOWN:
+        return list(range(len(values))), ""
+    note = (
+        f"These are the {_MAX_CLASSES_SHOWN} of {len(values):,} classes with the lowest {measure}."
+    )
+    return np.argsort(values, kind="stable")[:_MAX_CLASSES_SHOWN].tolist(), note
+
+
+def _as_text(table: Table) -> str:
+    alignment = ["left", "left", *["right"] * (len(table.header) - 2)] if table.rows else None
+    header, *rows = (list(map(printable, row)) for row in (table.header, *table.rows))
+    grid = tabulate(rows, header, disable_numparse=True, colalign=alignment)
+    return f"{grid}\n\n{table.note}".rstrip()
 
 
 def tables(results: Results) -> list[Table]:
@@ -107,7 +158,11 @@ def _temperature_note(results: Json) -> str:
     if "temperature" not in results:
         return "No temperature was fitted, because the run has no validation set."
     split = "calibration" if "calibration/num_examples" in results else "validation"
-    note = f"Calibrated rows use a temperature of {results['temperature']:.3f}, fitted on {split}."
+    biases = " and a bias for each class" if BIASES in results else ""
+    note = (
+        f"Calibrated rows use a temperature of {results['temperature']:.3f}{biases}, fitted on "
+        f"{split}."
+    )
     if not results.get("temperature_converged", True):
         note += " That fit did not converge."
     for key, value in results.items():

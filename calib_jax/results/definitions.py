@@ -102,6 +102,12 @@ RUN_METRICS: tuple[Metric, ...] = (
         function=metrics.thresholded_ece,
         options=("num_bins", "threshold"),
     ),
+    _after_any_scaling(
+        "balanced_accuracy",
+        "Balanced accuracy",
+        higher_is_better=True,
+        function=metrics.balanced_accuracy,
+    ),
 )
 # `calib-jax evaluate` shows these too.
 AUDIT_METRICS = (

@@ -59,6 +59,10 @@ class ResultKey(NamedTuple):
         """The same result after temperature scaling."""
         return self._replace(is_calibrated=definitions.changes_with_temperature(self.metric))
 
+    def after_biases(self) -> "ResultKey":
+        """The same result after a calibrator that can change the predicted class too."""
+        return self._replace(is_calibrated=True)
+
     def noise_floor(self) -> "ResultKey | None":
         """Where the results store this key's noise floor, which they do for corrupted ECEs."""
         is_stored = self.corruption and self.metric.name == "ece"

@@ -13,6 +13,7 @@ from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import softmax
 from calib_jax.metrics.rounding import SUM_TOLERANCE
 from calib_jax.metrics.sample import Probabilities, Sample
+from calib_jax.tabular.spellings import Categories
 from calib_jax.types import Record
 
 
@@ -22,14 +23,6 @@ class Reading(NamedTuple):
     label_column: str = "labels"
     remarks: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-
-
-class Categories(NamedTuple):
-    """A column whose values are held once each: row i has `names[codes[i]]`."""
-
-    column: str
-    names: tuple[str, ...]
-    codes: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -136,6 +129,14 @@ class Predictions(Record):
                 f"against {listed(class_names)}."
             )
         return self.replace(class_names=class_names)
+
+
+def as_clusters(groups: np.ndarray | None) -> Categories | None:
+    """A run's groups of images, which an audit treats as clusters."""
+    if groups is None:
+        return None
+    names, codes = np.unique(groups.astype(str), return_inverse=True)
+    return Categories("groups", tuple(names.tolist()), codes)
 
 
 def numbered(size: int) -> tuple[str, ...]:

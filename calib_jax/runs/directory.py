@@ -140,6 +140,10 @@ class RunDirectory:
     def saved_splits(self) -> list[str]:
         return [split for split in HELD_OUT_SPLITS if self.predictions_file(split).exists()]
 
+    def final_step(self) -> int:
+        config = self.read_config()
+        return config["num_epochs"] * (config["dataset"]["sizes"]["train"] // config["batch_size"])
+
     def read_weights(self, weights: str, shapes: Any) -> Any:
         """A finished run's "last", "best" or "averaged" variables, as NumPy arrays on every host.
 
@@ -147,9 +151,8 @@ class RunDirectory:
         """
         from calib_jax.runs import checkpoints  # Orbax is slow to import
 
-        config, item = self.read_config(), _CHECKPOINT_ITEMS[weights]
         # Never an earlier checkpoint: the temperature and the results belong to the last.
-        step = config["num_epochs"] * (config["dataset"]["sizes"]["train"] // config["batch_size"])
+        step, item = self.final_step(), _CHECKPOINT_ITEMS[weights]
         items = {item: jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)}
         _hosts.on_first(lambda: items.update(checkpoints.restore(self.checkpoints, step, items)[0]))
         return items[item] if shapes is None else _hosts.arrays_of_first(items[item])

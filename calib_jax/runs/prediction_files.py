@@ -8,8 +8,9 @@ from etils import epath
 
 from calib_jax import _files
 from calib_jax.errors import InputError
-from calib_jax.results.predictions import Predictions, Reading
+from calib_jax.results.predictions import Predictions, Reading, as_clusters
 
+COLUMN_PREFIX = "column."  # so that a manifest's column is never mistaken for one of ours
 _REQUIRED = ("logits", "labels", "ids", "class_names", "fingerprint")
 
 
@@ -19,6 +20,9 @@ def encode(predictions: Predictions) -> bytes:
         arrays["full_fingerprint"] = predictions.full_fingerprint
     if predictions.num_samples > 1:
         arrays["inference_samples"] = predictions.num_samples
+    if predictions.clusters:
+        arrays["groups"] = np.array(predictions.clusters.names)[predictions.clusters.codes]
+    arrays |= {COLUMN_PREFIX + name: x.astype(str) for name, x in predictions.columns.items()}
     np.savez(buffer := io.BytesIO(), format_version=_files.FORMAT_VERSION, **arrays)
     return buffer.getvalue()
 
@@ -46,6 +50,12 @@ def load(path: epath.Path, name: str) -> Predictions:
         fingerprint=arrays["fingerprint"].item(),
         full_fingerprint=np.asarray(arrays.get("full_fingerprint")).item(),
         num_samples=int(arrays.get("inference_samples", 1)),
+        clusters=as_clusters(arrays.get("groups")),
+        columns={
+            x.removeprefix(COLUMN_PREFIX): y
+            for x, y in arrays.items()
+            if x.startswith(COLUMN_PREFIX)
+        },
         reading=Reading(
             remarks=(f"True labels and logits: those of the run's {path.stem} split.",)
         ),

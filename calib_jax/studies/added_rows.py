@@ -95,23 +95,25 @@ def _add(
     test: Predictions,
     held_out: Predictions | None,
 ) -> None:
-    keys, temperature = freeze_stored(run.read_config()).evaluation, None
+    config, fit = freeze_stored(run.read_config()), None
+    keys = config.evaluation
     user_metrics = _user_metrics(study, run, keys)
     values = _unbinned(test, user_metrics)
     if held_out and test.form != "confidence":
         fit = analysis.fit_calibrator(
             held_out,
-            "temperature",
+            "biased_temperature" if config.data.balance else "temperature",
             objective=keys.temperature_objective,
             top_label=False,
             num_bins=keys.num_bins,
         )
-        temperature = analysis.describe(fit)["temperature"]
         values |= {
-            describe(x).after_scaling().column: y
+            (
+                describe(x).after_biases() if config.data.balance else describe(x).after_scaling()
+            ).column: y
             for x, y in _unbinned(analysis.calibrated(test, fit), user_metrics).items()
         }
-    views = list(rescoring.views(study["metrics"], test, held_out, keys, temperature))
+    views = list(rescoring.views(study["metrics"], test, held_out, keys, fit))
     record = {
         **{key: beside[key] for key in ("setting", "status", "data")},
         "variant": name,
@@ -138,6 +140,7 @@ def _unbinned(saved: Predictions, user_metrics: Sequence[Metric]) -> dict[str, f
     if saved.form != "confidence":
         nll = metrics.nll_from_logits if saved.form == "logits" else metrics.nll
         values["negative_log_likelihood"] = float(nll(saved.values, saved.labels))
+        values["balanced_accuracy"] = float(metrics.balanced_accuracy(saved.probs(), saved.labels))
         values["brier"] = float(metrics.brier(saved.probs(), saved.labels))
         values |= {x.name: score_user_metric(x, saved.probs(), saved.labels) for x in user_metrics}
     return values

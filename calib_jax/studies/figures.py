@@ -18,6 +18,7 @@ from calib_jax.config import user_modules
 from calib_jax.errors import InputError
 from calib_jax.experiment.configuring import freeze, freeze_stored
 from calib_jax.results import corruption_scores, keys
+from calib_jax.results.scoring import calibrator_of
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.studies import comparability, rescoring
 from calib_jax.studies.comparability import FinishedRun
@@ -156,7 +157,9 @@ def _numbers(run: FinishedRun, final_epoch_only: bool) -> dict[str, float]:
 
 def _values(run: FinishedRun, columns: list[keys.ResultKey], final_epoch_only: bool) -> Json:
     numbers, stored = _numbers(run, final_epoch_only), run.stored
-    wanted = {x.column: x for key in columns for x in (key, key.after_scaling())}
+    wanted = {
+        x.column: x for key in columns for x in (key, key.after_scaling(), key.after_biases())
+    }
     values = {name: numbers[name] for name in (*PLAIN_METRICS, *wanted) if name in numbers}
     floor_keys = {name: key.noise_floor() for name, key in wanted.items()}
     floors = {
@@ -199,7 +202,7 @@ def _from_predictions(
     run: FinishedRun, names: list[str], earlier_epochs: Sequence[int]
 ) -> tuple[Json, Json]:
     """The recalibrated metrics, as means over epochs, and the final epoch's noise floors."""
-    settings, temperature = run.config.evaluation, run.results.values.get("temperature")
+    settings, calibrator = run.config.evaluation, calibrator_of(run.results.values)
     recalibrated = [name for name in names if name in rescoring.RECALIBRATED]
     by_epoch, floors = collections.defaultdict(list), {}
     for epoch in [None, *(earlier_epochs if recalibrated else ())]:
@@ -209,7 +212,7 @@ def _from_predictions(
         )
         fitted_on = held_out.saved if held_out else None
         asked = recalibrated if epoch else names
-        for name, base, top in rescoring.views(asked, test, fitted_on, settings, temperature):
+        for name, base, top in rescoring.views(asked, test, fitted_on, settings, calibrator):
             if name in recalibrated:
                 by_epoch[name].append(rescoring.value(base, top, settings))
             if not epoch:

@@ -16,11 +16,12 @@ from matplotlib.figure import Figure
 from calib_jax import _files, metrics, plots
 from calib_jax._files import Json
 from calib_jax._text import printable
-from calib_jax.calibrators import Temperature
 from calib_jax.errors import InputError
 from calib_jax.experiment.configuring import freeze_stored
+from calib_jax.metrics.arrays import softmax
 from calib_jax.reports.pages import new_figure, render_page
 from calib_jax.results import corruption_scores
+from calib_jax.results.scoring import BIASES
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.studies import summary, tables
 from calib_jax.studies.summary import Block, Row
@@ -212,14 +213,17 @@ def _threshold_curves(run: RunDirectory) -> Iterator[np.ndarray]:
     if "temperature" in results and run.predictions_file("test").exists():
         epochs = [None, *reversed(config.earlier_kept_epochs)]
         temperatures = [results["temperature"], *results.get("temperature_last_epochs", [])[-2::-1]]
-        for epoch, temperature in zip(epochs, temperatures, strict=False):
-            top = _test_outcomes(run, epoch, temperature)
+        biases = [results.get(BIASES), *results.get(f"{BIASES}_last_epochs", [])[-2::-1]]
+        for index, (epoch, temperature) in enumerate(zip(epochs, temperatures, strict=False)):
+            top = _test_outcomes(run, epoch, temperature, biases[index] if biases[0] else 0.0)
             yield top.thresholded_ece_curve(_THRESHOLDS, num_bins=config.evaluation.num_bins)
 
 
-def _test_outcomes(run: RunDirectory, epoch: int | None, temperature: float) -> metrics.TopLabel:
+def _test_outcomes(
+    run: RunDirectory, epoch: int | None, temperature: float, biases: Any = 0.0
+) -> metrics.TopLabel:
     test = run.read_predictions("test", epoch)
-    return metrics.top_label(Temperature(temperature).apply(test.logits), test.labels)
+    return metrics.top_label(softmax(test.logits.astype(float) / temperature + biases), test.labels)
 
 
 def _in_percent(*axes: Any) -> None:

@@ -21,7 +21,7 @@ def views(
     test: Predictions,
     held_out: Predictions | None,
     keys: EvaluationConfig,
-    temperature: float | None,
+    calibrator: calibrators.Calibrator | None,
 ) -> Iterator[tuple[str, str, TopLabel]]:
     """For each binned metric among `names`: its plain form, and the confidences that it scores."""
     bins = keys.num_bins
@@ -29,8 +29,8 @@ def views(
         base = name.removeprefix("calibrated_")
         if name in _BINNED:
             yield name, name, test.sample.top
-        elif base in _BINNED and temperature:
-            yield name, base, _top(test, calibrators.Temperature(temperature))
+        elif base in _BINNED and calibrator:
+            yield name, base, _top(test, calibrator)
         elif name == "optimal_ece" and test.form != "confidence":
             yield name, "ece", _top(test, _fit(test, "temperature", False, bins))
         elif name in RECALIBRATED and name != "optimal_ece" and held_out:

@@ -53,8 +53,11 @@ class Row:
         return title(self.variant, self.swept)
 
     def by_seed(self, metric: str, field: str = "values") -> dict[int | None, float]:
-        name = keys.describe(metric).after_scaling().column if self.is_scaled else metric
-        found = {run["seed"]: run.get(field, {}).get(name) for run in self.runs}
+        names, key = [metric], keys.describe(metric)
+        if self.is_scaled:  # only a run with biases has a calibrated accuracy of its own
+            names = [key.after_biases().column, key.after_scaling().column]
+        stored = {run["seed"]: run.get(field, {}) for run in self.runs}
+        found = {seed: x.get(names[0], x.get(names[-1])) for seed, x in stored.items()}
         return {seed: math.nan if value is None else value for seed, value in found.items()}
 
     def mean(self, metric: str, field: str = "values") -> float:

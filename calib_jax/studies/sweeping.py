@@ -27,6 +27,7 @@ from calib_jax.errors import DivergenceError, InputError, Stopped
 from calib_jax.evaluation import user_defined
 from calib_jax.experiment import preflight
 from calib_jax.experiment.configuring import freeze, freeze_stored
+from calib_jax.models import from_config
 from calib_jax.models.from_config import build_model
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.studies.planning import FAILURE_FILE, Plan, Run, blaming
@@ -123,7 +124,8 @@ class Sweep:
         self._check_configs()
         mesh, by_data, tried = _devices.all_devices(), dict[str, list[Run]](), set()
         for run in runs:
-            key = json.dumps([run.config["data"], self._data_before(run)], sort_keys=True)
+            view = from_config.network_view(freeze(run.config))
+            key = json.dumps([run.config["data"], self._data_before(run), view], sort_keys=True)
             by_data.setdefault(key, []).append(run)
         for sharing in by_data.values():
             data = None
@@ -136,6 +138,7 @@ class Sweep:
                         self.data_dir,
                         self.download_data,
                         self._data_before(run),
+                        from_config.network_view(freeze(run.config)),
                     )
                     data.require_unchanged(self._directory(run).path)
                     if (run.setting, run.variant, str(run.swept)) not in tried:
@@ -158,7 +161,7 @@ class Sweep:
             user_modules.resolve_function("on_epoch", config.on_epoch)
         # It takes seconds, so only where users' code or a file of weights can be at fault.
         loads_weights = config.init_from or config.model.arguments.get("pretrained")
-        if loads_weights or any(config.training_references()):
+        if not config.probe.enabled and (loads_weights or any(config.training_references())):
             build_loop(config, method, parts.held_out, parts.dataset, is_fresh=not stored)
 
     def _finish(self, run: Run) -> None:

@@ -11,6 +11,7 @@ from calib_jax.config.sections import Config
 from calib_jax.data.statistics import data_info
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.training import optimizers, requirements
+from calib_jax.training.fine_tuning import for_fine_tuning
 from calib_jax.training.loop import Loop
 from calib_jax.training.starting_weights import load_starting_weights
 from calib_jax.training.state import init_state
@@ -26,6 +27,7 @@ def build_loop(
     num_steps = config.num_epochs * order.steps_per_epoch
     schedule = optimizers.build_schedule(config, order.steps_per_epoch)
     optimizer = optimizers.build_optimizer(config.optimizer, schedule)
+    optimizer = for_fine_tuning(optimizer, config, model, dataset["input_shape"])
     info = data_info(data.splits["train"], len(data.class_names), method.needs)
     # This runs once, and optimising its random draws would take ten times as long as running them.
     initialize = jax.jit(

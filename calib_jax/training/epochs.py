@@ -14,6 +14,7 @@ from calib_jax.config.sections import Config
 from calib_jax.errors import DivergenceError, Stopped
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.models.calling import Variables
+from calib_jax.results.predictions import Predictions
 from calib_jax.results.scoring import Scorer, prefixed
 from calib_jax.runs import checkpoints
 from calib_jax.runs.directory import HELD_OUT_SPLITS, RunDirectory
@@ -52,6 +53,13 @@ class Epochs:
         """The variables that the run's results describe."""
         mesh = self._held_out.data.mesh
         return _devices.replicate(self._best, mesh) if self._best else self._current_variables
+
+    @property
+    def step(self) -> int:
+        return int(self._loop.state.step)
+
+    def predictions(self) -> dict[str, Predictions]:
+        return self._held_out.predict(self.variables)
 
     def resume(self) -> None:
         items = self._checkpoint_items()

@@ -55,6 +55,13 @@ def require_enough_data(config: Config, method: Method, data: RunData) -> None:
         raise InputError(
             f"{user} a validation set, and the run has none. Raise data.validation_size."
         )
+    if config.data.balance and not data.splits.keys() & {"validation", "calibration"}:
+        raise InputError(
+            "data.balance shifts the probabilities, and only held-out data can bring them back to "
+            "the real class frequencies. Raise data.validation_size."
+        )
+    if config.probe.enabled:
+        return
     order = data.training_order(config.batch_size, config.seed)
     if config.num_epochs * order.steps_per_epoch > MAX_STEPS:
         raise InputError(

@@ -1,8 +1,6 @@
 """Reads the weights that a run starts from: pretrained ones, or another run's."""
 
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
 from flax import traverse_util
 
 from calib_jax import _hosts
@@ -10,10 +8,10 @@ from calib_jax._files import Json
 from calib_jax.config import freezing
 from calib_jax.config.sections import Config
 from calib_jax.errors import InputError
+from calib_jax.models import Network, from_config
 from calib_jax.models.calling import Variables
-from calib_jax.models.classifier import find_head
+from calib_jax.models.classifier import head_path
 from calib_jax.models.pretrained import with_pretrained_weights
-from calib_jax.models.resnet import IMAGENET_MOMENTS, ResNet
 from calib_jax.runs.directory import RECORDS, RunDirectory
 
 
@@ -21,8 +19,7 @@ def load_starting_weights(
     config: Config, model: nn.Module, dataset: Json, fresh: Variables
 ) -> Variables | None:
     """Returns `fresh` with the weights that the config names, or None if it names none."""
-    is_pretrained = isinstance(model, ResNet) and model.pretrained
-    if not (config.init_from or is_pretrained):
+    if not (config.init_from or from_config.is_pretrained(model)):
         return None
     variables = dict(fresh)
 
@@ -42,8 +39,10 @@ def inherited_normalization(config: Config) -> Json:
         return {}
     source, dataset = _read_source(RunDirectory(config.init_from))
     if source.model.arguments.get("pretrained"):
-        return {name: list(values) for name, values in IMAGENET_MOMENTS.items()}
-    if config.model.arguments.get("pretrained"):
+        model = from_config.build_model(source.model, len(dataset["class_names"]))
+        if isinstance(model, Network):
+            return {"mean": list(model.mean), "std": list(model.std)}
+    elif config.model.arguments.get("pretrained"):
         raise InputError(
             f"init_from names a run that wasn't pretrained, so model.pretrained can't apply. Set "
             f"it to None, and use the model keys in {config.init_from}/config.json."
@@ -68,7 +67,7 @@ def _from_run(run: RunDirectory, model: nn.Module, dataset: Json, fresh: Variabl
     result = traverse_util.flatten_dict(fresh)
     head = None
     if source_dataset["class_names"] != dataset["class_names"]:
-        head = _head_path(model, fresh, dataset["input_shape"])
+        head = head_path(model, fresh, dataset["input_shape"], "init_from with other classes")
         _hosts.say(f"The run in {run.path} had other classes, so the last layer starts fresh.")
     for path in sorted(saved.keys() | result.keys()):
         if path[1:-1] == head and path in saved and path in result:
@@ -81,14 +80,3 @@ def _from_run(run: RunDirectory, model: nn.Module, dataset: Json, fresh: Variabl
             )
         result[path] = saved[path].astype(result[path].dtype)
     return traverse_util.unflatten_dict(result)
-
-
-def _head_path(model: nn.Module, variables: Variables, input_shape: list[int]) -> tuple[str, ...]:
-    heads = []
-    jax.eval_shape(lambda: heads.append(find_head(model, variables, jnp.zeros((1, *input_shape)))))
-    if heads[0] is None:
-        raise InputError(
-            "init_from names a run with other classes, and this network has no final nn.Dense "
-            "layer that could start fresh."
-        )
-    return heads[0][0]

@@ -1,5 +1,6 @@
 """The data sets that a config can name."""
 
+import dataclasses
 import functools
 import importlib.resources
 import shlex
@@ -9,11 +10,13 @@ from etils import epath
 
 from calib_jax import _checks, _files
 from calib_jax.data.dataset import PARTS, Dataset, Examples
-from calib_jax.data.readers import folders, imagenet, npz, tfds
+from calib_jax.data.readers import folders, imagenet, manifests, npz, tfds
 from calib_jax.data.readers.cifar import CIFAR10, CIFAR100
+from calib_jax.data.readers.manifests import ManifestKeys
 from calib_jax.data.readers.search import Search
 from calib_jax.data.readers.svhn import find_svhn
 from calib_jax.errors import InputError
+from calib_jax.tabular import table_files
 
 _FASHION_CLASSES = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
 _UNPACKED = {
@@ -33,16 +36,26 @@ NAMES = ("quickstart", "custom", *_UNPACKED)
 
 
 def read_dataset(
-    name: str, data_dir: epath.PathLike | None = None, *, download_data: bool = False
+    name: str,
+    data_dir: epath.PathLike | None = None,
+    *,
+    download_data: bool = False,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    group_by_folder: bool = False,
 ) -> Dataset:
     """Reads a data set from the files that it was published or prepared as.
 
     Args:
       name: "quickstart" (included in the package), "cifar10", "cifar100", "svhn", "tiny_imagenet",
         "imagenet", or the name of any prepared TFDS data set. "custom" reads `data_dir` itself,
-        which is then an `.npz` or has a folder of images for each class.
+        which is then a manifest, an `.npz`, or has a folder of images for each class.
       data_dir: where to look. The default is `$TFDS_DATA_DIR`, or else `~/tensorflow_datasets`.
       download_data: whether to download the official files into `data_dir` if they are missing.
+      path_column, label_column, group_column: a manifest's columns, if they have other names than
+        "path", "label" and "group".
+      group_by_folder: whether the images of one folder form a group, which no split may divide.
 
     Returns:
       The data set. Images in folders are not decoded until a run needs them.
@@ -51,10 +64,17 @@ def read_dataset(
       >>> read_dataset("quickstart").train.inputs.shape
       (6000, 28, 28, 1)
     """
+    keys = ManifestKeys(
+        path_column=path_column,
+        label_column=label_column,
+        group_column=group_column,
+        group_by_folder=group_by_folder,
+    )
+    if name == "custom":
+        return _read_custom(data_dir, keys)
+    refuse_keys(keys, f"the data set {name!r}")
     if name == "quickstart":
         return _read_quickstart()
-    if name == "custom":
-        return _read_custom(data_dir)
     if not isinstance(name, str) or not name:
         raise InputError(f"data.name must name a data set. {_checks.suggestion('', NAMES)}")
     search = Search(data_dir)
@@ -85,17 +105,29 @@ def _remedy(name: str, root: epath.Path) -> str:
     )
 
 
-def _read_custom(data_dir: epath.PathLike | None) -> Dataset:
-    expected = "a folder with a folder of images for each class, or an .npz"
+def refuse_keys(keys: ManifestKeys, data: str) -> None:
+    """Ignoring one could split a group in silence."""
+    if given := [name for name, value in vars(keys).items() if value]:
+        raise InputError(f"data.{given[0]} doesn't apply to {data}.")
+
+
+def _read_custom(data_dir: epath.PathLike | None, keys: ManifestKeys) -> Dataset:
+    expected = (
+        "a folder with a folder of images for each class, a manifest such as a .csv, or an .npz"
+    )
     if not data_dir:
         raise InputError(f"The custom configs need --data_dir: {expected}.")
     path = _files.absolute(data_dir)
     if not path.exists():
         raise InputError(f"--data_dir {path} doesn't exist. It should be {expected}.")
     if path.is_dir():
-        return folders.read_folder(path)
+        refuse_keys(dataclasses.replace(keys, group_by_folder=False), "a folder, but to a manifest")
+        return folders.read_folder(path, keys.group_by_folder)
+    if table_files.is_table(path.name):
+        return manifests.read_dataset(path, keys)
     if path.suffix.lower() != ".npz":
-        raise InputError(f"--data_dir should be {expected}, and {path} is neither.")
+        raise InputError(f"--data_dir should be {expected}, and {path} is none of those.")
+    refuse_keys(keys, "an .npz")
     return npz.read_npz(path)
 
 

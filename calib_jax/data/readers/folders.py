@@ -19,7 +19,7 @@ from calib_jax.errors import InputError
 
 Classes = dict[str, list[str]]  # each class's image files
 
-_PART_NAMES = {
+PART_NAMES = {
     "train": ("train", "training"),
     "validation": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing"),
@@ -33,7 +33,7 @@ _IMAGE_SUFFIXES = (
 )
 
 
-def read_folder(root: epath.Path) -> Dataset:
+def read_folder(root: epath.Path, group_by_folder: bool = False) -> Dataset:
     folders = part_folders(root)
     others = [path for path in subfolders(root) if path not in folders.values()]
     if folders and "train" not in folders:
@@ -51,7 +51,28 @@ def read_folder(root: epath.Path) -> Dataset:
             for path in others:
                 count = len(image_files(path, passed_over))
                 passed_over.add(f"images in {path.name!r}, which is no split", count)
-        return from_folders(root.name, folders, passed_over)
+        dataset = from_folders(root.name, folders, passed_over)
+    return _grouped_by_folder(dataset, folders) if group_by_folder else dataset
+
+
+def _grouped_by_folder(dataset: Dataset, folders: Mapping[str, epath.Path]) -> Dataset:
+    """An image's group is the folder just inside its class's, by name. A loose image is alone."""
+    parts: dict[str, Any] = {}
+    has_folders = False
+    for part, examples in dataset.parts.items():
+        images = examples.inputs
+        assert isinstance(images, StoredImages)
+        paths = [images.name(row) for row in range(len(images))]
+        steps = [path.removeprefix(f"{folders[part]}/").split("/") for path in paths]
+        groups = [x[1] if len(x) > 2 else "/".join([part, *x]) for x in steps]
+        has_folders |= any(len(x) > 2 for x in steps)
+        parts[part] = examples.replace(groups=np.array(groups, object))
+    if not has_folders:
+        raise InputError(
+            f"data.group_by_folder needs a folder for each group inside each class's, as in "
+            f"CLASS/GROUP/photo.jpg, but {folders['train']} has none."
+        )
+    return dataset.replace(**parts)
 
 
 @contextlib.contextmanager
@@ -69,7 +90,7 @@ def _require_classes_not_splits(root: epath.Path, candidates: list[epath.Path]) 
     inner = [frozenset(path.name for path in subfolders(folder)) for folder in candidates]
     words = {word for path in candidates for word in re.split(r"[\W_]+", path.name.lower())}
     is_repeated = any(len(names) > 1 and inner.count(names) > 1 for names in inner)
-    if is_repeated and words & set(_PART_NAMES["train"]):
+    if is_repeated and words & set(PART_NAMES["train"]):
         raise InputError(
             f"The folders in {root} look like splits, each with a folder for each class: "
             f"{listed([path.name for path in candidates])}. Name them train, val and test."
@@ -79,7 +100,7 @@ def _require_classes_not_splits(root: epath.Path, candidates: list[epath.Path]) 
 def part_folders(root: epath.Path) -> dict[str, epath.Path]:
     folders: dict[str, epath.Path] = {}
     for path in subfolders(root):
-        for part, names in _PART_NAMES.items():
+        for part, names in PART_NAMES.items():
             if (
                 _PADDING_WORDS.sub("", path.name.lower()) in names
                 and folders.setdefault(part, path) != path

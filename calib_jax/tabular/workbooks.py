@@ -11,13 +11,13 @@ import openpyxl
 
 from calib_jax import _checks
 from calib_jax._text import listed
-from calib_jax.audit import cells, limits
-from calib_jax.audit.named_columns import Table
-from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
+from calib_jax.tabular import cells, limits
+from calib_jax.tabular.headers import TableOptions
+from calib_jax.tabular.named_columns import Table
 
 
-def read_workbook(path: Path, options: ReadOptions) -> Table:
+def read_workbook(path: Path, options: TableOptions) -> Table:
     """A sheet can have a title and empty rows as a CSV file can, so it is read as one."""
     sheets = _sheets_as_csv(path, options)
     headers, failures = {}, []
@@ -30,14 +30,15 @@ def read_workbook(path: Path, options: ReadOptions) -> Table:
         raise InputError(max(failures)[1] if failures else f"{path} has no sheets.")
     if len(headers) > 1:
         raise InputError(
-            f"{path} has predictions in the sheets {listed(list(headers))}. Choose with --sheet."
+            f"{path} has suitable tables in the sheets {listed(list(headers))}. "
+            f"{options.sheet_advice}"
         )
     ((name, header),) = headers.items()
     table = cells.parse(path, sheets[name], header, options)
     return table.replace(remarks=(f"The sheet is {name!r}.", *table.remarks))
 
 
-def _sheets_as_csv(path: Path, options: ReadOptions) -> dict[str, bytes]:
+def _sheets_as_csv(path: Path, options: TableOptions) -> dict[str, bytes]:
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
@@ -55,7 +56,7 @@ def _sheets_as_csv(path: Path, options: ReadOptions) -> dict[str, bytes]:
         raise InputError(f"{path} can't be read as an Excel workbook: {error}") from error
 
 
-def _as_csv(path: Path, sheet: Any, options: ReadOptions) -> bytes:
+def _as_csv(path: Path, sheet: Any, options: TableOptions) -> bytes:
     sheet.reset_dimensions()  # some programs write wrong ones, and rows would be lost
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     for row in sheet.iter_rows():

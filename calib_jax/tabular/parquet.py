@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from calib_jax.audit.named_columns import Column, Table, require_equal_lengths
-from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
+from calib_jax.tabular.headers import TableOptions
+from calib_jax.tabular.named_columns import Column, Table, require_equal_lengths
 
 
-def read_parquet(path: Path, options: ReadOptions) -> Table:
+def read_parquet(path: Path, options: TableOptions) -> Table:
     """A struct's fields become columns named like `probs.cat`."""
     with _explained(path):
         file = parquet.ParquetFile(path)

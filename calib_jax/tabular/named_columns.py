@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from calib_jax.audit import limits
 from calib_jax.errors import InputError
 from calib_jax.metrics.rows import as_floats
+from calib_jax.tabular import limits
 from calib_jax.types import Record
 
 EMPTY = "the cell is empty or holds NaN"
@@ -88,8 +88,10 @@ class Table(Record):
         return f"{self.noun}s {first} to {others[-1]}" if others else f"{self.noun} {first}"
 
     def where(self, row: int | np.integer, indices: Iterable[int]) -> str:
-        number = row if self.row_numbers is None else self.row_numbers[row]
-        return f"{self.path}, row {number}, {self.named(indices)}"
+        return f"{self.path}, row {self.row_number(row)}, {self.named(indices)}"
+
+    def row_number(self, row: int | np.integer) -> int:
+        return int(row if self.row_numbers is None else self.row_numbers[row])
 
     def values(self, index: int) -> np.ndarray:
         self.require_within_limits([index])

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calib_jax.audit import columns, limits
-from calib_jax.audit.cells import read_text
-from calib_jax.audit.named_columns import Column, Table
-from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
+from calib_jax.tabular import headers, limits
+from calib_jax.tabular.cells import read_text
+from calib_jax.tabular.headers import TableOptions
+from calib_jax.tabular.named_columns import Column, Table
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')  # an unclosed string runs to the end
 _SPACE = re.compile(r"\s*")
@@ -20,7 +20,7 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _MEMORY_PER_VALUE = 8  # a Python object in a list or dict, over a number in an array
 
 
-def read_json(path: Path, options: ReadOptions) -> Table:
+def read_json(path: Path, options: TableOptions) -> Table:
     """Takes a list of records, a record on each line, or an object that holds the columns."""
     try:
         return _of_documents(path, _documents(path, options), options)
@@ -31,16 +31,16 @@ def read_json(path: Path, options: ReadOptions) -> Table:
         ) from error
 
 
-def _of_documents(path: Path, documents: list[Any], options: ReadOptions) -> Table:
+def _of_documents(path: Path, documents: list[Any], options: TableOptions) -> Table:
     has_lines = len(documents) != 1 or re.search(r"(?i)\.(jsonl|ndjson)(\.gz)?$", path.name)
     is_one_array = len(documents) == 1 and isinstance(documents[0], list)
     data = documents if has_lines and not is_one_array else documents[0]
     if not isinstance(data, dict):
         return _of_records(path, data, options)
     lists = {name: value for name, value in data.items() if isinstance(value, list) and value}
-    by_name = {columns.squeezed(name): value for name, value in lists.items()}
+    by_name = {headers.squeezed(name): value for name, value in lists.items()}
     names = next(
-        (pd.Series(by_name[x]).to_numpy() for x in columns.CLASS_LISTS if x in by_name), None
+        (pd.Series(by_name[x]).to_numpy() for x in headers.CLASS_LISTS if x in by_name), None
     )
     records = _records_within(data, options)
     if records is not None:
@@ -55,7 +55,7 @@ def _of_documents(path: Path, documents: list[Any], options: ReadOptions) -> Tab
     )
 
 
-def _records_within(data: dict[str, Any], options: ReadOptions) -> list[Any] | None:
+def _records_within(data: dict[str, Any], options: TableOptions) -> list[Any] | None:
     """The records, in the layouts that pandas writes or under a single key."""
     values = list(data.values())
     if isinstance(data.get("columns"), list) and isinstance(data.get("data"), list):
@@ -67,16 +67,16 @@ def _records_within(data: dict[str, Any], options: ReadOptions) -> list[Any] | N
             for row in data["data"]
         ]
     if values and all(isinstance(value, dict) for value in values):
-        if not columns.are_column_names(list(data), options):
+        if not options.are_column_names(list(data)):
             return values
         rows = dict.fromkeys(row for cells in values for row in cells)
         return [{name: cells.get(row) for name, cells in data.items()} for row in rows]
     nested = [x for x in values if isinstance(x, list) and x and isinstance(x[0], dict)]
-    is_wrapped = len(nested) == 1 and not columns.are_column_names(list(data), options)
+    is_wrapped = len(nested) == 1 and not options.are_column_names(list(data))
     return nested[0] if is_wrapped else None
 
 
-def _of_records(path: Path, records: Any, options: ReadOptions) -> Table:
+def _of_records(path: Path, records: Any, options: TableOptions) -> Table:
     if not isinstance(records, list) or not any(records):
         raise InputError(f"{path} holds no records. Save a list with an object for each example.")
     for index, record in enumerate(records):
@@ -97,7 +97,7 @@ def _of_records(path: Path, records: Any, options: ReadOptions) -> Table:
     )
 
 
-def _documents(path: Path, options: ReadOptions) -> list[Any]:
+def _documents(path: Path, options: TableOptions) -> list[Any]:
     """Each JSON value in the file. Some tools write a record on each line of a `.json` too."""
     text = read_text(path, options)
     _require_within_limits(path, text, options)
@@ -116,7 +116,7 @@ def _after_space(text: str, position: int) -> int:
     return match.end() if match else position
 
 
-def _require_within_limits(path: Path, text: str, options: ReadOptions) -> None:
+def _require_within_limits(path: Path, text: str, options: TableOptions) -> None:
     structure = _STRING.sub(b"", text.encode())
     brackets = np.frombuffer(structure.translate(None, _NOT_BRACKETS), np.uint8)
     opens = (brackets == ord("[")) | (brackets == ord("{"))

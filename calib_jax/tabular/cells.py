@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from calib_jax._text import decoded
-from calib_jax.audit import columns, limits
-from calib_jax.audit.named_columns import Column, Table
-from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
+from calib_jax.tabular import headers, limits
+from calib_jax.tabular.headers import TableOptions
+from calib_jax.tabular.named_columns import Column, Table
 
 _MAX_HEADER_LINES = 100  # lines
 _SEPARATORS = ",;\t|"
@@ -30,15 +30,15 @@ class Header(NamedTuple):
     line_number: int
     separator: str
     names: list[str]
-    layout: columns.Layout
+    layout: headers.ColumnTypes
 
 
-def read_delimited(path: Path, options: ReadOptions) -> Table:
+def read_delimited(path: Path, options: TableOptions) -> Table:
     content = read_text(path, options).encode()
     return parse(path, content, find_header(path, content, options), options)
 
 
-def read_text(path: Path, options: ReadOptions) -> str:
+def read_text(path: Path, options: TableOptions) -> str:
     """The file's text, unzipped if its name ends in .gz, with plain line ends."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
@@ -53,14 +53,13 @@ def read_text(path: Path, options: ReadOptions) -> str:
         raise InputError(f"{path} can't be read: {error}") from error
     if text is None:
         raise InputError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save the predictions as CSV, "
-            "TSV, JSON, Parquet, .xlsx or .npz under a name with that ending, and end a gzipped "
-            "file's name with .gz."
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as {options.formats} "
+            "under a name with that ending, and end a gzipped file's name with .gz."
         )
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def find_header(path: Path, content: bytes, options: ReadOptions) -> Header:
+def find_header(path: Path, content: bytes, options: TableOptions) -> Header:
     """Finds the first row that names the required columns, and the separator that it uses."""
     lines = [line.decode() for line in itertools.islice(io.BytesIO(content), _MAX_HEADER_LINES)]
     numbered, failures = list(_candidate_rows(lines)), []
@@ -70,9 +69,9 @@ def find_header(path: Path, content: bytes, options: ReadOptions) -> Header:
         names = _split(line.strip().removeprefix("#") if separator == " " else line, separator)
         try:
             if any(names):
-                return Header(number, separator, names, columns.layout_of(names, options))
+                return Header(number, separator, names, options.column_types(names))
         except InputError as error:
-            has_label = not isinstance(error, columns.NoLabelColumn)
+            has_label = not isinstance(error, headers.NotTheHeader)
             closeness = (separator != " ", has_label, sum(map(bool, names)), -number)
             failures.append((closeness, f"{path}, row {number}: the header {error}"))
     raise InputError(max(failures)[1] if failures else f"{path} is empty.")
@@ -93,7 +92,7 @@ def _candidate_rows(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
         yield start + 1, line
 
 
-def parse(path: Path, content: bytes, header: Header, options: ReadOptions) -> Table:
+def parse(path: Path, content: bytes, header: Header, options: TableOptions) -> Table:
     """Reads the non-empty rows below the header, numbered as in a spreadsheet."""
     width, num_lines = len(header.names), content.count(b"\n") - header.line_number
     for unit, count in (("rows", num_lines), ("values", num_lines * width)):
@@ -185,7 +184,7 @@ def _refuse_stray_quotes(path: Path, content: bytes, header: Header) -> None:
         return (
             len(cells) - len(header.names) in (0, 1)
             and numbers >= len(header.layout.number_columns)
-            and has_a_number_in_place
+            and (has_a_number_in_place or not header.layout.number_columns)
         )
 
     number = header.line_number + 1

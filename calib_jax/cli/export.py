@@ -1,0 +1,71 @@
+"""Save a finished run as an ONNX or StableHLO model, with calibrated probabilities."""
+
+import argparse
+from pathlib import Path
+
+from calib_jax import _checks
+from calib_jax._text import printable
+from calib_jax.cli import audit_flags, process
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run_dir", metavar="RUN", help="Export the model in this run directory.")
+    add(
+        "--output_dir",
+        required=True,
+        type=Path,
+        metavar="DIR",
+        help="Write the model and its model.json to this folder.",
+    )
+    add(
+        "--format",
+        choices=["onnx", "stablehlo"],
+        default="onnx",
+        help="Write model.onnx (the default; it needs the onnx extra) or model.stablehlo.",
+    )
+    add(
+        "--target_risk",
+        type=float,
+        metavar="RISK",
+        help="Add a confidence cut-off to model.json, above which the error rate is at most RISK.",
+    )
+    add(
+        "--level",
+        type=float,
+        default=0.95,
+        help="Set the confidence level of the --target_risk guarantee (default: 0.95).",
+    )
+    audit_flags.configure_sets(parser)
+    parser.set_defaults(run=run)
+
+
+def run(flags: argparse.Namespace, others: list[str]) -> None:
+    audit_flags.refuse(others)
+    _checks.number("--level", flags.level, above=0, below=1)
+    process.set_up()
+
+    from calib_jax.audit.api import from_options
+    from calib_jax.audit.request import Request
+    from calib_jax.export import export_run
+
+    request = from_options(Request, vars(flags))
+    card = export_run(
+        flags.run_dir,
+        flags.output_dir,
+        format=flags.format,
+        target_risk=flags.target_risk,
+        level=flags.level,
+        coverage=request.set_coverage,
+        per_class_coverage=bool(request.per_class_coverage),
+        set_score=request.set_score or "lac",
+    )
+    lines = [
+        f"Wrote {flags.output_dir / f'model.{flags.format}'} and "
+        f"{flags.output_dir / 'model.json'}.",
+        f"On test batches, its probabilities are within {card['largest_difference']:.1g} of JAX's.",
+        *(card[name]["guarantee"] for name in ("cutoff", "prediction_sets") if card[name]),
+    ]
+    if not card["calibration"]:
+        lines.append("The run has no validation set, so the probabilities are raw, not calibrated.")
+    print(*map(printable, lines), sep="\n")

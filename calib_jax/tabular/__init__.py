@@ -1,0 +1,1 @@
+"""Reads users' tables, such as predictions and manifests, as named columns."""
