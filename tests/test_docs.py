@@ -1,6 +1,7 @@
 """Runs the Python examples of the manual, as written."""
 
 import re
+import shlex
 
 import numpy as np
 import pytest
@@ -50,6 +51,19 @@ def test_the_metrics_examples():
 def test_the_audits_python_examples():
     names = run("".join(examples("docs/evaluate.md")))
     assert names["audit"].results["miscalibrated"] and -0.1 < names["scores"].mean() < 0
+
+
+def commands(page):
+    lines = (ROOT / page).read_text().splitlines()
+    return [shlex.split(line)[1:] for line in lines if line.startswith("calib-jax ")]
+
+
+def test_the_walk_from_an_audit_to_apply(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(*examples("docs/before-a-release.md"))
+    assert [main(words) for words in commands("docs/before-a-release.md")] == [0, 0, 0]
+    header = (tmp_path / "calibrated.csv").read_text().partition("\n")[0].split(",")
+    assert {"id", "size", "decision", "prediction_set", "prob_malignant"} <= set(header)
 
 
 def test_serving_with_numpy_alone(tmp_path, monkeypatch):

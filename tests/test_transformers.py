@@ -5,7 +5,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from helpers import as_flags, assert_trees_close, save_classes, tiny_config
+from helpers import as_flags, assert_trees_close, examples, save_classes, tiny_config
 from PIL import Image
 from safetensors.numpy import save_file
 from scipy import special
@@ -138,7 +138,7 @@ def test_a_head_is_scikit_learns_logistic_regression():
     np.testing.assert_allclose(special.softmax(head.logits(features), axis=1), expected, atol=2e-3)
 
 
-def test_a_probe_fits_only_the_head_and_loads_without_the_file(tmp_path, capsys):
+def test_a_probe_fits_only_the_head_and_is_served_as_the_manual_says(tmp_path, capsys, monkeypatch):
     save_classes(
         tmp_path / "photos", {"red": (250, 20, 20), "blue": (20, 20, 250)}, 20, size=(30, 24)
     )
@@ -169,6 +169,12 @@ def test_a_probe_fits_only_the_head_and_loads_without_the_file(tmp_path, capsys)
     files = [sorted(tmp_path.glob("photos/*/*"))[row] for row in saved["ids"]]
     np.testing.assert_allclose(predictor.logits(files), saved["logits"], atol=1e-2)
     assert main(["train", "--eval_only", f"--output_dir={tmp_path}/run"]) == 0
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["serve.py", str(files[0])])
+    assert main(["export", "run", "--output_dir=served"]) == 0
+    exec(*examples("docs/deploying.md"), served := {})
+    np.testing.assert_allclose(served["probs"], predictor.probabilities(files)[0], atol=1e-4)
 
 
 @pytest.mark.slow

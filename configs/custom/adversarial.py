@@ -1,7 +1,7 @@
 """Adversarial training, with fixed labels.
 
-Data: your own, as a folder for each class or an .npz. Variants: standard, label_smoothing,
-multi_eps, ccat.
+Data: your own, as a folder for each class, a manifest or an .npz. Variants: standard,
+label_smoothing, multi_eps, ccat.
 
 From a pretrained network, then from scratch:
 

@@ -1,10 +1,11 @@
 """Plain training, and the losses that replace cross-entropy.
 
-Data: your own, as a folder for each class or an .npz. Variants: erm, label_smoothing, focal, brier,
-mmce, dca.
+Data: your own, as a folder for each class, a manifest or an .npz. Variants: erm, label_smoothing,
+focal, brier, mmce, dca.
 
-From a pretrained network, then from scratch:
+A linear probe, then a fine-tuned network, then one from scratch:
 
+    calib-jax train --config=custom/deterministic:probe --data_dir=PHOTOS
     calib-jax train --config=custom/deterministic:finetune --data_dir=PHOTOS
     calib-jax train --config=custom/deterministic --data_dir=PHOTOS
 """

@@ -1,6 +1,6 @@
 """Mixup Inference in Training: MIT-A and MIT-L.
 
-Data: your own, as a folder for each class or an .npz. Variants: a, l.
+Data: your own, as a folder for each class, a manifest or an .npz. Variants: a, l.
 
 From a pretrained network, then from scratch:
 

@@ -1,6 +1,7 @@
 """Mixup and its ablations.
 
-Data: your own, as a folder for each class or an .npz. Variants: standard, dt, to, sc, io.
+Data: your own, as a folder for each class, a manifest or an .npz. Variants: standard, dt, to, sc,
+io.
 
 From a pretrained network, then from scratch:
 
