@@ -27,7 +27,10 @@ def measure(folder: Path, data_dir: Path, balance: str | None, seed: int) -> lis
     assert calibrator
     # The test split is balanced, so these weights give it the training prevalence.
     weights = np.array(run.read_config()["dataset"]["class_counts"]["train"])[test.labels]
-    raw, calibrated = (metrics.nll(x, test.labels, weights=weights) for x in (test.probs(), calibrator.apply(test.logits)))
+    raw, calibrated = (
+        metrics.nll(x, test.labels, weights=weights)
+        for x in (test.probs(), calibrator.apply(test.logits))
+    )
     return [100 * results["test/balanced_accuracy"], raw, calibrated]
 
 
@@ -38,10 +41,18 @@ def main() -> None:
     parser.add_argument("--only", type=int, nargs="+", help="Train only these of the runs 0 to 8.")
     flags, runs = parser.parse_args(), [(kind, seed) for kind in KINDS for seed in SEEDS]
     process.set_up()
-    values = [measure(flags.output_dir, flags.data_dir, *runs[i]) for i in flags.only or range(len(runs))]
+    values = [
+        measure(flags.output_dir, flags.data_dir, *runs[i]) for i in flags.only or range(len(runs))
+    ]
     if not flags.only:
         rows = [
-            [kind or "None (ERM)", *(f"{x.mean():.{n}f} ± {x.std(ddof=1):.{n}f}" for x, n in zip(part.T, (1, 3, 3), strict=True))]
+            [
+                kind or "None (ERM)",
+                *(
+                    f"{x.mean():.{n}f} ± {x.std(ddof=1):.{n}f}"
+                    for x, n in zip(part.T, (1, 3, 3), strict=True)
+                ),
+            ]
             for kind, part in zip(KINDS, np.split(np.array(values), len(KINDS)), strict=True)
         ]
         header = ["`data.balance`", "Raw balanced accuracy (%)", "Raw NLL", "Calibrated NLL"]

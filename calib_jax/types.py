@@ -127,6 +127,7 @@ class Context(Record):
       predict: maps inputs to logits with the current network, in evaluation mode. No gradient
         reaches the network's weights through it.
       params: the method's own trainable parameters, from `init_params`.
+      num_epochs: the number of epochs in the whole run. Our loop gives it to `adapt`.
     """
 
     key: jax.Array
@@ -138,6 +139,7 @@ class Context(Record):
     axis_name: str | None = None
     predict: Callable[[jax.Array], jax.Array] = _no_model
     params: Any = None
+    num_epochs: int | None = None
 
     def fold_in(self, number: ArrayLike) -> Self:
         """Derives new random keys, for a second draw that is independent of the first.

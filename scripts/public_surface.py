@@ -57,7 +57,10 @@ def _members(kind: type) -> Iterator[tuple[str, Any]]:
             getattr(kind, name),
             name.startswith("_") or f"{kind.__name__}.{name}" in INTERNAL,
         )
-        if not is_private and (inspect.isroutine(member) or isinstance(member, property)):
+        is_added_by_scikit_learn = name.startswith("set_") and name.endswith("_request")
+        if not (is_private or is_added_by_scikit_learn) and (
+            inspect.isroutine(member) or isinstance(member, property)
+        ):
             yield name, member
 
 

@@ -82,12 +82,23 @@ def untimed(records):
     return [{key: x for key, x in record.items() if "second" not in key} for record in records]
 
 
+def without_recalls(results):
+    """The results that the first release had."""
+    return {
+        key: x
+        for key, x in results.items()
+        if not key.endswith(("/balanced_accuracy", "/recall_by_class"))
+    }
+
+
 def assert_same_run(actual, expected, atol=0.0):
     """Weights, results, predictions and the log."""
     assert_trees_close(*(calib_jax.load(run).variables for run in (actual, expected)), atol=atol)
 
     def numbers(run):
         records = [flat(json.loads((run / "results.json").read_text())), *untimed(history(run))]
+        if expected.is_relative_to(FIXTURES):
+            records = map(without_recalls, records)
         found = [{k: np.array(x, float) for k, x in r.items() if "names" not in k} for r in records]
         return [*found, np.load(run / "predictions/test.npz")["logits"]]
 

@@ -3,10 +3,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import make_context
-from scipy import stats
+from PIL import Image, ImageEnhance, ImageOps
+from scipy import special, stats
 
+import calib_jax
 from calib_jax import Batch, augmentations, images
 from calib_jax.augmentations.buckets import bucket_of
+from calib_jax.images.wide_operations import WIDE_OPERATIONS, apply_wide
 
 
 def one_hot_batch(size, num_classes=10):
@@ -109,3 +112,89 @@ def test_a_users_function_gets_strengths_inside_the_bucket():
     assert stats.kstest(shifted.inputs, stats.uniform(4, 2).cdf).pvalue > 0.01
     drawn = shift.apply(make_context(), batch)
     np.testing.assert_array_equal(drawn.extras["buckets"], np.ceil(drawn.inputs / 2) - 1)
+
+
+@pytest.mark.parametrize("per_example", [False, True])
+def test_cutmix_mixes_targets_by_the_area_that_it_pasted(per_example):
+    size = 256
+    inputs = jnp.broadcast_to(
+        jnp.arange(size, dtype="float32")[:, None, None, None], (size, 16, 12, 1)
+    )
+    batch = calib_jax.Batch.create(inputs, jnp.arange(size), size)
+    cutmix = augmentations.cutmix(per_example=per_example, probability=0.5 if per_example else 1.0)
+    for bucket in (None, 3):
+        mixed = cutmix.apply(make_context(0, size), batch, bucket)
+        areas = [
+            np.bincount(x.astype(int).ravel(), None, size) / x.size
+            for x in np.asarray(mixed.inputs)
+        ]
+        np.testing.assert_allclose(mixed.targets, areas, atol=1e-6)
+        minor = np.asarray(mixed.extras["minor_weights"])
+        assert minor.max() <= 0.5
+        if bucket:
+            assert minor.mean() == pytest.approx(0.35, abs=0.015)
+        else:
+            np.testing.assert_array_equal(mixed.extras["buckets"], np.ceil(10 * minor).clip(1) - 1)
+            assert np.mean(minor == 0) == pytest.approx(0.5 * per_example, abs=0.1)
+            assert (len(set(minor)) > 1) == per_example
+
+
+def test_regmixup_averages_the_clean_and_the_mixed_halves():
+    batch, seen = calib_jax.Batch.create(jnp.eye(8), jnp.arange(8), 8), []
+    loss, _ = calib_jax.methods.regmixup().loss(
+        make_context(0, 8), [lambda x: seen.append(x) or 3 * x], batch
+    )
+    (inputs,) = np.asarray(seen)  # these inputs are their own targets
+    np.testing.assert_array_equal(inputs[:8], np.eye(8))
+    assert 0.5 <= inputs[8:].max(axis=1).min() < 0.8
+    assert loss == pytest.approx(
+        -(inputs * special.log_softmax(3 * inputs, axis=1)).sum(axis=1).mean()
+    )
+
+
+def test_trivialaugments_operations_match_pillows():
+    pixels = np.random.default_rng(0).integers(20, 200, (16, 16, 3), np.uint8)
+    image = Image.fromarray(pixels)
+
+    def warped(*coefficients):
+        return image.transform(image.size, Image.AFFINE, coefficients, Image.BILINEAR)
+
+    for s in (-1.0, -0.5, 0.0, 1 / 3, 1.0):
+        enhancers = (
+            ImageEnhance.Color,
+            ImageEnhance.Contrast,
+            ImageEnhance.Brightness,
+            ImageEnhance.Sharpness,
+        )
+        expected = [
+            image,
+            ImageOps.autocontrast(image),
+            ImageOps.equalize(image),
+            ImageOps.posterize(image, 8 - round(6 * abs(s))),
+            ImageOps.solarize(image, 256 - int(256 * abs(s))),
+            image.rotate(int(135 * s), Image.BILINEAR),
+            warped(1, 0.99 * s, 0, 0, 1, 0),
+            warped(1, 0, 0, 0.99 * s, 1, 0),
+            warped(1, 0, int(16 * s), 0, 1, 0),
+            warped(1, 0, 0, 0, 1, int(16 * s)),
+            *(enhancer(image).enhance(1 + 0.99 * s) for enhancer in enhancers),
+        ]
+        images = jnp.stack([pixels / 255] * 14)
+        results = jax.jit(apply_wide)(images, jnp.arange(14), jnp.full(14, s))
+        for name, ours, theirs in zip(
+            WIDE_OPERATIONS, np.round(255 * results), expected, strict=True
+        ):
+            # A pixel whose source lies exactly on the border may fall on either side of it.
+            assert np.mean(abs(ours - np.asarray(theirs)) > 1) < 0.01, (name, s)
+
+
+def test_trivialaugment_leaves_out_the_test_corruptions_and_cuts_a_box_out():
+    trivial = augmentations.trivialaugment()
+    assert not {name.partition(",")[0] for name in trivial.bucket_names} & {
+        "contrast",
+        "brightness",
+        "sharpness",
+    }
+    batch = calib_jax.Batch.create(jnp.ones((64, 16, 16, 1)), jnp.zeros(64, int), 2)
+    cut = np.asarray(trivial.apply(make_context(), batch, 0).inputs) == 0.5
+    assert cut.sum(axis=(1, 2, 3)).max() == 64 and cut.sum(axis=(1, 2, 3)).min() >= 16

@@ -23,11 +23,32 @@ def rates(name, epochs, **changes):
 
 @pytest.mark.parametrize("path", CONFIG_FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_path_and_a_name_give_one_config_under_any_recipe(path):
-    for recipe in ("", "wrn", "resnet", "small", "imagenet", "finetune"):
+    changes_the_network = path.stem in ("dropout", "batchensemble", "mimo", "sngp")
+    others = () if changes_the_network else ("resnet", "imagenet", "finetune")
+    for recipe in ("", "wrn", "small", *others):
         config = freeze(calib_jax.get_config(f"{path}:{recipe}"))
         assert config == freeze(calib_jax.get_config(f"{path.parent.name}/{path.stem}:{recipe}"))
         assert config.data.name == path.parent.name
         assert isinstance(build_method(config.method.to_dict()), calib_jax.Method)
+
+
+@pytest.mark.parametrize(
+    ("name", "batch", "peak", "drops"),
+    [
+        ("cifar10/dropout", 512, 0.2, [60, 120, 160, 200]),
+        ("cifar10/batchensemble", 128, 0.1, [100, 200, 225, 250]),
+        ("cifar100/mimo", 128, 0.1, [100, 200, 225, 250]),
+        ("cifar10/sngp", 256, 0.16, [75, 150, 200, 250]),
+        ("cifar100/sngp", 256, 0.08, [75, 150, 200, 250]),
+    ],
+)
+def test_uncertainty_baselines_recipes(name, batch, peak, drops):
+    config = calib_jax.get_config(name)
+    assert (config.batch_size, config.num_epochs) == (batch, drops[-1])
+    assert config.optimizer.weight_decay == 6e-4
+    expected = [peak * 0.2**count for count in range(4)]
+    assert rates(name, [1, *drops[:-1]]) == pytest.approx(expected)
+    assert rates(name, [epoch - 0.01 for epoch in drops]) == pytest.approx(expected)
 
 
 def test_the_wrn_recipe():
@@ -133,6 +154,7 @@ def test_a_new_name_inherits_no_key_that_means_something_else():
     assert renamed("quickstart/augmix:jsd", "method", "autolabel")["augmentation"]["width"] == 3
     assert renamed("quickstart/mit:l", "method", "mit")["every_stage"] is False
     adam = renamed("quickstart/mit", "optimizer", "optax:adamw")
+    assert adam.pop("backbone_rate_factor") == 1
     assert adam == {"name": "optax:adamw", "learning_rate": 0.05, "weight_decay": 5e-4}
 
 

@@ -33,6 +33,11 @@ SECTIONS = {
     **{f"{family}:{name}": s for family, named in VARIANTS.items() for name, s in named.items()},
     "autolabel:one bucket": {**VARIANTS["autolabel"]["augmix"], "update": "one_bucket"},
     "mit:halves": {"name": "mit", "pairing": "halves"},
+    "augmix + regmixup": {
+        "name": "combine",
+        "a": VARIANTS["augmix"]["standard"],
+        "b": {"name": "regmixup"},
+    },
     "mit:margin 0": {"name": "mit", "margin": 0.0},
 }
 SHAPE, OPTIMIZER = (4, 4, 3), optax.sgd(0.1)

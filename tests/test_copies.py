@@ -59,7 +59,7 @@ def test_copies_among_arrays_and_with_other_labels():
     labels = np.random.default_rng(0).integers(3, size=300)
     data = run_data(None, data=from_arrays(noise(100).repeat(3, axis=0), labels))
     assert_apart(data)
-    assert "identical copies with another label" in data.description["warnings"][-1]
+    assert "identical copies with another label" in " ".join(data.description["warnings"])
 
 
 @given(st.lists(st.integers(1, 30), min_size=8, max_size=60), st.integers(0, 99))

@@ -92,8 +92,6 @@ def test_combined_methods_prepare_in_turn_and_refuse_two_owners():
     np.testing.assert_allclose(both.prepare(context, BATCH).targets, expected, atol=1e-7)
     with pytest.raises(ValueError, match="2 of them define the loss"):
         methods.combine(methods.mit(), methods.focal())
-    with pytest.raises(ValueError, match="own state"):
-        methods.combine(methods.autolabel(NOISE), methods.mixup(ablation="dt"))
 
 
 def test_a_context_without_a_model_says_so():

@@ -49,7 +49,14 @@ def methods(name, setting):
 
 def test_no_study_of_a_paper_is_left_out():
     files = {path.stem for path in (ROOT / "configs/studies").glob("*.py")}
-    assert files == {*RUNS, "quickstart", "claims", "variants"}
+    assert files == {
+        *RUNS,
+        "quickstart",
+        "claims",
+        "variants",
+        "recommended",
+        "uncertainty_baselines",
+    }
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -154,6 +161,17 @@ def test_published_figures_stand_only_beside_the_papers_setting():
         == published("autolabel_table_1:small")
         == [{}]
     )
+
+
+def test_uncertainty_baselines_table_has_their_figures_under_their_recipe_alone():
+    settings = plan("uncertainty_baselines").study["settings"]
+    mimo = settings["cifar100 wide_resnet"]["published"]["MIMO"]
+    assert (mimo["negative_log_likelihood"], mimo["accuracy"], mimo["ece"]) == (0.69, 0.82, 0.022)
+    assert settings["cifar10 wide_resnet"]["published"]["SNGP"]["nll_mean_corrupted"] == 0.74
+    for words in ("cifar100,small", "quickstart"):
+        small = plan(f"uncertainty_baselines:{words}")
+        assert {run.config["model"]["name"] for run in small.runs} == {"small"}
+        assert [x["published"] for x in small.study["settings"].values()] == [{}]
 
 
 def test_a_recipe_shrinks_a_study():

@@ -17,7 +17,7 @@ def test_every_estimate_is_the_metric_itself_inside_its_interval():
     probs, labels = simulated(0, 800, 2, sharpen=1.5)
     probs, mask = probs.round(2).clip(0.01, 0.99), np.arange(800) % 5 > 0
     found = metrics.intervals(probs, labels, mask=mask, num_bins=10)
-    assert len(found) == 15
+    assert len(found) == 20
     for name, (estimate, low, high) in found.items():
         metric = getattr(metrics, name.replace("negative_log_likelihood", "nll"))
         binning = {"num_bins": 10} if "num_bins" in metric.__kwdefaults__ else {}

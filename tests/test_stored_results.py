@@ -7,7 +7,7 @@ import shutil
 import sys
 
 import pytest
-from helpers import FIXTURES, flat, small_config
+from helpers import FIXTURES, flat, small_config, without_recalls
 
 import calib_jax
 from calib_jax.cli import main
@@ -85,7 +85,7 @@ def test_a_first_release_run_keeps_its_results_and_admits_unknown_settings(tmp_p
         main(["train", "--eval_only", f"--output_dir={run}", "--config.evaluation.attack_eps=[]"])
         == 0
     )
-    after = flat(json.loads((run / "results.json").read_text()))
+    after = without_recalls(flat(json.loads((run / "results.json").read_text())))
     assert after.keys() == before.keys()
     for key, value in before.items():
         assert after[key] == pytest.approx(value, abs=1e-4)

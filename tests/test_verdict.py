@@ -50,7 +50,7 @@ def test_both_recalls_are_given_and_labelled(audit, capsys):
     # Bayes's rule at a prevalence of 2% moves the threshold to 0.98.
     assert row["calibrated_recall"] == pytest.approx(np.mean(chance[labels == 1] > 0.98), abs=0.06)
     assert main(["evaluate", *flags]) == 0
-    raw, calibrated = capsys.readouterr().out.split("\n\n")[-2:]
+    raw, calibrated = capsys.readouterr().out.split("\n\n")[-3:-1]
     assert "Raw recall" in raw and f"{row['recall']:.2%}" in raw
     assert "Calibrated recall" in calibrated and f"{row['calibrated_recall']:.2%}" in calibrated
 

@@ -1,6 +1,6 @@
-"""AugMix and RandAugment, with fixed labels, on CIFAR-10 or CIFAR-100.
+"""AugMix, RandAugment and TrivialAugment, with fixed labels, on CIFAR-10 or CIFAR-100.
 
-Variants: standard, label_smoothing, jsd, randaugment.
+Variants: standard, label_smoothing, jsd, randaugment, trivialaugment.
 
 The AutoLabel paper's recipe, then one that takes minutes on a CPU:
 

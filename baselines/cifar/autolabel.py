@@ -1,6 +1,6 @@
 """AutoLabel: soft labels learned for each distance bucket, on CIFAR-10 or CIFAR-100.
 
-Variants: augmix, mixup, adversarial, adversarial_robust, randaugment, mit.
+Variants: augmix, mixup, adversarial, adversarial_robust, randaugment, mit, cutmix, trivialaugment.
 
 The AutoLabel paper's recipe, then one that takes minutes on a CPU:
 

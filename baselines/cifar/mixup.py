@@ -1,6 +1,6 @@
 """Mixup and its ablations, on CIFAR-10 or CIFAR-100.
 
-Variants: standard, dt, to, sc, io.
+Variants: standard, dt, to, sc, io, regmixup, cutmix.
 
 The MIT paper's recipe, then one that takes minutes on a CPU:
 

@@ -1,6 +1,6 @@
-"""AugMix and RandAugment, with fixed labels, on ImageNet.
+"""AugMix, RandAugment and TrivialAugment, with fixed labels, on ImageNet.
 
-Variants: standard, label_smoothing, jsd, randaugment.
+Variants: standard, label_smoothing, jsd, randaugment, trivialaugment.
 
 The AutoLabel paper's recipe, then a small network:
 

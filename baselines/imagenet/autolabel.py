@@ -1,6 +1,6 @@
 """AutoLabel: soft labels learned for each distance bucket, on ImageNet.
 
-Variants: augmix, mixup, adversarial, adversarial_robust, randaugment, mit.
+Variants: augmix, mixup, adversarial, adversarial_robust, randaugment, mit, cutmix, trivialaugment.
 
 The AutoLabel paper's recipe, then a small network:
 

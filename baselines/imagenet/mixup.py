@@ -1,6 +1,6 @@
 """Mixup and its ablations, on ImageNet.
 
-Variants: standard, dt, to, sc, io.
+Variants: standard, dt, to, sc, io, regmixup, cutmix.
 
 The AutoLabel paper's recipe, then a small network:
 

@@ -1,6 +1,6 @@
 """Mixup and its ablations, on SVHN.
 
-Variants: standard, dt, to, sc, io.
+Variants: standard, dt, to, sc, io, regmixup, cutmix.
 
 The MIT paper's recipe, then a small network:
 

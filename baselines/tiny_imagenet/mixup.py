@@ -1,6 +1,6 @@
 """Mixup and its ablations, on Tiny-ImageNet.
 
-Variants: standard, dt, to, sc, io.
+Variants: standard, dt, to, sc, io, regmixup, cutmix.
 
 The MIT paper's recipe, then a small network:
 

@@ -84,7 +84,8 @@ def fit(
         extras["cutoff"] = calibrators.fit_cutoff(
             top.confidence, top.correct, target_risk=request.target_risk, level=settings.level
         )
-        result.record["cutoff_rows"] = len(top.correct)
+        if extras["cutoff"] is None:
+            result.record["cutoff_rows"] = len(top.correct)
     if set_rows:
         extras["prediction_sets"] = prediction_sets.fit(
             as_deployed(set_rows), calibrator, request, settings.seed

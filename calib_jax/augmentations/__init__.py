@@ -3,8 +3,8 @@
 Pass the same augmentation to `methods.augmented` for a baseline, or to `methods.autolabel`.
 """
 
-from calib_jax.augmentations.mixing import mixup
-from calib_jax.augmentations.policies import augmix, randaugment
+from calib_jax.augmentations.mixing import cutmix, mixup
+from calib_jax.augmentations.policies import augmix, randaugment, trivialaugment
 from calib_jax.augmentations.strengths import from_function, pgd
 
-__all__ = ["augmix", "from_function", "mixup", "pgd", "randaugment"]
+__all__ = ["augmix", "cutmix", "from_function", "mixup", "pgd", "randaugment", "trivialaugment"]

@@ -1,4 +1,4 @@
-"""Mixup (Zhang et al., 2018)."""
+"""Augmentations that mix two examples: mixup (Zhang et al., 2018) and CutMix."""
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +7,8 @@ from jax.typing import ArrayLike
 from calib_jax import _checks
 from calib_jax._mixing import mix, random_partners
 from calib_jax.augmentations import buckets as bucketing
+from calib_jax.images.boxes import random_boxes
+from calib_jax.images.pixels import require_images
 from calib_jax.types import Augmentation, Batch, Context
 
 
@@ -54,4 +56,61 @@ def mixup(
         ).with_extras(buckets=buckets, minor_labels=batch.labels[partners], minor_weights=minor)
 
     names = bucketing.range_names("minor weight", num_buckets, top=0.5)
+    return Augmentation(num_buckets=num_buckets, apply=apply, bucket_names=names)
+
+
+def cutmix(
+    *,
+    concentration: float = 1.0,
+    probability: float = 0.5,
+    per_example: bool = False,
+    num_buckets: int = 5,
+) -> Augmentation:
+    """Creates CutMix (Yun et al., 2019), which pastes a box from a random partner into each image.
+
+    Targets are mixed by the area that the box really covers, after clipping. If that is over half,
+    the two images swap places, so `batch.labels` remains the dominant class. `batch.extras` gains
+    "minor_labels" and "minor_weights", as for `mixup`.
+
+    Args:
+      concentration: the box's area before clipping is drawn from `Beta(concentration,
+        concentration)`.
+      probability: the chance of pasting a box at all.
+      per_example: whether to draw a box for each example, instead of one for the whole batch.
+      num_buckets: the number of buckets that the partner's area, 0 to 0.5, is split into.
+
+    Returns:
+      An `Augmentation` for `[B, H, W, C]` images.
+    """
+    _checks.number("concentration", concentration, above=0)
+    _checks.number("probability", probability, at_least=0, at_most=1)
+    _checks.boolean("per_example", per_example)
+    _checks.integer("num_buckets", num_buckets, at_least=1)
+
+    def apply(context: Context, batch: Batch, bucket: ArrayLike | None = None) -> Batch:
+        require_images(batch.inputs)
+        size, height, width, _ = batch.inputs.shape
+        partner_key, own_key = jax.random.split(context.key)
+        key, count = (
+            (own_key, size) if per_example or bucket is not None else (context.shared_key, 1)
+        )
+        area_key, chance_key, place_key = jax.random.split(key, 3)
+        if bucket is None:
+            areas = jax.random.beta(area_key, concentration, concentration, (count,))
+            areas *= jax.random.bernoulli(chance_key, probability, (count,))
+        else:
+            buckets = bucketing.given_or_uniform(area_key, bucket, size, num_buckets)
+            areas = bucketing.distance_within(area_key, buckets, num_buckets) / 2
+        pasted = random_boxes(place_key, jnp.sqrt(areas), height, width, inside=bucket is not None)
+        pasted ^= pasted.mean(axis=(1, 2), keepdims=True) > 0.5
+        minor = jnp.broadcast_to(pasted.mean(axis=(1, 2, 3)), (size,))
+        if bucket is None:
+            buckets = bucketing.bucket_of(2 * minor, num_buckets)
+        partners = random_partners(partner_key, batch.mask)
+        return batch.replace(
+            inputs=jnp.where(pasted, batch.inputs[partners], batch.inputs),
+            targets=mix(batch.targets[partners], batch.targets, minor),
+        ).with_extras(buckets=buckets, minor_labels=batch.labels[partners], minor_weights=minor)
+
+    names = bucketing.range_names("pasted area", num_buckets, top=0.5)
     return Augmentation(num_buckets=num_buckets, apply=apply, bucket_names=names)

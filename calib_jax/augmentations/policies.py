@@ -7,10 +7,13 @@ from jax.typing import ArrayLike
 from calib_jax import _checks, images
 from calib_jax._mixing import mix, per_example
 from calib_jax.augmentations import buckets as bucketing
+from calib_jax.images.boxes import random_boxes
+from calib_jax.images.wide_operations import WIDE_OPERATIONS, apply_wide
 from calib_jax.types import Augmentation, Batch, Context
 
 _NUM_AUGMIX_OPERATIONS = images.OPERATIONS.index("color")
 _NUM_STRENGTHS = 10
+_NUM_WIDE_STRENGTHS = 31
 
 
 def augmix(
@@ -95,6 +98,50 @@ def randaugment() -> Augmentation:
         levels = (strengths + 1) * jax.random.rademacher(sign_key, strengths.shape, jnp.float32)
         inputs = images.apply_chains(batch.inputs, operations, levels, jnp.ones_like(buckets))
         return batch.replace(inputs=inputs).with_extras(buckets=buckets)
+
+    return Augmentation(
+        num_buckets=len(names), apply=apply, bucket_names=names, needs=("unit_range",)
+    )
+
+
+def trivialaugment(
+    *, cutout: float = 0.5, num_strength_buckets: int = 3, all_operations: bool = False
+) -> Augmentation:
+    """Creates TrivialAugment (Mueller and Hutter, 2021): one operation, at one of 31 strengths.
+
+    Both are drawn uniformly for each image, from the paper's wide ranges. The bucket is
+    `num_strength_buckets * operation + strength bucket`.
+
+    Args:
+      cutout: afterwards a random box is made grey. This is its side, as a fraction of the image's.
+      num_strength_buckets: the number of buckets that each operation's strengths are split into.
+      all_operations: whether to include contrast, brightness and sharpness, as the paper does. The
+        test corruptions overlap those, so results under corruption would look too good.
+
+    Returns:
+      An `Augmentation` for `[B, H, W, C]` images in [0, 1].
+
+    Example:
+      >>> trivialaugment().num_buckets, trivialaugment(all_operations=True).num_buckets
+      (33, 42)
+    """
+    _checks.number("cutout", cutout, at_least=0, at_most=1)
+    _checks.integer("num_strength_buckets", num_strength_buckets, at_least=1, at_most=31)
+    _checks.boolean("all_operations", all_operations)
+    used = WIDE_OPERATIONS[: None if all_operations else WIDE_OPERATIONS.index("contrast")]
+    ranges = bucketing.range_names("strength", num_strength_buckets)
+    names = tuple(f"{operation}, {strengths}" for operation in used for strengths in ranges)
+
+    def apply(context: Context, batch: Batch, bucket: ArrayLike | None = None) -> Batch:
+        bucket_key, strength_key, sign_key, box_key = jax.random.split(context.key, 4)
+        buckets = bucketing.given_or_uniform(bucket_key, bucket, len(batch.labels), len(names))
+        operations, strength_buckets = jnp.divmod(buckets, num_strength_buckets)
+        distances = bucketing.distance_within(strength_key, strength_buckets, num_strength_buckets)
+        strengths = bucketing.bucket_of(distances, _NUM_WIDE_STRENGTHS) / (_NUM_WIDE_STRENGTHS - 1)
+        signs = jax.random.rademacher(sign_key, strengths.shape, jnp.float32)
+        inputs = apply_wide(batch.inputs, operations, signs * strengths)
+        boxes = random_boxes(box_key, jnp.full(len(inputs), cutout), *inputs.shape[1:3])
+        return batch.replace(inputs=jnp.where(boxes, 0.5, inputs)).with_extras(buckets=buckets)
 
     return Augmentation(
         num_buckets=len(names), apply=apply, bucket_names=names, needs=("unit_range",)

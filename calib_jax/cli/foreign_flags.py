@@ -31,6 +31,11 @@ REPLACEMENTS = {
     "augmix": "the augmix config, as in --config=cifar10/augmix",
     "augmix_depth": "--config.method.augmentation.max_depth={} with the augmix config",
     "augmix_width": "--config.method.augmentation.width={} with the augmix config",
+    "ensemble_size": "--config.uncertainty.num_members={} with the batchensemble or mimo config",
+    "batch_repetitions": "--config.uncertainty.batch_repetitions={} with the mimo config",
+    "dropout_rate": "--config.model.dropout_rate={}",
+    "num_dropout_samples": "--config.inference.samples={}",
+    "spec_norm_bound": "--config.uncertainty.norm_bound={} with the sngp config",
     "label_smoothing": "--config.method.smoothing={} with a label_smoothing variant",
     "mixup_alpha": "--config.method.concentration={} with the mixup config",
 }

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from calib_jax import _checks
+from calib_jax import _checks, _files
 from calib_jax._text import printable
 from calib_jax.cli import process, train
 
@@ -28,7 +28,7 @@ def run(flags: argparse.Namespace, others: list[str]) -> int:
 
     from calib_jax.studies import figures, formats, page, planning, summary, sweeping
 
-    plan = planning.plan(flags.study, overrides)
+    plan = planning.plan(flags.study, overrides).as_begun(_files.absolute(flags.output_dir))
     runs = plan.runs
     if flags.index is not None:
         _checks.integer("--index", flags.index, at_least=0, below=len(runs))

@@ -38,7 +38,7 @@ def declared_keys(evaluation_sections: Sequence[type[Section]]) -> Json:
 
 def _refuse_unknown_keys(values: Json, declared: Json) -> None:
     # The factory that these sections name checks their other keys.
-    open_sections = {"method", "model", "optimizer"}
+    open_sections = {"method", "model", "uncertainty", "optimizer"}
     for name in Config.sections().keys() & values.keys():
         if not isinstance(values[name], dict):
             raise InputError(f"{name} is a section of the config: set {name}.KEY, not {name}.")

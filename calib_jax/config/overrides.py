@@ -41,7 +41,7 @@ def _keys_to_drop(
 ) -> set[str]:
     """The keys of a section that no longer apply once it names another factory."""
     top, is_new = path.partition(".")[0], new_name != section.get("name")
-    if path in ("data", "schedule"):
+    if path in ("data", "schedule", "uncertainty"):
         return section.keys() - Config.sections()[path].defaults().keys() if is_new else set()
     if top not in registries:
         return set()
@@ -58,7 +58,11 @@ def _keys_to_drop(
 
 def _is_text(path: str, text: str) -> bool:
     """Names and paths are never parsed: a folder may well be called 2024."""
-    may_be_none = path.endswith(("_dir", "_column")) or path in ("init_from", "averaging.name")
+    may_be_none = path.endswith(("_dir", "_column")) or path in (
+        "init_from",
+        "averaging.name",
+        "uncertainty.name",
+    )
     if may_be_none:
         return text.lower() not in ("none", "null")
     return path.rpartition(".")[2] == "name"

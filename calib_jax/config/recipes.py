@@ -1,5 +1,6 @@
 """Recipes: the network, optimiser and schedule that any method can run under."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -141,7 +142,20 @@ _CHANGES: dict[tuple[str, str], dict[str, Any]] = {
 }
 
 
-def assemble(dataset: str, variants: Mapping[str, Mapping[str, Any]], words: str) -> Json:
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """A variant that sets more than its `method` section.
+
+    Attributes:
+      by_recipe: for each recipe that the variant can run under, further values by dotted key. A
+        dict replaces a whole section.
+    """
+
+    method: Mapping[str, Any]
+    by_recipe: Mapping[str, Mapping[str, Any]]
+
+
+def assemble(dataset: str, variants: Mapping[str, Mapping[str, Any] | Variant], words: str) -> Json:
     """The keys that a data set, a variant and a recipe set. `words` chooses the last two."""
     _checks.choice("data set", dataset, _DATASETS)
     default_recipe, data_keys = _DATASETS[dataset]
@@ -154,11 +168,19 @@ def assemble(dataset: str, variants: Mapping[str, Mapping[str, Any]], words: str
             )
     variant = _at_most_one("variant", [w for w in chosen if w in variants]) or next(iter(variants))
     recipe = _at_most_one("recipe", [w for w in chosen if w in RECIPES]) or default_recipe
-    config = plain({**RECIPES[recipe], "method": variants[variant]})
+    if not isinstance(entry := variants[variant], Variant):
+        entry = Variant(entry, {recipe: {}})
+    if recipe not in entry.by_recipe:
+        raise InputError(
+            f"This config can't run under the {recipe} recipe, whose network or training it can't "
+            f"change. Its recipes are {', '.join(entry.by_recipe)}."
+        )
+    config = plain({**RECIPES[recipe], "method": entry.method})
     config.setdefault("data", {}).update(name=dataset, **data_keys)
     if (dataset, recipe) in _SHRUNK:
         config["data"]["max_image_size"] = 64
-    for path, value in _CHANGES.get((dataset, recipe), {}).items():
+    changes = plain({**_CHANGES.get((dataset, recipe), {}), **entry.by_recipe[recipe]})
+    for path, value in changes.items():
         section, name = _nested.locate(config, path)
         section[name] = value
     return config

@@ -9,6 +9,7 @@ from calib_jax._files import Json
 from calib_jax.calibrators.temperature import OBJECTIVES
 from calib_jax.config import fields, user_modules
 from calib_jax.config.fields import COUNT, SEED, FactorySection, Section, key
+from calib_jax.config.step_sizes import in_effect
 from calib_jax.errors import InputError
 
 MAX_IMAGE_PIXELS = 80_000_000
@@ -122,8 +123,22 @@ class DataConfig(FactorySection):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AveragingConfig(Section):
-    name: str | None = key(None, fields.optional(fields.choice("ema")))
+    name: str | None = key(None, fields.optional(fields.choice("ema", "swa")))
     decay: float = key(0.999, fields.number(at_least=0, below=1))
+    start_fraction: float = key(0.6, fields.number(at_least=0, below=1))
+    rate_factor: float | None = key(0.5, fields.optional(_FRACTION))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class UncertaintyConfig(FactorySection):
+    name: str | None = key(None, fields.optional(fields.choice("batchensemble", "mimo", "sngp")))
+
+    def __post_init__(self) -> None:
+        if self.arguments and not self.name:
+            raise InputError(
+                f"uncertainty.{next(iter(self.arguments))} has no effect without uncertainty.name. "
+                "Use a batchensemble, mimo or sngp config."
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -173,10 +188,12 @@ class Config(Section):
     steps_per_dispatch: int | None = key(None, fields.optional(COUNT))
     slices_at_once: int | None = key(None, fields.optional(COUNT))
     deterministic: bool = key(False, fields.boolean)
+    sam_rho: float = key(0.0, fields.number(at_least=0))
     init_from: str | None = key(None, _NAME)
     on_epoch: str | None = key(None, fields.optional(user_modules.require_reference))
     method: MethodConfig
     model: ModelConfig
+    uncertainty: UncertaintyConfig
     optimizer: OptimizerConfig
     schedule: ScheduleConfig
     data: DataConfig
@@ -222,7 +239,10 @@ class Config(Section):
 
     def training_differences(self, other: "Config") -> list[str]:
         """Describes the differing keys that would make `other` train other weights."""
-        return _nested.differences(self.to_dict(), other.to_dict(), _SCORING_KEYS + _FREE_KEYS)
+        first, second = (
+            x.to_dict() | {"method": in_effect(x.method.to_dict())} for x in (self, other)
+        )
+        return _nested.differences(first, second, _SCORING_KEYS + _FREE_KEYS)
 
     def scoring_sections(self) -> Json:
         return {"evaluation": self.evaluation.to_dict(), "inference": self.inference.to_dict()}

@@ -1,12 +1,18 @@
 """Each family's variants, as `method` sections. Config files pass in their data set's values."""
 
+from collections.abc import Collection
 from typing import Any
+
+from calib_jax.config import step_sizes
+from calib_jax.config.recipes import RECIPES, Variant
 
 Section = dict[str, Any]
 Variants = dict[str, Section]
 
 _AUGMIX = {"name": "augmix", "severity": 3.0, "max_depth": 3, "width": 1}
 _RANDAUGMENT = {"name": "randaugment"}
+_TRIVIALAUGMENT = {"name": "trivialaugment", "cutout": 0.5, "all_operations": False}
+_CUTMIX = {"name": "cutmix", "concentration": 1.0, "probability": 0.5}
 _MIT = {"name": "mit", "concentration": 1.0, "margin": 0.5, "pairing": "permutation"}
 
 
@@ -27,14 +33,19 @@ def deterministic() -> Variants:
 
 
 def mixup() -> Variants:
-    """Mixup and the MIT paper's four ablations of it.
+    """Mixup, the MIT paper's four ablations of it, RegMixup and CutMix.
 
     Returns:
-      A `method` section by variant: standard, dt, to, sc and io.
+      A `method` section by variant: standard, dt, to, sc, io, regmixup and cutmix.
     """
     standard = {"name": "mixup", "concentration": 1.0}
     ablations = {name: {**standard, "ablation": name} for name in ("dt", "to", "sc", "io")}
-    return {"standard": standard, **ablations}
+    return {
+        "standard": standard,
+        **ablations,
+        "regmixup": {"name": "regmixup", "concentration": 10.0},
+        "cutmix": _fixed_labels(_CUTMIX),
+    }
 
 
 def mit() -> Variants:
@@ -47,14 +58,15 @@ def mit() -> Variants:
 
 
 def augmix(*, smoothing: float, severity: float = 3.0) -> Variants:
-    """The variants that train on AugMix or RandAugment with fixed labels.
+    """The variants that train on AugMix, RandAugment or TrivialAugment with fixed labels.
 
     Args:
       smoothing: the amount of label smoothing in the `label_smoothing` variant.
       severity: the strength of AugMix's operations.
 
     Returns:
-      A `method` section by variant: standard, label_smoothing, jsd and randaugment.
+      A `method` section by variant: standard, label_smoothing, jsd, randaugment and
+      trivialaugment.
     """
     chain = {**_AUGMIX, "severity": severity}
     return {
@@ -62,6 +74,7 @@ def augmix(*, smoothing: float, severity: float = 3.0) -> Variants:
         "label_smoothing": _fixed_labels(chain, smoothing),
         "jsd": {"name": "jsd", "weight": 12.0, "augmentation": {**chain, "width": 3}},
         "randaugment": _fixed_labels(_RANDAUGMENT),
+        "trivialaugment": _fixed_labels(_TRIVIALAUGMENT),
     }
 
 
@@ -97,14 +110,16 @@ def autolabel(
     """AutoLabel over each augmentation.
 
     Args:
-      augmix_step_size: AutoLabel's step size in the augmix, randaugment and mit variants.
-      mixup_step_size, adversarial_step_size: its step size in the variants of those names.
+      augmix_step_size: AutoLabel's step size in the augmix, randaugment, trivialaugment and mit
+        variants.
+      mixup_step_size, adversarial_step_size: its step size in the variants of those names. The
+        cutmix variant takes mixup's.
       robust_step_size, robust_eps: its step size and the attack's radius in adversarial_robust.
       severity: the strength of AugMix's operations.
 
     Returns:
       A `method` section by variant: augmix, mixup, adversarial, adversarial_robust,
-      randaugment and mit.
+      randaugment, mit, cutmix and trivialaugment.
     """
 
     def over(augmentation: Section, step_size: float, **buckets: int) -> Section:
@@ -123,7 +138,33 @@ def autolabel(
     return {
         **variants,
         "mit": {"name": "combine", "labels": variants["augmix"], "loss": mit()["a"]},
+        "cutmix": over(_CUTMIX | {"per_example": True}, mixup_step_size, num_buckets=5),
+        "trivialaugment": over(_TRIVIALAUGMENT, augmix_step_size, num_strength_buckets=3),
     }
+
+
+def scaled_to_short_runs(
+    variants: Variants, names: Collection[str]
+) -> dict[str, Section | Variant]:
+    """Gives AutoLabel a `total_step_size` under the small and finetune recipes.
+
+    Args:
+      variants: what `autolabel` returned.
+      names: the variants to change. Each gets the total that its step size reaches in 200 epochs.
+
+    Returns:
+      The variants, for `make_config`.
+    """
+
+    def scaled(method: Section) -> Variant:
+        path, section = (
+            ("method.labels", method["labels"]) if "labels" in method else ("method", method)
+        )
+        total = step_sizes.total_of(section["step_size"])
+        keys = {f"{path}.step_size": None, f"{path}.total_step_size": total}
+        return Variant(method, {x: keys if x in ("small", "finetune") else {} for x in RECIPES})
+
+    return {name: scaled(x) if name in names else x for name, x in variants.items()}
 
 
 def _fixed_labels(augmentation: Section, smoothing: float = 0.0) -> Section:

@@ -45,6 +45,7 @@ class HeldOut:
         self._group_size = per_dispatch if per_dispatch > 1 else None
         self.stop = StopRequest()
         self._plain_logits = Pass(classifier, data.mesh)
+        self._uncertainties = Pass(classifier, data.mesh, output=classifier.uncertainties)
         self.sources = {
             name: self._source(data.splits[name]) for name in HELD_OUT_SPLITS if name in data.splits
         }
@@ -80,6 +81,9 @@ class HeldOut:
 
     def logits(self, variables: Variables, examples: Examples) -> np.ndarray:
         return self._plain_logits(variables, self._grouped(self._source(examples)))
+
+    def uncertainties(self, variables: Variables, examples: Examples) -> dict[str, np.ndarray]:
+        return self._uncertainties(variables, self._grouped(self._source(examples)))
 
     def as_predictions(
         self, name: str, logits: np.ndarray, examples: Examples, fingerprint: str

@@ -53,17 +53,27 @@ def _score(name: str, examples: Examples, trained: TrainedModel) -> Json:
     logits = trained.logits(examples)
     trained.save_logits(f"ood/{name}", logits, examples)
     scores = detection_scores(trained.predictions["test"].logits, logits)
+    held_out = trained.held_out
+    own, other = (
+        held_out.uncertainties(trained.variables, x)
+        for x in (held_out.data.splits["test"], examples)
+    )
+    scores |= _detection_by(own, other)
     return {"positive_class": "out_of_distribution", "num_examples": len(examples), **scores}
 
 
 def detection_scores(own: np.ndarray, other: np.ndarray) -> dict[str, float]:
     """Each measure of each score, as `MEASURE_SCORE`, from the two sets' raw logits."""
-    is_other = np.arange(len(own) + len(other)) >= len(own)
-    return {
-        f"{measure}_{name}": value
-        for name, score in ood_scores(np.concatenate([own, other])).items()
-        for measure, value in _measures(score, is_other).items()
-    }
+    return _detection_by(ood_scores(own), ood_scores(other))
+
+
+def _detection_by(own: dict[str, np.ndarray], other: dict[str, np.ndarray]) -> dict[str, float]:
+    results: dict[str, float] = {}
+    for name in own:
+        score = np.concatenate([own[name], other[name]])
+        measures = _measures(score, np.arange(len(score)) >= len(own[name]))
+        results |= {f"{measure}_{name}": value for measure, value in measures.items()}
+    return results
 
 
 def ood_scores(logits: np.ndarray) -> dict[str, np.ndarray]:

@@ -25,12 +25,24 @@ def _clean_logits(key: jax.Array, predict: Predict, batch: Batch, shared: Any) -
 
 
 class Pass:
-    """Maps `function(key, predict, batch, shared)` over batches. By default, the logits."""
+    """Maps `function(key, predict, batch, shared)` over batches. By default, the logits.
 
-    def __init__(self, classifier: Classifier, mesh: Mesh, function: PerExample = _clean_logits):
+    `predict` is the classifier's logits, or else `output(variables, inputs)`.
+    """
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        mesh: Mesh,
+        function: PerExample = _clean_logits,
+        *,
+        output: Callable[..., Any] | None = None,
+    ):
+        output = output or classifier.logits
+
         def run(variables: Variables, batch: Batch, index: jax.Array, shared: Any) -> Any:
             key = device_key(step_key(0, index, "evaluation"), AXIS)
-            values = function(key, functools.partial(classifier.logits, variables), batch, shared)
+            values = function(key, functools.partial(output, variables), batch, shared)
             return jax.lax.all_gather((values, batch.mask), AXIS, tiled=True)
 
         mapped = _devices.over_shards(run, mesh, (REPLICATED, SHARDED, REPLICATED, REPLICATED))

@@ -1,6 +1,7 @@
 """A trained model, ready for new inputs."""
 
 import math
+import operator
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -53,6 +54,7 @@ class Predictor:
         self.input_shape, self._takes_pixels = tuple(input_shape), takes_pixels
         self.preprocessing, self.biases = preprocessing, biases
         self._logits, self._features = map(_devices.jit, (classifier.logits, classifier.features))
+        self._uncertainties = _devices.jit(classifier.uncertainties)
         self._member_logits = _devices.jit(
             lambda variables, inputs: classifier.member_logits(variables, inputs).swapaxes(0, 1)
         )
@@ -102,6 +104,18 @@ class Predictor:
         """
         return self._in_batches(self._member_logits, inputs).swapaxes(0, 1)
 
+    def uncertainties(self, inputs: Any) -> dict[str, np.ndarray]:
+        """Computes the measures of uncertainty that the probabilities alone don't give.
+
+        Args:
+          inputs: as for `logits`.
+
+        Returns:
+          `[N]` arrays by name: "disagreement" and "mutual_information" if there are several
+          members, and SNGP's "variance". For a plain network it is empty.
+        """
+        return self._in_batches(self._uncertainties, inputs)
+
     def features(self, inputs: Any) -> np.ndarray:
         """Computes the features that the network's last layer classifies.
 
@@ -113,7 +127,7 @@ class Predictor:
         """
         return self._in_batches(self._features, inputs)
 
-    def _in_batches(self, function: Callable[..., jax.Array], inputs: Any) -> np.ndarray:
+    def _in_batches(self, function: Callable[..., Any], inputs: Any) -> Any:
         inputs, parts = self._prepared(inputs), []
         fitting = max(1, min(_MAX_EXAMPLES, _MAX_VALUES // math.prod(self.input_shape)))
         size = 1 << fitting.bit_length() - 1
@@ -122,12 +136,11 @@ class Predictor:
             chunk = np.asarray(inputs[start : start + size]) if len(inputs) else np.empty(0, "f4")
             # Padding to a power of two bounds the number of compilations.
             padded = np.resize(chunk, (1 << (len(chunk) - 1).bit_length(), *self.input_shape))
-            parts.append(
-                np.asarray(function(self.variables, to_model_inputs(padded)))[: len(chunk)]
-            )
+            outputs = jax.device_get(function(self.variables, to_model_inputs(padded)))
+            parts.append(jax.tree.map(operator.itemgetter(slice(len(chunk))), outputs))
         if isinstance(inputs, StoredImages) and isinstance(inputs.store, GivenImages):
             warn(inputs.store.warnings())
-        return np.concatenate(parts)
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
     def _prepared(self, inputs: Any) -> np.ndarray | StoredImages:
         if isinstance(inputs, str | os.PathLike | Image.Image):

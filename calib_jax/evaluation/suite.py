@@ -26,6 +26,8 @@ from calib_jax.runs.directory import RunDirectory
 
 # The modules of this package that define `Keys`, in the order that they run. Add a new one here.
 _MODULES = (
+    "uncertainty",
+    "cost",
     "ood_detection",
     "corrupted_sets",
     "mixup_inference",

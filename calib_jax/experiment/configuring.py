@@ -23,12 +23,15 @@ _REGISTRIES = {
 }
 
 
-def make_config(dataset: str, variants: Mapping[str, Mapping[str, Any]], words: str) -> ConfigDict:
+def make_config(
+    dataset: str, variants: Mapping[str, Mapping[str, Any] | recipes.Variant], words: str
+) -> ConfigDict:
     """Makes a complete config, for a config file's `get_config(words)` to return.
 
     Args:
       dataset: the name of one of our folders of configs, such as "cifar10" or "custom".
-      variants: a `method` section for each variant, by name. The first is the default.
+      variants: a `method` section for each variant, by name, or what a function in
+        `families` returns. The first is the default.
       words: a variant, a recipe, both with a comma between them, or "".
 
     Returns:

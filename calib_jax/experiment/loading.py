@@ -137,7 +137,7 @@ def _with_new_scoring(run: RunDirectory, stored: Json, trained_with: Config, con
         return trained_with
     # A config can't speak for objects that were passed in its place.
     passed = {x: getattr(trained_with, x).name is None for x in ("method", "model", "data")}
-    config = freeze(config).with_objects(**passed)
+    config = preflight.as_begun(stored, freeze(config).with_objects(**passed))
     remedy = (
         "Only evaluation.* and inference.* may change. Leave out --config to use the run's own."
     )

@@ -7,15 +7,16 @@ from etils import epath
 
 from calib_jax import _files
 from calib_jax._files import Json
-from calib_jax.config import user_modules
+from calib_jax.config import step_sizes, user_modules
 from calib_jax.config.method_factories import build_method
-from calib_jax.config.sections import Config
+from calib_jax.config.sections import Config, MethodConfig
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.evaluation.suite import Suite
 from calib_jax.experiment.configuring import freeze_stored
 from calib_jax.models import calling, from_config
+from calib_jax.models.family import family_of
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.training import probing, requirements, starting_weights
 from calib_jax.types import Method
@@ -42,6 +43,11 @@ class Parts:
             normalization = starting_weights.inherited_normalization(config)
         self.dataset = data.description | normalization
         classifier = from_config.build_classifier(config, self.dataset, model)
+        if family_of(classifier.model).needs_validation and "validation" not in data.splits:
+            raise InputError(
+                "SNGP fits its mean-field factor on a validation set, and the run has none. Raise "
+                "data.validation_size, or set uncertainty.mean_field_factor."
+            )
         self.held_out = HeldOut(classifier, data, config)
         self.warnings = []
         if method.warning_without_stages or classifier.num_samples > 1:
@@ -57,6 +63,12 @@ def checked_method(config: Config, method: Method | None = None) -> Method:
     method = method or build_method(config.method.to_dict())
     requirements.require_precision(config, method)
     return method
+
+
+def as_begun(stored: Json, config: Config) -> Config:
+    """A run that began before a config had `total_step_size` keeps the step size that it had."""
+    section = step_sizes.as_begun(config.method.to_dict(), stored["method"])
+    return config.replace(method=MethodConfig.parse(section, "method."))
 
 
 def require_same_training(run: RunDirectory, stored: Json, config: Config, remedy: str) -> None:

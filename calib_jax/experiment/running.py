@@ -67,6 +67,8 @@ def train(
     run, mesh = RunDirectory(output_dir), _devices.all_devices()
     _hosts.require_same_everywhere(config.to_dict(), "config")
     preflight.require_outside_the_data(run, config, data_dir)
+    if run.exists():
+        config = preflight.as_begun(run.read_config(), config)
     method = preflight.checked_method(config, method)
     callbacks = [on_epoch] if on_epoch else []
     if config.on_epoch:

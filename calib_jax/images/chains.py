@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from calib_jax import _platform
-from calib_jax.errors import InputError
 from calib_jax.images.operations import apply_operation
+from calib_jax.images.pixels import to_eight_bits
 
 
 def apply_chains(
@@ -23,14 +23,8 @@ def apply_chains(
     Returns:
       The transformed images, with the shape and dtype of `images`.
     """
-    if images.ndim != 4 or not jnp.issubdtype(images.dtype, jnp.floating):
-        raise InputError(
-            "Image operations take floats in [0, 1] of shape [batch, height, width, channels], "
-            f"got {images.dtype} of shape {images.shape}."
-        )
-    pixels = jnp.round(jnp.clip(images.astype(jnp.float32), 0, 1) * 255).astype(jnp.uint8)
     pixels = _platform.choose(
-        pixels, operations, levels, depths, cpu=one_by_one, accelerator=all_at_once
+        to_eight_bits(images), operations, levels, depths, cpu=one_by_one, accelerator=all_at_once
     )
     return (pixels / 255).astype(images.dtype)
 

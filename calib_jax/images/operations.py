@@ -28,17 +28,17 @@ def apply_operation(
     """Applies `OPERATIONS[operation]`. A scatter is fast on a CPU, but serial on a TPU."""
     # The geometric operations share a branch, because under vmap every branch runs.
     branches = [
-        lambda: _autocontrast(image),
-        lambda: _equalize(image, use_scatter),
-        lambda: _posterize(image, abs(level)),
-        lambda: _solarize(image, abs(level)),
-        lambda: _warp(image, _affine_maps(level, *image.shape[:2])[operation - _FIRST_WARP]),
-        lambda: _color(image, abs(level)),
+        lambda: autocontrast(image),
+        lambda: equalize(image, use_scatter),
+        lambda: drop_bits(image, jnp.minimum(4 + jnp.floor(0.4 * abs(level)), 7)),
+        lambda: solarize(image, abs(level)),
+        lambda: warp(image, affine_maps(level, *image.shape[:2])[operation - _FIRST_WARP]),
+        lambda: blend(grey(image), image, 0.1 + 0.18 * abs(level)),
     ]
     return jax.lax.switch(jnp.minimum(operation, _FIRST_WARP) + (operation == _COLOR), branches)
 
 
-def _autocontrast(image: jax.Array) -> jax.Array:
+def autocontrast(image: jax.Array) -> jax.Array:
     low, high = image.min(axis=(0, 1), keepdims=True), image.max(axis=(0, 1), keepdims=True)
     # Adding 0.5 keeps an exact quotient from landing just below its integer and being truncated.
     stretched = ((image - low).astype(jnp.float32) * 255 + 0.5) / jnp.maximum(high - low, 1)
@@ -53,7 +53,7 @@ def _histograms(image: jax.Array) -> jax.Array:
     return counts.reshape(-1, 256).astype(jnp.int32)
 
 
-def _equalize(image: jax.Array, use_scatter: bool) -> jax.Array:
+def equalize(image: jax.Array, use_scatter: bool) -> jax.Array:
     height, width, channels = image.shape
     slots = image.astype(jnp.int32) + 256 * jnp.arange(channels).reshape(1, 1, -1)
     if use_scatter:
@@ -68,25 +68,28 @@ def _equalize(image: jax.Array, use_scatter: bool) -> jax.Array:
     return table.astype(jnp.uint8).ravel()[slots]
 
 
-def _posterize(image: jax.Array, level: jax.Array) -> jax.Array:
-    dropped_bits = jnp.minimum(4 + jnp.floor(0.4 * level), 7).astype(jnp.uint8)
-    return image >> dropped_bits << dropped_bits
+def drop_bits(image: jax.Array, count: jax.Array) -> jax.Array:
+    return image >> count.astype(jnp.uint8) << count.astype(jnp.uint8)
 
 
-def _solarize(image: jax.Array, level: jax.Array) -> jax.Array:
+def solarize(image: jax.Array, level: jax.Array) -> jax.Array:
     return jnp.where(image < 256 - jnp.floor(25.6 * level), image, 255 - image)
 
 
-def _color(image: jax.Array, level: jax.Array) -> jax.Array:
+def grey(image: jax.Array) -> jax.Array:
+    """ITU-R 601 luma, in 16-bit fixed point. An image that isn't RGB keeps its values."""
     if image.shape[-1] != 3:
-        return image
-    # ITU-R 601 luma in 16-bit fixed point.
+        return image.astype(jnp.float32)
     luma = (image.astype(jnp.int32) * jnp.array([[[19595, 38470, 7471]]])).sum(-1, keepdims=True)
-    grey = ((luma + 0x8000) >> 16).astype(jnp.float32)
-    return jnp.clip(grey + (0.1 + 0.18 * level) * (image - grey), 0, 255).astype(jnp.uint8)
+    return ((luma + 0x8000) >> 16).astype(jnp.float32)
 
 
-def _affine_maps(level: jax.Array, height: int, width: int) -> jax.Array:
+def blend(other: jax.Array, image: jax.Array, factor: jax.Array) -> jax.Array:
+    """A factor of 1 gives the image, 0 gives `other`, and above 1 it moves away from `other`."""
+    return jnp.clip(other + factor * (image - other), 0, 255).astype(jnp.uint8)
+
+
+def affine_maps(level: jax.Array, height: int, width: int) -> jax.Array:
     """Returns the coefficients (a, b, c, d, e, f) of each geometric operation, as `[5, 6]`.
 
     The output pixel at (x, y) is read from (ax + by + c, dx + ey + f) in the input.
@@ -106,7 +109,7 @@ def _affine_maps(level: jax.Array, height: int, width: int) -> jax.Array:
     )
 
 
-def _warp(image: jax.Array, affine: jax.Array) -> jax.Array:
+def warp(image: jax.Array, affine: jax.Array) -> jax.Array:
     """Applies an affine map, sampling bilinearly at pixel centres and filling with black."""
     height, width, channels = image.shape
     rows, columns = jnp.indices((height, width), jnp.float32) + 0.5

@@ -5,7 +5,7 @@ from calib_jax.methods.augmenting import augmented, jsd
 from calib_jax.methods.autolabel_training import autolabel
 from calib_jax.methods.combination import combine
 from calib_jax.methods.mit_training import mit
-from calib_jax.methods.mixup_training import mixup
+from calib_jax.methods.mixup_training import mixup, regmixup
 from calib_jax.methods.objectives import brier, dca, erm, focal, label_smoothing, mmce
 
 __all__ = [
@@ -22,4 +22,5 @@ __all__ = [
     "mit",
     "mixup",
     "mmce",
+    "regmixup",
 ]

@@ -19,7 +19,8 @@ from calib_jax.types import Augmentation, Batch, Context, DataInfo, Info, Method
 def autolabel(
     augmentation: Augmentation,
     *,
-    step_size: float = 0.02,
+    step_size: float | None = 0.02,
+    total_step_size: float = 4.0,
     num_bins: int = 15,
     update: str = "every_bucket",
     carry: float = 0.5,
@@ -33,7 +34,10 @@ def autolabel(
     Args:
       augmentation: the augmentation. It should produce training examples in every bucket, so create
         `augmentations.pgd` with `uniform_eps=True`.
-      step_size: the size of the table's updates, which the paper calls alpha.
+      step_size: the size of the table's updates, which the paper calls alpha. Its values suit 200
+        epochs. With None, `total_step_size` applies instead.
+      total_step_size: the sum of the step sizes over the run, which has one update in each epoch.
+        It lets a short run move the table as far as a long one.
       num_bins: the number of bins of the ECE that drives the updates.
       update: "every_bucket", as in the paper, makes one validation pass for each bucket.
         "one_bucket", our approximation, assigns each validation image to one bucket, so it makes a
@@ -48,7 +52,9 @@ def autolabel(
       >>> autolabel(augmentations.augmix(), step_size=0.01).num_probes  # passes per epoch
       15
     """
-    _checks.number("step_size", step_size, at_least=0)
+    if step_size is not None:
+        _checks.number("step_size", step_size, at_least=0)
+    _checks.number("total_step_size", total_step_size, at_least=0)
     _checks.num_bins(num_bins)
     _checks.choice("update", update, ("every_bucket", "one_bucket"))
     _checks.number("carry", carry, at_least=0, below=1)
@@ -83,9 +89,21 @@ def autolabel(
         confidence, correct, mask = outcomes(context, batch, probe)
         return equal_width(confidence, correct, mask, num_bins)
 
-    def adapt_table(table: jax.Array, sums: Bins, ece: ArrayLike) -> tuple[jax.Array, Info]:
+    def size_of_step(context: Context) -> float:
+        if step_size is not None:
+            return step_size
+        if context.num_epochs is None:
+            raise InputError(
+                "total_step_size is divided among the run's epochs, so pass num_epochs= to "
+                "make_adapt_step or to the Context. Or give step_size a number."
+            )
+        return total_step_size / context.num_epochs
+
+    def adapt_table(
+        context: Context, table: jax.Array, sums: Bins, ece: ArrayLike
+    ) -> tuple[jax.Array, Info]:
         measurements = {"accuracy": sums.accuracy(), "confidence": sums.confidence(), "ece": ece}
-        table = update_table(table, step_size=step_size, **measurements)
+        table = update_table(table, step_size=size_of_step(context), **measurements)
         # JAX sorts a plain dict's keys, and the table should come first in logs and reports.
         logged = {"table": table, **measurements}.items()
         return table, collections.OrderedDict((f"autolabel/{name}", x) for name, x in logged)
@@ -99,14 +117,14 @@ def autolabel(
     def adapt_with_carry(context: Context, stacked: BucketSums) -> tuple[Any, Info]:
         table, previous = context.state
         sums = previous.decay_and_add(jax.tree.map(lambda x: x[0], stacked), carry)
-        table, info = adapt_table(table, sums.bins, sums.debiased_ece())
+        table, info = adapt_table(context, table, sums.bins, sums.debiased_ece())
         return (table, sums), info
 
     every_bucket = Method(
         init=init,
         prepare=prepare,
         measure=measure,
-        adapt=lambda context, sums: adapt_table(context.state, sums, sums.ece()),
+        adapt=lambda context, sums: adapt_table(context, context.state, sums, sums.ece()),
         num_probes=num_buckets,
         needs=augmentation.needs,
         probe_names=augmentation.bucket_names,

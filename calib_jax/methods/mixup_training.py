@@ -1,14 +1,15 @@
-"""Mixup, and the MIT paper's four ablations of it."""
+"""Mixup, the MIT paper's four ablations of it, and RegMixup."""
 
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 
-from calib_jax import _checks, augmentations
+from calib_jax import _checks, augmentations, losses
 from calib_jax._mixing import mix
 from calib_jax.errors import InputError
-from calib_jax.types import Batch, Context, DataInfo, Method
+from calib_jax.types import Batch, Context, DataInfo, Info, Method, Stage, forward
 
 
 def mixup(*, concentration: float = 1.0, ablation: str | None = None) -> Method:
@@ -48,6 +49,27 @@ def mixup(*, concentration: float = 1.0, ablation: str | None = None) -> Method:
     }
     _checks.choice("ablation", ablation, ablations)
     return ablations[ablation]
+
+
+def regmixup(*, concentration: float = 10.0) -> Method:
+    """Creates RegMixup (Pinto et al., 2022), which trains on each batch and on its mixup.
+
+    Both go through the network in one forward pass, and the loss is their mean cross-entropy.
+
+    Args:
+      concentration: the mixing weight is drawn from `Beta(concentration, concentration)`.
+
+    Returns:
+      A `Method`. Combined with an augmentation, it mixes the augmented batch.
+    """
+    apply = augmentations.mixup(concentration=concentration).apply
+
+    def loss(context: Context, stages: Sequence[Stage], batch: Batch) -> tuple[jax.Array, Info]:
+        mixed = apply(context, batch)
+        logits = forward(stages, jnp.concatenate([batch.inputs, mixed.inputs]))
+        return losses.cross_entropy(logits, jnp.concatenate([batch.targets, mixed.targets])), {}
+
+    return Method(loss=loss)
 
 
 def _towards_the_means(concentration: float) -> Method:

@@ -32,6 +32,7 @@ from calib_jax.metrics.calibration import (
 )
 from calib_jax.metrics.classwise import classwise_ece, confusion_matrix, positive_class_ece
 from calib_jax.metrics.dependence import effective_size
+from calib_jax.metrics.diversity import disagreement, mutual_information
 from calib_jax.metrics.outcomes import TopLabel, from_confidence, top_label
 from calib_jax.metrics.recalls import balanced_accuracy, recall_by_class
 from calib_jax.metrics.scores import accuracy, brier, mean_confidence, nll, nll_from_logits
@@ -69,12 +70,14 @@ __all__ = [
     "confusion_matrix",
     "debiased_rms_calibration_error",
     "decision_rates",
+    "disagreement",
     "ece",
     "effective_size",
     "from_confidence",
     "intervals",
     "maximum_calibration_error",
     "mean_confidence",
+    "mutual_information",
     "nll",
     "nll_from_logits",
     "noise_floor",

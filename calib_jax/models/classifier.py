@@ -7,12 +7,15 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import traverse_util
 from jax.typing import ArrayLike
 
-from calib_jax import _checks, _platform
+from calib_jax import _checks, _platform, metrics
 from calib_jax._keys import step_key
 from calib_jax.errors import InputError
 from calib_jax.models.calling import Variables, predict
+from calib_jax.models.family import Family, family_of
+from calib_jax.models.network import log_mean_probability
 
 WEIGHTS = ("last", "best", "averaged")
 _SAMPLES_AT_ONCE = 8  # bounds the memory of many samples
@@ -22,8 +25,9 @@ _SAMPLES_AT_ONCE = 8  # bounds the memory of many samples
 class Classifier:
     """Turns a Linen model and its variables into predictions. Its methods work under `jax.jit`.
 
-    A prediction is the mean probability of M members. A plain network is a single member. With
-    `num_samples` above 1, each member is the network with its `nn.Dropout` layers left on.
+    A prediction is the mean probability of M members. A plain network is a single member, and
+    BatchEnsemble and MIMO have several. With `num_samples` above 1, each member is instead the
+    whole network with its `nn.Dropout` layers left on.
 
     Args:
       model: a Linen module, called as `model(x, train=False)` for logits.
@@ -64,6 +68,8 @@ class Classifier:
           `[M, B, K]` logits, in float32 or wider.
         """
         inputs = jnp.asarray(inputs)
+        if self.num_samples == 1 and family_of(self.model).size > 1:
+            return self.recorded(variables, inputs, "members")
         if self.num_samples == 1:
             return predict(self.model, variables, inputs)[None]
         base_key = step_key(jnp.uint32(self.seed), 0, "test-time dropout") if key is None else key
@@ -93,9 +99,41 @@ class Classifier:
           probability. Either way, softmax gives the predicted probabilities.
         """
         members = self.member_logits(variables, inputs, key)
-        if len(members) == 1:
-            return members[0]
-        return jax.nn.logsumexp(jax.nn.log_softmax(members), axis=0) - jnp.log(len(members))
+        return members[0] if len(members) == 1 else log_mean_probability(members)
+
+    def uncertainties(self, variables: Variables, inputs: ArrayLike) -> dict[str, jax.Array]:
+        """Computes the measures of uncertainty that the prediction alone doesn't give.
+
+        Args:
+          variables, inputs: as for `member_logits`.
+
+        Returns:
+          `[B]` arrays by name: "disagreement" and "mutual_information" if there are several
+          members, and SNGP's "variance". For a plain network it is empty.
+        """
+        probs, measures = jax.nn.softmax(self.member_logits(variables, inputs)), {}
+        if len(probs) > 1:
+            measures["disagreement"] = metrics.disagreement(probs)
+            measures["mutual_information"] = metrics.mutual_information(probs)
+        for name in family_of(self.model).uncertainties:
+            measures[name] = self.recorded(variables, inputs, name)
+        return measures
+
+    def recorded(self, variables: Variables, inputs: ArrayLike, name: str) -> jax.Array:
+        """Computes a value that a layer records with `self.sow("intermediates", name, value)`.
+
+        Args:
+          variables, inputs: as for `member_logits`.
+          name: the name that it is recorded under.
+
+        Returns:
+          The value, in evaluation mode and with dropout off.
+        """
+        _, state = self.model.apply(variables, inputs, train=False, mutable=["intermediates"])
+        for path, values in traverse_util.flatten_dict(state.get("intermediates", {})).items():
+            if path[-1] == name:
+                return values[-1]
+        raise InputError(f"No layer of {type(self.model).__name__} records a value named {name!r}.")
 
     def features(self, variables: Variables, inputs: ArrayLike) -> jax.Array:
         """Computes the pooled features: the input of the last `nn.Dense`, with dropout off.
@@ -104,8 +142,10 @@ class Classifier:
           variables, inputs: as for `member_logits`.
 
         Returns:
-          `[B, D]` features, in float32 or wider.
+          `[B, D]` features, in float32 or wider. BatchEnsemble's members' are concatenated.
         """
+        if family_of(self.model) != Family():
+            return self.recorded(variables, inputs, "pooled").reshape(jnp.shape(inputs)[0], -1)
         head = find_head(self.model, variables, jnp.asarray(inputs))
         if head is None:
             raise InputError(
@@ -161,6 +201,8 @@ def head_path(
     model: nn.Module, variables: Variables, input_shape: Sequence[int], user: str
 ) -> tuple[str, ...]:
     """The path of that layer among the parameters. `user` is what needs it, for the message."""
+    if family_of(model) != Family():
+        raise InputError(f"{user} needs a plain last layer, so it can't go with uncertainty.name.")
     heads = []
     jax.eval_shape(
         lambda shapes: heads.append(find_head(model, shapes, jnp.zeros((1, *input_shape)))),

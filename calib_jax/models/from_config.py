@@ -10,18 +10,27 @@ import jax.numpy as jnp
 from calib_jax import _devices, models
 from calib_jax._files import Json
 from calib_jax.config.factories import Registry, exported_factories
-from calib_jax.config.sections import Config, ModelConfig
+from calib_jax.config.sections import Config, ModelConfig, UncertaintyConfig
 from calib_jax.errors import InputError
 from calib_jax.models import Classifier, Network
+from calib_jax.models.batchensemble import BatchEnsemble
 from calib_jax.models.calling import Variables
+from calib_jax.models.family import Family
+from calib_jax.models.mimo import Mimo
 from calib_jax.models.resnet import ResNet
+from calib_jax.models.small import Small
+from calib_jax.models.sngp import Sngp
 from calib_jax.models.transformer import VisionTransformer
+from calib_jax.models.wide_resnet import WideResNet
 
 MODELS = Registry(
     built_in=exported_factories(models),
     product=nn.Module,
     option_names=("stage_per_block", "remat", "frozen_stages"),
     reserved=("num_classes",),
+)
+FAMILIES = Registry(
+    built_in={"batchensemble": BatchEnsemble, "mimo": Mimo, "sngp": Sngp}, product=Family
 )
 
 
@@ -33,6 +42,8 @@ def build_classifier(config: Config, dataset: Json, model: nn.Module | None = No
         raise InputError(f"model.pretrained takes grey or RGB images, not {channels} channels.")
     if isinstance(model, Network) and (model.mean, model.std) == (Network.mean, Network.std):
         model = model.clone(mean=tuple(dataset["mean"]), std=tuple(dataset["std"]))
+    if config.uncertainty.name:
+        model = _with_family(model, config.uncertainty)
     if config.dtype != "float32":
         model = _with_field(model, "dtype", jnp.dtype(config.dtype), f"dtype={config.dtype}")
     if config.sync_batch_norm:
@@ -72,6 +83,17 @@ def variable_shapes(classifier: Classifier, input_shape: list[int]) -> Variables
         return variables
 
     return jax.eval_shape(initialize)
+
+
+def _with_family(model: nn.Module, section: UncertaintyConfig) -> nn.Module:
+    if not isinstance(model, Small | WideResNet):
+        raise InputError(
+            f"{section.name} works with the networks small and wide_resnet, not with "
+            f"{type(model).__name__}. Choose the recipe small or wrn."
+        )
+    if model.frozen_stages:
+        raise InputError(f"{section.name} trains every layer, so set model.frozen_stages to 0.")
+    return model.clone(family=FAMILIES.build("uncertainty", section.name, section.arguments))
 
 
 def _with_field(model: nn.Module, field: str, value: Any, setting: str) -> nn.Module:

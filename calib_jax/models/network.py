@@ -11,11 +11,13 @@ import jax.numpy as jnp
 
 from calib_jax import _checks
 from calib_jax.errors import InputError
+from calib_jax.models.family import Family, repeat_rows
 
 Part = Callable[..., jax.Array]  # called as part(x, train=...)
 
 # PyTorch's default: uniform within 1 / sqrt(fan_in).
 TORCH_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+_PLAIN = Family()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +28,10 @@ class Layers:
     axis_name: str | None
     kernel_init: Any = TORCH_UNIFORM
     same_padding: bool = False  # TensorFlow's padding, which is uneven at stride 2
+    family: Family = _PLAIN
 
     def conv(self, x: jax.Array, features: int, size: int, stride: int = 1) -> jax.Array:
-        return nn.Conv(
+        layer = nn.Conv(
             features,
             (size, size),
             stride,
@@ -36,7 +39,8 @@ class Layers:
             use_bias=False,
             dtype=self.dtype,
             kernel_init=self.kernel_init,
-        )(x)
+        )
+        return self.family.conv(layer, x)
 
     def norm(self, x: jax.Array, train: bool) -> jax.Array:
         return nn.BatchNorm(
@@ -48,6 +52,11 @@ def dropout(x: jax.Array, rate: float, train: bool) -> jax.Array:
     return nn.Dropout(rate, deterministic=not train)(x) if rate else x
 
 
+def channel_dropout(x: jax.Array, rate: float, train: bool) -> jax.Array:
+    """Drops whole channels of each example."""
+    return nn.Dropout(rate, broadcast_dims=(1, 2), deterministic=not train)(x) if rate else x
+
+
 class Convolution(nn.Module):
     """A 3x3 convolution, then BatchNorm and ReLU if `activated`, then optional dropout."""
 
@@ -56,12 +65,15 @@ class Convolution(nn.Module):
     stride: int = 1
     activated: bool = True
     dropout_rate: float = 0.0
+    channel_dropout_rate: float = 0.0
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         x = self.layers.conv(x, self.features, 3, self.stride)
         x = nn.relu(self.layers.norm(x, train)) if self.activated else x
-        return dropout(x, self.dropout_rate, train)
+        return channel_dropout(
+            dropout(x, self.dropout_rate, train), self.channel_dropout_rate, train
+        )
 
 
 class Head(nn.Module):
@@ -80,13 +92,15 @@ class Head(nn.Module):
         x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
         x = x.reshape(x.shape[0], -1) if self.flatten else x.mean(axis=(1, 2))
         bound = x.shape[-1] ** -0.5 if self.layers.kernel_init is TORCH_UNIFORM else 0
-        return nn.Dense(
-            self.num_classes,
+        self.sow("intermediates", "pooled", x)
+        dense = functools.partial(
+            nn.Dense,
             kernel_init=self.kernel_init or self.layers.kernel_init,
             bias_init=lambda key, shape, dtype: jax.random.uniform(
                 key, shape, dtype, -bound, bound
             ),
-        )(x)
+        )
+        return self.layers.family.head(dense, x, self.num_classes, train)
 
 
 class Network(nn.Module):
@@ -106,6 +120,7 @@ class Network(nn.Module):
         recomputes the rest in the backward pass. It saves memory for about a third more arithmetic.
       frozen_stages: how many stages, from the first, a run doesn't train. A negative number counts
         from the end, so -1 trains only the head. Frozen stages always run in evaluation mode.
+      family: what a run's `uncertainty` keys change in the network.
     """
 
     num_classes: int
@@ -116,6 +131,7 @@ class Network(nn.Module):
     stage_per_block: bool = False
     remat: bool = False
     frozen_stages: int = 0
+    family: Family = _PLAIN
 
     def __post_init__(self) -> None:
         _checks.integer("num_classes", self.num_classes, at_least=2)
@@ -137,10 +153,23 @@ class Network(nn.Module):
         spans = self._spans(_with_remat if self.remat else lambda block: block)
         stages: list[Part] = [functools.partial(_apply_in_order, span) for span in spans]
         count = self._num_frozen(len(stages))
+        if self.family.size > 1:  # features can't be mixed between members, so there is one stage
+            return [functools.partial(self._as_ensemble, stages)]
         return [*map(_in_evaluation_mode, stages[:count]), *stages[count:]]
 
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         return _apply_in_order(self.stages, x, train)
+
+    @nn.nowrap
+    def _as_ensemble(self, stages: list[Part], x: jax.Array, train: bool) -> jax.Array:
+        """In evaluation mode, the logarithm of the members' mean probability."""
+        size = self.family.size
+        if train:
+            return _apply_in_order(stages, x, train)
+        members = _apply_in_order(stages, repeat_rows(x, size), train)
+        members = members.reshape(-1, size, self.num_classes).swapaxes(0, 1)
+        self.sow("intermediates", "members", members)
+        return log_mean_probability(members)
 
     @nn.nowrap
     def _spans(self, wrap: Callable[[Any], Part]) -> list[list[Part]]:
@@ -168,7 +197,12 @@ class Network(nn.Module):
                 f"{x.shape}. For other inputs, pass a model of your own."
             )
         mean, std = (jnp.asarray(v).reshape(1, 1, 1, -1) for v in (self.mean, self.std))
-        return (x - mean) / std
+        return self.family.inputs((x - mean) / std)
+
+
+def log_mean_probability(member_logits: jax.Array) -> jax.Array:
+    log_probs = jax.nn.log_softmax(member_logits)
+    return jax.nn.logsumexp(log_probs, axis=0) - jnp.log(len(member_logits))
 
 
 def frozen_parts(model: nn.Module) -> set[str]:

@@ -1,5 +1,6 @@
 """Wide ResNets (Zagoruyko and Komodakis, 2016), laid out as in uncertainty-baselines."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -7,7 +8,15 @@ import jax
 
 from calib_jax import _checks
 from calib_jax.errors import InputError
-from calib_jax.models.network import Convolution, Head, Layers, Network, Part, dropout
+from calib_jax.models.network import (
+    Convolution,
+    Head,
+    Layers,
+    Network,
+    Part,
+    channel_dropout,
+    dropout,
+)
 
 _HE_NORMAL = nn.initializers.he_normal()
 
@@ -17,15 +26,17 @@ class PreActivationBlock(nn.Module):
     features: int
     stride: int
     dropout_rate: float
+    channel_dropout_rate: float
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         layers = self.layers
-        y = layers.conv(nn.relu(layers.norm(x, train)), self.features, 3, self.stride)
+        drop = functools.partial(channel_dropout, rate=self.channel_dropout_rate, train=train)
+        y = layers.conv(drop(nn.relu(layers.norm(x, train))), self.features, 3, self.stride)
         y = dropout(y, self.dropout_rate, train)
-        y = layers.conv(nn.relu(layers.norm(y, train)), self.features, 3)
+        y = drop(layers.conv(drop(nn.relu(layers.norm(y, train))), self.features, 3))
         if self.stride > 1 or x.shape[-1] != self.features:
-            x = layers.conv(x, self.features, 1, self.stride)
+            x = drop(layers.conv(x, self.features, 1, self.stride))
         return x.astype(y.dtype) + y
 
 
@@ -33,25 +44,35 @@ class WideResNet(Network):
     depth: int = 28
     width: int = 10
     dropout_rate: float = 0.0
+    channel_dropout_rate: float = 0.0
 
     @nn.nowrap
     def _parts(self) -> tuple[Part, list[list[Part]], Part]:
-        layers = Layers(self.dtype, self.axis_name, _HE_NORMAL, same_padding=True)
+        layers = Layers(
+            self.dtype, self.axis_name, _HE_NORMAL, same_padding=True, family=self.family
+        )
+        rates = self.dropout_rate, self.channel_dropout_rate
         groups: list[list[Part]] = [
             [
                 PreActivationBlock(
-                    layers, features * self.width, stride if block == 0 else 1, self.dropout_rate
+                    layers, features * self.width, stride if block == 0 else 1, *rates
                 )
                 for block in range((self.depth - 4) // 6)
             ]
             for features, stride in ((16, 1), (32, 2), (64, 2))
         ]
-        stem = Convolution(layers, 16, activated=False)
+        stem = Convolution(layers, 16, activated=False, channel_dropout_rate=rates[1])
         return stem, groups, Head(layers, self.num_classes, activate_first=True)
 
 
 def wide_resnet(
-    num_classes: int, *, depth: int = 28, width: int = 10, dropout_rate: float = 0.0, **options: Any
+    num_classes: int,
+    *,
+    depth: int = 28,
+    width: int = 10,
+    dropout_rate: float = 0.0,
+    channel_dropout_rate: float = 0.0,
+    **options: Any,
 ) -> Network:
     """A wide residual network, WRN-`depth`-`width`.
 
@@ -60,14 +81,18 @@ def wide_resnet(
       depth: the number of layers, which must be 6n + 4.
       width: the factor by which the channels are widened.
       dropout_rate: the rate of dropout after each block's first convolution.
+      channel_dropout_rate: the rate at which whole channels are dropped: after the stem, both ReLUs
+        of each block, its second convolution and any shortcut convolution.
       **options: fields of `Network`.
 
     Returns:
       A Linen module from `[B, H, W, C]` images to `[B, K]` logits.
     """
     _checks.number("dropout_rate", dropout_rate, at_least=0, below=1)
+    _checks.number("channel_dropout_rate", channel_dropout_rate, at_least=0, below=1)
     _checks.integer("depth", depth, at_least=10)
     _checks.integer("width", width, at_least=1)
     if (depth - 4) % 6:
         raise InputError(f"depth must be 6n + 4, such as 16, 22, 28 or 40, got {depth}.")
-    return WideResNet(num_classes, depth=depth, width=width, dropout_rate=dropout_rate, **options)
+    options |= {"dropout_rate": dropout_rate, "channel_dropout_rate": channel_dropout_rate}
+    return WideResNet(num_classes, depth=depth, width=width, **options)

@@ -35,6 +35,8 @@ def opening(config: Config, dataset: Json, variables: Variables, run_path: Any) 
     method = "a linear probe" if config.probe.enabled else method
     if isinstance(augmentation := config.method.arguments.get("augmentation"), dict):
         method += f" ({augmentation['name']})"
+    if config.uncertainty.name:
+        model += f" as {config.uncertainty.name}"
     sizes = ", ".join(f"{n:,} {name}" for name, n in reversed(dataset["sizes"].items()))
     shape, names = " x ".join(map(str, dataset["input_shape"])), dataset["class_names"]
     lines = [
@@ -198,6 +200,7 @@ def _detection_table(results: Results) -> Table:
         for name in results.evaluations
         if name.startswith("ood/")
         for score, title in OOD_SCORES.items()
+        if f"{name}/auroc_{score}" in results.values
     ]
     header = ["Other distribution", "Score", *OOD_MEASURES.values()]
     note = "The other distribution is the positive class, and the test set the negative."

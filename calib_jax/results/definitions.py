@@ -135,13 +135,27 @@ RECALIBRATED_METRICS = (
     _after_any_scaling("top_label_beta_ece", "ECE after top-label beta"),
     _after_any_scaling("optimal_ece", "Optimal ECE (oracle)"),
 )
-OOD_SCORES = {"top_probability": "Top probability", "entropy": "Entropy", "energy": "Energy"}
+OOD_SCORES = {
+    "top_probability": "Top probability",
+    "entropy": "Entropy",
+    "energy": "Energy",
+    "disagreement": "Disagreement",
+    "mutual_information": "Mutual information",
+    "variance": "Variance",
+}
 OOD_MEASURES = {"auroc": "AUROC", "aupr": "AUPR", "fpr_at_95_tpr": "FPR at 95% TPR"}
 _OTHER_METRICS = (
     BuiltInMetric("nll", "NLL", unit="number"),  # uncertainty-baselines' key, under corruption
     BuiltInMetric("ece_noise_floor", "ECE's noise floor", higher_is_better=None),
     _after_any_scaling("temperature", "Temperature", unit="number", higher_is_better=None),
     _after_any_scaling("num_examples", "Examples", unit="number", higher_is_better=None),
+    _after_any_scaling("disagreement", "Disagreement", higher_is_better=None),
+    _after_any_scaling(
+        "mutual_information", "Mutual information", unit="number", higher_is_better=None
+    ),
+    _after_any_scaling("variance", "Predictive variance", unit="number", higher_is_better=None),
+    _after_any_scaling("million_parameters", "Million parameters", unit="number"),
+    _after_any_scaling("inference_gflops", "GFLOPs per prediction", unit="number"),
     _after_any_scaling("recall", "Recall", higher_is_better=True),
     _after_any_scaling("precision", "Precision", higher_is_better=True),
     _after_any_scaling("sensitivity", "Sensitivity", higher_is_better=True),

@@ -48,7 +48,7 @@ class ResultKey(NamedTuple):
             if not is_mean or self.metric.name not in _CORRUPTED_TITLES:
                 return self.column
             title = _CORRUPTED_TITLES[self.metric.name]
-        if self.subset != "test":
+        if self.subset not in ("test", "cost"):
             notes.append(_SUBSET_TITLES.get(self.subset, self.subset.replace("test_pgd_", "PGD ")))
         if self.corruption.startswith("partial"):
             notes.append("partial")

@@ -1,4 +1,4 @@
-"""The variants, settings and published results that the two papers' studies have in common."""
+"""The variants, settings and published results that the papers' studies have in common."""
 
 import csv
 import functools

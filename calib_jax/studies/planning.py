@@ -13,13 +13,14 @@ from etils import epath
 
 from calib_jax import _checks, _files, _nested
 from calib_jax._files import Json
-from calib_jax.config import lookup
+from calib_jax.config import lookup, step_sizes
 from calib_jax.config import overrides as overriding
 from calib_jax.config.sections import Config
 from calib_jax.errors import InputError
 from calib_jax.evaluation.user_defined import load_metrics
 from calib_jax.experiment.configuring import freeze, override
 from calib_jax.results import definitions, keys
+from calib_jax.runs.directory import RunDirectory
 from calib_jax.studies import definition
 from calib_jax.studies.comparability import scoring_keys
 
@@ -54,6 +55,24 @@ class Plan(NamedTuple):
     def save(self, root: epath.Path) -> None:
         record = {"study": self.study, "runs": [run._asdict() for run in self.runs]}
         _files.write_atomically(root / PLAN_FILE, _files.to_json(record).encode())
+
+    def as_begun(self, root: epath.Path) -> "Plan":
+        """Where a row's runs began with another default step size, its other seeds take it too."""
+        begun = {
+            epath.Path(run.folder).parent: directory.read_config()["method"]
+            for run in self.runs
+            if (directory := RunDirectory(root / run.folder)).exists()
+        }
+
+        def kept(run: Run) -> Run:
+            asked = run.config["method"]
+            method = step_sizes.as_begun(asked, begun.get(epath.Path(run.folder).parent, {}))
+            changed = _nested.flatten(method, "method.")
+            before = dict(_nested.flatten(asked, "method."))
+            flags = [f"--config.{key}={x}" for key, x in changed if before[key] != x]
+            return run._replace(flags=run.flags + flags, config=run.config | {"method": method})
+
+        return self._replace(runs=[kept(run) for run in self.runs])
 
     @staticmethod
     def exists(root: epath.Path) -> bool:

@@ -42,7 +42,7 @@ def build_loop(
             state = state.replace(optimizer_state=jax.jit(optimizer.init)(state.params))
     if config.averaging.name:
         state = state.replace(averaged_variables=state.variables)
-    requirements.require_optimizer_without_weights(optimizer, state)
+    requirements.require_optimizer_without_weights(optimizer, state, model)
     if requirements.slice_size(config, data.mesh.size) < config.batch_size:
         requirements.require_averageable_state(model, state, data)
     return Loop(
@@ -57,4 +57,5 @@ def build_loop(
         averaging=config.averaging,
         steps_per_dispatch=config.steps_per_dispatch,
         slices_at_once=config.slices_at_once,
+        sam_rho=config.sam_rho,
     )

@@ -18,6 +18,7 @@ from calib_jax.results.predictions import Predictions
 from calib_jax.results.scoring import Scorer, prefixed
 from calib_jax.runs import checkpoints
 from calib_jax.runs.directory import HELD_OUT_SPLITS, RunDirectory
+from calib_jax.training.finishing import Finisher
 from calib_jax.training.loop import EpochSums, Loop
 from calib_jax.training.progress import Progress, epoch_line
 
@@ -44,6 +45,7 @@ class Epochs:
     ):
         self._config, self._loop, self._held_out, self._run = config, loop, held_out, run
         self._scorer, self._callbacks = scorer, callbacks
+        self._finisher = Finisher(loop, held_out, is_swa=config.averaging.name == "swa")
         self.history: list[Json] = []
         self.outcome: Json = {}
         self._best = _devices.to_host(loop.state.variables) if config.keep_best else None
@@ -121,7 +123,10 @@ class Epochs:
         started = time.perf_counter() - self._loop.sums.seconds
         is_kept = record["epoch"] in self._config.earlier_kept_epochs
         splits = HELD_OUT_SPLITS if is_kept else ["validation"]
-        predictions = self._held_out.predict(self._current_variables, splits)
+        is_last = record["epoch"] == self._config.num_epochs
+        may_be_reported = is_kept or is_last or self._config.keep_best
+        finished = self._finisher.finish(self._current_variables) if may_be_reported else None
+        predictions = self._held_out.predict(finished or self._current_variables, splits)
         if not all(np.isfinite(p.logits.max(axis=1)).all() for p in predictions.values()):
             raise DivergenceError.at(record["step"], "The network's output stopped being finite")
         if is_kept:
@@ -131,13 +136,23 @@ class Epochs:
                 "validation", self._scorer.score(validation.logits, validation.labels)
             )
         adapted = self._loop.adapt()
+        if finished and is_last:
+            self._keep_finished(finished)
         self.history.append({**record, **adapted, "seconds": time.perf_counter() - started})
         if not self._config.keep_best:
             self.outcome = adapted
         elif max(self.history, key=self._merit) is self.history[-1]:
-            self._best = _devices.to_host(self._current_variables)
+            self._best = _devices.to_host(finished or self._current_variables)
             self.outcome = {"best_epoch": record["epoch"], **adapted}
         self._run.log.write(self.history)
+
+    def _keep_finished(self, variables: Variables) -> None:
+        """Puts the finished weights into the state, for the final checkpoint."""
+        state = self._loop.state
+        if state.averaged_variables:
+            state = state.replace(averaged_variables=variables)
+            variables = self._finisher.finish(state.variables, is_average=False) or state.variables
+        self._loop.state = state.with_variables(variables)
 
     def _call_back(self, writer: checkpoints.Writer) -> None:
         try:

@@ -25,7 +25,7 @@ from calib_jax.data.sources import (
     TrainingSource,
 )
 from calib_jax.errors import DivergenceError
-from calib_jax.training.averaging import with_averaging
+from calib_jax.training.averaging import Step, with_averaging
 from calib_jax.training.state import TrainState
 from calib_jax.training.step import make_adapt_step, make_measure_step, make_train_step
 from calib_jax.types import Batch, Method
@@ -61,14 +61,14 @@ class Loop:
         averaging: AveragingConfig | None = None,
         steps_per_dispatch: int | None = None,
         slices_at_once: int | None = None,
+        sam_rho: float = 0.0,
     ):
         self.state, self.sums, self.source, self._mesh = state, EpochSums(), source, mesh
         self.set_state(_devices.to_host(state))
         self._validation, self._num_probes = validation, method.num_probes
         self._passes_per_dispatch = _platform.batches_per_dispatch(steps_per_dispatch)
-        self.steps_per_dispatch = 1
+        self.steps_per_dispatch, steps_per_epoch = 1, source.order.steps_per_epoch
         if isinstance(source, DeviceTrainingSource):
-            steps_per_epoch = source.order.steps_per_epoch
             self.steps_per_dispatch = _platform.steps_per_dispatch(
                 steps_per_dispatch, steps_per_epoch
             )
@@ -78,14 +78,16 @@ class Loop:
         self._measured_at_once = min(batch_size, mesh.size * (micro_batch_size or batch_size))
 
         slicing = {"micro_batch_size": micro_batch_size, "slices_at_once": slices_at_once}
-        step = make_train_step(model, method, optimizer, axis_name=AXIS, **slicing)
-        step = with_averaging(step, averaging or AveragingConfig())
+        step = make_train_step(model, method, optimizer, axis_name=AXIS, sam_rho=sam_rho, **slicing)
+        self._device_step = with_averaging(step, averaging or AveragingConfig(), steps_per_epoch)
         # The inner jit lets the check below, and each length of loop, share one trace.
-        self._mapped_step = jax.jit(_devices.over_shards(step, mesh, (REPLICATED, SHARDED)))
+        self._mapped_step = jax.jit(self.make_step())
         measure = make_measure_step(model, method, axis_name=AXIS)
         specs = (REPLICATED, SHARDED, REPLICATED, REPLICATED)
         self._mapped_measure = _devices.over_shards(measure, mesh, specs)
-        adapt = _devices.over_shards(make_adapt_step(model, method, num_classes), mesh, REPLICATED)
+        num_epochs = int(state.num_steps) // steps_per_epoch
+        adapt = make_adapt_step(model, method, num_classes, num_epochs=num_epochs)
+        adapt = _devices.over_shards(adapt, mesh, REPLICATED)
 
         self._step = _devices.jit(self._one_step, donate_argnums=0)
         self._steps = _devices.jit(self._several_steps, donate_argnums=0, static_argnums=3)
@@ -94,6 +96,11 @@ class Loop:
         self._adapt = _devices.jit(adapt, donate_argnums=0)
         # A mistake in a user's method shows here, before a run directory is made.
         self._info_names = list(self._mapped_step.eval_shape(self.state, example)[1])
+
+    def make_step(self) -> Step:
+        """The step of a global batch, as a new function, which JAX will trace afresh."""
+        step = functools.partial(self._device_step)
+        return _devices.over_shards(step, self._mesh, (REPLICATED, SHARDED))
 
     def set_state(self, on_host: TrainState) -> None:
         self.state = _devices.from_host(on_host, self.state, self._mesh)

@@ -11,6 +11,7 @@ from calib_jax import _checks
 from calib_jax.config import user_modules
 from calib_jax.config.factories import Registry
 from calib_jax.config.sections import Config, OptimizerConfig
+from calib_jax.training import averaging
 
 
 def sgd(
@@ -43,7 +44,31 @@ def adamw(
     return optax.adamw(learning_rate, b1=momentum, weight_decay=weight_decay, mask=mask)
 
 
-OPTIMIZERS = Registry(built_in={"sgd": sgd, "adamw": adamw}, product=optax.GradientTransformation)
+def muon(
+    learning_rate: optax.Schedule, *, momentum: float = 0.9, weight_decay: float = 0.0
+) -> optax.GradientTransformation:
+    """Muon (Jordan et al., 2024) for convolutions' kernels, and Adam for the other parameters.
+
+    Muon's updates are scaled to the size of Adam's, so one rate serves both. Only kernels decay.
+    """
+    _check(momentum, False, weight_decay, False)
+    as_matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
+
+    def matrices(params: Any) -> Any:
+        return jax.tree.map(lambda x: as_matrix if x.ndim == 4 else None, params)
+
+    return optax.chain(
+        optax.contrib.muon(
+            1.0, beta=momentum, muon_weight_dimension_numbers=matrices, consistent_rms=0.2
+        ),
+        optax.add_decayed_weights(-weight_decay, lambda p: jax.tree.map(lambda x: x.ndim > 1, p)),
+        optax.scale_by_schedule(learning_rate),
+    )
+
+
+OPTIMIZERS = Registry(
+    built_in={"sgd": sgd, "adamw": adamw, "muon": muon}, product=optax.GradientTransformation
+)
 _USER_SCHEDULES = Registry(built_in={}, product=Callable)  # type: ignore[arg-type]
 
 
@@ -65,10 +90,20 @@ def build_schedule(config: Config, steps_per_epoch: int) -> optax.Schedule:
         "decay_fractions": section.decay_fractions,
         "decay_factor": section.decay_factor,
     }
-    if not user_modules.is_reference(section.name):
-        return _built_in_schedule(section.name, **settings)
-    offered = settings | {"steps_per_epoch": steps_per_epoch}
-    return _USER_SCHEDULES.build("schedule", section.name, section.arguments, offered=offered)
+    if user_modules.is_reference(section.name):
+        offered = settings | {"steps_per_epoch": steps_per_epoch}
+        schedule = _USER_SCHEDULES.build(
+            "schedule", section.name, section.arguments, offered=offered
+        )
+    else:
+        schedule = _built_in_schedule(section.name, **settings)
+    swa = config.averaging
+    if swa.name != "swa" or swa.rate_factor is None:
+        return schedule
+    start = averaging.epochs_before_swa(swa, config.num_epochs) * steps_per_epoch
+    return averaging.with_swa_rate(
+        schedule, swa.rate_factor * peak, settings["warmup_steps"], start
+    )
 
 
 def _outside_norm_layers(params: Any, in_norm_layer: bool = False) -> Any:

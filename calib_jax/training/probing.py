@@ -16,7 +16,6 @@ from calib_jax.config.sections import Config
 from calib_jax.errors import DivergenceError, InputError
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.evaluation.passes import Pass
-from calib_jax.models import Classifier
 from calib_jax.models.calling import Variables
 from calib_jax.models.classifier import head_path
 from calib_jax.results.predictions import Predictions
@@ -26,13 +25,6 @@ from calib_jax.runs.directory import RunDirectory
 from calib_jax.training.linear_head import fit_heads
 from calib_jax.training.starting_weights import load_starting_weights
 from calib_jax.types import Method
-
-
-class _Backbone(Classifier):
-    """Gives features where a classifier gives logits, so that a `Pass` computes them."""
-
-    def logits(self, variables: Variables, inputs: Any, key: jax.Array | None = None) -> jax.Array:
-        return self.features(variables, inputs)
 
 
 class LinearProbe:
@@ -100,7 +92,7 @@ class LinearProbe:
 
     def _features(self) -> dict[str, np.ndarray]:
         held_out, mesh = self._held_out, self._held_out.data.mesh
-        compute = Pass(_Backbone(held_out.classifier.model), mesh)
+        compute = Pass(held_out.classifier, mesh, output=held_out.classifier.features)
         variables, features = _devices.replicate(self.variables, mesh), {}
         for name, examples in held_out.data.splits.items():
             _hosts.say(f"Computing the features of {len(examples):,} {name} examples")
@@ -167,6 +159,8 @@ def require_suitable(config: Config, method: Method, has_validation: bool) -> No
         "data.crop_padding": data.crop_padding,
         "data.min_crop_area": data.min_crop_area < 1,
         "averaging.name": config.averaging.name,
+        "sam_rho": config.sam_rho,
+        "uncertainty.name": config.uncertainty.name,
         "keep_best": config.keep_best,
         "evaluation.last_epochs": config.evaluation.last_epochs > 1,
         "inference.samples": config.inference.samples > 1,

@@ -12,6 +12,7 @@ from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
 from calib_jax.images.pixels import to_model_inputs
 from calib_jax.models.calling import TrainingPass
+from calib_jax.models.family import Family, family_of
 from calib_jax.training.state import TrainState
 from calib_jax.types import Method, forward
 
@@ -71,18 +72,19 @@ def require_enough_data(config: Config, method: Method, data: RunData) -> None:
 
 
 def require_optimizer_without_weights(
-    optimizer: optax.GradientTransformation, state: TrainState
+    optimizer: optax.GradientTransformation, state: TrainState, model: nn.Module
 ) -> None:
-    """The step shows the optimiser zeros for a method's parameters, so it can't keep a copy."""
-    if state.method_params is None:
+    """The step shows the optimiser zeros for undecayed parameters, so it can't keep a copy."""
+    params = state.params if family_of(model).undecayed else state.method_params
+    if params is None:
         return
     states = (
-        jax.tree.leaves(_devices.to_host(optimizer.init(fill(state.method_params))))
+        jax.tree.leaves(_devices.to_host(optimizer.init(fill(params))))
         for fill in (optax.tree.zeros_like, optax.tree.ones_like)
     )
     if not all(map(np.array_equal, *states)):
         raise InputError(
-            "This optimiser keeps its own copy of the weights, so it can't train a method's "
+            "This optimiser keeps its own copy of the weights, so it can't train some "
             "parameters without weight decay. Choose another, such as sgd or adamw."
         )
 
@@ -90,7 +92,7 @@ def require_optimizer_without_weights(
 def require_averageable_state(model: nn.Module, state: TrainState, data: RunData) -> None:
     """Devices and slices average the model's collections, which suits only running statistics."""
     names = sorted(state.model_state.keys() - {"batch_stats"})
-    if not names:
+    if not names or family_of(model) != Family():  # our families' collections never vary by batch
         return
     examples = data.splits["train"].take(np.resize(np.arange(len(data.splits["train"])), 32))
     inputs = to_model_inputs(examples.decoded().inputs)

@@ -14,6 +14,9 @@ from calib_jax import _checks
 from calib_jax._keys import device_key, step_key, subkey
 from calib_jax.errors import InputError
 from calib_jax.models.calling import TrainingPass, predict
+from calib_jax.models.family import Family, family_of
+from calib_jax.models.network import frozen_parts
+from calib_jax.training.sharpness import sharpness_aware
 from calib_jax.training.slices import gradient_over_slices
 from calib_jax.training.state import TrainState
 from calib_jax.types import Batch, Context, Info, Method, defines
@@ -27,6 +30,7 @@ def make_train_step(
     axis_name: str | None = None,
     micro_batch_size: int | None = None,
     slices_at_once: int | None = 1,
+    sam_rho: float = 0.0,
 ) -> Callable[[TrainState, Batch], tuple[TrainState, Info]]:
     """Makes the function that takes one training step.
 
@@ -40,6 +44,8 @@ def make_train_step(
         gradients. Each slice has its own random draws and batch statistics, as a device would.
       slices_at_once: run up to this many slices side by side, which is faster on an accelerator and
         takes more memory. The results are the same. None chooses by device.
+      sam_rho: above 0, sharpness-aware minimisation with this radius. Each slice takes a second
+        pass, at weights moved this far along its own gradient, and that pass gives the gradient.
 
     Returns:
       `step(state, batch) -> (state, info)`, where `info` holds `loss` and the method's scalars.
@@ -47,7 +53,9 @@ def make_train_step(
     for name, value in (("micro_batch_size", micro_batch_size), ("slices_at_once", slices_at_once)):
         if value is not None:
             _checks.integer(name, value, at_least=1)
-    has_update = defines(method, "update")
+    _checks.number("sam_rho", sam_rho, at_least=0)
+    family = family_of(model)
+    has_update, method = defines(method, "update"), family.around(method)
 
     def average(tree: Any) -> Any:
         if axis_name is None:
@@ -57,20 +65,24 @@ def make_train_step(
     def slice_loss(
         state: TrainState, trained: Any, batch: Batch, part: ArrayLike, num_parts: int
     ) -> tuple[jax.Array, tuple[Any, Any]]:
-        (params, method_params), num_classes = trained, batch.targets.shape[-1]
+        num_classes = batch.targets.shape[-1]
 
         def context(purpose: str) -> Context:
             return _context(model, state, num_classes, axis_name, purpose, part, num_parts)
 
         batch = method.prepare(context("prepare"), batch)
-        network = TrainingPass(model, params, state.model_state, context("dropout").key)
-        result = method.loss(context("loss").replace(params=method_params), network.stages, batch)
-        loss, info, outputs = _checked_loss(result, len(batch.labels))
+
+        def evaluate(trained: Any) -> tuple[jax.Array, Any]:
+            network = TrainingPass(model, trained[0], state.model_state, context("dropout").key)
+            result = method.loss(context("loss").replace(params=trained[1]), network.stages, batch)
+            loss, info, outputs = _checked_loss(result, len(batch.labels))
+            return loss, ({**info, "loss": loss}, network.model_state, outputs)
+
+        objective = sharpness_aware(evaluate, sam_rho, axis_name, frozen_parts(model))
+        loss, (info, model_state, outputs) = objective(trained)
         # Averaging both the loss and its gradients is right under pmap and under shard_map; either
         # alone is wrong under one of them.
-        loss = average(loss)
-        per_example = (batch, outputs) if has_update else None
-        return loss, (({**info, "loss": loss}, network.model_state), per_example)
+        return average(loss), ((info, model_state), (batch, outputs) if has_update else None)
 
     def step(state: TrainState, batch: Batch) -> tuple[TrainState, Info]:
         means, per_example = gradient_over_slices(
@@ -81,7 +93,8 @@ def make_train_step(
             slices_at_once,
         )
         grads, (info, model_state) = average(means)
-        state = _apply_gradients(optimizer, state, *grads).replace(model_state=model_state)
+        state = _apply_gradients(optimizer, family, state, *grads).replace(model_state=model_state)
+        state = state.with_variables(family.constrain(model, state.variables, batch.inputs))
         if has_update:
             if axis_name is not None:
                 per_example = jax.lax.all_gather(per_example, axis_name, tiled=True, to="invarying")
@@ -117,13 +130,14 @@ def make_measure_step(
 
 
 def make_adapt_step(
-    model: nn.Module, method: Method, num_classes: int
+    model: nn.Module, method: Method, num_classes: int, *, num_epochs: int | None = None
 ) -> Callable[[TrainState, Any], tuple[TrainState, Info]]:
     """Makes the function that runs a method's `adapt` at the end of an epoch.
 
     Args:
       model, method: as for `make_train_step`.
       num_classes: the number of classes, K.
+      num_epochs: the length of the run, which the method reads as `context.num_epochs`.
 
     Returns:
       `adapt(state, sums) -> (state, info)`. The `sums` are those of `measure`, added over the
@@ -131,21 +145,34 @@ def make_adapt_step(
     """
 
     def adapt(state: TrainState, sums: Any) -> tuple[TrainState, Info]:
-        adapted, info = method.adapt(_context(model, state, num_classes, None, "adapt"), sums)
+        context = _context(model, state, num_classes, None, "adapt")
+        adapted, info = method.adapt(context.replace(num_epochs=num_epochs), sums)
         return _with_method_state(state, adapted, "adapt"), info
 
     return adapt
 
 
 def _apply_gradients(
-    optimizer: optax.GradientTransformation, state: TrainState, grads: Any, method_grads: Any
+    optimizer: optax.GradientTransformation,
+    family: Family,
+    state: TrainState,
+    grads: Any,
+    method_grads: Any,
 ) -> TrainState:
-    updates, optimizer_state = optimizer.update(grads, state.optimizer_state, state.params)
+    # Showing the optimiser zeros for a parameter turns off any weight decay that it has.
+    shown = jax.tree.map_with_path(
+        lambda path, x: (
+            x
+            if jax.tree_util.keystr(path[-1:], simple=True) not in family.undecayed
+            else jnp.zeros_like(x)
+        ),
+        state.params,
+    )
+    updates, optimizer_state = optimizer.update(grads, state.optimizer_state, shown)
     params = optax.apply_updates(state.params, updates)
     state = state.replace(step=state.step + 1, params=params, optimizer_state=optimizer_state)
     if state.method_params is None:
         return state
-    # The optimiser is shown zeros, which turns off any weight decay that it has.
     updates, optimizer_state = optimizer.update(
         method_grads, state.method_optimizer_state, optax.tree.zeros_like(state.method_params)
     )

@@ -1,6 +1,6 @@
-"""AugMix and RandAugment, with fixed labels.
+"""AugMix, RandAugment and TrivialAugment, with fixed labels.
 
-Data: CIFAR-10. Variants: standard, label_smoothing, jsd, randaugment.
+Data: CIFAR-10. Variants: standard, label_smoothing, jsd, randaugment, trivialaugment.
 
 Under the AutoLabel paper's recipe:
 

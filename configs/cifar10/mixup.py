@@ -1,6 +1,6 @@
-"""Mixup and its ablations.
+"""Mixup, its ablations, RegMixup and CutMix.
 
-Data: CIFAR-10. Variants: standard, dt, to, sc, io.
+Data: CIFAR-10. Variants: standard, dt, to, sc, io, regmixup, cutmix.
 
 Under the MIT paper's recipe:
 

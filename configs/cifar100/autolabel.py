@@ -1,6 +1,7 @@
 """AutoLabel: soft labels learned for each distance bucket.
 
-Data: CIFAR-100. Variants: augmix, mixup, adversarial, adversarial_robust, randaugment, mit.
+Data: CIFAR-100. Variants: augmix, mixup, adversarial, adversarial_robust, randaugment, mit, cutmix,
+trivialaugment.
 
 Under the AutoLabel paper's recipe:
 

@@ -1,7 +1,7 @@
-"""AugMix and RandAugment, with fixed labels.
+"""AugMix, RandAugment and TrivialAugment, with fixed labels.
 
 Data: your own, as a folder for each class, a manifest or an .npz. Variants: standard,
-label_smoothing, jsd, randaugment.
+label_smoothing, jsd, randaugment, trivialaugment.
 
 From a pretrained network, then from scratch:
 

@@ -1,7 +1,7 @@
 """AutoLabel: soft labels learned for each distance bucket.
 
 Data: your own, as a folder for each class, a manifest or an .npz. Variants: augmix, mixup,
-adversarial, adversarial_robust, randaugment, mit.
+adversarial, adversarial_robust, randaugment, mit, cutmix, trivialaugment.
 
 From a pretrained network, then from scratch:
 

@@ -1,4 +1,4 @@
-"""Mixup and its ablations.
+"""Mixup, its ablations, RegMixup and CutMix.
 
 Data: your own, as a folder for each class, a manifest or an .npz. Variants: standard, dt, to, sc,
 io.

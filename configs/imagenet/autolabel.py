@@ -1,6 +1,7 @@
 """AutoLabel: soft labels learned for each distance bucket.
 
-Data: ImageNet. Variants: augmix, mixup, adversarial, adversarial_robust, randaugment, mit.
+Data: ImageNet. Variants: augmix, mixup, adversarial, adversarial_robust, randaugment, mit, cutmix,
+trivialaugment.
 
 Under the AutoLabel paper's recipe:
 

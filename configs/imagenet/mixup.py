@@ -1,6 +1,6 @@
 """Mixup and its ablations.
 
-Data: ImageNet. Variants: standard, dt, to, sc, io.
+Data: ImageNet. Variants: standard, dt, to, sc, io, regmixup, cutmix.
 
 Under the AutoLabel paper's recipe:
 

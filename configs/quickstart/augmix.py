@@ -1,6 +1,7 @@
-"""AugMix and RandAugment, with fixed labels.
+"""AugMix, RandAugment and TrivialAugment, with fixed labels.
 
-Data: the embedded Fashion-MNIST sample. Variants: standard, label_smoothing, jsd, randaugment.
+Data: the embedded Fashion-MNIST sample. Variants: standard, label_smoothing, jsd, randaugment,
+trivialaugment.
 
     calib-jax train --config=quickstart/augmix
 """

@@ -1,7 +1,7 @@
 """AutoLabel: soft labels learned for each distance bucket.
 
-Data: the embedded Fashion-MNIST sample. Variants: augmix, mixup, adversarial,
-adversarial_robust, randaugment, mit.
+Data: the embedded Fashion-MNIST sample. Variants: augmix, mixup, adversarial, adversarial_robust,
+randaugment, mit, cutmix, trivialaugment.
 
     calib-jax train --config=quickstart/autolabel
 """

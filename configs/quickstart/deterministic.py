@@ -1,7 +1,6 @@
 """Plain training, and the losses that replace cross-entropy.
 
-Data: the embedded Fashion-MNIST sample. Variants: erm, label_smoothing, focal, brier, mmce,
-dca.
+Data: the embedded Fashion-MNIST sample. Variants: erm, label_smoothing, focal, brier, mmce, dca.
 
     calib-jax train --config=quickstart/deterministic
 """

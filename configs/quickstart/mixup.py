@@ -1,6 +1,6 @@
-"""Mixup and its ablations.
+"""Mixup, its ablations, RegMixup and CutMix.
 
-Data: the embedded Fashion-MNIST sample. Variants: standard, dt, to, sc, io.
+Data: the embedded Fashion-MNIST sample. Variants: standard, dt, to, sc, io, regmixup, cutmix.
 
     calib-jax train --config=quickstart/mixup
 """

@@ -1,6 +1,6 @@
 """Mixup and its ablations.
 
-Data: SVHN. Variants: standard, dt, to, sc, io.
+Data: SVHN. Variants: standard, dt, to, sc, io, regmixup, cutmix.
 
 Under the MIT paper's recipe:
 

@@ -1,6 +1,6 @@
 """Mixup and its ablations.
 
-Data: Tiny-ImageNet. Variants: standard, dt, to, sc, io.
+Data: Tiny-ImageNet. Variants: standard, dt, to, sc, io, regmixup, cutmix.
 
 Under the MIT paper's recipe:
 

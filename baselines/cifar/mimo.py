@@ -1,0 +1,18 @@
+"""MIMO, a network with several inputs and outputs, on CIFAR-10 or CIFAR-100.
+
+Variants: standard, augmix.
+
+uncertainty-baselines' recipe, then one that takes minutes on a CPU:
+
+    python baselines/cifar/mimo.py --data_dir=DATA \\
+        --config=configs/cifar100/mimo.py
+    python baselines/cifar/mimo.py --data_dir=DATA \\
+        --config=configs/cifar100/mimo.py:small
+"""
+
+import sys
+
+from calib_jax.cli import launch
+
+if __name__ == "__main__":
+    sys.exit(launch("cifar10/mimo", __doc__))

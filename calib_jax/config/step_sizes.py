@@ -1,0 +1,52 @@
+"""Compares AutoLabel's settings between a config and a stored run."""
+
+from collections.abc import Callable
+from typing import Any
+
+from calib_jax._files import Json
+
+PAPERS_NUM_UPDATES = 200
+
+
+def total_of(step_size: float) -> float:
+    """The `total_step_size` that a step size of the paper's amounts to."""
+    return round(step_size * PAPERS_NUM_UPDATES, 10)
+
+
+def in_effect(method: Json) -> Json:
+    """A method's section without any `total_step_size` that a `step_size` overrides."""
+
+    def used_keys(section: Json, _: Json) -> Json:
+        is_unused = section.get("step_size", 0) is not None
+        return {k: x for k, x in section.items() if not (is_unused and k == "total_step_size")}
+
+    return _in_each_autolabel(used_keys, method, {})
+
+
+def as_begun(method: Json, stored: Json) -> Json:
+    """Returns the stored step size in place of the total that the same command now gives.
+
+    A run of the first release stored no total, and had the paper's step size at any length.
+    """
+
+    def earlier_keys(section: Json, before: Json) -> Json:
+        step_size = before.get("step_size", 0.02)
+        is_first_release = "total_step_size" not in before and before.get("name") == "autolabel"
+        asked = section.get("step_size", 0), section.get("total_step_size")
+        if not (
+            is_first_release and step_size is not None and asked == (None, total_of(step_size))
+        ):
+            return section
+        return in_effect(section | {"step_size": step_size})
+
+    return _in_each_autolabel(earlier_keys, method, stored)
+
+
+def _in_each_autolabel(change: Callable[[Json, Json], Json], section: Any, other: Any) -> Any:
+    """`change` also gets the section at the same place in `other`."""
+    if not isinstance(section, dict):
+        return section
+    other = other if isinstance(other, dict) else {}
+    if section.get("name") == "autolabel":
+        return change(section, other)
+    return {key: _in_each_autolabel(change, x, other.get(key)) for key, x in section.items()}

@@ -1,0 +1,17 @@
+"""BatchEnsemble.
+
+Data: CIFAR-100. Variants: standard, augmix.
+
+Under uncertainty-baselines' recipe:
+
+    python baselines/cifar/batchensemble.py --config=configs/cifar100/batchensemble.py \\
+        --data_dir=DATA
+"""
+
+from ml_collections import ConfigDict
+
+from calib_jax.experiment import families, make_config
+
+
+def get_config(words: str = "") -> ConfigDict:
+    return make_config("cifar100", families.batchensemble(), words)

@@ -1,0 +1,14 @@
+"""BatchEnsemble.
+
+Data: the embedded Fashion-MNIST sample. Variants: standard, augmix.
+
+    calib-jax train --config=quickstart/batchensemble
+"""
+
+from ml_collections import ConfigDict
+
+from calib_jax.experiment import families, make_config
+
+
+def get_config(words: str = "") -> ConfigDict:
+    return make_config("quickstart", families.batchensemble(), words)
