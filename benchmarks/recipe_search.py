@@ -15,11 +15,12 @@ from tabulate import tabulate
 
 import calib_jax
 from calib_jax import corruptions
+from calib_jax.cli import process
 from calib_jax.experiment.configuring import override
 
 _MUON = {"optimizer.name": "muon", "optimizer.learning_rate": 0.01, "optimizer.weight_decay": 0.05}
 _COMPACT = {"model.name": "compact", "num_epochs": 6}
-_BOTH = _COMPACT | _MUON
+_NARROW = _COMPACT | _MUON | {"optimizer.learning_rate": 0.02, "model.width": 48, "num_epochs": 8}
 _REGMIXUP = {
     "method.name": "combine",
     "method.augmentation": {"name": "augmented", "augmentation": "augmix"},
@@ -29,12 +30,13 @@ _REGMIXUP = {
 CANDIDATES: dict[str, dict[str, Any]] = {
     "small, Muon": {**_MUON, "num_epochs": 12},
     "compact, SGD": {**_COMPACT, "optimizer.learning_rate": 0.2},
-    "compact, Muon": _BOTH,
-    "compact, Muon at 0.02": {**_BOTH, "optimizer.learning_rate": 0.02},
-    "compact, Muon, SWA": {**_BOTH, "averaging.name": "swa"},
-    "compact, Muon, TrivialAugment": {**_BOTH, "method.augmentation.name": "trivialaugment"},
-    "compact, Muon, SAM": {**_BOTH, "sam_rho": 0.05, "num_epochs": 3},
-    "compact, Muon, RegMixup": {**_BOTH, **_REGMIXUP, "num_epochs": 3},
+    "compact, Muon": _COMPACT | _MUON,
+    "compact, Muon at 0.02": {**_COMPACT, **_MUON, "optimizer.learning_rate": 0.02},
+    "The same at width 48": _NARROW,
+    "with SWA": {**_NARROW, "averaging.name": "swa"},
+    "with TrivialAugment": {**_NARROW, "method.augmentation.name": "trivialaugment"},
+    "with SAM": {**_NARROW, "sam_rho": 0.05, "num_epochs": 4},
+    "with RegMixup": {**_NARROW, **_REGMIXUP, "num_epochs": 4},
 }
 _SHARED = {
     "data.crop_padding": 2,
@@ -70,6 +72,7 @@ def main() -> None:
     parser.add_argument("--output_dir", required=True, type=Path)
     parser.add_argument("--only", type=int, nargs="*", help="Run only these, counted from 0.")
     flags, rows = parser.parse_args(), []
+    process.set_up()
     for index, (name, keys) in enumerate(CANDIDATES.items()):
         if flags.only and index not in flags.only:
             continue

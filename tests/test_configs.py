@@ -110,7 +110,7 @@ def test_the_cosine_runs_from_the_warm_up_to_zero():
         ("cifar10/autolabel", 0.01),
         ("cifar100/autolabel", 0.02),
         ("cifar10/autolabel:mixup", 0.005),
-        ("cifar100/autolabel: Small, mixup", 0.008),
+        ("cifar100/autolabel: ResNet, mixup", 0.008),
     ],
 )
 def test_autolabel_takes_the_papers_step_sizes(name, step_size):

@@ -14,7 +14,19 @@ from benchmarks import check_methods, records
 from calib_jax import _platform, calibrators, images, metrics
 from calib_jax.results import definitions
 
-FAMILIES = ("deterministic", "mixup", "mit", "augmix", "adversarial", "autolabel")
+FAMILIES = (
+    "deterministic",
+    "mixup",
+    "mit",
+    "augmix",
+    "adversarial",
+    "autolabel",
+    "dropout",
+    "batchensemble",
+    "mimo",
+    "sngp",
+    "recommended",
+)
 _METRIC_TOLERANCE = 1e-5
 _MAX_DIFFERING_PIXELS = 0.005  # a fraction: sampling near a pixel's edge depends on rounding
 

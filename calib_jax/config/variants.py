@@ -1,6 +1,5 @@
 """Each family's variants, as `method` sections. Config files pass in their data set's values."""
 
-from collections.abc import Collection
 from typing import Any
 
 from calib_jax.config import step_sizes
@@ -13,6 +12,16 @@ _AUGMIX = {"name": "augmix", "severity": 3.0, "max_depth": 3, "width": 1}
 _RANDAUGMENT = {"name": "randaugment"}
 _TRIVIALAUGMENT = {"name": "trivialaugment", "cutout": 0.5, "all_operations": False}
 _CUTMIX = {"name": "cutmix", "concentration": 1.0, "probability": 0.5}
+_BETTER_WHEN_SCALED = (
+    "augmix",
+    "mixup",
+    "adversarial",
+    "adversarial_robust",
+    "randaugment",
+    "mit",
+    "cutmix",
+    "trivialaugment",
+)
 _MIT = {"name": "mit", "concentration": 1.0, "margin": 0.5, "pairing": "permutation"}
 
 
@@ -143,14 +152,14 @@ def autolabel(
     }
 
 
-def scaled_to_short_runs(
-    variants: Variants, names: Collection[str]
-) -> dict[str, Section | Variant]:
+def scaled_to_short_runs(variants: Variants) -> dict[str, Section | Variant]:
     """Gives AutoLabel a `total_step_size` under the small and finetune recipes.
+
+    The total is what the variant's step size adds up to in 200 epochs. Only the variants in which
+    that helped on validation change.
 
     Args:
       variants: what `autolabel` returned.
-      names: the variants to change. Each gets the total that its step size reaches in 200 epochs.
 
     Returns:
       The variants, for `make_config`.
@@ -164,7 +173,7 @@ def scaled_to_short_runs(
         keys = {f"{path}.step_size": None, f"{path}.total_step_size": total}
         return Variant(method, {x: keys if x in ("small", "finetune") else {} for x in RECIPES})
 
-    return {name: scaled(x) if name in names else x for name, x in variants.items()}
+    return {name: scaled(x) if name in _BETTER_WHEN_SCALED else x for name, x in variants.items()}
 
 
 def _fixed_labels(augmentation: Section, smoothing: float = 0.0) -> Section:

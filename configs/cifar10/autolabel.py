@@ -22,4 +22,4 @@ def get_config(words: str = "") -> ConfigDict:
         robust_step_size=0.05,
         robust_eps=0.01,
     )
-    return make_config("cifar10", variants, words)
+    return make_config("cifar10", families.scaled_to_short_runs(variants), words)

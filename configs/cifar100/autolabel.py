@@ -22,4 +22,4 @@ def get_config(words: str = "") -> ConfigDict:
         robust_step_size=1.0,
         robust_eps=0.1,
     )
-    return make_config("cifar100", variants, words)
+    return make_config("cifar100", families.scaled_to_short_runs(variants), words)

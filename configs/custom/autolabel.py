@@ -22,4 +22,4 @@ def get_config(words: str = "") -> ConfigDict:
         robust_step_size=0.05,
         robust_eps=0.1,
     )
-    return make_config("custom", variants, words)
+    return make_config("custom", families.scaled_to_short_runs(variants), words)

@@ -22,4 +22,4 @@ def get_config(words: str = "") -> ConfigDict:
         robust_eps=0.1,
         severity=1.0,
     )
-    return make_config("imagenet", variants, words)
+    return make_config("imagenet", families.scaled_to_short_runs(variants), words)

@@ -19,4 +19,4 @@ def get_config(words: str = "") -> ConfigDict:
         robust_step_size=0.05,
         robust_eps=0.1,
     )
-    return make_config("quickstart", variants, words)
+    return make_config("quickstart", families.scaled_to_short_runs(variants), words)
