@@ -279,7 +279,12 @@ class Method(Record):
     warning_without_stages: str = ""
 
     def __post_init__(self) -> None:
-        _checks.integer("num_probes", self.num_probes, at_least=int(self.measure is not _no_sums))
+        _checks.integer("num_probes", self.num_probes, at_least=0)
+        if self.measure is not _no_sums and not self.num_probes:
+            raise InputError(
+                "A Method with `measure` needs num_probes of at least 1. It is the number of passes "
+                "over the validation set after each epoch."
+            )
         _checks.integer("batch_multiple", self.batch_multiple, at_least=1)
         for need in self.needs:
             _checks.choice("need", need, NEEDS)

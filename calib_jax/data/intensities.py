@@ -40,7 +40,7 @@ def nominal_white(kind: str, highest: float) -> int:
 
 
 def extent(values: np.ndarray) -> tuple[str, float, float, float, float]:
-    """One image's `EXTENT`. Its usual values leave out hot pixels and padding."""
+    """An image's dtype kind, minimum and maximum, then those two without hot pixels and padding."""
     if values.dtype == np.uint8:
         return "", 0, 255, 0, 255
     kind, finite = values.dtype.kind, values[np.isfinite(values)]
