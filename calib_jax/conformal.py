@@ -96,7 +96,7 @@ class PredictionSets:
     def _blocks(
         self, probs: np.ndarray, keys: np.ndarray | None
     ) -> Iterator[tuple[slice, np.ndarray, Any]]:
-        """Yields a slice of rows, their float64 probabilities, and u (1 unless it is randomised)."""
+        """Yields a slice of rows, their float64 probabilities, and u (1 unless randomised)."""
         for rows in row_blocks(probs):
             draws: Any = 1.0
             if self.randomized and self.score != "lac":

@@ -58,7 +58,7 @@ def reliability_diagram(
     nonempty = Bins(*(sums[bins.count > 0, None] for sums in bins))
     confidence = np.minimum(nonempty.confidence(), 1)
     _noise_band(ax, top, bin_index(top.confidence, num_bins), confidence)
-    ax.plot([0, 1], [0, 1], color="0.4", linestyle="--", linewidth=1, label="Calibrated")
+    ax.plot([0, 1], [0, 1], color="0.4", linestyle="--", linewidth=1, label="Perfect calibration")
     name = f"Model, ECE {bins.ece():.2%}"
     ax.plot(confidence, nonempty.accuracy(), "o-", color="C3", ms=4, label=name, clip_on=False)
     ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence", ylabel="Accuracy")
@@ -103,7 +103,9 @@ def positive_class_diagram(
     )
     _noise_band(ax, from_confidence(probability, is_positive, weights=counts), index, predicted)
     end = min(1.0, max(0.01, 1.1 * predicted.max(), 1.1 * observed.max()))
-    ax.plot([0, end], [0, end], color="0.4", linestyle="--", linewidth=1, label="Calibrated")
+    ax.plot(
+        [0, end], [0, end], color="0.4", linestyle="--", linewidth=1, label="Perfect calibration"
+    )
     ax.plot(predicted, observed, "o-", color="C3", ms=4, label="Model", clip_on=False)
     ax.set(xlim=(0, end), ylim=(0, end))
     ax.set(xlabel="Predicted probability of the positive class", ylabel="Observed frequency")

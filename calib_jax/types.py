@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from calib_jax import _checks
 from calib_jax._keys import subkey
+from calib_jax.errors import InputError
 from calib_jax.losses import cross_entropy
 
 __all__ = ["Augmentation", "Batch", "Context", "DataInfo", "Method", "Stage"]
@@ -282,8 +283,8 @@ class Method(Record):
         _checks.integer("num_probes", self.num_probes, at_least=0)
         if self.measure is not _no_sums and not self.num_probes:
             raise InputError(
-                "A Method with `measure` needs num_probes of at least 1. It is the number of passes "
-                "over the validation set after each epoch."
+                "A Method with `measure` needs num_probes of at least 1. It is the number of "
+                "passes over the validation set after each epoch."
             )
         _checks.integer("batch_multiple", self.batch_multiple, at_least=1)
         for need in self.needs:

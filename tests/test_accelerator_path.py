@@ -76,6 +76,7 @@ def test_evaluations_give_the_same_results(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("at_once", [2, 4])
+@pytest.mark.slow
 def test_slices_side_by_side_match_slices_in_turn(at_once):
     model, optimizer, batch = Staged(10), optax.sgd(0.1), image_batch(32)
     info = DataInfo(num_classes=10, input_shape=(28, 28, 1))

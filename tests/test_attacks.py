@@ -144,6 +144,7 @@ def test_rejection_worked_values():
     )
 
 
+@pytest.mark.slow
 def test_on_a_trained_network_ccats_weights_reach_inside_where_pgds_do_not(monkeypatch, optimized):
     monkeypatch.setenv("CALIB_JAX_CODE_PATH", "accelerator")  # the attacks as compiled loops
     batch, optimizer = image_batch(512), optax.adam(1e-2)

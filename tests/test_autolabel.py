@@ -68,6 +68,7 @@ def test_a_bucket_outside_the_table_is_not_wrapped():
     assert np.isnan(soft_labels([1.0, 0.5], [-1, 2], [0, 0], 3)).all()
 
 
+@pytest.mark.slow
 def test_a_step_of_zero_gives_the_baselines_weights(tmp_path):
     calib_jax.train(tiny_config("augmix"), tmp_path / "augmix")
     results = calib_jax.train(

@@ -105,6 +105,7 @@ def test_eval_only_needs_no_config_and_adds_to_the_results(finished_run, tmp_pat
     assert stored["autolabel/table"] == results["autolabel/table"]
 
 
+@pytest.mark.slow
 def test_a_launcher_trains_a_users_method_into_a_new_folder(tmp_path):
     shutil.copy(ROOT / "tests/user_code.py", tmp_path / "mine.py")
     command = [sys.executable, ROOT / "baselines/cifar/mit.py", "--config=quickstart/deterministic"]

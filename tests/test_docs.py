@@ -24,7 +24,11 @@ def run(code):
     return names
 
 
-@pytest.mark.parametrize("index", range(3), ids=["plain JAX", "Linen", "NNX"])
+@pytest.mark.parametrize(
+    "index",
+    [0, *(pytest.param(x, marks=pytest.mark.slow) for x in (1, 2))],
+    ids=["plain JAX", "Linen", "NNX"],
+)
 def test_each_own_loop_learns_and_moves_its_table(index):
     names = run(examples("docs/own-loop.md")[index])
     assert names["accuracy"] > 0.75

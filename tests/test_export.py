@@ -71,7 +71,8 @@ def attention(x):
         ("wide_resnet", {"depth": 10, "width": 1, "remat": True}),
         ("vit", TRANSFORMER),
         slow("vit", {**TRANSFORMER, "architecture": "dinov2-small"}),
-        ("resnet18", {"imagenet_stem": True}),
+        ("compact", {"width": 4}),
+        slow("resnet18", {"imagenet_stem": True}),
         *(
             slow(name, {})
             for name in ("resnet18", "resnet50", "resnet110", "resnet152", "densenet121")

@@ -184,6 +184,7 @@ def test_random_features_are_orthogonal_in_blocks_and_as_long_as_normal_ones():
     assert stats.kstest(np.linalg.norm(weights, axis=0), stats.chi(20).cdf).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_sngps_variance_follows_its_formula_and_rises_away_from_two_moons(tmp_path):
     points, labels = make_moons(1000, noise=0.1, random_state=0)
     points = points.astype(np.float32).reshape(-1, 1, 1, 2)

@@ -88,6 +88,7 @@ def test_a_chain_stops_at_its_depth():
     np.testing.assert_array_equal(ours, expected)
 
 
+@pytest.mark.slow
 def test_the_accelerators_form_equals_the_cpus():
     rng = np.random.default_rng(0)
     arguments = (

@@ -16,6 +16,8 @@ def shapes(model, shape=(2, 32, 32, 3)):
 @pytest.mark.parametrize(
     ("name", "parameters", "num_stages"),
     [
+        # Its convolutions, its BatchNorm layers and its head.
+        ("compact", 147 * 64 + 576 * 64 + 256 * 128 + 1152 * 128 + 128 * 512 + 2 * 896 + 5130, 5),
         ("wide_resnet", 36_479_194, 5),
         ("resnet18", 11_173_962, 6),
         ("resnet50", 23_520_842, 6),
@@ -31,7 +33,7 @@ def test_parameter_and_stage_counts(name, parameters, num_stages):
     assert len(TrainingPass(model, variables["params"], {}, None).stages) == num_stages
 
 
-@pytest.mark.parametrize("name", ["small", "wide_resnet", "resnet18"])
+@pytest.mark.parametrize("name", ["small", "compact", "wide_resnet", "resnet18"])
 def test_bfloat16_keeps_parameters_and_logits_in_float32_at_any_size(name):
     logits, variables = shapes(getattr(models, name)(7, dtype=jnp.bfloat16), (2, 21, 45, 1))
     assert logits.shape == (2, 7)

@@ -144,6 +144,7 @@ def test_other_data_is_refused(tmp_path):
         calib_jax.train(config, tmp_path, data=data.replace(test=data.train))
 
 
+@pytest.mark.slow
 def test_four_devices_resume_and_load_on_one(tmp_path, monkeypatch):
     config = quick_config(micro_batch_size=16, checkpoint_seconds=None)
     config["method"] = {"name": "mit"}

@@ -93,6 +93,7 @@ def test_test_data_reaches_neither_the_table_nor_the_temperature(finished_run, t
 
 
 @pytest.mark.parametrize("family", ["autolabel:mixup", "mit"])
+@pytest.mark.slow
 def test_nothing_compiles_after_the_first_epoch(family, tmp_path, monkeypatch, compilations):
     counts = []
     monkeypatch.setattr(Progress, "write", lambda self, line: counts.append(len(compilations)))
@@ -140,6 +141,7 @@ def test_a_users_loss_model_and_adamw_train_by_name_and_load(tmp_path):
     np.testing.assert_allclose(logits, saved["logits"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_users_transformer_trains_under_mit(tmp_path):
     config = tiny_config("mit", num_epochs=4)
     config["optimizer"] = {"name": "optax:adamw", "learning_rate": 0.01}
@@ -188,6 +190,7 @@ def test_a_nan_loss_stops_the_run_and_names_the_step(tmp_path):
     assert not (tmp_path / "results.json").exists()
 
 
+@pytest.mark.slow
 def test_attacks_and_mixup_inference_add_to_a_finished_run(finished_run, tmp_path, capsys):
     folder = shutil.copytree(finished_run[0], tmp_path / "run")
     config = tiny_config("autolabel", num_epochs=3)

@@ -43,6 +43,7 @@ def train(model, method, mapping, num_steps=20, **options):
     [methods.erm(), methods.mit(), methods.autolabel(augmentations.augmix())],
     ids=["erm", "mit", "autolabel"],
 )
+@pytest.mark.slow
 def test_pmap_and_shard_map_give_the_same_weights(method):
     model = models.small(10, width=4)
     assert_trees_close(train(model, method, "shard_map"), train(model, method, "pmap"), atol=1e-5)

@@ -185,6 +185,7 @@ def test_a_transformer_learns_under_mit_a(tmp_path):
     assert calib_jax.train(config, tmp_path)["test/accuracy"] > 0.5
 
 
+@pytest.mark.slow
 def test_frozen_stages_stay_and_the_backbone_moves_at_its_own_rate(finished_run, tmp_path):
     """One step of plain SGD, with weight decay, from a trained network."""
     start = calib_jax.load(finished_run[0]).variables

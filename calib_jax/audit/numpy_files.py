@@ -81,7 +81,7 @@ def read_one_array(path: Path, name: str, options: ReadOptions) -> Table:
 
 
 def _column(path: Path, name: str, opened: Opener) -> Column:
-    """Makes a lazy column from the array's header, so an oversized one is refused before loading."""
+    """Makes a lazy column from the header, so an oversized array is refused before loading."""
     with _explained(path), opened() as file:
         is_first_version = npy.read_magic(file) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0

@@ -22,9 +22,9 @@ def recommended(*, severity: float = 3.0) -> dict[str, Variant]:
     augmix = variants.augmix(smoothing=0, severity=severity)["standard"]
     small = {
         "method": augmix,
-        "num_epochs": 13,
+        "num_epochs": 15,
         "model": {"name": "compact"},
-        "optimizer": {"name": "muon", "learning_rate": 0.01, "momentum": 0.9, "weight_decay": 0.05},
+        "optimizer": {"name": "muon", "learning_rate": 0.02, "momentum": 0.9, "weight_decay": 0.05},
         "data.crop_padding": 2,
         "data.flip": True,
     }

@@ -10,10 +10,13 @@ from typing import Any
 
 # Runs go seed by seed, in this order, so that a short time on a GPU still tests each main claim.
 _DECISIVE = ("AugMix", "AugMix + AutoLabel", "AugMix + TS", "ERM", "MIT-A", "mixup", "AugMix + LS")
+_UNSCALED = "AugMix + AutoLabel, paper's step"
 
 
 def get_study(words: str = "quickstart") -> dict[str, Any]:
     data, recipe = ("cifar100", "resnet") if words == "gpu" else (words, "small")
+    step_size = 0.01 if data == "cifar10" else 0.02
+    smoothing = 0.04 if data == "quickstart" else 0.1  # the best on validation under `small`
 
     def variant(config: str, baseline: str = "ERM", **keys: Any) -> dict[str, Any]:
         return {
@@ -29,10 +32,12 @@ def get_study(words: str = "quickstart") -> dict[str, Any]:
         "MIT-A, halves": variant("mit:a", "MIT-A", pairing="halves"),
         "AugMix": variant("augmix:standard"),
         "AugMix + LS": variant("augmix:label_smoothing", "AugMix"),
+        "AugMix + tuned LS": variant("augmix:label_smoothing", "AugMix", smoothing=smoothing),
         "AugMix + TS": {"scaled": "AugMix", "baseline": "AugMix"},
         "AugMix + AutoLabel": variant("autolabel:augmix", "AugMix"),
+        _UNSCALED: variant("autolabel:augmix", "AugMix", step_size=step_size),
         "AugMix + AutoLabel, one bucket": variant(
-            "autolabel:augmix", "AugMix + AutoLabel", update="one_bucket"
+            "autolabel:augmix", _UNSCALED, step_size=step_size, update="one_bucket"
         ),
     }
     corrupted = [f"generated/{name}_mean_corrupted" for name in ("accuracy", "ece")]
@@ -45,6 +50,7 @@ def get_study(words: str = "quickstart") -> dict[str, Any]:
     if words == "gpu":
         study["description"] = "Both papers' claims, with ResNet18 on CIFAR-100 for 50 epochs."
         study["variants"] = {name: variants[name] for name in (*_DECISIVE, *variants)}
+        study["variants"]["AugMix + AutoLabel"]["keys"]["method"]["step_size"] = None
         study["baseline"] = "ERM"
         study["keys"] |= {"dtype": "bfloat16", "num_epochs": 50, "evaluation.last_epochs": 1}
     return study

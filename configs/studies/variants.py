@@ -1,4 +1,4 @@
-"""Every variant of every family on the embedded data, with one seed.
+"""Every variant of the papers' families on the embedded data, with one seed.
 
 calib-jax sweep variants --output_dir=DIR
 """
@@ -7,11 +7,20 @@ from typing import Any
 
 VARIANTS = {
     "deterministic": ["erm", "label_smoothing", "focal", "brier", "mmce", "dca"],
-    "mixup": ["standard", "dt", "to", "sc", "io"],
+    "mixup": ["standard", "dt", "to", "sc", "io", "regmixup", "cutmix"],
     "mit": ["a", "l"],
-    "augmix": ["standard", "label_smoothing", "jsd", "randaugment"],
+    "augmix": ["standard", "label_smoothing", "jsd", "randaugment", "trivialaugment"],
     "adversarial": ["standard", "label_smoothing", "multi_eps", "ccat"],
-    "autolabel": ["augmix", "mixup", "adversarial", "adversarial_robust", "randaugment", "mit"],
+    "autolabel": [
+        "augmix",
+        "mixup",
+        "adversarial",
+        "adversarial_robust",
+        "randaugment",
+        "mit",
+        "cutmix",
+        "trivialaugment",
+    ],
 }
 
 
