@@ -72,7 +72,9 @@ def test_evaluations_give_the_same_results(tmp_path, monkeypatch):
     monkeypatch.setenv("CALIB_JAX_CODE_PATH", "accelerator")
     config["steps_per_dispatch"] = 3  # which leaves the last group of batches padded
     results = flat(calib_jax.experiment.evaluate_run(tmp_path, config))
-    assert results == pytest.approx(expected, abs=1e-4, nan_ok=True)
+    assert results.keys() == expected.keys()
+    for key, value in expected.items():
+        assert results[key] == pytest.approx(value, abs=1e-4, nan_ok=True), key
 
 
 @pytest.mark.parametrize("at_once", [2, 4])

@@ -59,10 +59,12 @@ def test_only_short_recipes_use_it():
 
 
 @pytest.mark.parametrize("flags", [[], ["--config.method.step_size=0.02"]])
-def test_the_command_that_began_a_run_resumes_it_with_its_step(flags, earlier_run, tmp_path):
+def test_the_command_that_began_a_run_resumes_it_with_its_step(
+    flags, earlier_run, tmp_path, capsys
+):
     stopping = ["--config.method.step_size=0.02", f"--config.on_epoch={__name__}:stop_at_once"]
     assert main([*COMMAND, *stopping, f"--output_dir={tmp_path}"]) == 2
-    assert len(history(tmp_path)) == 1
+    assert len(history(tmp_path)) == 1 and "total_step_size is unused" in capsys.readouterr().err
     as_the_first_release_stored_it(tmp_path)
     for more in ([], [], ["--eval_only"]):
         assert main([*COMMAND, *flags, *more, f"--output_dir={tmp_path}"]) == 0

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import flax.linen as nn
 from etils import epath
 
-from calib_jax import _files
+from calib_jax import _files, _hosts
 from calib_jax._files import Json
 from calib_jax.config import step_sizes, user_modules
 from calib_jax.config.method_factories import build_method
@@ -68,7 +68,14 @@ def checked_method(config: Config, method: Method | None = None) -> Method:
 def as_begun(stored: Json, config: Config) -> Config:
     """A run that began before a config had `total_step_size` keeps the step size that it had."""
     section = step_sizes.as_begun(config.method.to_dict(), stored["method"])
+    if section != config.method.to_dict():
+        _hosts.say("This run keeps the step_size that it began with, in place of total_step_size.")
     return config.replace(method=MethodConfig.parse(section, "method."))
+
+
+def unused_key_warnings(config: Config) -> Iterator[str]:
+    if step_sizes.in_effect(section := config.method.to_dict()) != section:
+        yield "total_step_size is unused, because step_size is a number. It needs step_size=None."
 
 
 def require_same_training(run: RunDirectory, stored: Json, config: Config, remedy: str) -> None:

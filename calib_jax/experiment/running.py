@@ -103,6 +103,7 @@ def train(
             stack.enter_context(run.create(record))
         _hosts.say(text.opening(config, parts.dataset, trainer.variables, run.path))
         _hosts.warn([*environment.unused_gpu_warnings(), *parts.warnings])
+        _hosts.warn(preflight.unused_key_warnings(config))
         if stored:
             trainer.resume()
             clean_splits.require_kept_epochs(run, config, len(trainer.history))
