@@ -68,6 +68,7 @@ setup(
         "hub": ["huggingface_hub"],
         "benchmark": [
             "mapie",
+            "numba",  # probmetrics imports it
             "probmetrics",
             "scikit-learn",
             "torch",

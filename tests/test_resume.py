@@ -133,7 +133,10 @@ def test_a_finished_run_says_so_and_others_are_refused(finished_run, capsys):
         == results["temperature"]
     )
     assert main([*command, "--config.num_epochs=4", "--config.method.step_size=1"]) == 2
-    assert "method.step_size (0.02, not 1); num_epochs (3, not 4)" in capsys.readouterr().err
+    expected = (
+        "step_size (None, not 1); method.total_step_size (4.0, not None); num_epochs (3, not 4)"
+    )
+    assert expected in capsys.readouterr().err
     assert snapshot(folder) == before
 
 

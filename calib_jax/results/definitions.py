@@ -135,13 +135,17 @@ RECALIBRATED_METRICS = (
     _after_any_scaling("top_label_beta_ece", "ECE after top-label beta"),
     _after_any_scaling("optimal_ece", "Optimal ECE (oracle)"),
 )
+# What an ensemble, MC dropout or SNGP gives for each example beside its prediction.
+UNCERTAINTIES = {
+    "disagreement": "Disagreement",
+    "mutual_information": "Mutual information",
+    "variance": "Variance",
+}
 OOD_SCORES = {
     "top_probability": "Top probability",
     "entropy": "Entropy",
     "energy": "Energy",
-    "disagreement": "Disagreement",
-    "mutual_information": "Mutual information",
-    "variance": "Variance",
+    **UNCERTAINTIES,
 }
 OOD_MEASURES = {"auroc": "AUROC", "aupr": "AUPR", "fpr_at_95_tpr": "FPR at 95% TPR"}
 _OTHER_METRICS = (

@@ -212,9 +212,8 @@ def _require_possible_metrics(study: Json, runs: Sequence[Run]) -> None:
     own_names = [prefix + name for name in user_metrics for prefix in ("", "calibrated_")]
     for name in (str(name).removeprefix("test/") for name in study["metrics"]):
         if "/" not in name and not keys.describe(name).corruption:
-            _checks.choice(
-                "metric", name, [*PLAIN_METRICS, *recalibrated, "temperature", *own_names]
-            )
+            others = [*recalibrated, "temperature", *definitions.UNCERTAINTIES, *own_names]
+            _checks.choice("metric", name, [*PLAIN_METRICS, *others])
 
 
 def _slug(name: str) -> str:

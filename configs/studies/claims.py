@@ -16,7 +16,6 @@ _UNSCALED = "AugMix + AutoLabel, paper's step"
 def get_study(words: str = "quickstart") -> dict[str, Any]:
     data, recipe = ("cifar100", "resnet") if words == "gpu" else (words, "small")
     step_size = 0.01 if data == "cifar10" else 0.02
-    smoothing = 0.04 if data == "quickstart" else 0.1  # the best on validation under `small`
 
     def variant(config: str, baseline: str = "ERM", **keys: Any) -> dict[str, Any]:
         return {
@@ -32,7 +31,7 @@ def get_study(words: str = "quickstart") -> dict[str, Any]:
         "MIT-A, halves": variant("mit:a", "MIT-A", pairing="halves"),
         "AugMix": variant("augmix:standard"),
         "AugMix + LS": variant("augmix:label_smoothing", "AugMix"),
-        "AugMix + tuned LS": variant("augmix:label_smoothing", "AugMix", smoothing=smoothing),
+        "AugMix + tuned LS": variant("augmix:label_smoothing", "AugMix", smoothing=0.1),
         "AugMix + TS": {"scaled": "AugMix", "baseline": "AugMix"},
         "AugMix + AutoLabel": variant("autolabel:augmix", "AugMix"),
         _UNSCALED: variant("autolabel:augmix", "AugMix", step_size=step_size),
@@ -40,6 +39,8 @@ def get_study(words: str = "quickstart") -> dict[str, Any]:
             "autolabel:augmix", _UNSCALED, step_size=step_size, update="one_bucket"
         ),
     }
+    if data == "quickstart":  # where validation chooses the config's own smoothing
+        del variants["AugMix + tuned LS"]
     corrupted = [f"generated/{name}_mean_corrupted" for name in ("accuracy", "ece")]
     study: dict[str, Any] = {
         "description": "Both papers' claims, with the small recipe and generated corruptions.",

@@ -15,10 +15,10 @@ _ROWS = {
     "BatchEnsemble": "batchensemble:standard",
     "MIMO": "mimo:standard",
     "SNGP": "sngp:standard",
-    "RegMixup": "mixup:regmixup",
-    "CutMix": "mixup:cutmix",
 }
 _AT_FULL_SCALE = {
+    "RegMixup": "mixup:regmixup",
+    "CutMix": "mixup:cutmix",
     "Improved MC dropout": "dropout:improved",
     "SNGP + AugMix": "sngp:augmix",
     "Recommended": "recommended:standard",
