@@ -2,7 +2,7 @@
 
     python -m benchmarks.ccat_checks RUN
 
-RUN is a finished `quickstart/adversarial:ccat` run. Only training and validation images are used.
+RUN is a finished `quickstart/adversarial:ccat` run. No test image is used.
 """
 
 import argparse
@@ -23,7 +23,7 @@ Predict = Callable[[jax.Array], jax.Array]
 def published_attack(
     predict: Predict, images: np.ndarray, labels: np.ndarray, eps: float
 ) -> np.ndarray:
-    """Algorithm 2 of Stutz et al. from a zero start, the one least likely to reach the surface."""
+    """The attack in the code of Stutz et al., from zero, the start that is furthest inside."""
 
     def top_wrong(x: jax.Array) -> jax.Array:
         probs = jax.nn.softmax(predict(x))

@@ -12,16 +12,7 @@ _AUGMIX = {"name": "augmix", "severity": 3.0, "max_depth": 3, "width": 1}
 _RANDAUGMENT = {"name": "randaugment"}
 _TRIVIALAUGMENT = {"name": "trivialaugment", "cutout": 0.5, "all_operations": False}
 _CUTMIX = {"name": "cutmix", "concentration": 1.0, "probability": 0.5}
-_BETTER_WHEN_SCALED = (
-    "augmix",
-    "mixup",
-    "adversarial",
-    "adversarial_robust",
-    "randaugment",
-    "mit",
-    "cutmix",
-    "trivialaugment",
-)
+_BETTER_WHEN_SCALED = ("augmix", "mixup", "cutmix")
 _MIT = {"name": "mit", "concentration": 1.0, "margin": 0.5, "pairing": "permutation"}
 
 
