@@ -45,18 +45,18 @@ def main() -> None:
     parser.add_argument("run")
     run = RunDirectory(parser.parse_args().run)
     predictor, train = calib_jax.load(run.path), calib_jax.data.read_dataset("quickstart").train
-    images, labels = train.inputs[:512].astype(np.float32) / 255, train.labels[:512]
+    images, labels = np.asarray(train.inputs[:512], np.float32) / 255, train.labels[:512]
 
     def predict(x: jax.Array) -> jax.Array:
         return predictor.classifier.logits(predictor.variables, x)
 
-    rows = []
+    rows, clean = [], jnp.array(images)
     for eps in (0.03, 0.1, 0.3):
-        ours = attacks.ccat_attack(jax.random.key(0), predict, jnp.array(images), labels, eps)
-        theirs = published_attack(predict, images, labels, eps)
+        ours = attacks.ccat_attack(jax.random.key(0), predict, clean, jnp.array(labels), eps)
+        theirs = jnp.array(published_attack(predict, images, labels, eps))
         for name, attacked in (("ours", ours), ("published", theirs)):
             distances = abs(attacked - images).max(axis=(1, 2, 3))
-            weight = attacks.ccat_weights(attacked, images, eps).mean()
+            weight = attacks.ccat_weights(attacked, clean, eps).mean()
             rows.append([eps, name, np.mean(distances > 0.999 * eps), weight])
     print(tabulate(rows, ["eps", "Attack", "On the surface", "Mean label weight"], "github"))
     validation = run.read_predictions("validation")
