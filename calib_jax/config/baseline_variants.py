@@ -51,7 +51,7 @@ def batchensemble() -> dict[str, Variant]:
 
 
 def mimo() -> dict[str, Variant]:
-    """MIMO, with three members under `wrn`. The small network has room for only two.
+    """MIMO, with three members under `wrn`, and two under `small`, which has less capacity.
 
     Returns:
       The variants standard and augmix.

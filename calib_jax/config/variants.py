@@ -157,11 +157,8 @@ def scaled_to_short_runs(variants: Variants) -> dict[str, Section | Variant]:
     """
 
     def scaled(method: Section) -> Variant:
-        path, section = (
-            ("method.labels", method["labels"]) if "labels" in method else ("method", method)
-        )
-        total = step_sizes.total_of(section["step_size"])
-        keys = {f"{path}.step_size": None, f"{path}.total_step_size": total}
+        total = step_sizes.total_of(method["step_size"])
+        keys = {"method.step_size": None, "method.total_step_size": total}
         return Variant(method, {x: keys if x in ("small", "finetune") else {} for x in RECIPES})
 
     return {name: scaled(x) if name in _BETTER_WHEN_SCALED else x for name, x in variants.items()}

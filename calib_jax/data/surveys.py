@@ -34,7 +34,7 @@ def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray
             source, name = str(error).encode(), ""
         return _of_source(source, name, decode, max_pixels)
 
-    records, todo = np.zeros(len(images), SURVEY), np.arange(len(images))
+    records, unsurveyed = np.zeros(len(images), SURVEY), np.arange(len(images))
     store, rows = images.store, images.rows.tolist()
     if isinstance(store, Versioned):
         variant = f"{_CACHE_VERSION} {decode and max_pixels} {store.location}"
@@ -43,18 +43,18 @@ def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray
         )
         versions = in_threads(store.version, rows, per_task=256)
         keys = np.array([_digest(x.encode(errors="backslashreplace")) for x in versions], _DIGEST)
-        todo = _fill_from_cache(epath.Path(cache), keys, records)
+        unsurveyed = _fill_from_cache(epath.Path(cache), keys, records)
     progress = tqdm(
-        in_threads(survey_one, todo.tolist()),
+        in_threads(survey_one, unsurveyed.tolist()),
         "Reading each image once",
-        total=len(todo),
+        total=len(unsurveyed),
         leave=False,
         delay=2,
         disable=None,
     )
-    for index, record in zip(todo, progress, strict=True):
+    for index, record in zip(unsurveyed, progress, strict=True):
         records[index] = record
-    if isinstance(store, Versioned) and len(todo):
+    if isinstance(store, Versioned) and len(unsurveyed):
         order, buffer = np.argsort(keys), io.BytesIO()
         np.savez(buffer, keys=keys[order], surveys=records[order])
         with contextlib.suppress(OSError):  # a read-only cache only costs time

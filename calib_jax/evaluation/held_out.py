@@ -14,7 +14,7 @@ from calib_jax.data.sources import EvaluationSource
 from calib_jax.evaluation.passes import Pass
 from calib_jax.models import Classifier
 from calib_jax.models.calling import Variables
-from calib_jax.models.family import Family, family_of
+from calib_jax.models.family import is_plain
 from calib_jax.results.predictions import Predictions, as_clusters
 from calib_jax.runs.directory import HELD_OUT_SPLITS
 from calib_jax.runs.preemption import StopRequest
@@ -84,7 +84,7 @@ class HeldOut:
         return self._plain_logits(variables, self._grouped(self._source(examples)))
 
     def uncertainties(self, variables: Variables, examples: Examples) -> dict[str, np.ndarray]:
-        if self.classifier.num_samples == 1 and family_of(self.classifier.model) == Family():
+        if self.classifier.num_samples == 1 and is_plain(self.classifier.model):
             return {}  # without reading the examples
         return self._uncertainties(variables, self._grouped(self._source(examples)))
 

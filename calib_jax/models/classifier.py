@@ -14,7 +14,7 @@ from calib_jax import _checks, _platform, metrics
 from calib_jax._keys import step_key
 from calib_jax.errors import InputError
 from calib_jax.models.calling import Variables, predict
-from calib_jax.models.family import Family, family_of
+from calib_jax.models.family import family_of, is_plain
 from calib_jax.models.network import log_mean_probability
 
 WEIGHTS = ("last", "best", "averaged")
@@ -144,7 +144,7 @@ class Classifier:
         Returns:
           `[B, D]` features, in float32 or wider. BatchEnsemble's members' are concatenated.
         """
-        if family_of(self.model) != Family():
+        if not is_plain(self.model):
             return self.recorded(variables, inputs, "pooled").reshape(jnp.shape(inputs)[0], -1)
         head = find_head(self.model, variables, jnp.asarray(inputs))
         if head is None:
@@ -201,7 +201,7 @@ def head_path(
     model: nn.Module, variables: Variables, input_shape: Sequence[int], user: str
 ) -> tuple[str, ...]:
     """The path of that layer among the parameters. `user` is what needs it, for the message."""
-    if family_of(model) != Family():
+    if not is_plain(model):
         raise InputError(f"{user} needs a plain last layer, so it can't go with uncertainty.name.")
     heads = []
     jax.eval_shape(

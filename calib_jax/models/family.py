@@ -74,6 +74,10 @@ def family_of(model: nn.Module) -> Family:
     return family if isinstance(family, Family) else Family()
 
 
+def is_plain(model: nn.Module) -> bool:
+    return family_of(model) == Family()
+
+
 def repeat_rows(tree: Any, times: int) -> Any:
     """As `jnp.repeat` on each array's first axis, in a form that exports for any batch size."""
 

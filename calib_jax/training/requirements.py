@@ -12,7 +12,7 @@ from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
 from calib_jax.images.pixels import to_model_inputs
 from calib_jax.models.calling import TrainingPass
-from calib_jax.models.family import Family, family_of
+from calib_jax.models.family import family_of, is_plain
 from calib_jax.training.state import TrainState
 from calib_jax.types import Method, forward
 
@@ -92,7 +92,7 @@ def require_optimizer_without_weights(
 def require_averageable_state(model: nn.Module, state: TrainState, data: RunData) -> None:
     """Devices and slices average the model's collections, which suits only running statistics."""
     names = sorted(state.model_state.keys() - {"batch_stats"})
-    if not names or family_of(model) != Family():  # our families' collections never vary by batch
+    if not names or not is_plain(model):  # our families' collections never vary by batch
         return
     examples = data.splits["train"].take(np.resize(np.arange(len(data.splits["train"])), 32))
     inputs = to_model_inputs(examples.decoded().inputs)
