@@ -1,6 +1,7 @@
 """What an evaluation is, and what it is given."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -90,6 +91,12 @@ class TrainedModel:
           The metrics by name, such as `accuracy`, `ece` and `calibrated_ece`.
         """
         return self.scorer.score(np.asarray(logits), np.asarray(labels), self.calibrator)
+
+    @functools.cached_property
+    def test_uncertainties(self) -> dict[str, np.ndarray]:
+        """The classifier's `uncertainties` for each test example, computed once."""
+        test = required_split(self.held_out.data, "test", "This evaluation")
+        return self.held_out.uncertainties(self.variables, test)
 
     def save_logits(
         self, name: str, logits: np.ndarray, examples: Examples, fingerprint: str = ""

@@ -53,12 +53,8 @@ def _score(name: str, examples: Examples, trained: TrainedModel) -> Json:
     logits = trained.logits(examples)
     trained.save_logits(f"ood/{name}", logits, examples)
     scores = detection_scores(trained.predictions["test"].logits, logits)
-    held_out = trained.held_out
-    own, other = (
-        held_out.uncertainties(trained.variables, x)
-        for x in (held_out.data.splits["test"], examples)
-    )
-    scores |= _detection_by(own, other)
+    uncertainties = trained.held_out.uncertainties(trained.variables, examples)
+    scores |= _detection_by(trained.test_uncertainties, uncertainties)
     return {"positive_class": "out_of_distribution", "num_examples": len(examples), **scores}
 
 

@@ -18,6 +18,5 @@ class Keys(EvaluationKeys):
 
 
 def _means(trained: TrainedModel) -> Json:
-    test = trained.held_out.data.splits["test"]
-    measures = trained.held_out.uncertainties(trained.variables, test)
+    measures = trained.test_uncertainties
     return {f"test/{name}": values.mean(dtype=float) for name, values in measures.items()}
