@@ -31,9 +31,11 @@ from calib_jax import Batch, DataInfo, Method, metrics, models
 from calib_jax.cli import main
 from calib_jax.data import from_arrays
 from calib_jax.errors import InputError
+from calib_jax.experiment.configuring import freeze
 from calib_jax.export import export_run
 from calib_jax.models import Classifier
 from calib_jax.models.batchensemble import BatchEnsemble
+from calib_jax.models.from_config import build_classifier
 from calib_jax.models.mimo import Mimo
 from calib_jax.models.sngp import Sngp, orthogonal_features
 from calib_jax.training import init_state, make_train_step
@@ -182,6 +184,22 @@ def test_random_features_are_orthogonal_in_blocks_and_as_long_as_normal_ones():
     products = weights[:, 20:40].T @ weights[:, 20:40]
     np.testing.assert_allclose(products, np.diag(np.diag(products)), atol=1e-4)
     assert stats.kstest(np.linalg.norm(weights, axis=0), stats.chi(20).cdf).pvalue > 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "expected"),
+    [
+        ("quickstart/sngp", {}, 0.006),
+        ("cifar10/sngp:wrn", {}, 0.05),
+        ("quickstart/mixup", {"uncertainty": {"name": "sngp"}}, 0.006),
+        ("cifar10/mixup:wrn", {"uncertainty": {"name": "sngp"}}, 0.05),
+        ("quickstart/mixup", {"uncertainty": {"name": "sngp", "feature_scale": 0.05}}, 0.05),
+    ],
+)
+def test_sngps_feature_scale_suits_the_network_unless_it_is_given(name, keys, expected):
+    dataset = {"class_names": ["a", "b"], "input_shape": [8, 8, 1], "mean": [0.5], "std": [0.2]}
+    classifier = build_classifier(freeze(config_with(name, keys)), dataset)
+    assert classifier.model.family.feature_scale == expected
 
 
 @pytest.mark.slow

@@ -5,6 +5,10 @@ from typing import Any
 from calib_jax.config import variants
 from calib_jax.config.recipes import Variant
 
+# The small network's head sees flattened features, which lie much further apart than a WRN's pooled
+# ones. The published 0.05 leaves the kernel too narrow for them, and the head memorises.
+SMALL_FEATURE_SCALE = 0.006
+
 _ERM = {"name": "erm"}
 _ENSEMBLE_RECIPE = {
     "num_epochs": 250,
@@ -86,7 +90,8 @@ def sngp(*, published_rate: float = 0.16) -> dict[str, Variant]:
         "optimizer.weight_decay": 6e-4,
         "schedule.decay_fractions": [75 / 250, 150 / 250, 200 / 250],
     }
-    return _with_augmix({"wrn": wrn, "small": {"uncertainty": section}})
+    small = {"uncertainty": section | {"feature_scale": SMALL_FEATURE_SCALE}}
+    return _with_augmix({"wrn": wrn, "small": small})
 
 
 def _with_augmix(by_recipe: dict[str, Any]) -> dict[str, Variant]:

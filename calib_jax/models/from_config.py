@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from calib_jax import _devices, models
 from calib_jax._files import Json
+from calib_jax.config.baseline_variants import SMALL_FEATURE_SCALE
 from calib_jax.config.factories import Registry, exported_factories
 from calib_jax.config.sections import Config, ModelConfig, UncertaintyConfig
 from calib_jax.errors import InputError
@@ -93,7 +94,10 @@ def _with_family(model: nn.Module, section: UncertaintyConfig) -> nn.Module:
         )
     if model.frozen_stages:
         raise InputError(f"{section.name} trains every layer, so set model.frozen_stages to 0.")
-    return model.clone(family=FAMILIES.build("uncertainty", section.name, section.arguments))
+    arguments = section.arguments
+    if section.name == "sngp" and isinstance(model, Small):
+        arguments = {"feature_scale": SMALL_FEATURE_SCALE, **arguments}
+    return model.clone(family=FAMILIES.build("uncertainty", section.name, arguments))
 
 
 def _with_field(model: nn.Module, field: str, value: Any, setting: str) -> nn.Module:
