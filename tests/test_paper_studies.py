@@ -170,7 +170,9 @@ def test_uncertainty_baselines_table_has_their_figures_under_their_recipe_alone(
     assert settings["cifar10 wide_resnet"]["published"]["SNGP"]["nll_mean_corrupted"] == 0.74
     for words in ("cifar100,small", "quickstart"):
         small = plan(f"uncertainty_baselines:{words}")
-        assert {run.config["model"]["name"] for run in small.runs} == {"small"}
+        for run in small.runs:
+            network = "compact" if run.variant == "Recommended" else "small"
+            assert run.config["model"]["name"] == network
         assert [x["published"] for x in small.study["settings"].values()] == [{}]
 
 

@@ -15,13 +15,13 @@ _ROWS = {
     "BatchEnsemble": "batchensemble:standard",
     "MIMO": "mimo:standard",
     "SNGP": "sngp:standard",
-}
-_AT_FULL_SCALE = {
     "RegMixup": "mixup:regmixup",
     "CutMix": "mixup:cutmix",
+    "Recommended": "recommended:standard",
+}
+_AT_FULL_SCALE = {
     "Improved MC dropout": "dropout:improved",
     "SNGP + AugMix": "sngp:augmix",
-    "Recommended": "recommended:standard",
 }
 _COSTS = ["cost/million_parameters", "cost/inference_gflops"]
 
