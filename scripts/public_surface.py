@@ -7,6 +7,7 @@ import inspect
 import json
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ INTERNAL = {
     "Dataset.parts",
     "Network.setup",
     "TrainedModel.save_logits",
+    "TrainedModel.test_uncertainties",
     *(f"Examples.{x}" for x in ("chunks", "decoded", "nbytes", "numbered", "sample")),
 }
 MADE_FOR_YOU = ("Audit", "Predictor", "Streaming", "TopLabel", "TrainedModel")
@@ -86,7 +88,7 @@ def reference() -> str:
     for module in MODULES:
         parts += [f"## {module}", inspect.getdoc(importlib.import_module(module)) or ""]
         for name, value in exported(module):
-            is_described = callable(value) or isinstance(value, property)
+            is_described = callable(value) or isinstance(value, property | cached_property)
             text = inspect.cleandoc(value.__doc__ or "") if is_described else repr(value)
             text = "" if text.startswith(f"{name}(") else text  # a record's automatic docstring
             parts.append(f"`{name}{signature(value)}`")
