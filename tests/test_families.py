@@ -85,24 +85,28 @@ def test_with_nothing_to_add_a_family_is_erm(options):
         assert (value == (path[-1] == "factors")).all()
 
 
-@pytest.mark.parametrize("network", ["small", slow("wrn")])
+# Each size leaves a last map of 2 x 2. On 1 x 1, BatchNorm over two values magnifies rounding.
+@pytest.mark.parametrize(("network", "size"), [("small", 16), slow("wrn", 8)])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_four_devices_stay_identical_and_match_four_slices(name, network, compilations):
+def test_four_devices_stay_identical_and_match_four_slices(name, network, size, compilations):
     model = NETWORKS[network](**FAMILIES[name])
-    sliced = start = init_state(model, Method(), SGD, INFO, num_steps=2)
+    images = np.random.default_rng(0).random((8, size, size, 2), np.float32)
+    batch = Batch.create(images, np.arange(8) % 3, 3)
+    data_info = DataInfo(num_classes=3, input_shape=images.shape[1:])
+    sliced = start = init_state(model, Method(), SGD, data_info, num_steps=2)
     in_slices = jax.jit(make_train_step(model, Method(), SGD, micro_batch_size=2, slices_at_once=4))
     mapped = jax.pmap(make_train_step(model, Method(), SGD, axis_name="i"), "i")
-    state, shards = jax.pmap(lambda x: x, "i")(replicate(start)), shard(BATCH)
+    state, shards = jax.pmap(lambda x: x, "i")(replicate(start)), shard(batch)
     for _ in range(2):
         compilations.clear()
         state, info = jax.block_until_ready(mapped(state, shards))
-        sliced, _ = in_slices(sliced, BATCH)
+        sliced, _ = in_slices(sliced, batch)
     assert compilations == []
     state = jax.device_get(state)
     first = jax.tree.map(lambda x: x[0], state)
     assert np.isfinite(info["loss"]).all()
     assert_trees_close(state, replicate(first))
-    assert_trees_close(first.variables, sliced.variables, atol=2e-4)
+    assert_trees_close(first.variables, sliced.variables, atol=2e-5)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
