@@ -60,7 +60,9 @@ def test_the_three_examples_are_short():
     assert max(len(code.splitlines()) for code in FILES.values()) < 40
 
 
-@pytest.mark.parametrize("name", ["learned_temperature", "self_adaptive"])
+@pytest.mark.parametrize(
+    "name", ["learned_temperature", pytest.param("self_adaptive", marks=pytest.mark.slow)]
+)
 def test_slices_match_devices_and_a_stopped_run_resumes_exactly(
     name, tmp_path, monkeypatch, capsys
 ):

@@ -86,7 +86,8 @@ def test_with_nothing_to_add_a_family_is_erm(options):
 
 
 # Each size leaves a last map of 2 x 2. On 1 x 1, BatchNorm over two values magnifies rounding.
-@pytest.mark.parametrize(("network", "size"), [("small", 16), slow("wrn", 8)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("network", "size"), [("small", 16), ("wrn", 8)])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_four_devices_stay_identical_and_match_four_slices(name, network, size, compilations):
     model = NETWORKS[network](**FAMILIES[name])

@@ -56,7 +56,11 @@ def test_synchronised_batch_norm_matches_one_device():
         assert_trees_close(train(synchronised, Method(), mapping), alone, atol=1e-5)
 
 
-@pytest.mark.parametrize("method", [methods.erm(), methods.mit()], ids=["erm", "mit"])
+@pytest.mark.parametrize(
+    "method",
+    [methods.erm(), pytest.param(methods.mit(), marks=pytest.mark.slow)],
+    ids=["erm", "mit"],
+)
 def test_four_micro_batches_on_one_device_match_four_devices(method):
     model = models.small(10, width=4)
     sliced = train(model, method, "one device", micro_batch_size=8)
