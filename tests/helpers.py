@@ -25,6 +25,8 @@ needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="needs the reference data in ../shared"
 )
 
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)  # marks one case of a test
+
 TINY = {
     "num_epochs": 2,
     "batch_size": 32,

@@ -1,7 +1,6 @@
 """The code that accelerators run, forced on a CPU and compared with the CPU's own."""
 
 import collections
-import functools
 import json
 import re
 
@@ -10,7 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import assert_same_run, assert_trees_close, flat, image_batch, mesh_of, small_config
+from helpers import (
+    assert_same_run,
+    assert_trees_close,
+    flat,
+    image_batch,
+    mesh_of,
+    slow,
+    small_config,
+)
 from user_code import Perceptron, Staged, breaks_at
 
 import calib_jax
@@ -27,7 +34,6 @@ from calib_jax.training.loop import Loop
 from calib_jax.training.progress import Progress
 
 FAMILIES = ("deterministic:mmce", "mixup:sc", "mit", "augmix", "adversarial", "autolabel")
-slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.fixture

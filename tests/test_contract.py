@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import ROOT, assert_trees_close, make_context, replicate, shard
+from helpers import ROOT, assert_trees_close, make_context, replicate, shard, slow
 from user_code import Staged
 
 from calib_jax import Batch, DataInfo, Method
@@ -40,6 +40,15 @@ SECTIONS = {
     },
     "mit:margin 0": {"name": "mit", "margin": 0.0},
 }
+# One variant of each family runs in the fast suite. Compiling them all takes three minutes.
+QUICK_VARIANTS = {
+    "deterministic:erm",
+    "mixup:standard",
+    "mit:a",
+    "augmix:standard",
+    "adversarial:standard",
+    "autolabel:augmix",
+}
 SHAPE, OPTIMIZER = (4, 4, 3), optax.sgd(0.1)
 
 
@@ -49,7 +58,7 @@ def fewer_attack_steps(section):
     return {key: 2 if key == "num_steps" else fewer_attack_steps(x) for key, x in section.items()}
 
 
-@pytest.fixture(params=SECTIONS)
+@pytest.fixture(params=[name if name in QUICK_VARIANTS else slow(name) for name in SECTIONS])
 def method(request):
     return build_method(fewer_attack_steps(SECTIONS[request.param]))
 

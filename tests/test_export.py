@@ -1,6 +1,5 @@
 """`calib-jax export`."""
 
-import functools
 import json
 
 import flax.linen as nn
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import fashion, small_config, snapshot
+from helpers import fashion, slow, small_config, snapshot
 from PIL import Image, ImageOps
 
 import calib_jax
@@ -20,7 +19,6 @@ from calib_jax.errors import InputError
 from calib_jax.evaluation.predictor import Predictor
 from calib_jax.export import exporting, model_card, onnx_format, onnx_rules, stablehlo_format
 
-slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 TRANSFORMER = {"width": 16, "depth": 2, "num_heads": 2, "patch_size": 8}
 
 

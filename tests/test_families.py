@@ -20,6 +20,7 @@ from helpers import (
     fashion,
     replicate,
     shard,
+    slow,
     tiny_config,
 )
 from PIL import Image
@@ -40,7 +41,6 @@ from calib_jax.models.mimo import Mimo
 from calib_jax.models.sngp import Sngp, orthogonal_features
 from calib_jax.training import init_state, make_train_step
 
-slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 INFO = DataInfo(num_classes=3, input_shape=(8, 8, 2))
 SGD = optax.chain(optax.add_decayed_weights(0.01), optax.sgd(0.1, 0.9))
 RNG = np.random.default_rng(0)
