@@ -5,7 +5,7 @@ import shlex
 
 import numpy as np
 import pytest
-from helpers import ROOT, examples, simulated
+from helpers import ROOT, examples, simulated, slow
 
 from benchmarks import records, scaling
 from benchmarks.accelerator import sections
@@ -26,7 +26,7 @@ def run(code):
 
 @pytest.mark.parametrize(
     "index",
-    [0, *(pytest.param(x, marks=pytest.mark.slow) for x in (1, 2))],
+    [0, slow(1), slow(2)],
     ids=["plain JAX", "Linen", "NNX"],
 )
 def test_each_own_loop_learns_and_moves_its_table(index):

@@ -19,6 +19,7 @@ from helpers import (
     mesh_of,
     replicate,
     shard,
+    slow,
     small_config,
 )
 from jax.sharding import PartitionSpec
@@ -60,9 +61,7 @@ def test_the_three_examples_are_short():
     assert max(len(code.splitlines()) for code in FILES.values()) < 40
 
 
-@pytest.mark.parametrize(
-    "name", ["learned_temperature", pytest.param("self_adaptive", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["learned_temperature", slow("self_adaptive")])
 def test_slices_match_devices_and_a_stopped_run_resumes_exactly(
     name, tmp_path, monkeypatch, capsys
 ):

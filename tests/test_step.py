@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import assert_trees_close, image_batch, replicate, shard
+from helpers import assert_trees_close, image_batch, replicate, shard, slow
 from jax.sharding import PartitionSpec
 from user_code import Perceptron
 
@@ -58,7 +58,7 @@ def test_synchronised_batch_norm_matches_one_device():
 
 @pytest.mark.parametrize(
     "method",
-    [methods.erm(), pytest.param(methods.mit(), marks=pytest.mark.slow)],
+    [methods.erm(), slow(methods.mit())],
     ids=["erm", "mit"],
 )
 def test_four_micro_batches_on_one_device_match_four_devices(method):

@@ -5,7 +5,15 @@ import time
 import jax
 import numpy as np
 import pytest
-from helpers import assert_same_run, assert_trees_close, fashion, mesh_of, save_classes, tiny_config
+from helpers import (
+    assert_same_run,
+    assert_trees_close,
+    fashion,
+    mesh_of,
+    save_classes,
+    slow,
+    tiny_config,
+)
 
 import calib_jax
 from calib_jax.data import Examples, read_dataset
@@ -31,7 +39,7 @@ def streamed(examples, devices=4, partners=False, **options):
     return StreamedTrainingSource(stream, order, TrainingView(2, True), num_steps=1000)
 
 
-@pytest.mark.parametrize("num_workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("num_workers", [0, slow(2)])
 def test_training_batches_are_those_on_the_devices_from_any_step(num_workers):
     source = streamed(stored(), partners=True, num_workers=num_workers)
     resident = DeviceTrainingSource(stored(), 10, mesh_of(4), source.order, TrainingView(2, True))
