@@ -25,6 +25,7 @@ class ReadOptions(Record):
     group_column: str | None = None
     cluster_column: str | None = None
     weight_column: str | None = None
+    id_column: str | None = None
     has_labels: bool = True
 
     @property
