@@ -34,8 +34,10 @@ class Preprocessing(Record):
       has_integer_intensities: whether the deep training images held integers.
       pillow_only: whether files are decoded as in the first release, for the runs that it made.
       resizing: "window" resamples the central window in one bicubic step. The others are exactly
-        what pretrained transformers were given: "stretch" resizes the whole image bilinearly, and
-        "shorter_side" resizes it bicubically and then crops its centre.
+        what pretrained networks were given: "stretch" resizes the whole image, and "shorter_side"
+        keeps its aspect and then crops its centre.
+      resample: the name of Pillow's filter for those two. By default a stretch is bilinear, and
+        anything else bicubic.
     """
 
     height: int
@@ -47,6 +49,7 @@ class Preprocessing(Record):
     has_integer_intensities: bool = False
     pillow_only: bool = False
     resizing: str = "window"
+    resample: str | None = None
 
     @classmethod
     def from_stored(cls, fields: dict[str, Any]) -> Self:
@@ -65,6 +68,12 @@ class Preprocessing(Record):
         return round(min(self.height, self.width) / self.center_crop)
 
     @property
+    def filter(self) -> Image.Resampling:
+        usual = "bilinear" if self.resizing == "stretch" else "bicubic"
+        name = usual if self.resizing == "window" else self.resample or usual
+        return Image.Resampling[name.upper()]
+
+    @property
     def draft_side(self) -> int | None:
         """The size towards which a large JPEG may shrink while it is decoded."""
         return _DRAFT_MARGIN * max(self.height, self.width) if self.resizing == "window" else None
@@ -74,14 +83,13 @@ class Preprocessing(Record):
         pixels = self._in_8_bits(self.decoded(source, name), name)
         if self.resizing == "window":
             return self._resized(pixels, self._central_box(pixels))
-        size, method = (self.width, self.height), Image.Resampling.BILINEAR
+        size = self.width, self.height
         if self.resizing == "shorter_side":
             (height, width), shorter = pixels.shape[:2], min(pixels.shape[:2])
             size = self.shorter_side * width // shorter, self.shorter_side * height // shorter
-            method = Image.Resampling.BICUBIC
         left, top = (size[0] - self.width) // 2, (size[1] - self.height) // 2
         box = left, top, left + self.width, top + self.height
-        pixels = with_pillow(pixels, lambda image: image.resize(size, method).crop(box))
+        pixels = with_pillow(pixels, lambda image: image.resize(size, self.filter).crop(box))
         return self._resized(pixels, (0, 0, self.width, self.height))
 
     def random(

@@ -18,6 +18,7 @@ from calib_jax.models.batchensemble import BatchEnsemble
 from calib_jax.models.calling import Variables
 from calib_jax.models.family import Family
 from calib_jax.models.mimo import Mimo
+from calib_jax.models.network import channel_values
 from calib_jax.models.resnet import ResNet
 from calib_jax.models.small import Small
 from calib_jax.models.sngp import Sngp
@@ -27,7 +28,7 @@ from calib_jax.models.wide_resnet import WideResNet
 MODELS = Registry(
     built_in=exported_factories(models),
     product=nn.Module,
-    option_names=("stage_per_block", "remat", "frozen_stages"),
+    option_names=("stage_per_block", "remat", "frozen_stages", "mean", "std"),
     reserved=("num_classes",),
 )
 FAMILIES = Registry(
@@ -41,7 +42,10 @@ def build_classifier(config: Config, dataset: Json, model: nn.Module | None = No
     channels = dataset["input_shape"][-1]
     if is_pretrained(model) and channels not in (1, 3):
         raise InputError(f"model.pretrained takes grey or RGB images, not {channels} channels.")
-    if isinstance(model, Network) and (model.mean, model.std) == (Network.mean, Network.std):
+    # Older runs stored the data's moments even where the network had its own.
+    if isinstance(model, Network) and (
+        dataset.get("moments_are_final") or (model.mean, model.std) == (Network.mean, Network.std)
+    ):
         model = model.clone(mean=tuple(dataset["mean"]), std=tuple(dataset["std"]))
     if config.uncertainty.name:
         model = _with_family(model, config.uncertainty)
@@ -69,8 +73,12 @@ def network_view(config: Config, model: nn.Module | None = None) -> Json | None:
 
 
 def build_model(section: ModelConfig, num_classes: int) -> nn.Module:
-    supplied = {"num_classes": num_classes}
-    return MODELS.build("model", section.name, section.arguments, supplied=supplied)
+    arguments = dict(section.arguments)
+    if section.name in MODELS.built_in:
+        for name in ("mean", "std"):
+            if (values := arguments.pop(name, None)) is not None:
+                arguments[name] = channel_values(f"model.{name}", values)
+    return MODELS.build("model", section.name, arguments, supplied={"num_classes": num_classes})
 
 
 def variable_shapes(classifier: Classifier, input_shape: list[int]) -> Variables:

@@ -200,6 +200,20 @@ class Network(nn.Module):
         return self.family.inputs((x - mean) / std)
 
 
+def channel_values(name: str, values: Any, channels: int | None = None) -> tuple[float, ...]:
+    """Checks a `mean` or a `std`, and repeats a single value for each of the `channels`."""
+    values = values.ravel().tolist() if hasattr(values, "ravel") else values
+    values = values if isinstance(values, list | tuple) and values else [values]
+    for value in values:
+        _checks.number(name, value, **({"above": 0} if name.endswith("std") else {}))
+    if channels and len(values) not in (1, channels):
+        raise InputError(
+            f"{name} has {len(values)} values. Give one, or one for each of the {channels} "
+            "channels that the network takes."
+        )
+    return tuple(map(float, values)) * (channels if channels and len(values) == 1 else 1)
+
+
 def log_mean_probability(member_logits: jax.Array) -> jax.Array:
     log_probs = jax.nn.log_softmax(member_logits)
     return jax.nn.logsumexp(log_probs, axis=0) - jnp.log(len(member_logits))

@@ -1,6 +1,7 @@
-"""Gives a network its pretrained weights. ResNets take timm's or torchvision's names."""
+"""Gives a network its pretrained weights. ResNets are matched by torchvision's names."""
 
 import re
+from typing import Any
 
 import numpy as np
 from flax import traverse_util
@@ -14,6 +15,16 @@ from calib_jax.models.transformer_weights import with_transformer_weights
 from calib_jax.models.weight_files import read_safetensors
 
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
+# Patterns that turn the names of the transformers library's ResNets into torchvision's, in order.
+_FROM_TRANSFORMERS: dict[str, Any] = {
+    r"embedder\.embedder\.": "layer.0.",
+    r"encoder\.stages\.(\d+)\.layers\.": lambda match: f"layer{int(match[1]) + 1}.",
+    r"layer\.(\d)\.convolution": lambda match: f"conv{int(match[1]) + 1}",
+    r"layer\.(\d)\.normalization": lambda match: f"bn{int(match[1]) + 1}",
+    r"shortcut\.convolution": "downsample.0",
+    r"shortcut\.normalization": "downsample.1",
+    r"^classifier\.1\.": "fc.",
+}
 
 
 def with_pretrained_weights(model: ResNet | VisionTransformer, variables: Variables) -> Variables:
@@ -24,7 +35,8 @@ def with_pretrained_weights(model: ResNet | VisionTransformer, variables: Variab
     source = str(model.pretrained)
     if isinstance(model, VisionTransformer):
         return with_transformer_weights(model, variables, read_safetensors(source))
-    weights = _strip_wrapper_prefixes(read_safetensors(source))
+    weights = {_as_torchvision(name): x for name, x in read_safetensors(source).items()}
+    weights = _strip_wrapper_prefixes(weights)
     result = traverse_util.flatten_dict(variables)
     for path, initial in result.items():
         name = _torch_name(path, convolutions=3 if model.bottleneck else 2)
@@ -41,10 +53,16 @@ def with_pretrained_weights(model: ResNet | VisionTransformer, variables: Variab
 
 def _mismatch(source: str, cause: str) -> InputError:
     return InputError(
-        f"model.pretrained: {source} doesn't fit this network: {cause}. It must be timm's or "
-        "torchvision's plain ResNet of the depth that model.name gives. For a transformer, set "
-        "model.name to vit."
+        f"model.pretrained: {source} doesn't fit this network: {cause}. It must be a plain "
+        "ResNet from timm, torchvision or transformers, of the depth that model.name gives. For a "
+        "transformer, set model.name to vit."
     )
+
+
+def _as_torchvision(name: str) -> str:
+    for pattern, replacement in _FROM_TRANSFORMERS.items():
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def _torch_name(path: tuple[str, ...], convolutions: int) -> str:

@@ -135,7 +135,8 @@ def vit(
       num_classes: the number of classes, K.
       pretrained: the weights that a run starts from: a Hugging Face name such as
         "google/vit-base-patch16-224" or "facebook/dinov2-small" (which True means), or a local
-        safetensors file with the same names. It implies that model's normalisation and resizing.
+        safetensors file or folder with the same names. A run reads the normalisation and resizing
+        from the config beside them.
       architecture: "vit-base-patch16", "vit-large-patch16", "dinov2-small", "dinov2-base" or
         "dinov2-large". The default is the one that `pretrained` spells, or else the first.
       width, depth, num_heads, patch_size: these replace the architecture's own.
@@ -165,11 +166,14 @@ def vit(
     _checks.number("dropout_rate", dropout_rate, at_least=0, below=1)
     is_dinov2 = architecture.startswith("dinov2")
     if pretrained:
-        moments = IMAGENET_MOMENTS if is_dinov2 else {"mean": (0.5,) * 3, "std": (0.5,) * 3}
-        options = {**moments, **options, "pretrained": pretrained}
+        options = {**usual_moments(is_dinov2), **options, "pretrained": pretrained}
     return VisionTransformer(
         num_classes, is_dinov2=is_dinov2, dropout_rate=dropout_rate, **sizes, **options
     )
+
+
+def usual_moments(is_dinov2: bool) -> dict[str, Any]:
+    return IMAGENET_MOMENTS if is_dinov2 else {"mean": (0.5,) * 3, "std": (0.5,) * 3}
 
 
 def _architecture_in(source: str) -> str:
