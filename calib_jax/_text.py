@@ -7,6 +7,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+_SIGNED_NUMBER = re.compile(r"[+-]([\d.,]*(e[+-]?\d+)? ?%?|inf|infinity)", re.IGNORECASE)
+_ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
+
 
 def printable(text: str) -> str:
     """With line breaks and terminal escapes spelled out."""
@@ -15,8 +18,18 @@ def printable(text: str) -> str:
 
 def spreadsheet_text(text: str) -> str:
     """With an apostrophe first, if a spreadsheet would take it for a formula."""
-    is_formula = re.match(r"\s*[=+@-]", text) and not re.fullmatch(r"[+-]\d+(\.\d+)?", text)
-    return f"'{text}" if is_formula else text
+    return f"'{text}" if _is_formula(text) else text
+
+
+def from_spreadsheet_text(text: str) -> str:
+    """The inverse of `spreadsheet_text`."""
+    return text.removeprefix("'") if _is_formula(text) else text
+
+
+def _is_formula(text: str) -> bool:
+    """Apostrophes before one don't count, so that adding one can always be undone."""
+    text = text.lstrip("'").strip()
+    return text.startswith(("=", "+", "@", "-")) and not _SIGNED_NUMBER.fullmatch(text)
 
 
 def class_list(class_names: Sequence[str], is_member: Any, probs: Any) -> list[str]:
@@ -26,10 +39,12 @@ def class_list(class_names: Sequence[str], is_member: Any, probs: Any) -> list[s
 
 
 def csv_text(rows: Iterable[Iterable[Any]], *, is_for_a_file: bool = False) -> str:
-    """CSV for standard output. A terminal would obey escapes, so there they are spelled out."""
+    """CSV in which no cell is a formula. For a terminal, escapes are spelled out too."""
     lines, is_for_a_terminal = [], not is_for_a_file and sys.stdout.isatty()
     for row in rows:
-        cells = [printable(str(cell)) for cell in row] if is_for_a_terminal else row
+        cells = [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row]
+        if is_for_a_terminal:
+            cells = [printable(str(cell)) for cell in cells]
         # The writer quotes a carriage return only if its line ending has one.
         csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(cells)
         lines.append(line.getvalue().removesuffix("\r\n") + "\n")
@@ -38,12 +53,12 @@ def csv_text(rows: Iterable[Iterable[Any]], *, is_for_a_file: bool = False) -> s
 
 def decoded(content: bytes) -> str | None:
     """None unless it is text in UTF-8, UTF-16 or Windows-1252."""
-    import charset_normalizer
+    from bs4 import UnicodeDammit
 
-    found = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
-    return None if found is None else str(found)
+    found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text = found.unicode_markup or ""
+    is_text = found.original_encoding in _ENCODINGS and not found.contains_replacement_characters
+    return text if (is_text and "\0" not in text) or not content else None
 
 
 def listed(names: Sequence[str], limit: int = 12) -> str:

@@ -1,18 +1,17 @@
 """`calib-jax apply`: takes a saved calibrator to new predictions."""
 
-import io
-import json
+import functools
+import itertools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from calib_jax import _files
-from calib_jax._text import class_list, csv_text, listed, printable, spreadsheet_text, warn
-from calib_jax.audit import analysis, calibrating, decisions, opening
+from calib_jax import _outputs
+from calib_jax._text import class_list, csv_text, listed, printable, warn
+from calib_jax.audit import analysis, calibrating, columns, decisions, opening
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.audit.unlabelled import Unlabelled, read_unlabelled
 from calib_jax.calibrators import Calibrator, Temperature
@@ -20,38 +19,41 @@ from calib_jax.errors import InputError
 from calib_jax.results.predictions import Predictions
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.prediction_files import COLUMN_PREFIX
-from calib_jax.tabular.headers import CLASS_LISTS, squeezed
+from calib_jax.tabular import table_files, writers
+from calib_jax.tabular.headers import CLASS_LISTS, ColumnTypes, TableOptions, matching, squeezed
 from calib_jax.tabular.named_columns import Table
 
 # A column with such a name would be mistaken for the calibrated answer.
 _STALE = ("predlabel", "confidence")
+_OF_RULES = ("ask_a_person", "raw_pred_label", "decision", "prediction_set", "set_size")
 
 
 def apply(calibrator_file: Path, source: Path, output: Path | None, options: ReadOptions) -> None:
     calibrator, options = calibrating.load(calibrator_file), options.replace(has_labels=False)
-    if output and output.resolve() == source.resolve():
-        raise InputError(f"--output would overwrite {source}, and lose its raw predictions.")
     if source.is_dir():
         source = Path(RunDirectory(source).predictions_file("test"))
     table = opening.read_table(source, options)
     new = read_unlabelled(table, options, calibrator.class_names, calibrator.positive_class)
-    is_for_spreadsheets = output is None or output.suffix.lower() == ".csv"
-    added = _new_columns(new, calibrator, source, is_for_spreadsheets)
-    frame = pd.DataFrame(_kept_columns(table, new, added) | added)
+    added = _new_columns(new, calibrator, source)
+    result = _kept_columns(table, new, added) | added
     warn(new.warnings)
     scores = "logits" if new.form == "logits" else "probabilities"
-    notes = [f"Calibrated {len(frame):,} rows, from the {scores} in {table.named(new.used)}."]
+    notes = [f"Calibrated {len(new.values):,} rows, from the {scores} in {table.named(new.used)}."]
     if "raw_pred_label" in added:
         notes.append(
             "The cut-off's guarantee is about raw_pred_label, the class before calibration."
         )
+    if output:
+        recognizes = functools.partial(_is_an_earlier_output, list(result), options.limit_factor)
+        kind = _outputs.Kind("an earlier output of apply", recognizes)
+        content = writers.file_content(result, output.suffix.lower())
+        _outputs.write(_outputs.Output(output, kind, content), inputs=[calibrator_file, source])
     print(*map(printable, notes), sep="\n", file=sys.stderr)
-    _write(frame, output)
+    if not output:
+        print(csv_text(writers.csv_rows(result)), end="")
 
 
-def _new_columns(
-    new: Unlabelled, calibrator: Calibrator, source: Path, is_for_spreadsheets: bool
-) -> dict[str, Any]:
+def _new_columns(new: Unlabelled, calibrator: Calibrator, source: Path) -> dict[str, Any]:
     raw = Predictions(
         name=str(source),
         form=new.form,
@@ -60,9 +62,7 @@ def _new_columns(
         predicted=new.predicted,
         class_names=new.class_names,
     )
-    names = np.array(
-        [spreadsheet_text(x) if is_for_spreadsheets else x for x in new.class_names], object
-    )
+    names = np.array(new.class_names, object)
     probs = None
     if analysis.is_top_label(calibrator):
         predicted, confidence = (
@@ -113,7 +113,7 @@ def _kept_columns(table: Table, new: Unlabelled, added: dict[str, Any]) -> dict[
         name = f"input_{name}" if squeezed(name) in _STALE else name
         while name in kept or name in added:
             name = f"input_{name}"
-        kept[name] = column.values.tolist() if column.is_wide else column.values
+        kept[name] = column.stored() if column.stored else column.values
     if left_out:
         warn(
             [f"{table.path}: {listed(left_out)} don't have a value for each row, and are left out."]
@@ -121,30 +121,27 @@ def _kept_columns(table: Table, new: Unlabelled, added: dict[str, Any]) -> dict[
     return kept
 
 
-def _write(frame: Any, output: Path | None) -> None:
-    suffix = output.suffix.lower() if output else ".csv"
-    if suffix == ".parquet":
-        frame.to_parquet(buffer := io.BytesIO(), index=False)
-        content = buffer.getvalue()
-    elif suffix == ".jsonl":
-        records = frame.astype(object).where(frame.notna(), None).to_dict("records")
-        content = "".join(f"{json.dumps(record, default=str)}\n" for record in records).encode()
-    else:
-        rows = _csv_rows(frame)
-        if output is None:
-            print(csv_text(rows), end="")
-            return
-        content = csv_text(rows, is_for_a_file=True).encode()
-    assert output
-    _files.write_atomically(_files.absolute(output), content)
-
-
-def _csv_rows(frame: Any) -> list[Sequence[Any]]:
-    cells = frame.astype(object).where(frame.notna(), "")
-    return [
-        list(frame.columns),
-        *(
-            [json.dumps(x, ensure_ascii=False) if isinstance(x, list) else x for x in row]
-            for row in cells.itertuples(index=False)
-        ),
-    ]
+def _is_an_earlier_output(names: Sequence[str], limit_factor: float, path: Any) -> bool:
+    """Whether the file's columns are as `apply` writes them. `names` are about to be written."""
+    any_table = TableOptions(
+        column_types=lambda header: ColumnTypes((), ()),
+        are_column_names=lambda header: True,
+        limit_factor=limit_factor,
+    )
+    try:
+        header = table_files.read_table(Path(path), any_table).header
+    except InputError:
+        return False
+    found, expected = ([x for x in each if x not in _OF_RULES] for each in (header, names))
+    if found == expected:
+        return True
+    rest = list(itertools.dropwhile(lambda name: name.startswith("prob_"), reversed(found)))
+    if rest[:2] != ["confidence", "pred_label"]:
+        return False
+    if {"ask_a_person", "set_size", "input_pred_label", "input_confidence"} & {*header}:
+        return True
+    # A model's raw predictions can end in the same columns. Those have labels, or look as the
+    # input does.
+    is_like_the_input = {"input_pred_label", "input_confidence"} & {*names}
+    has_labels = matching(header, columns.LABEL_NAMES)
+    return len(rest) < len(found) and not (is_like_the_input or has_labels)

@@ -7,9 +7,11 @@ import re
 from collections.abc import Collection, Sequence
 
 from calib_jax._text import listed
+from calib_jax.audit import identifiers
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 from calib_jax.runs.prediction_files import COLUMN_PREFIX
+from calib_jax.tabular import limits
 from calib_jax.tabular.headers import (
     ColumnTypes,
     NotTheHeader,
@@ -17,13 +19,14 @@ from calib_jax.tabular.headers import (
     matching,
     squeezed,
 )
+from calib_jax.tabular.named_columns import Table
 from calib_jax.tabular.spellings import tidied
 
 # Names are compared without case, spaces or punctuation. An earlier group outranks a later one.
 CERTAIN_LABELS = (
     "truelabel truelabels ytrue ytest trueclass groundtruth actual actuallabel truth true gt"
 )
-_LABEL = (CERTAIN_LABELS, "labels label targets target y class", "labelids")
+LABEL_NAMES = (CERTAIN_LABELS, "labels label targets target y class", "labelids")
 _PREDICTION = (
     "predlabel predictedlabel predictedclass predclass prediction predicted pred preds ypred yhat",
     "predictions",
@@ -40,7 +43,6 @@ _SCORES = {
 # These don't say whether they are logits or probabilities. One number a row is a probability.
 _UNSPECIFIED = ("score scores yscore output outputs", *_PREDICTION)
 _RANKED = ("indices index idx topk topkindices classes classnames classids", "labels")
-_IDENTIFIERS = ("path filepath file filename image imagepath imageid", "id ids sampleid uid")
 FLAGS = {"logits": "--logit_columns", "probs": "--prob_columns"}
 _PREFIXES = {
     "logits": "logits|logit",
@@ -100,15 +102,27 @@ class Layout:
 def layout_of(header: Sequence[str], options: ReadOptions, wide: Collection[int] = ()) -> Layout:
     """Assigns roles to a header's columns. `wide` lists those that hold a list in each row."""
     flagged = {flag: matching(header, (), name) for flag, name in options.row_columns.items()}
+    flagged["--id_column"] = matching(header, (), options.id_column)
     # Grouping by the predicted class is useful, so such a column keeps its own role too.
-    roles = " ".join((*_LABEL, *_PREDICTION)).split()
+    roles = " ".join((*LABEL_NAMES, *_PREDICTION)).split()
     hidden = [
         i for matches in flagged.values() for i in matches if squeezed(header[i]) not in roles
     ]
     layout = _predictions_layout(_without(header, hidden), options, wide)
     verbatim = {*flagged.get("--group_column", ()), *flagged.get("--cluster_column", ())}
-    verbatim |= {*identifiers(header)} if options.has_labels else {*range(len(header))}
+    ids = identifiers.candidates(header, options.id_column)
+    verbatim |= {*ids} if options.has_labels else {*range(len(header))}
+    for by_class in layout.scores.values():
+        limits.require_within("", "classes", len(by_class), options.limit_factor)
     return dataclasses.replace(layout, verbatim=tuple(verbatim - {*layout.number_columns}))
+
+
+def layout_of_table(table: Table, options: ReadOptions) -> Layout:
+    wide = {index for index, column in enumerate(table.columns) if column.is_wide}
+    try:
+        return layout_of(table.header, options, wide)
+    except InputError as error:
+        raise type(error)(f"{table.path} {error}") from error
 
 
 def table_options(options: ReadOptions) -> TableOptions:
@@ -126,9 +140,9 @@ def table_options(options: ReadOptions) -> TableOptions:
     )
 
 
-def identifiers(header: Sequence[str]) -> list[int]:
-    """The column that seems to say which example each row is, if there is one."""
-    return matching(header, _IDENTIFIERS)[:1]
+def true_label_columns(header: Sequence[str], options: ReadOptions) -> tuple[int | ByClass, ...]:
+    """As `Layout.labels`, for a table that needn't hold any predictions."""
+    return _labels(header, header, options)
 
 
 def named_by_flag(header: Sequence[str], name: str, flag: str) -> int:
@@ -181,7 +195,9 @@ def _are_column_names(header: Sequence[str], options: ReadOptions) -> bool:
     """Whether these include a label column or, in a file without labels, the predictions."""
     try:
         return bool(
-            _labels(header, header, options) if options.has_labels else layout_of(header, options)
+            true_label_columns(header, options)
+            if options.has_labels
+            else layout_of(header, options)
         )
     except InputError:
         return False
@@ -207,7 +223,7 @@ def _labels(
     if options.label_column is not None:
         return (_flagged(free, options.label_column, "--label_column", _NoSuchLabelColumn),)
     named = _without(free, matching(free, (), options.prediction_column))
-    if matches := matching(named, _LABEL):
+    if matches := matching(named, LABEL_NAMES):
         # "labels" is the name that the manual asks for, so no other silently outranks it.
         return tuple(dict.fromkeys([*matches, *matching(named, ("labels",))]))
     one_hot = _by_prefix(header, _PREFIXES["one-hot"], ignore_unnumbered=True)

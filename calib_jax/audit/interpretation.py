@@ -1,7 +1,6 @@
 """Turns a table's columns into validated predictions, whatever the file format."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from calib_jax.audit import (
     class_lists,
     columns,
     label_columns,
-    numpy_files,
     plausibility,
     score_columns,
 )
@@ -28,25 +26,24 @@ from calib_jax.tabular.spellings import name_key
 _TITLES = {"logits": "Logits", "probs": "Probabilities"}
 
 
-def interpret(table: Table, options: ReadOptions) -> Predictions:
-    wide = {index for index, column in enumerate(table.columns) if column.is_wide}
-    try:
-        layout = columns.layout_of(table.header, options, wide)
-    except InputError as error:
-        raise type(error)(f"{table.path} {error}") from error
-    return _Interpreter(table, layout, options).read()
+Truth = tuple[Table, int | columns.ByClass]
+
+
+def interpret(table: Table, options: ReadOptions, truth: Truth | None = None) -> Predictions:
+    """`truth` is another table with the same rows, and its column of true labels."""
+    return _Interpreter(table, columns.layout_of_table(table, options), options, truth).read()
 
 
 class _Interpreter:
     """Reads one table, and collects remarks and warnings for the user along the way."""
 
-    def __init__(self, table: Table, layout: columns.Layout, options: ReadOptions):
+    def __init__(
+        self, table: Table, layout: columns.Layout, options: ReadOptions, truth: Truth | None
+    ):
         self._table, self._layout, self._options = table, layout, options
         self._remarks: list[str] = []
         self._warnings: list[str] = []
-        self._truth_table, self._truth = table, layout.labels[0] if layout.labels else 0
-        if options.labels:
-            self._truth_table = numpy_files.read_one_array(Path(options.labels), "labels", options)
+        self._truth_table, self._truth = truth or (table, layout.labels[0])
 
     def read(self) -> Predictions:
         table, layout = self._table, self._layout

@@ -56,12 +56,15 @@ def read_scored(
     if isinstance(source, Path) and source.is_dir():
         return _of_run(RunDirectory(source).read_predictions("test"), options, are_optional)
     table = read_table(source, options)
+    truth = None
+    if options.labels:
+        truth = numpy_files.read_one_array(Path(options.labels), "labels", options), 0
     try:
-        saved = interpret(table, options)
+        saved = interpret(table, options, truth)
     except columns.NoSuchColumn:
         if not _is_numpy(source) or all(is_run(x) or _is_numpy(x) for x in among):
             raise
-        saved = interpret(table, options.replace(**dict.fromkeys(_COLUMN_FLAGS)))
+        saved = interpret(table, options.replace(**dict.fromkeys(_COLUMN_FLAGS)), truth)
     return with_row_columns(saved, table, options, are_optional=are_optional)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax.audit import columns
+from calib_jax.audit import columns, identifiers
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 from calib_jax.results.predictions import Predictions
@@ -60,7 +60,7 @@ def with_row_columns(
 def _identity(table: Table, size: int) -> dict[str, Any]:
     """What a reader needs in order to find a row again."""
     named = {}
-    for index in columns.identifiers(table.header):
+    for index in identifiers.candidates(table.header, None)[:1]:
         if table.columns[index].num_rows == size and not table.columns[index].is_wide:
             try:
                 named[table.header[index]] = table.values(index)

@@ -58,7 +58,7 @@ def of_every_class(
 
 
 def probabilities(table: Table, index: int) -> np.ndarray:
-    values = table.numbers(index, are_probabilities=True)
+    values = table.numbers(index, "probs")
     if values.min() < -SUM_TOLERANCE or values.max() > 1 + SUM_TOLERANCE:
         table.refuse(
             (values < -SUM_TOLERANCE) | (values > 1 + SUM_TOLERANCE),
@@ -81,7 +81,7 @@ def require_agreement(table: Table, logits: np.ndarray, probs: np.ndarray) -> No
 
 
 def _logits(table: Table, index: int) -> np.ndarray:
-    values = table.numbers(index)
+    values = table.numbers(index, "logits")
     if values.max() == np.inf:
         table.refuse(values == np.inf, index, "a logit can't be infinite")
     return values

@@ -36,11 +36,7 @@ def read_unlabelled(
     table: Table, options: ReadOptions, class_names: Sequence[str] | None, positive: int
 ) -> Unlabelled:
     """The columns come in the order of `class_names`, if those are known."""
-    wide = {index for index, column in enumerate(table.columns) if column.is_wide}
-    try:
-        layout = columns.layout_of(table.header, options, wide)
-    except InputError as error:
-        raise type(error)(f"{table.path} {error}") from error
+    layout = columns.layout_of_table(table, options)
     table.require_within_limits(layout.number_columns)
     if not layout.scores:
         return _top_label(table, layout)

@@ -6,7 +6,7 @@ import re
 import numpy as np
 from tabulate import tabulate
 
-from calib_jax._text import class_list, csv_text, listed, printable, spreadsheet_text
+from calib_jax._text import class_list, csv_text, listed, printable
 from calib_jax.evaluation.classifying import Classified
 
 
@@ -40,13 +40,13 @@ def as_csv(classified: Classified) -> str:
         extras["prediction_set"] = [json.dumps(x, ensure_ascii=False) for x in _sets(classified)]
     for name, values in classified.columns.items():
         is_taken = name in (*extras, "class", "confidence") or name.lower().startswith("prob_")
-        extras[f"input_{name}" if is_taken else name] = list(map(spreadsheet_text, values))
+        extras[f"input_{name}" if is_taken else name] = list(values)
     columns = [f"prob_{name}" for name in classified.class_names]
     rows: list[list] = [["path", "class", "confidence", *extras, *columns]]
     for row, (path, probs) in enumerate(zip(classified.paths, classified.probs, strict=True)):
         # "./" keeps a path from being read as a formula, and leaves it a path.
         path = re.sub(r"^(?=[=+@\s-])", "./", path)
-        name = spreadsheet_text(classified.class_names[probs.argmax()])
+        name = classified.class_names[probs.argmax()]
         top, *each = (f"{value:.6g}" for value in (probs.max(), *probs))
         rows.append([path, name, top, *(column[row] for column in extras.values()), *each])
     return csv_text(rows)

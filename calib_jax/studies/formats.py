@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pylatexenc.latexencode import unicode_to_latex
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
-from calib_jax._text import csv_text, printable, spreadsheet_text
+from calib_jax._text import csv_text, printable
 from calib_jax.reports.text import Table
 from calib_jax.studies import tables
 from calib_jax.studies.summary import Block
@@ -55,7 +55,7 @@ def _latex(table: Table) -> str:
 def _csv(blocks: Sequence[Block]) -> str:
     frame = tables.data_frame(blocks)
     rows = [list(frame), *frame.astype(object).where(frame.notna(), "").to_numpy().tolist()]
-    return csv_text([spreadsheet_text(x) if isinstance(x, str) else x for x in row] for row in rows)
+    return csv_text(rows)
 
 
 def _grid(table: Table, style: str, escape: Callable[[str], str]) -> str:

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from calib_jax._text import decoded
+from calib_jax._text import decoded, from_spreadsheet_text
 from calib_jax.errors import InputError
-from calib_jax.tabular import headers, limits
+from calib_jax.tabular import headers, limits, number_marks
 from calib_jax.tabular.headers import TableOptions
 from calib_jax.tabular.named_columns import Column, Table
 
 _MAX_HEADER_LINES = 100  # lines
+_SAMPLE_ROWS, _SAMPLE_COLUMNS = 1000, 10  # of the scores, to find the decimal mark
 _SEPARATORS = ",;\t|"
 # Line breaks occur only inside quotes, and quotes only around complete cells.
 _WELL_QUOTED_ROW = re.compile(r'(?:[^"\n]++|(?<![^,;\t| ])"(?:[^"]++|"")*+"(?![^,;\t| \n]))*+\n?')
@@ -70,6 +71,8 @@ def find_header(path: Path, content: bytes, options: TableOptions) -> Header:
         try:
             if any(names):
                 return Header(number, separator, names, options.column_types(names))
+        except limits.PastLimit as error:
+            raise InputError(f"{path} {error}") from error
         except InputError as error:
             has_label = not isinstance(error, headers.NotTheHeader)
             closeness = (separator != " ", has_label, sum(map(bool, names)), -number)
@@ -100,7 +103,7 @@ def parse(path: Path, content: bytes, header: Header, options: TableOptions) -> 
     _refuse_stray_quotes(path, content, header)
     frame = _read_cells(path, content, header, first_column=0)
     remarks: tuple[str, ...] = ()
-    if _has_row_names(frame):
+    if has_names := _has_row_names(frame):
         frame = _read_cells(path, content, header, first_column=1)
         remarks = ("Each row begins with a name that has no header, as R writes it.",)
         scores = frame[header.layout.number_columns]
@@ -110,13 +113,38 @@ def parse(path: Path, content: bytes, header: Header, options: TableOptions) -> 
             raise _too_many_cells(path, frame.index[0], header)
     elif (is_stray := frame[width].notna()).any():
         raise _too_many_cells(path, is_stray.idxmax(), header)
+    marks = _decimal_marks(frame, header)
+    floats = [i for i, dtype in frame.dtypes.items() if dtype.kind == "f" and 0 <= i < width]
+    if marks == {","} and floats:  # pandas has taken 1.000 for 1
+        layout = header.layout._replace(text_columns=[*header.layout.text_columns, *floats])
+        frame = _read_cells(path, content, header._replace(layout=layout), int(has_names))
+    if b"'" in content:
+        for index in frame.columns[[dtype.kind == "O" for dtype in frame.dtypes]]:
+            frame[index] = _unescaped(frame[index])
     return Table(
         path=path,
         columns=[Column.of_series(name, frame[i], path) for i, name in enumerate(header.names)],
+        decimal_marks=marks,
         limit_factor=options.limit_factor,
         row_numbers=frame.index.to_numpy() + header.line_number + 1,
         remarks=remarks,
     )
+
+
+def _decimal_marks(frame: Any, header: Header) -> frozenset[str]:
+    marks = frozenset[str]()
+    for index in header.layout.number_columns[:_SAMPLE_COLUMNS]:
+        cells = frame[index].head(_SAMPLE_ROWS).dropna()
+        marks |= number_marks.decimal_marks(cells.astype(str))
+    return marks
+
+
+def _unescaped(cells: Any) -> Any:
+    """Without the apostrophes that keep a spreadsheet from running cells as formulas."""
+    is_escaped = cells.astype(str).str.startswith("'", na=False)
+    if not is_escaped.any():
+        return cells
+    return cells.mask(is_escaped, cells[is_escaped].map(from_spreadsheet_text))
 
 
 def _read_cells(path: Path, content: bytes, header: Header, first_column: int) -> Any:
@@ -147,7 +175,7 @@ def _read_cells(path: Path, content: bytes, header: Header, first_column: int) -
     is_empty = frame.isna().all(axis=1)
     if is_empty.all():
         raise InputError(f"{path} has a header but no rows.")
-    return frame[~is_empty] if is_empty.any() else frame
+    return frame[~is_empty].copy() if is_empty.any() else frame
 
 
 def _has_row_names(frame: Any) -> bool:
@@ -228,4 +256,4 @@ def _split(line: str, separator: str) -> list[str]:
         cells: Sequence[str] = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error:
         return []
-    return [cell.strip() for cell in cells]
+    return [from_spreadsheet_text(cell.strip()) for cell in cells]

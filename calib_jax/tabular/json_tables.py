@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +47,9 @@ def _of_documents(path: Path, documents: list[Any], options: TableOptions) -> Ta
     if records is not None:
         return _of_records(path, records, options).replace(class_names=names)
     table_columns = []
-    for name, cells in pd.json_normalize([data]).iloc[0].items() if data else ():
+    for name, cells in _fields(data):
         if isinstance(cells, list) and cells:
-            frame = pd.json_normalize([{name: cell} for cell in cells])
+            frame = _frame([{name: cell} for cell in cells])
             table_columns += [Column.of_series(title, frame[title], path) for title in frame]
     return Table(
         path=path, columns=table_columns, limit_factor=options.limit_factor, class_names=names
@@ -88,13 +89,27 @@ def _of_records(path: Path, records: Any, options: TableOptions) -> Table:
     # Records with different keys each widen every row.
     width = len({name for record in records for name in record})
     limits.require_within(path, "values", len(records) * width, options.limit_factor)
-    frame = pd.json_normalize(records).dropna(how="all")
+    frame = _frame(records).dropna(how="all")
     return Table(
         path=path,
         columns=[Column.of_series(name, frame[name], path) for name in frame],
         limit_factor=options.limit_factor,
         row_numbers=frame.index.to_numpy(),
     )
+
+
+def _frame(records: list[dict[str, Any]]) -> Any:
+    """The values stay Python's own, since pandas makes floats of integers beside a null."""
+    return pd.DataFrame([dict(_fields(record)) for record in records], dtype=object)
+
+
+def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A nested object's fields get names like `probs.cat`."""
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from _fields(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 def _documents(path: Path, options: TableOptions) -> list[Any]:

@@ -14,17 +14,21 @@ LIMITS = {
 }
 
 
+class PastLimit(InputError):
+    """The input is too large."""
+
+
 def limit(unit: str, factor: float) -> int:
     return int(LIMITS[unit] * factor)
 
 
 def require_within(name: object, unit: str, count: int, factor: float, exact: bool = True) -> None:
-    """`count` is only a lower bound unless it is `exact`."""
+    """`count` is only a lower bound unless it is `exact`. `name` is "" if the caller adds it."""
     if count > limit(unit, factor):
         needed = math.ceil(count / LIMITS[unit])
-        raise InputError(
+        raise PastLimit(
             f"{name} has {'' if exact else 'at least '}{count:,} {unit}, past the limit of "
             f"{limit(unit, factor):,}. If this machine has the memory, add --limit_factor={needed}"
             f"{'' if exact else ' or more'}. Otherwise score it in batches with "
-            "calib_jax.metrics.Streaming."
+            "calib_jax.metrics.Streaming.".lstrip()
         )

@@ -11,10 +11,15 @@ import numpy as np
 
 from calib_jax.errors import InputError
 from calib_jax.metrics.rows import as_floats
-from calib_jax.tabular import limits
+from calib_jax.tabular import limits, number_marks
 from calib_jax.types import Record
 
 EMPTY = "the cell is empty or holds NaN"
+_EXACT_IN_A_FLOAT = 2**53
+
+
+class UnequalLists(InputError):
+    """A column's lists differ in length, so they don't form an array."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +29,8 @@ class Column:
     Attributes:
       num_values: the memory that it takes, in values of up to 8 bytes.
       is_wide: whether each row holds a list, as in an `[N, K]` array.
+      stored: loads the cells with the types that the file gives them, where `load` would change
+        those, as a list or an Arrow array.
     """
 
     name: str
@@ -31,15 +38,36 @@ class Column:
     num_values: int
     is_wide: bool
     load: Callable[[], np.ndarray]
+    stored: Callable[[], Any] | None = None
 
     @classmethod
     def of_series(cls, name: str, series: Any, path: Path) -> Self:
         """From a pandas Series, whose cells may be lists."""
-        first = next(iter(series.dropna()), None) if series.dtype == object else None
-        if isinstance(first, list):
-            size = len(series) * len(first)
-            return cls(name, len(series), size, True, lambda: _stacked(name, series, path))
-        return cls(name, len(series), len(series), False, series.to_numpy)
+        size = len(series)
+        if series.dtype != object:
+            return cls(name, size, size, False, lambda: exact_array(series))
+        first = next(iter(series.dropna()), None)
+        if _is_list(first):
+            load = functools.partial(_stacked, name, series, path)
+            return cls(name, size, size * len(first), True, load, series.tolist)
+        return cls(name, size, size, False, lambda: exact_array(series), series.tolist)
+
+    @classmethod
+    def of_cells(cls, name: str, cells: Any, path: Path) -> Self:
+        """From a list, a Series or any library's array."""
+        import pandas as pd
+
+        if isinstance(cells, pd.Series):
+            return cls.of_series(name, cells, path)
+        try:
+            array = np.atleast_1d(np.asarray(cells))
+        except ValueError:  # lists of different lengths
+            array = np.fromiter(cells, object)
+        if array.dtype == object and array.ndim == 1:
+            return cls.of_series(name, pd.Series(array, dtype=object), path)
+        if array.dtype.name == "bfloat16":
+            array = array.astype(np.float32)
+        return cls(name, len(array), array.size, array.size > len(array), lambda: array)
 
     @functools.cached_property
     def values(self) -> np.ndarray:
@@ -57,6 +85,7 @@ class Table(Record):
       noun: what messages call a column.
       class_names, ids, fingerprint, full_fingerprint: what the file says beside its columns.
       remarks: sentences on how the file was read.
+      decimal_marks: those that its scores are written with.
     """
 
     path: Path
@@ -69,10 +98,35 @@ class Table(Record):
     fingerprint: str | None = None
     full_fingerprint: str | None = None
     remarks: tuple[str, ...] = ()
+    decimal_marks: frozenset[str] = frozenset(".")
 
     @property
     def header(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    def take(self, rows: np.ndarray, num_rows: int) -> Self:
+        """Those rows of the columns that have `num_rows`. Messages keep the file's row numbers."""
+        if rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+
+        def part(index: int, column: Column) -> Column:
+            def load() -> np.ndarray:
+                self.require_within_limits([index])
+                return column.values[rows]
+
+            size = column.num_values * len(rows) // num_rows
+            return Column(column.name, len(rows), size, column.is_wide, load)
+
+        numbers = np.arange(num_rows) if self.row_numbers is None else self.row_numbers
+        has_ids = self.ids is not None and len(self.ids) == num_rows
+        return self.replace(
+            columns=[
+                part(index, column) if column.num_rows == num_rows else column
+                for index, column in enumerate(self.columns)
+            ],
+            row_numbers=numbers[rows],
+            ids=np.asarray(self.ids)[rows] if has_ids else None,
+        )
 
     def require_within_limits(self, indices: Iterable[int]) -> None:
         columns = [self.columns[index] for index in indices]
@@ -103,20 +157,19 @@ class Table(Record):
             )
         return values
 
-    def numbers(self, index: int, *, are_probabilities: bool = False) -> np.ndarray:
-        """As floats, with decimal commas and percent signs understood."""
+    def numbers(self, index: int, form: str | None = None) -> np.ndarray:
+        """As floats, with decimal commas, thousands marks and percent signs understood.
+
+        `form` is "logits" or "probs" for scores, and None for other numbers, such as weights.
+        """
         values, is_percent = self.values(index), np.array(False)
         if values.dtype.kind in "OSU":
-            values, is_percent = self._parsed(index)
+            values, is_percent = self._parsed(index, may_be_large=form is None)
         values = as_floats(values)
         self.refuse(np.isnan(values.max(axis=tuple(range(1, values.ndim)))), index, EMPTY)
         name = self.columns[index].name
         # After a digit, the sign may belong to a class's name, as in "prob_over 50%".
-        if (
-            are_probabilities
-            and "%" in name
-            and (re.search(r"(?<!\d)%", name) or values.max() > 1.5)
-        ):
+        if form == "probs" and "%" in name and (re.search(r"(?<!\d)%", name) or values.max() > 1.5):
             is_percent = np.array(True)
         if not is_percent.any():
             return values
@@ -133,7 +186,7 @@ class Table(Record):
             where = self.where(int(place[0]), [index])
             raise InputError(f"{where}: {fault.format(content)}{more}.")
 
-    def _parsed(self, index: int) -> tuple[np.ndarray, Any]:
+    def _parsed(self, index: int, may_be_large: bool) -> tuple[np.ndarray, Any]:
         """The numbers in a column of text, and which of them had a percent sign."""
         import pandas as pd
 
@@ -146,10 +199,15 @@ class Table(Record):
         cells = cells.astype(str).str.strip().str.replace("\N{MINUS SIGN}", "-")
         is_percent = flags(cells.str.endswith("%"))
         cells = cells.str.removesuffix("%").str.strip()
-        if cells.str.contains(".", regex=False).any():
-            grouped = flags(cells.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}"))
-            self.refuse(grouped, index, "{} could hold a decimal comma or a thousands mark")
-        cells = cells.str.replace(",", ".")
+        cells, is_unclear = number_marks.with_decimal_points(
+            cells, self.decimal_marks, may_be_large
+        )
+        self.refuse(
+            flags(is_unclear),
+            index,
+            "{} could hold a decimal mark or a thousands mark. Save the file with no thousands "
+            "marks, and with decimal points in every column",
+        )
         self.refuse(
             flags(pd.to_numeric(cells, errors="coerce").isna()), index, "{} is not a number"
         )
@@ -158,15 +216,31 @@ class Table(Record):
 
 def require_equal_lengths(name: str, lengths: np.ndarray, path: Path) -> None:
     if (differs := lengths != lengths[0]).any():
-        raise InputError(
+        raise UnequalLists(
             f"{path}, row {differs.argmax()}, column {name!r}: the list has "
             f"{lengths[differs.argmax()]} values, where the first row's has {lengths[0]}."
         )
 
 
+def exact_array(series: Any) -> np.ndarray:
+    """A Series as NumPy's nearest type, unless that would round large integers beside a null."""
+    values = series.infer_objects().to_numpy()
+    is_rounded = values.dtype.kind == "f" and series.dtype.kind != "f"
+    if is_rounded and (abs(values) >= _EXACT_IN_A_FLOAT).any():
+        return series.astype(object).to_numpy()
+    return values
+
+
+def _is_list(cell: Any) -> bool:
+    return isinstance(cell, list | tuple) or bool(getattr(cell, "ndim", 0))
+
+
 def _stacked(name: str, series: Any, path: Path) -> np.ndarray:
     import pandas as pd
 
-    rows = [cell if isinstance(cell, list) else [] for cell in series]
+    rows = [cell if _is_list(cell) else [] for cell in series]
     require_equal_lengths(name, np.array([len(row) for row in rows]), path)
+    if len({getattr(row, "shape", None) for row in rows}) == 1 and hasattr(rows[0], "shape"):
+        values = np.stack(rows)
+        return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
     return pd.Series([value for row in rows for value in row]).to_numpy().reshape(len(rows), -1)

@@ -2,7 +2,10 @@
 
 import contextlib
 import csv
+import dataclasses
+import functools
 import io
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -15,6 +18,9 @@ from calib_jax.errors import InputError
 from calib_jax.tabular import cells, limits
 from calib_jax.tabular.headers import TableOptions
 from calib_jax.tabular.named_columns import Table
+
+# In a number format: quoted text, an escaped mark, padding as wide as a mark, and a locale.
+_LITERALS = re.compile(r'"[^"]*"|\\.|[_*].|\[[^\]]*\]')
 
 
 def read_workbook(path: Path, options: TableOptions) -> Table:
@@ -35,7 +41,36 @@ def read_workbook(path: Path, options: TableOptions) -> Table:
         )
     ((name, header),) = headers.items()
     table = cells.parse(path, sheets[name], header, options)
-    return table.replace(remarks=(f"The sheet is {name!r}.", *table.remarks))
+    return _with_stored_cells(table, name, header).replace(
+        remarks=(f"The sheet is {name!r}.", *table.remarks),
+        decimal_marks=table.decimal_marks | {"."},  # as `_cell_text` writes a number
+    )
+
+
+def _with_stored_cells(table: Table, sheet_name: str, header: cells.Header) -> Table:
+    """Lets each column give its numbers, dates and text as the workbook holds them."""
+    if header.separator != "," or table.remarks:  # the sheet's cells aren't the table's
+        return table
+
+    @functools.cache
+    def rows() -> list[tuple[Any, ...]]:
+        with _opened(table.path) as workbook:
+            (sheet := workbook[sheet_name]).reset_dimensions()
+            return list(sheet.iter_rows(max_col=len(table.columns), values_only=True))
+
+    def stored(index: int) -> list[Any]:
+        assert table.row_numbers is not None
+        return [rows()[number - 1][index] for number in table.row_numbers]
+
+    columns = [
+        dataclasses.replace(column, stored=functools.partial(stored, index))
+        for index, column in enumerate(table.columns)
+    ]
+    return table.replace(columns=columns)
+
+
+def _opened(path: Path) -> contextlib.closing:
+    return contextlib.closing(openpyxl.load_workbook(path, read_only=True, data_only=True))
 
 
 def _sheets_as_csv(path: Path, options: TableOptions) -> dict[str, bytes]:
@@ -43,8 +78,7 @@ def _sheets_as_csv(path: Path, options: TableOptions) -> dict[str, bytes]:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
         limits.require_within(path, "bytes of text", size, options.limit_factor)
-        workbook = openpyxl.load_workbook(path, read_only=True, data_only=True)
-        with contextlib.closing(workbook):
+        with _opened(path) as workbook:
             sheets = {sheet.title: sheet for sheet in workbook.worksheets}
             if options.sheet is not None:
                 _checks.choice("--sheet", options.sheet, sheets)
@@ -68,6 +102,10 @@ def _as_csv(path: Path, sheet: Any, options: TableOptions) -> bytes:
 def _cell_text(cell: Any) -> str:
     if cell.value is None:
         return ""
-    if cell.data_type == "n" and "%" in cell.number_format:
-        return f"{100 * cell.value}%"  # as it is shown, so that a header's % isn't applied twice
+    if cell.data_type == "n" and "%" in (shown := cell.number_format):
+        # As it is shown, so that a header's % isn't applied twice. Only a bare % multiplies.
+        if "%" in _LITERALS.sub("", shown):
+            return f"{100 * cell.value}%"
+        if "%" in re.sub(r"[_*]%", "", shown):
+            return f"{cell.value}%"
     return " ".join(str(cell.value).splitlines())
