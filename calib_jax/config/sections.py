@@ -26,6 +26,7 @@ _FREE_KEYS = (
     "steps_per_dispatch",
     "slices_at_once",
     "deterministic",
+    "data.image_dir",
     "data.streaming",
     "data.num_workers",
     "data.max_image_pixels",

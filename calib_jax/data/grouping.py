@@ -34,7 +34,7 @@ class GroupPool:
 
         assert dataset.train.groups is not None
         self.rows, self._labels = order, dataset.train.labels
-        self._units = _joined(dataset.train.groups, identities.get("train"))
+        self._units = joined(dataset.train.groups, identities.get("train"))
         shape = self._units.max() + 1, len(dataset.class_names)
         self._counts = sparse.csr_array((np.ones(len(order)), (self._units, self._labels)), shape)
         self._left = np.random.RandomState(seed).permutation(shape[0])
@@ -90,7 +90,7 @@ class GroupPool:
         return list(chosen)
 
 
-def _joined(groups: np.ndarray, pixels: np.ndarray | None) -> np.ndarray:
+def joined(groups: np.ndarray, pixels: np.ndarray | None) -> np.ndarray:
     """Numbers the rows from 0, alike wherever a chain of groups and identical images links them."""
     from scipy import sparse
 

@@ -1,5 +1,8 @@
 """Classifies image files with a finished run."""
 
+import contextlib
+import dataclasses
+import itertools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,10 +12,11 @@ import numpy as np
 from etils import epath
 
 from calib_jax import _files
+from calib_jax._files import Json
 from calib_jax._text import printable
 from calib_jax.data import Examples, fitting
 from calib_jax.data.readers import folders
-from calib_jax.data.readers.manifests import ManifestKeys, read_manifest
+from calib_jax.data.readers.manifests import Manifest, ManifestKeys, read_manifest
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 from calib_jax.evaluation import guarantees
@@ -87,25 +91,46 @@ def _listed_images(
     tables = [x for x in places if table_files.is_table(x) and Path(x).expanduser().is_file()]
     if not tables:
         return _image_files(places), {}
-    if len(places) > 1:
-        raise InputError(f"{tables[0]} is taken as a manifest, so give no other IMAGES beside it.")
-    stored, file = run.read_config()["data"], _files.absolute(tables[0])
-    keys = ManifestKeys(**{name: stored.get(name) for name in ("path_column", "label_column")})
-    try:
-        manifest = read_manifest(file, keys, ["path"])
-    except InputError:
-        if not keys.path_column:
-            raise
-        manifest = read_manifest(file, ManifestKeys(), ["path"])  # it may use the usual names
+    others = [x for x in places if x != tables[0]]
+    if len(others) > 1 or not all(epath.Path(x).expanduser().is_dir() for x in others):
+        raise InputError(
+            f"{tables[0]} is taken as a manifest, so give no other IMAGES beside it but the folder "
+            "that holds its files."
+        )
+    image_dir = str(_files.absolute(others[0])) if others else None
+    manifest = _read_manifest(_files.absolute(tables[0]), image_dir, run.read_config())
     own = {
         role: manifest.text(manifest.roles[role])
         for role in ("path", "label")
         if role in manifest.roles
     }
-    others = {
+    kept = {
         f"input_{x}" if x in own else x: y for x, y in manifest.columns("path", "label").items()
     }
-    return manifest.paths, own | others
+    return manifest.paths, own | kept
+
+
+def _read_manifest(file: epath.Path, image_dir: str | None, stored: Json) -> Manifest:
+    """Tries the run's own column names before the usual ones, and its image folder last."""
+    data, errors = stored["data"], []
+    own = ManifestKeys(path_column=data.get("path_column"), label_column=data.get("label_column"))
+    places = dict.fromkeys([image_dir, image_dir or data.get("image_dir")])
+    for place, keys in itertools.product(places, dict.fromkeys([own, ManifestKeys()])):
+        try:
+            manifest = read_manifest(file, dataclasses.replace(keys, image_dir=place), ["path"])
+        except InputError as error:
+            errors.append((place == image_dir, error))
+            continue
+        if place != image_dir:
+            _note(printable(f"The images are taken from the run's data.image_dir, {place}."))
+        with contextlib.suppress(InputError):  # other 0/1 columns are only kept
+            labelled = manifest.with_labels(keys.label_column)
+            if (index := labelled.roles.get("label")) is not None and {*labelled.text(index)} <= {
+                *stored["dataset"]["class_names"]
+            }:
+                return labelled
+        return manifest
+    raise [error for is_given, error in errors if is_given][-1]
 
 
 def _image_files(places: Sequence[str]) -> list[str]:

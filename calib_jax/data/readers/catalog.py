@@ -40,6 +40,7 @@ def read_dataset(
     data_dir: epath.PathLike | None = None,
     *,
     download_data: bool = False,
+    image_dir: epath.PathLike | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
@@ -53,8 +54,10 @@ def read_dataset(
         which is then a manifest, an `.npz`, or has a folder of images for each class.
       data_dir: where to look. The default is `$TFDS_DATA_DIR`, or else `~/tensorflow_datasets`.
       download_data: whether to download the official files into `data_dir` if they are missing.
+      image_dir: the folder of a manifest's images, if it isn't the manifest's own.
       path_column, label_column, group_column: a manifest's columns, if they have other names than
-        "path", "label" and "group".
+        "path", "label" and "group". `group_column` may also name an array of an `.npz`, or a
+        feature of a TFDS set. Without it, a run takes one such as `patient_id` as the group.
       group_by_folder: whether the images of one folder form a group, which no split may divide.
 
     Returns:
@@ -65,6 +68,7 @@ def read_dataset(
       (6000, 28, 28, 1)
     """
     keys = ManifestKeys(
+        image_dir=str(image_dir) if image_dir else None,
         path_column=path_column,
         label_column=label_column,
         group_column=group_column,
@@ -72,14 +76,19 @@ def read_dataset(
     )
     if name == "custom":
         return _read_custom(data_dir, keys)
-    refuse_keys(keys, f"the data set {name!r}")
+    tfds_keys = dataclasses.replace(keys, group_column=None)
+    refuse_keys(keys if name in NAMES else tfds_keys, f"the data set {name!r}")
     if name == "quickstart":
         return _read_quickstart()
     if not isinstance(name, str) or not name:
         raise InputError(f"data.name must name a data set. {_checks.suggestion('', NAMES)}")
     search = Search(data_dir)
     finders = [_UNPACKED[name]] if name in _UNPACKED else []
-    finders.append(functools.partial(tfds.find_tfds, _TFDS_NAMES.get(name, name), name=name))
+    finders.append(
+        functools.partial(
+            tfds.find_tfds, _TFDS_NAMES.get(name, name), name=name, group_column=group_column
+        )
+    )
     dataset = search.first(
         name,
         finders,
@@ -127,8 +136,8 @@ def _read_custom(data_dir: epath.PathLike | None, keys: ManifestKeys) -> Dataset
         return manifests.read_dataset(path, keys)
     if path.suffix.lower() != ".npz":
         raise InputError(f"--data_dir should be {expected}, and {path} is none of those.")
-    refuse_keys(keys, "an .npz")
-    return npz.read_npz(path)
+    refuse_keys(dataclasses.replace(keys, group_column=None), "an .npz")
+    return npz.read_npz(path, keys.group_column)
 
 
 def _read_quickstart() -> Dataset:
@@ -163,7 +172,7 @@ def read_other_distribution(
         with folders.reporting() as passed_over:
             examples = folders.labelled({"": folders.image_files(path, passed_over)}, [""])
     else:
-        parts, _ = npz.read_parts(path)
+        parts, _, _ = npz.read_parts(path)
         candidates = [parts[p]["images"] for p in PARTS if "images" in parts.get(p, {})] or [
             np.empty(0)
         ]

@@ -172,7 +172,7 @@ def _walk(folder: epath.Path, above: tuple[str, ...], passed_over: PassedOver) -
         return
     for path in _entries(folder, passed_over):
         # The suffix goes first, to spare a million requests on ImageNet.
-        if _has_image_suffix(path):
+        if has_image_suffix(path.name):
             yield str(path)
         elif path.is_dir():
             yield from _walk(path, (*above, real), passed_over)
@@ -192,15 +192,15 @@ def _count_loose_files(folder: epath.Path, passed_over: PassedOver, images_are: 
     """Those that lie beside the subfolders. Returns how many are images."""
     files = [path for path in _entries(folder, passed_over) if not path.is_dir()]
     for path in files:
-        if _has_image_suffix(path):
+        if has_image_suffix(path.name):
             passed_over.add(f"{images_are} in {folder}")
         else:
             passed_over.add_file(path)
-    return sum(map(_has_image_suffix, files))
+    return sum(has_image_suffix(path.name) for path in files)
 
 
-def _has_image_suffix(path: epath.Path) -> bool:
-    return path.name.lower().endswith(_IMAGE_SUFFIXES)
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(_IMAGE_SUFFIXES)
 
 
 def _entries(folder: epath.Path, passed_over: PassedOver) -> list[epath.Path]:

@@ -1,5 +1,6 @@
 """A manifest: a table with a row for each image file."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Sequence
@@ -12,7 +13,9 @@ from etils import epath
 from calib_jax import _files
 from calib_jax._text import listed, warn
 from calib_jax.data.dataset import Dataset, Examples
-from calib_jax.data.readers.folders import PART_NAMES
+from calib_jax.data.readers import manifest_layouts
+from calib_jax.data.readers.folders import PART_NAMES, has_image_suffix
+from calib_jax.data.readers.manifest_files import FileFinder
 from calib_jax.data.stored import StoredImages, in_threads
 from calib_jax.errors import InputError
 from calib_jax.tabular import headers, spellings, table_files
@@ -21,12 +24,17 @@ from calib_jax.tabular.named_columns import Table
 
 # The names that each column usually has. An earlier group of them outranks a later one.
 _USUAL_NAMES = {
-    "path": ("path", "filepath imagepath imgpath", "file filename image img imagename paths"),
+    "path": (
+        "path",
+        "filepath imagepath imgpath",
+        "file filename image img imagename paths",
+        "imageid imgid fileid imagefile fname photo picture",
+        "id idcode isicid",
+    ),
     "label": ("label", "labels class classname category target"),
     "group": ("group", "groups groupid"),
     "split": ("split", "splits subset partition"),
 }
-_GROUP_WORDS = ("patient", "subject", "lesion", "serial", "partid", "specimen", "caseid")
 _NUM_ROWS_NAMED = 5
 
 
@@ -34,6 +42,7 @@ _NUM_ROWS_NAMED = 5
 class ManifestKeys:
     """The config's `data` keys that say how to read one. None means a column's usual names."""
 
+    image_dir: str | None = None
     path_column: str | None = None
     label_column: str | None = None
     group_column: str | None = None
@@ -53,7 +62,7 @@ class Manifest(NamedTuple):
     paths: list[str]
 
     def text(self, index: int) -> np.ndarray:
-        return np.array([spellings.as_text(x) for x in self.table.values(index).tolist()], object)
+        return manifest_layouts.text_of(self.table, index)
 
     def columns(self, *without: str) -> dict[str, np.ndarray]:
         """As text, every column but those with these roles."""
@@ -64,6 +73,17 @@ class Manifest(NamedTuple):
                 columns[name] = self.text(index)
         return columns
 
+    def with_labels(self, named: str | None) -> "Manifest":
+        """Has one column of labels, if the table holds them in any form."""
+        if "label" in self.roles:
+            table = manifest_layouts.with_list_as_label(self.table, self.roles["label"])
+            return self._replace(table=table)
+        free = [i for i in range(len(self.table.columns)) if i not in self.roles.values()]
+        if not (merged := manifest_layouts.with_one_hot_as_label(self.table, free, named)):
+            return self
+        roles = {role: merged.header.index(self.table.header[i]) for role, i in self.roles.items()}
+        return self._replace(table=merged, roles=roles | {"label": len(merged.columns) - 1})
+
 
 def read_manifest(file: epath.PathLike, keys: ManifestKeys, required: Sequence[str]) -> Manifest:
     """`required` lists the roles that must have a column."""
@@ -71,23 +91,20 @@ def read_manifest(file: epath.PathLike, keys: ManifestKeys, required: Sequence[s
         raise InputError(
             f"A manifest must be a local file, and {file} isn't. Its paths may be remote."
         )
-
-    def column_types(header: Sequence[str]) -> ColumnTypes:
-        _roles(header, keys, required)
-        return ColumnTypes(range(len(header)), ())
-
-    options = TableOptions(
-        column_types=column_types,
-        are_column_names=lambda names: bool(
-            headers.matching(names, _USUAL_NAMES["path"], keys.path_column)
-        ),
-    )
-    table = table_files.read_table(Path(os.fspath(file)), options)
+    path = Path(os.fspath(file))
+    finder = FileFinder(path.parent, keys.image_dir)
+    table = _read_table(path, keys, finder, "label" in required)
     try:
-        manifest = Manifest(table, _roles(table.header, keys, required), [])
+        manifest = Manifest(table, _roles(table.header, keys, ["path"]), [])
     except InputError as error:
-        raise InputError(f"{table.path} {error}") from error
-    return manifest._replace(paths=_existing_files(manifest))
+        raise InputError(f"{path} {error}") from error
+    if "label" in required:
+        is_one_hot = "label" not in manifest.roles
+        manifest = manifest.with_labels(keys.label_column)
+        if "label" not in manifest.roles:
+            raise InputError(f"{path} {_no_column('label', keys.label_column, table.header)}")
+        warn(manifest.table.remarks if is_one_hot else ())
+    return manifest._replace(paths=_existing_files(manifest, finder))
 
 
 def read_dataset(file: epath.Path, keys: ManifestKeys) -> Dataset:
@@ -111,6 +128,44 @@ def read_dataset(file: epath.Path, keys: ManifestKeys) -> Dataset:
     return Dataset(name=file.name, class_names=classes.names, **parts)
 
 
+def _read_table(path: Path, keys: ManifestKeys, finder: FileFinder, needs_labels: bool) -> Table:
+    """The header is best a row that names the labels too. One-hot labels have no such name."""
+
+    def read(required: Sequence[str], min_columns: int) -> Table:
+        def column_types(header: Sequence[str]) -> ColumnTypes:
+            _roles(header, keys, required)
+            if sum(map(bool, header)) < min_columns or any(map(has_image_suffix, header)):
+                raise headers.NotTheHeader("is missing. Add one, such as path,label.")
+            return ColumnTypes(range(len(header)), ())
+
+        options = TableOptions(
+            column_types=column_types,
+            are_column_names=lambda names: bool(
+                headers.matching(names, _USUAL_NAMES["path"], keys.path_column)
+            ),
+        )
+        return table_files.read_table(path, options)
+
+    try:
+        return read(["path", "label"], 2)
+    except InputError as error:
+        failure = error
+    try:
+        return read(["path"], 3 if needs_labels else 1)
+    except InputError as error:
+        failure = failure if needs_labels else error
+    with contextlib.suppress(InputError):
+        return manifest_layouts.read_without_header(path, finder, 2 if needs_labels else 1)
+    raise failure
+
+
+def _no_column(role: str, given: str | None, header: Sequence[str]) -> str:
+    return (
+        f"has no column {given or role!r} for the images' {role}s, only {listed(header)}. Name it "
+        f"with --config.data.{role}_column."
+    )
+
+
 def _roles(header: Sequence[str], keys: ManifestKeys, required: Sequence[str]) -> dict[str, int]:
     given = {"path": keys.path_column, "label": keys.label_column, "group": keys.group_column}
     roles: dict[str, int] = {}
@@ -126,38 +181,32 @@ def _roles(header: Sequence[str], keys: ManifestKeys, required: Sequence[str]) -
             roles[role] = matches[0]
         elif role in required or (role == "group" and keys.group_column):
             kind = headers.NotTheHeader if role == "path" else InputError
-            raise kind(
-                f"has no column {given[role] or role!r} for the images' {role}s, only "
-                f"{listed(header)}. {remedy}"
-            )
+            raise kind(_no_column(role, given[role], header))
     return roles
 
 
-def _existing_files(manifest: Manifest) -> list[str]:
+def _existing_files(manifest: Manifest, finder: FileFinder) -> list[str]:
     table, index = manifest.table, manifest.roles["path"]
     written = manifest.text(index)
     table.refuse(written == "", index, "the path is empty")
-
-    def locate(text: str) -> str | None:
-        # A table that was made on Windows has backslashes.
-        for spelling in dict.fromkeys([text, text.replace("\\", "/")]):
-            local = os.path.normpath(table.path.parent / Path(spelling).expanduser())
-            path = epath.Path(local if _files.is_local(spelling) else spelling)
-            if path.exists() and not path.is_dir():
-                return str(path)
-        return None
-
-    paths = list(in_threads(locate, written.tolist()))
-    if missing := [row for row, path in enumerate(paths) if path is None]:
+    found = list(in_threads(finder.find, written.tolist()))
+    if missing := [row for row, paths in enumerate(found) if not paths]:
         rows = ", ".join(
             f"row {table.row_number(row)} ({written[row]!r})" for row in missing[:_NUM_ROWS_NAMED]
         )
         raise InputError(
-            f"{table.path}: {len(missing):,} of its {len(paths):,} files are missing, such as "
-            f"those in {rows}. A relative path starts from the manifest's own folder, "
-            f"{table.path.parent}."
+            f"{table.path}: {len(missing):,} of its {len(found):,} files are missing, such as "
+            f"those in {rows}. A relative path starts from {finder.root}. If the images are in "
+            "another folder, name it with --config.data.image_dir or, for predict, after the "
+            "manifest."
         )
-    return [path for path in paths if path]
+    for row, paths in enumerate(found):
+        if len(paths) > 1:
+            raise InputError(
+                f"{table.where(row, [index])}: {written[row]!r} could be any of "
+                f"{listed(paths, 3)}. Write the file's full path, or move the others away."
+            )
+    return [paths[0] for paths in found]
 
 
 def _complete_column(manifest: Manifest, role: str, warnings: list[str]) -> spellings.Categories:
@@ -196,19 +245,7 @@ def _groups(manifest: Manifest, keys: ManifestKeys, warnings: list[str]) -> np.n
     if "group" in manifest.roles:
         groups = _complete_column(manifest, "group", warnings)
         return np.array(groups.names, object)[groups.codes]
-    for index, name in enumerate(manifest.table.header):
-        if any(word in headers.squeezed(name) for word in _GROUP_WORDS) and (
-            _looks_like_groups(manifest.text(index))
-        ):
-            warnings.append(
-                f"Images with the same {name!r} may fall into different splits, which flatters the "
-                f"results. To keep them together, add --config.data.group_column={name!r}."
-            )
     return None
-
-
-def _looks_like_groups(values: np.ndarray) -> bool:
-    return _NUM_ROWS_NAMED < len(set(values)) < len(values)
 
 
 def _rows_by_part(manifest: Manifest) -> dict[str, np.ndarray]:

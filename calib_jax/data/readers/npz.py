@@ -3,16 +3,19 @@
 import re
 import zipfile
 import zlib
+from typing import Any
 
 import numpy as np
 from etils import epath
 
 from calib_jax._text import listed, warn
+from calib_jax.data import group_columns
 from calib_jax.data.dataset import MAX_UNNAMED_CLASSES, Dataset, from_arrays
 from calib_jax.data.intensities import FULL_16_BITS
 from calib_jax.errors import InputError
 
 Pair = dict[str, np.ndarray]  # "images" and "labels"
+Columns = dict[str, np.ndarray]  # by name, each with a value for each image
 
 _ROLES = {
     **dict.fromkeys(("x", "image", "images", "imgs", "inputs", "data"), "images"),
@@ -26,8 +29,8 @@ _PARTS = {
 _NAMES_KEYS = ("class_names", "classes", "label_names")
 
 
-def read_npz(path: epath.Path) -> Dataset:
-    parts, class_names = read_parts(path)
+def read_npz(path: epath.Path, group_column: str | None = None) -> Dataset:
+    parts, class_names, columns = read_parts(path, group_column)
     for part in {"train", *parts}:
         for role in ("images", "labels"):
             if role not in parts.get(part, {}):
@@ -52,13 +55,21 @@ def read_npz(path: epath.Path) -> Dataset:
         counts = np.bincount(examples.labels, minlength=len(class_names))
         if missing := [class_names[k] for k in np.flatnonzero(counts == 0)]:
             raise InputError(f"The {part} split of {path} has no images of {listed(missing)}.")
-    return dataset.replace(intensity_scale=scale)
+    with_columns: dict[str, Any] = {
+        part: dataset.parts[part].replace(columns=x) for part, x in columns.items()
+    }
+    dataset = dataset.replace(intensity_scale=scale, **with_columns)
+    return (
+        group_columns.grouped_by(dataset, _split_key(group_column)[1]) if group_column else dataset
+    )
 
 
-def read_parts(path: epath.Path) -> tuple[dict[str, Pair], list[str] | None]:
-    """The arrays of each part, with images as `[N, H, W, C]`, and any class names."""
+def read_parts(
+    path: epath.Path, group_column: str | None = None
+) -> tuple[dict[str, Pair], list[str] | None, dict[str, Columns]]:
+    """Each part's arrays, with images as `[N, H, W, C]`; any class names; and possible groups."""
     parts: dict[str, Pair] = {}
-    class_names, unused = None, []
+    class_names, others = None, {}
     for key, array in _load(path).items():
         words = re.split(r"[\W_]+", key.lower())
         roles = [_ROLES[word] for word in words if word in _ROLES]
@@ -70,10 +81,27 @@ def read_parts(path: epath.Path) -> tuple[dict[str, Pair], list[str] | None]:
                 raise InputError(f"{path} has two arrays of {part} {roles[0]}. Keep one.")
             parts[part][roles[0]] = _as_images(array) if roles[0] == "images" else array
         else:
+            others[key] = array
+    columns: dict[str, Columns] = {}
+    unused = []
+    for key, array in others.items():
+        part, name = _split_key(key)
+        count = len(parts.get(part, {}).get("images", ()))
+        is_wanted = group_columns.is_wanted(name, group_column and _split_key(group_column)[1])
+        if is_wanted and count and array.shape in ((count,), (count, 1)):
+            columns.setdefault(part, {})[name] = _decoded(array).ravel()
+        else:
             unused.append(key)
     if unused and parts:
         warn([f"Passed over the arrays {listed(unused)} of {path}."])
-    return parts, class_names
+    return parts, class_names, columns
+
+
+def _split_key(key: str) -> tuple[str, str]:
+    """The part that a key such as `patient_id_test` belongs to, and the rest of the key."""
+    words = list(filter(None, re.split(r"[\W_]+", key)))
+    part = next((_PARTS[word.lower()] for word in words if word.lower() in _PARTS), "train")
+    return part, "_".join(word for word in words if word.lower() not in _PARTS)
 
 
 def _refuse_outlying_label(path: epath.Path, distinct: np.ndarray) -> None:

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from etils import epath
 from tqdm import tqdm
 
 from calib_jax._text import printable
+from calib_jax.data import group_columns
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.readers import tfrecords
@@ -27,10 +28,14 @@ _MAX_BYTES_IN_MEMORY = 2**28  # of a split's files; a larger one is read record 
 _CONVERTED = "records.array_record"
 
 
-def find_tfds(tfds_name: str, search: Search, name: str | None = None) -> Dataset | None:
+def find_tfds(
+    tfds_name: str, search: Search, name: str | None = None, group_column: str | None = None
+) -> Dataset | None:
     """`tfds_name` is NAME, NAME/CONFIG, or either with :VERSION."""
-    folder = prepared_folder(tfds_name, search)
-    return Prepared(folder).dataset(name or tfds_name) if folder else None
+    if not (folder := prepared_folder(tfds_name, search)):
+        return None
+    dataset = Prepared(folder, group_column=group_column).dataset(name or tfds_name)
+    return group_columns.grouped_by(dataset, group_column) if group_column else dataset
 
 
 def prepared_folder(tfds_name: str, search: Search) -> epath.Path | None:
@@ -64,7 +69,9 @@ def _versions(folder: epath.Path, only: str) -> list[epath.Path]:
 class Prepared:
     """One version of one data set, whose splits come back in their source's order."""
 
-    def __init__(self, folder: epath.Path, *, labelled: bool = True):
+    def __init__(
+        self, folder: epath.Path, *, labelled: bool = True, group_column: str | None = None
+    ):
         import tensorflow_datasets as tfds
 
         try:
@@ -75,6 +82,14 @@ class Prepared:
         self._folder = folder
         self._image = self._feature(tfds.features.Image, "image")
         self._label = self._feature(tfds.features.ClassLabel, "label") if labelled else "label"
+        self._possible_groups = [
+            name
+            for name, x in self._info.features.items()
+            if name not in (self._image, self._label)
+            and isinstance(x, tfds.features.Tensor)
+            and x.shape == ()
+            and group_columns.is_wanted(name, group_column)
+        ]
 
     def dataset(self, name: str) -> Dataset:
         if "train" not in self._info.splits:
@@ -96,26 +111,30 @@ class Prepared:
         if self._info.splits[split].num_bytes > _MAX_BYTES_IN_MEMORY:
             return self._large_split(split)
         contents: list[bytes] = []
-        order, labels = self._index(split, lambda _, example: contents.append(example[self._image]))
-        images = StoredImages.in_memory(contents, f"{self._folder} ({split})")[order]
+        index = self._index(split, lambda _, example: contents.append(example[self._image]))
+        images = StoredImages.in_memory(contents, f"{self._folder} ({split})")[index["order"]]
         height, width, channels = shape = self._info.features[self._image].shape
         if None not in shape and channels in (1, 3):
             view = Preprocessing(height=height, width=width, channels=channels, pillow_only=True)
-            return Examples.numbered(images.replace(preprocessing=view), labels).decoded()
-        return Examples.numbered(images, labels)
+            return self._examples(images.replace(preprocessing=view), index).decoded()
+        return self._examples(images, index)
+
+    def _examples(self, images: StoredImages, index: Mapping[str, np.ndarray]) -> Examples:
+        columns = {name: index[f"column {name}"] for name in self._possible_groups}
+        return Examples.numbered(images, index["labels"]).replace(columns=columns or None)
 
     def _large_split(self, split: str) -> Examples:
         files = self._files(split)
         folder = cached_folder(
             files,
             functools.partial(self._write_cache, split),
-            self._label,
+            " ".join([self._label, *self._possible_groups]),
             expected_files=["index.npz", _CONVERTED] if self._is_tfrecord else ["index.npz"],
         )
         index = np.load(folder / "index.npz")
         paths = [folder / _CONVERTED] if self._is_tfrecord else files
         store = _Records([str(path) for path in paths], self._image, f"{self._folder} ({split})")
-        return Examples.numbered(StoredImages(store, index["order"]), index["labels"])
+        return self._examples(StoredImages(store, index["order"]), index)
 
     def _write_cache(self, split: str, folder: Path) -> None:
         """Writes the order and labels, and a random-access copy if the split is TFRecord."""
@@ -128,22 +147,28 @@ class Prepared:
             size = sum(path.stat().length for path in self._files(split))
             require_space(folder, size, f"Converting {self._folder} ({split}) to array_record")
             writer = ArrayRecordWriter(str(folder / _CONVERTED), "group_size:1,uncompressed")
-            order, labels = self._index(split, lambda record, _: writer.write(record))
+            index = self._index(split, lambda record, _: writer.write(record))
             writer.close()
         else:
-            order, labels = self._index(split, lambda *_: None)
-        np.savez(folder / "index.npz", order=order, labels=labels)
+            index = self._index(split, lambda *_: None)
+        np.savez(folder / "index.npz", **index)  # type: ignore[arg-type]
 
     def _index(
         self, split: str, keep: Callable[[bytes, dict[str, Any]], None]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows in their order before TFDS shuffled them, and the labels in that order."""
+    ) -> dict[str, np.ndarray]:
+        """The rows' `order` before TFDS shuffled them, and the labels and columns in that order."""
+        columns: dict[str, list[str]] = {name: [] for name in self._possible_groups}
         labels, keys, expected = [], [], self._info.splits[split].num_examples
         for record in tqdm(self._records(split), total=expected, leave=False, disable=None):
             example = tfrecords.parse_example(record)
             keep(record, example)
             labels.append(self._label_of(example))
             keys.append(self._source_position(example))
+            for name, values in columns.items():
+                value = example.get(name, "")
+                values.append(
+                    value.decode(errors="replace") if type(value) is bytes else str(value)
+                )
         if len(labels) != expected:
             raise InputError(
                 f"The {split} files in {self._folder} are cut short or damaged: they hold "
@@ -152,7 +177,8 @@ class Prepared:
         if self._info.name == "svhn_cropped" and not keys[0]:
             keys = _shuffled_rows(split, expected)
         order = np.array(sorted(range(expected), key=keys.__getitem__), int)
-        return order, np.array(labels)[order]
+        arrays = {"labels": labels, **{f"column {name}": x for name, x in columns.items()}}
+        return {"order": order} | {name: np.array(x)[order] for name, x in arrays.items()}
 
     def _source_position(self, example: dict[str, Any]) -> Any:
         if "file_name" in example:  # as in a folder for each class

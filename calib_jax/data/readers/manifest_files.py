@@ -1,0 +1,109 @@
+"""Finds the file that a manifest's cell names, however the table and the disk spell it."""
+
+import collections
+import functools
+import os
+import unicodedata
+from pathlib import Path
+
+from etils import epath
+
+from calib_jax import _files
+from calib_jax.data.readers import folders
+from calib_jax.data.readers.passed_over import PassedOver
+from calib_jax.errors import InputError
+
+
+class FileFinder:
+    """Looks from the manifest's `folder` or, if `image_dir` is given, anywhere under that."""
+
+    def __init__(self, folder: Path, image_dir: str | None):
+        self.root = _image_root(folder, image_dir) if image_dir else epath.Path(folder)
+        self._searches = bool(image_dir)
+        self._entries = functools.cache(_entries_by_key)
+
+    def find(self, text: str) -> list[str]:
+        """Every file that fits. A file with exactly that name is the only one."""
+        # A table that was made on Windows has backslashes.
+        paths = [self._joined(x) for x in dict.fromkeys([text, text.replace("\\", "/")])]
+        for path in paths:
+            if _is_file(path):
+                return [str(path)]
+        files = [str(path) for path in self._spelled_like(paths[-1]) if _is_file(path)]
+        return files or (self.search(text) if self._searches else [])
+
+    def search(self, text: str) -> list[str]:
+        """The images under the root whose path ends with this one, or is the end of it."""
+        *written, name = _key(text.replace("\\", "/")).split("/")
+        found = []
+        for path in self._images_by_key.get(name, ()):
+            own = _key(path.removeprefix(f"{self.root}/")).split("/")[:-1]
+            if all(a == b for a, b in zip(reversed(own), reversed(written), strict=False)):
+                found.append(path)
+        return found
+
+    @functools.cached_property
+    def _images_by_key(self) -> dict[str, list[str]]:
+        by_key = collections.defaultdict(list)
+        for path in folders.image_files(self.root, PassedOver()):
+            for key in _keys(path.rpartition("/")[2]):
+                by_key[key].append(path)
+        return by_key
+
+    def _joined(self, text: str) -> epath.Path:
+        if not _files.is_local(text):
+            return epath.Path(text)
+        # Unlike Path.expanduser, this leaves a name such as ~1.png alone.
+        path = self.root / os.path.expanduser(text)  # noqa: PTH111
+        return epath.Path(os.path.normpath(path)) if _files.is_local(path) else path
+
+    def _spelled_like(self, path: epath.Path) -> list[epath.Path]:
+        parent = path.parent
+        if parent == path:
+            return []
+        parents = [parent] if _is_folder(parent) else filter(_is_folder, self._spelled_like(parent))
+        return [x for folder in parents for x in self._entries(folder).get(_key(path.name), ())]
+
+
+def _image_root(folder: Path, image_dir: str) -> epath.Path:
+    places = [_files.absolute(image_dir)]
+    if _files.is_local(image_dir):
+        places.insert(0, _files.absolute(folder / Path(image_dir).expanduser()))
+    for place in places:
+        if place.is_dir():
+            return place
+    tried = " or ".join(dict.fromkeys(map(str, places)))
+    raise InputError(f"data.image_dir should be the images' folder, but there is none at {tried}.")
+
+
+def _entries_by_key(folder: epath.Path) -> dict[str, list[epath.Path]]:
+    by_key = collections.defaultdict(list)
+    for path in sorted(folder.iterdir()):
+        for key in _keys(path.name):
+            by_key[key].append(path)
+    return by_key
+
+
+def _keys(name: str) -> list[str]:
+    """An image may be named with or without its suffix."""
+    stems = [name.rpartition(".")[0]] if folders.has_image_suffix(name) else []
+    return [_key(x) for x in (name, *stems)]
+
+
+def _key(name: str) -> str:
+    """macOS may store accents apart from their letters, and it and Windows ignore case."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _is_file(path: epath.Path) -> bool:
+    try:
+        return path.exists() and not path.is_dir()
+    except (OSError, ValueError):  # the cell is too long for a name, or holds a null
+        return False
+
+
+def _is_folder(path: epath.Path) -> bool:
+    try:
+        return path.is_dir()
+    except (OSError, ValueError):
+        return False

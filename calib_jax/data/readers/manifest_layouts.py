@@ -1,0 +1,144 @@
+"""Brings a manifest with no header, or with one-hot labels, to the usual layout."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from calib_jax._text import listed
+from calib_jax.data.readers import folders
+from calib_jax.data.readers.manifest_files import FileFinder
+from calib_jax.errors import InputError
+from calib_jax.tabular import headers, spellings, table_files
+from calib_jax.tabular.headers import ColumnTypes, TableOptions
+from calib_jax.tabular.named_columns import Column, Table
+
+_LABEL_PREFIX = re.compile(r"(labels?|class|category|target|y)[\W_]+", re.IGNORECASE)
+_FLAGS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "": 0}
+_SPLITS = {name for names in folders.PART_NAMES.values() for name in names}
+
+
+def text_of(table: Table, index: int) -> np.ndarray:
+    return np.array([spellings.as_text(x) for x in table.values(index).tolist()], object)
+
+
+def read_without_header(path: Path, finder: FileFinder, min_columns: int) -> Table:
+    """Names the columns by what they hold, or else "column 1" and so on."""
+    widths_above, path_index = set[int](), 0
+
+    def names_an_image(cell: str) -> bool:
+        is_one_name = folders.has_image_suffix(cell) and not re.search(r"[,;\t|]", cell)
+        return is_one_name or bool(cell and finder.find(cell))
+
+    def column_types(cells: Sequence[str]) -> ColumnTypes:
+        nonlocal path_index
+        width = sum(map(bool, cells))
+        images = [i for i, cell in enumerate(cells) if names_an_image(cell)]
+        # A row of the same width further up is a header or data, and must not be passed over.
+        if width < min_columns or width in widths_above or not images:
+            widths_above.add(width)
+            raise headers.NotTheHeader("names no image")
+        # A row's number or a label may also be some image's name without its suffix.
+        path_index = max(images, key=lambda i: folders.has_image_suffix(cells[i]))
+        return ColumnTypes(range(len(cells)), ())
+
+    options = TableOptions(column_types=column_types, are_column_names=lambda _: False)
+    table = table_files.read_table(path, options)
+    if table.row_numbers is None or not _is_first_row(table, names_an_image, path_index):
+        raise InputError(f"{path} has a header.")
+    values = [np.array([x, *text_of(table, i)], object) for i, x in enumerate(table.header)]
+    names = _names_by_content(values, path_index)
+    return table.replace(
+        columns=[_column(name, x) for name, x in zip(names, values, strict=True)],
+        row_numbers=np.array([table.row_numbers[0] - 1, *table.row_numbers]),
+    )
+
+
+def with_one_hot_as_label(table: Table, free: Sequence[int], named: str | None) -> Table | None:
+    """Replaces a 0/1 column for each class by one column, "label". Returns None if there are none.
+
+    Args:
+      free: the positions of the columns that have no other role.
+      named: the classes' columns, with commas between them, if the user listed them.
+    """
+    flags = {
+        index: values
+        for index in free
+        if table.header[index] and (values := _flags(table, index)) is not None
+    }
+    if named:
+        matches = [headers.matching(table.header, (), x.strip()) for x in named.split(",")]
+        if not all(x and x[0] in flags for x in matches):
+            return None
+        flags = {x[0]: flags[x[0]] for x in matches}
+    names = {index: table.header[index] for index in flags}
+    prefixed = {i: name for i, name in names.items() if _LABEL_PREFIX.match(name)}
+    if len(prefixed) > 1 and (not named or prefixed == names):
+        names = {i: _LABEL_PREFIX.sub("", name, count=1) for i, name in prefixed.items()}
+    if len(names) < 2:
+        return None
+    classes = _single_ones(table, list(names), np.stack([flags[i] for i in names], axis=1))
+    label = _column("label", np.array(list(names.values()), object)[classes])
+    others = [column for index, column in enumerate(table.columns) if index not in names]
+    remark = f"The labels of {table.path} are its one-hot columns {listed(list(names.values()))}."
+    return table.replace(columns=[*others, label], remarks=(remark,))
+
+
+def with_list_as_label(table: Table, index: int) -> Table:
+    """Replaces a column of one-hot lists, as JSON and Parquet can hold, by the classes' numbers."""
+    values = table.values(index)
+    if values.ndim == 1:
+        return table
+    is_flag = np.isin(values, (0, 1))
+    table.refuse(
+        ~is_flag, index, "a label must be one name, or a one-hot list, which can't hold {}"
+    )
+    columns = list(table.columns)
+    columns[index] = _column(table.header[index], _single_ones(table, [index], values))
+    return table.replace(columns=columns)
+
+
+def _is_first_row(table: Table, names_an_image: Callable[[str], bool], index: int) -> bool:
+    return index < len(table.header) and names_an_image(table.header[index])
+
+
+def _names_by_content(values: list[np.ndarray], path_index: int) -> list[str]:
+    names = [f"column {index + 1}" if any(x) else "" for index, x in enumerate(values)]
+    names[path_index] = "path"
+    others = [index for index, name in enumerate(names) if name.startswith("column")]
+    for index in list(others) if len(others) > 1 else ():
+        cells = values[index].tolist()
+        if {cell.lower() for cell in cells} <= _SPLITS:
+            names[index] = "split"
+            others.remove(index)
+        elif any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1)):
+            others.remove(index)  # the rows' numbers
+    if len(others) == 1:
+        names[others[0]] = "label"
+    return names
+
+
+def _flags(table: Table, index: int) -> np.ndarray | None:
+    """A column's values as 0 and 1, if it holds nothing else and has a 1."""
+    if table.columns[index].is_wide:
+        return None
+    texts, codes = np.unique(text_of(table, index).astype(str), return_inverse=True)
+    flags = [_FLAGS.get(spellings.canonical(text).lower()) for text in texts]
+    return None if None in flags or 1 not in flags else np.array(flags)[codes]
+
+
+def _single_ones(table: Table, indices: list[int], flags: np.ndarray) -> np.ndarray:
+    counts = flags.sum(axis=1).astype(int)
+    if len(bad := np.flatnonzero(counts != 1)):
+        raise InputError(
+            f"{table.where(bad[0], indices)}: {counts[bad[0]]} classes are marked, and a one-hot "
+            f"label needs exactly one ({len(bad):,} such rows). If the images have several labels "
+            "each, train on one of the columns, with --config.data.label_column=NAME. If some of "
+            "the columns aren't classes, list the others, as in --config.data.label_column=cat,dog."
+        )
+    return flags.argmax(axis=1)
+
+
+def _column(name: str, values: np.ndarray) -> Column:
+    return Column(name, len(values), len(values), False, lambda: values)
