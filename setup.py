@@ -26,7 +26,7 @@ setup(
     },
     include_package_data=False,
     install_requires=[
-        "charset-normalizer>=3.4",
+        "beautifulsoup4>=4.13",
         "etils[epath]>=1.13",
         "filelock>=4.7",
         "flatbuffers>=24.3",  # jax.export serialises with it
@@ -41,8 +41,8 @@ setup(
         "ml-collections>=1.1",
         "numpy>=2.1",
         "openpyxl>=3.1",
-        "optax>=0.2.6",
-        "orbax-checkpoint>=0.12",
+        "optax>=0.2.7",  # for Muon's consistent_rms
+        "orbax-checkpoint>=0.12.8",  # for PathDeleter
         "pandas>=2.2",
         "pillow>=11.3",
         "pyarrow>=17",
