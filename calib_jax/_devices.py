@@ -73,7 +73,7 @@ def _is_key(array: Any) -> bool:
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` with our compiler options."""
-    exact = {"xla_gpu_deterministic_ops": True} if _IS_DETERMINISTIC.get() else {}
+    exact = {"xla_gpu_deterministic_ops": True} if is_deterministic() else {}
     return jax.jit(function, compiler_options=compiler_options() | exact, **options)
 
 
@@ -85,6 +85,10 @@ def deterministic(is_on: bool) -> Iterator[None]:
         yield
     finally:
         _IS_DETERMINISTIC.reset(token)
+
+
+def is_deterministic() -> bool:
+    return _IS_DETERMINISTIC.get()
 
 
 def over_shards(function: Callable[..., Any], mesh: Mesh, inputs: Any) -> Callable[..., Any]:

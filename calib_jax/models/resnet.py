@@ -1,11 +1,13 @@
 """ResNets (He et al., 2016), with the MIT paper's stem for small images or with ImageNet's."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
-from calib_jax import _checks
+from calib_jax import _checks, _devices
 from calib_jax.errors import InputError
 from calib_jax.models.network import Convolution, Head, Layers, Network, Part
 
@@ -18,7 +20,26 @@ class ImageNetStem(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         x = nn.relu(self.layers.norm(self.layers.conv(x, 64, 7, stride=2), train))
+        # A GPU's repeatable kernel for max_pool's gradient is a serial loop.
+        if _devices.is_deterministic():
+            return max_pool_by_slices(x)
         return nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
+
+
+def max_pool_by_slices(x: jax.Array) -> jax.Array:
+    """The stem's 3x3 max-pool of stride 2, whose gradient needs no scatter."""
+
+    def larger(first: jax.Array, second: jax.Array) -> jax.Array:
+        # As in max_pool, the first of tied values gets the gradient. jnp.maximum would share it.
+        return jnp.where((first >= second) | jnp.isnan(first), first, second)
+
+    _, height, width, _ = x.shape
+    padded = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=-jnp.inf)
+    rows = [jax.lax.slice_in_dim(padded, i, i + height, stride=2, axis=1) for i in range(3)]
+    slices = [
+        jax.lax.slice_in_dim(row, j, j + width, stride=2, axis=2) for row in rows for j in range(3)
+    ]
+    return functools.reduce(larger, slices)
 
 
 class ResidualBlock(nn.Module):
