@@ -1,4 +1,7 @@
-"""Adversarial attacks within an L-infinity ball, on inputs in [0, 1]."""
+"""Adversarial attacks within an L-infinity ball, on inputs in [0, 1].
+
+An input outside that range is refused. Under `jit`, its adversarial example is NaN instead.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +11,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from calib_jax import _checks, _platform
+from calib_jax._image_checks import check_unit_range
 from calib_jax._mixing import per_example
 
 __all__ = ["ccat_attack", "ccat_weights", "pgd"]
@@ -49,11 +53,12 @@ def pgd(
     _checks.integer("num_steps", num_steps, at_least=1)
     _checks.number("step_fraction", step_fraction, above=0)
     _checks.choice("objective", objective, OBJECTIVES)
+    in_range = check_unit_range(images)
 
     def step(attacked: jax.Array) -> jax.Array:
         return pgd_step(predict, attacked, images, labels, eps, step_fraction, objective)[0]
 
-    return _repeat(step, uniform_start(key, images, eps), num_steps)
+    return jnp.where(in_range, _repeat(step, uniform_start(key, images, eps), num_steps), jnp.nan)
 
 
 def ccat_attack(
@@ -93,6 +98,7 @@ def ccat_attack(
     _checks.number("step_size", step_size, above=0)
     _checks.number("momentum", momentum, at_least=0, below=1)
     _checks.number("backtrack", backtrack, at_least=1)
+    in_range = check_unit_range(images)
 
     def step(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         best, value, gradient, velocity, sizes = carry
@@ -113,7 +119,7 @@ def ccat_attack(
     start = _ccat_start(key, images, eps)
     value, gradient, _ = _objective_and_gradient(predict, start, labels, "confidence")
     carry = (start, value, gradient, jnp.zeros_like(gradient), jnp.full_like(value, step_size))
-    return _repeat(step, carry, num_steps)[0]
+    return jnp.where(in_range, _repeat(step, carry, num_steps)[0], jnp.nan)
 
 
 def ccat_weights(

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from calib_jax import _checks
 from calib_jax.errors import InputError
+from calib_jax.types import require_class_indices
 
 __all__ = ["soft_labels", "update_table"]
 
@@ -48,6 +49,7 @@ def soft_labels(
     _checks.integer("num_classes", num_classes, at_least=2)
     if (minor_labels is None) != (minor_weights is None):
         raise InputError("Pass both minor_labels and minor_weights, or neither.")
+    require_class_indices(labels, num_classes)
     labels = jnp.asarray(labels)
     entries = jnp.asarray(table, float).at[jnp.broadcast_to(jnp.asarray(buckets), labels.shape)]
     confidence = entries.get(mode="fill", wrap_negative_indices=False)[..., None]

@@ -22,7 +22,8 @@ class DivergenceError(FloatingPointError):
     def at(cls, step: int, what: str) -> "DivergenceError":
         return cls(
             f"{what} at step {step}, so training stopped. Lower optimizer.learning_rate, or "
-            "look for a division by zero in a custom loss or model."
+            "look for a division by zero in a custom loss or model, or for a custom method that "
+            "gives an image operation or an attack inputs outside [0, 1]."
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from calib_jax import _checks
@@ -18,6 +19,19 @@ __all__ = ["Augmentation", "Batch", "Context", "DataInfo", "Method", "Stage"]
 Info = dict[str, jax.Array]
 LossResult = tuple[jax.Array, Info] | tuple[jax.Array, Info, Any]
 NEEDS = ("mean_image", "mean_label", "partner", "unit_range")
+
+
+def require_class_indices(labels: ArrayLike, num_classes: int) -> None:
+    """Refuses labels that `one_hot` would turn into rows of zeros, if their values are known."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(labels)):
+        return
+    values = np.asarray(labels)
+    if not np.isin(values, np.arange(num_classes)).all():
+        raise InputError(
+            f"With {num_classes} classes, labels must be whole numbers from 0 to "
+            f"{num_classes - 1}, but these run from {min(values.flat)} to {max(values.flat)}. "
+            "Number the classes from 0."
+        )
 
 
 class Record:
@@ -85,6 +99,7 @@ class Batch(Record):
           [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
         """
         _checks.integer("num_classes", num_classes, at_least=2)
+        require_class_indices(labels, num_classes)
         labels = jnp.asarray(labels)
         counted = jnp.arange(labels.size).reshape(labels.shape)
         return cls(

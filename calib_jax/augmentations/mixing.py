@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from calib_jax import _checks
+from calib_jax._image_checks import require_channels_last, require_floats
 from calib_jax._mixing import mix, random_partners
 from calib_jax.augmentations import buckets as bucketing
 from calib_jax.images.boxes import random_boxes
-from calib_jax.images.pixels import require_images
 from calib_jax.types import Augmentation, Batch, Context
 
 
@@ -88,7 +88,8 @@ def cutmix(
     _checks.integer("num_buckets", num_buckets, at_least=1)
 
     def apply(context: Context, batch: Batch, bucket: ArrayLike | None = None) -> Batch:
-        require_images(batch.inputs)
+        require_channels_last(batch.inputs)
+        require_floats(batch.inputs)
         size, height, width, _ = batch.inputs.shape
         partner_key, own_key = jax.random.split(context.key)
         key, count = (

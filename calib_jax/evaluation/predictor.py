@@ -164,6 +164,6 @@ class Predictor:
             raise InputError("This run trained on floats: pass floats on the same scale.")
         if view and view.intensity_range and inputs.dtype != np.uint8:
             return as_stored(list(inputs), view.replace(center_crop=1.0))
-        if self._takes_pixels:
+        if self._takes_pixels or view:
             return checked_pixels(inputs)
         return inputs if inputs.dtype == np.uint8 else inputs.astype(np.float32)

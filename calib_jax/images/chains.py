@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from calib_jax import _platform
+from calib_jax._image_checks import check_unit_range, require_channels_last
 from calib_jax.images.operations import apply_operation
 from calib_jax.images.pixels import to_eight_bits
 
@@ -22,11 +23,16 @@ def apply_chains(
 
     Returns:
       The transformed images, with the shape and dtype of `images`.
+
+    Raises:
+      InputError: if an image is outside [0, 1]. Under `jit`, that image becomes NaN instead.
     """
+    require_channels_last(images)
+    in_range = check_unit_range(images)
     pixels = _platform.choose(
         to_eight_bits(images), operations, levels, depths, cpu=one_by_one, accelerator=all_at_once
     )
-    return (pixels / 255).astype(images.dtype)
+    return jnp.where(in_range, pixels / 255, jnp.nan).astype(images.dtype)
 
 
 def _chain(

@@ -3,6 +3,8 @@
 import jax
 import jax.numpy as jnp
 
+from calib_jax._image_checks import require_channels_last
+
 
 def random_crop(key: jax.Array, images: jax.Array, padding: int) -> jax.Array:
     """Pads the images with zeros, then crops each at a random position to its original size.
@@ -15,6 +17,7 @@ def random_crop(key: jax.Array, images: jax.Array, padding: int) -> jax.Array:
     Returns:
       The cropped images, with the shape and dtype of `images`.
     """
+    require_channels_last(images)
     padded = jnp.pad(images, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
     corners = jax.random.randint(key, (len(images), 2), 0, 2 * padding + 1)
 
@@ -34,5 +37,6 @@ def random_flip(key: jax.Array, images: jax.Array) -> jax.Array:
     Returns:
       The images, with the shape and dtype of `images`.
     """
+    require_channels_last(images)
     flipped = jax.random.bernoulli(key, shape=(len(images), 1, 1, 1))
     return jnp.where(flipped, images[:, :, ::-1], images)

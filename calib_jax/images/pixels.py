@@ -5,25 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax.errors import InputError
-
 
 def to_model_inputs(inputs: Any) -> Any:
     """Scales uint8 pixels to floats in [0, 1]. Any other dtype is returned unchanged."""
     return inputs.astype(np.float32) / 255 if inputs.dtype == np.uint8 else inputs
 
 
-def require_images(images: Any) -> None:
-    if images.ndim != 4 or np.issubdtype(images.dtype, np.integer):
-        raise InputError(
-            "Image operations take floats in [0, 1] of shape [batch, height, width, channels], "
-            f"got {images.dtype} of shape {images.shape}."
-        )
-
-
 def to_eight_bits(images: Any) -> Any:
     """Rounds a batch of floats in [0, 1] to uint8. It works under `jit`."""
-    require_images(images)
     return (images.astype(np.float32).clip(0, 1) * 255).round().astype(np.uint8)
 
 

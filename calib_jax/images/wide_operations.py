@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from calib_jax import _platform
+from calib_jax._image_checks import check_unit_range, require_channels_last
 from calib_jax.images import operations as narrow
 from calib_jax.images.pixels import to_eight_bits
 
@@ -21,6 +22,8 @@ _WARP_LEVELS = (45, 33, 33, 30, 30)
 
 def apply_wide(images: jax.Array, operations: jax.Array, strengths: jax.Array) -> jax.Array:
     """Applies `WIDE_OPERATIONS[operations[i]]` to image i of a batch of floats in [0, 1]."""
+    require_channels_last(images)
+    in_range = check_unit_range(images)
     pixels = _platform.choose(
         to_eight_bits(images),
         operations,
@@ -28,7 +31,7 @@ def apply_wide(images: jax.Array, operations: jax.Array, strengths: jax.Array) -
         cpu=lambda *batch: jax.lax.map(lambda one: _apply(True, *one), batch),
         accelerator=jax.vmap(functools.partial(_apply, False)),
     )
-    return (pixels / 255).astype(images.dtype)
+    return jnp.where(in_range, pixels / 255, jnp.nan).astype(images.dtype)
 
 
 def _apply(
