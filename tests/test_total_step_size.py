@@ -1,8 +1,10 @@
 """AutoLabel's `total_step_size`, and the runs that began before it."""
 
+import inspect
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from helpers import SMALL, as_flags, assert_same_run, history, make_context
@@ -10,6 +12,7 @@ from helpers import SMALL, as_flags, assert_same_run, history, make_context
 import calib_jax
 from calib_jax import augmentations, methods
 from calib_jax.cli import main
+from calib_jax.config.method_factories import build_method
 from calib_jax.errors import InputError
 from calib_jax.metrics.bins import equal_width
 from calib_jax.studies import planning
@@ -25,6 +28,7 @@ def stop_at_once(record):
 def as_the_first_release_stored_it(run):
     stored = json.loads((run / "config.json").read_text())
     stored["method"].pop("total_step_size", None)
+    stored["method"].pop("noise_test_below", None)
     (run / "config.json").write_text(json.dumps(stored))
 
 
@@ -37,19 +41,66 @@ def earlier_run(tmp_path_factory):
 
 
 def test_the_total_is_divided_among_the_epochs(tmp_path, earlier_run):
-    assert main([*COMMAND, "--config.method.total_step_size=0.08", f"--output_dir={tmp_path}"]) == 0
+    flags = as_flags({"method.total_step_size": 0.08, "method.noise_test_below": 0})
+    assert main([*COMMAND, *flags, f"--output_dir={tmp_path}"]) == 0
     assert_same_run(tmp_path, earlier_run)
 
 
 def test_one_update_by_hand_and_without_the_length_of_the_run():
     mixup = augmentations.mixup(num_buckets=1)
-    sums = equal_width(np.full(10, 0.9), np.arange(10) < 5, np.ones(10, bool), 15)
+    sums = equal_width(np.full(1000, 0.9), np.arange(1000) < 500, np.ones(1000, bool), 15)
     context = make_context(state=np.ones(1), num_epochs=8)
     for step_size, expected in ((None, 1 - 2 / 8 * 0.4), (0.5, 1 - 0.5 * 0.4)):
         method = methods.autolabel(mixup, step_size=step_size, total_step_size=2)
         assert method.adapt(context, sums)[0].tolist() == pytest.approx([expected])
     with pytest.raises(InputError, match="pass num_epochs="):
         methods.autolabel(mixup, step_size=None).adapt(context.replace(num_epochs=None), sums)
+
+
+def simulated_tables(size, overconfidence=0.0, **changes):
+    """200 tables after `finetune`, each measured on the same images in every epoch."""
+    config, rng = calib_jax.get_config("custom/autolabel:finetune"), np.random.default_rng(0)
+    method = build_method(config.method.to_dict() | changes)
+    confidence = rng.uniform(0.5, 1, (200, size))
+    correct = rng.random(confidence.shape) < confidence - overconfidence
+    sums = jax.vmap(lambda *x: equal_width(*x, np.ones(size, bool), 15))(confidence, correct)
+    table = np.ones(200)
+    for _ in range(config.num_epochs):
+        table = method.adapt(make_context(state=table, num_epochs=config.num_epochs), sums)[0]
+    return table
+
+
+def test_on_few_images_the_table_follows_overconfidence_and_not_noise():
+    assert simulated_tables(50, noise_test_below=0).mean() < 0.9
+    assert simulated_tables(50).mean() > 0.995
+    assert simulated_tables(50, overconfidence=0.2).mean() < 0.8
+
+
+def test_the_noise_test_leaves_the_papers_step_and_larger_validation_sets_alone():
+    for size, changes in ((50, {"step_size": 0.02}), (1000, {})):
+        expected = simulated_tables(size, noise_test_below=0, **changes)
+        np.testing.assert_array_equal(simulated_tables(size, **changes), expected)
+
+
+def test_one_update_on_few_images_by_hand():
+    sums = equal_width(np.full(100, 0.9), np.arange(100) < 50, np.ones(100, bool), 15)
+    method = methods.autolabel(augmentations.mixup(num_buckets=1), step_size=None)
+    table, logged = method.adapt(make_context(state=np.ones(1), num_epochs=8), sums)
+    assert table.tolist() == pytest.approx([1 - 4 / 8 * (0.4 - 2 * 0.03)])
+    assert logged["autolabel/ece"] == pytest.approx(0.4)
+    default = inspect.signature(methods.autolabel).parameters["noise_test_below"].default
+    assert calib_jax.get_config("custom/autolabel:finetune").method.noise_test_below == default
+
+
+def test_a_run_that_began_without_the_noise_test_resumes_without_it(tmp_path, earlier_run):
+    command = [*COMMAND, "--config.method.total_step_size=0.08", f"--output_dir={tmp_path}"]
+    stopping = {"method.noise_test_below": 0, "on_epoch": f"{__name__}:stop_at_once"}
+    assert main([*command, *as_flags(stopping)]) == 2
+    stored = json.loads((tmp_path / "config.json").read_text())
+    del stored["method"]["noise_test_below"]
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    assert main(command) == 0
+    assert_same_run(tmp_path, earlier_run)
 
 
 def test_only_short_recipes_use_it():

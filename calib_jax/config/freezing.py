@@ -5,7 +5,7 @@ from typing import Any
 
 from calib_jax import _checks, _nested
 from calib_jax._files import Json
-from calib_jax.config import fields, user_modules
+from calib_jax.config import fields, step_sizes, user_modules
 from calib_jax.config.fields import Section
 from calib_jax.config.sections import Config
 from calib_jax.errors import InputError
@@ -18,6 +18,7 @@ def freeze(config: Any, evaluation_sections: Sequence[type[Section]]) -> Config:
     """
     values = fields.plain(config)
     _refuse_unknown_keys(values, declared_keys(evaluation_sections))
+    values["method"] = step_sizes.with_noise_test(values.get("method", {}))
     sections = {
         name: kind.parse(values.get(name, {}), f"{name}.")
         for name, kind in Config.sections().items()

@@ -12,6 +12,7 @@ from calib_jax._keys import subkey
 from calib_jax.autolabel import soft_labels, update_table
 from calib_jax.errors import InputError
 from calib_jax.methods.one_bucket import BucketSums, balanced_buckets
+from calib_jax.metrics.arrays import ratio
 from calib_jax.metrics.bins import Bins, equal_width
 from calib_jax.types import Augmentation, Batch, Context, DataInfo, Info, Method
 
@@ -21,6 +22,7 @@ def autolabel(
     *,
     step_size: float | None = 0.02,
     total_step_size: float = 4.0,
+    noise_test_below: int = 1000,
     num_bins: int = 15,
     update: str = "every_bucket",
     carry: float = 0.5,
@@ -38,6 +40,9 @@ def autolabel(
         epochs. With None, `total_step_size` applies instead.
       total_step_size: the sum of the step sizes over the run, which has one update in each epoch.
         It lets a short run move the table as far as a long one.
+      noise_test_below: under `total_step_size`, a bucket that was measured on fewer images than
+        this moves only by the part of its gap between confidence and accuracy that exceeds two
+        standard errors. On so few images, the ECE is mostly noise.
       num_bins: the number of bins of the ECE that drives the updates.
       update: "every_bucket", as in the paper, makes one validation pass for each bucket.
         "one_bucket", our approximation, assigns each validation image to one bucket, so it makes a
@@ -55,6 +60,7 @@ def autolabel(
     if step_size is not None:
         _checks.number("step_size", step_size, at_least=0)
     _checks.number("total_step_size", total_step_size, at_least=0)
+    _checks.integer("noise_test_below", noise_test_below, at_least=0)
     _checks.num_bins(num_bins)
     _checks.choice("update", update, ("every_bucket", "one_bucket"))
     _checks.number("carry", carry, at_least=0, below=1)
@@ -103,7 +109,12 @@ def autolabel(
         context: Context, table: jax.Array, sums: Bins, ece: ArrayLike
     ) -> tuple[jax.Array, Info]:
         measurements = {"accuracy": sums.accuracy(), "confidence": sums.confidence(), "ece": ece}
-        table = update_table(table, step_size=size_of_step(context), **measurements)
+        error = ece
+        if step_size is None:
+            error = jnp.where(sums.count.sum(axis=-1) < noise_test_below, _clear_gap(sums), ece)
+        table = update_table(
+            table, step_size=size_of_step(context), **measurements | {"ece": error}
+        )
         # JAX sorts a plain dict's keys, and the table should come first in logs and reports.
         logged = {"table": table, **measurements}.items()
         return table, collections.OrderedDict((f"autolabel/{name}", x) for name, x in logged)
@@ -138,3 +149,12 @@ def autolabel(
         adapt=adapt_with_carry,
         num_probes=1,
     )
+
+
+def _clear_gap(sums: Bins) -> jax.Array:
+    """How far each bucket's `abs(confidence - accuracy)` is beyond two standard errors."""
+    confidence = jnp.clip(ratio(sums.correct + sums.gap, sums.count, empty=0), 0, 1)
+    # If the model is calibrated, each prediction is a Bernoulli draw with its confidence.
+    deviation = jnp.sqrt((sums.count * confidence * (1 - confidence)).sum(axis=-1))
+    excess = jnp.maximum(abs(sums.gap.sum(axis=-1)) - 2 * deviation, 0)
+    return jnp.asarray(ratio(excess, sums.count.sum(axis=-1)))
