@@ -5,7 +5,9 @@ import hashlib
 
 import jax
 import numpy as np
+from etils import epath
 
+from calib_jax import _files
 from calib_jax._files import Json
 from calib_jax.calibrators import BiasedTemperature
 from calib_jax.data.preprocessing import Preprocessing
@@ -60,6 +62,22 @@ def prediction_sets(
         randomized=False,
     )
     return {**dataclasses.asdict(rule), "guarantee": sentence}
+
+
+def stablehlo_record(folder: epath.Path, format: str) -> Json | None:
+    """The versions of JAX that can run the folder's model.stablehlo, once `format` is written."""
+    if format == "stablehlo":
+        return {
+            "jax_version": jax.__version__,
+            "compatibility": (
+                "JAX promises that model.stablehlo runs on a jaxlib up to 6 months newer or 3 "
+                f"weeks older than JAX {jax.__version__}. For any other, export the run again."
+            ),
+        }
+    # Both formats share one model.json, so an ONNX export keeps the other file's record.
+    if (folder / "model.stablehlo").exists() and (path := folder / "model.json").exists():
+        return _files.from_json(path.read_bytes(), path).get("stablehlo")
+    return None
 
 
 def _resizing(view: Preprocessing) -> Json:
