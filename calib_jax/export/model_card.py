@@ -87,15 +87,16 @@ def _resizing(view: Preprocessing) -> Json:
     steps = [f"image.draft(None, {(view.draft_side,) * 2})"] if view.draft_side else []
     steps += ["image = ImageOps.exif_transpose(image).convert('RGB')", "w, h = image.size"]
     record = {"method": view.resizing, "height": height, "width": width, "mode": mode}
+    record["filter"] = view.filter.name.lower()
     if view.resizing == "stretch":
-        steps.append(f"image = image.resize({size}, Image.Resampling.BILINEAR)")
+        steps.append(f"image = image.resize({size}, Image.Resampling.{view.filter.name})")
     elif view.resizing == "shorter_side":
         record["shorter_side"] = side = view.shorter_side
         steps += [
             f"w, h = {side} * w // min(w, h), {side} * h // min(w, h)",
             f"x, y = (w - {width}) // 2, (h - {height}) // 2",
-            f"image = image.resize((w, h), Image.Resampling.BICUBIC).crop((x, y, x + {width}, y + "
-            f"{height}))",
+            f"image = image.resize((w, h), Image.Resampling.{view.filter.name})",
+            f"image = image.crop((x, y, x + {width}, y + {height}))",
         ]
     else:
         record |= {"center_crop": view.center_crop, "jpeg_draft_side": view.draft_side}
