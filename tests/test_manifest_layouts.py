@@ -95,6 +95,12 @@ def test_a_first_row_whose_file_is_missing_is_not_taken_for_a_title(first, folde
         read(folder, f"{first},dog\na,cat\nb,dog\nc,cat\n")
 
 
+def test_a_bad_cell_among_one_hot_labels_is_named(folder):
+    rows = "a,1,0\nb,0,1\nc,1,0\n" * 2
+    with pytest.raises(InputError, match="row 8, column 'cat': '#REF!' is neither 0 nor 1"):
+        read(folder, f"id,cat,dog\n{rows}a,#REF!,0\n")
+
+
 def test_an_id_that_fits_two_files_is_refused(folder):
     save_image(folder / "a.jpg")
     with pytest.raises(InputError, match=r"row 2.*could be any of.*a\.jpg.*a\.png"):

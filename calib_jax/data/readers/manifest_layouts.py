@@ -16,6 +16,7 @@ from calib_jax.tabular.named_columns import Column, Table
 
 _LABEL_PREFIX = re.compile(r"(labels?|class|category|target|y)[\W_]+", re.IGNORECASE)
 _FLAGS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "": 0}
+_LEAST_FLAGS = 0.8  # the fraction of a column that must be 0 or 1 for it to be a class's
 _SPLITS = {name for names in folders.PART_NAMES.values() for name in names}
 
 
@@ -63,21 +64,28 @@ def with_one_hot_as_label(table: Table, free: Sequence[int], named: str | None) 
       named: the classes' columns, with commas between them, if the user listed them.
     """
     flags = {
-        index: values
+        index: _flags(table, index)
         for index in free
-        if table.header[index] and (values := _flags(table, index)) is not None
+        if table.header[index] and not table.columns[index].is_wide
     }
     if named:
         matches = [headers.matching(table.header, (), x.strip()) for x in named.split(",")]
         if not all(x and x[0] in flags for x in matches):
             return None
         flags = {x[0]: flags[x[0]] for x in matches}
+    else:
+        flags = {i: x for i, x in flags.items() if 1 in x and np.mean(x >= 0) >= _LEAST_FLAGS}
+        # A column with other values too, such as a count, is no class if the rest suffice.
+        clean = {i: x for i, x in flags.items() if x.min() >= 0}
+        flags = clean if clean and np.all(sum(clean.values())) else flags
     names = {index: table.header[index] for index in flags}
     prefixed = {i: name for i, name in names.items() if _LABEL_PREFIX.match(name)}
     if len(prefixed) > 1 and (not named or prefixed == names):
         names = {i: _LABEL_PREFIX.sub("", name, count=1) for i, name in prefixed.items()}
     if len(names) < 2:
         return None
+    for index in names:
+        table.refuse(flags[index] < 0, index, "{} is neither 0 nor 1, as a one-hot label must be")
     classes = _single_ones(table, list(names), np.stack([flags[i] for i in names], axis=1))
     label = _column("label", np.array(list(names.values()), object)[classes])
     others = [column for index, column in enumerate(table.columns) if index not in names]
@@ -119,13 +127,10 @@ def _names_by_content(values: list[np.ndarray], path_index: int) -> list[str]:
     return names
 
 
-def _flags(table: Table, index: int) -> np.ndarray | None:
-    """A column's values as 0 and 1, if it holds nothing else and has a 1."""
-    if table.columns[index].is_wide:
-        return None
+def _flags(table: Table, index: int) -> np.ndarray:
+    """A column's values as 0 and 1, with -1 for anything else."""
     texts, codes = np.unique(text_of(table, index).astype(str), return_inverse=True)
-    flags = [_FLAGS.get(spellings.canonical(text).lower()) for text in texts]
-    return None if None in flags or 1 not in flags else np.array(flags)[codes]
+    return np.array([_FLAGS.get(spellings.name_key(text), -1) for text in texts])[codes]
 
 
 def _single_ones(table: Table, indices: list[int], flags: np.ndarray) -> np.ndarray:

@@ -133,10 +133,11 @@ def _read_table(path: Path, keys: ManifestKeys, finder: FileFinder, needs_labels
 
     def read(required: Sequence[str], min_columns: int) -> Table:
         def column_types(header: Sequence[str]) -> ColumnTypes:
-            _roles(header, keys, required)
-            if sum(map(bool, header)) < min_columns or any(map(has_image_suffix, header)):
-                raise headers.NotTheHeader("is missing. Add one, such as path,label.")
-            return ColumnTypes(range(len(header)), ())
+            if not any(map(has_image_suffix, header)):
+                _roles(header, keys, required)
+                if sum(map(bool, header)) >= min_columns:
+                    return ColumnTypes(range(len(header)), ())
+            raise headers.NotTheHeader("is missing. Add one, such as path,label.")
 
         options = TableOptions(
             column_types=column_types,
@@ -252,7 +253,7 @@ def _rows_by_part(manifest: Manifest) -> dict[str, np.ndarray]:
     if (index := manifest.roles.get("split")) is None:
         return {"train": np.arange(len(manifest.paths))}
     known = {name: part for part, names in PART_NAMES.items() for name in names}
-    parts = np.array([known.get(text.lower(), "") for text in manifest.text(index)])
+    parts = np.array([known.get(spellings.name_key(text), "") for text in manifest.text(index)])
     manifest.table.refuse(parts == "", index, "the split {} is none of train, validation and test")
     if "train" not in parts:
         raise InputError(f"{manifest.table.path} has no row whose split is train.")
