@@ -17,9 +17,10 @@ from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.readers import folders
 from calib_jax.evaluation.predictor import Predictor
 from calib_jax.experiment.configuring import freeze
-from calib_jax.models import Classifier, from_config, vit
+from calib_jax.models import Classifier, vit
 from calib_jax.models.pretrained import with_pretrained_weights
 from calib_jax.models.transformer import VisionTransformer
+from calib_jax.training import network_inputs
 
 
 def our_outputs(name: str, files: list[str]) -> np.ndarray:
@@ -28,7 +29,7 @@ def our_outputs(name: str, files: list[str]) -> np.ndarray:
     assert isinstance(model, VisionTransformer)
     shapes = jax.eval_shape(model.init, jax.random.key(0), np.zeros((1, 224, 224, 3)))
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), dict(shapes))
-    view = from_config.network_view(freeze(calib_jax.get_config("custom/deterministic")), model)
+    view = network_inputs.view(freeze(calib_jax.get_config("custom/deterministic")), model, None)
     predictor = Predictor(
         Classifier(model),
         with_pretrained_weights(model, zeros),
