@@ -1,14 +1,17 @@
 """Reads users' text, and keeps it text in a terminal or a spreadsheet."""
 
+import contextlib
+import contextvars
 import csv
 import io
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 _SIGNED_NUMBER = re.compile(r"[+-]([\d.,]*(e[+-]?\d+)? ?%?|inf|infinity)", re.IGNORECASE)
 _ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
+_COLLECTORS = contextvars.ContextVar[tuple[tuple[list[str], bool], ...]]("collectors", default=())
 
 
 def printable(text: str) -> str:
@@ -69,4 +72,20 @@ def listed(names: Sequence[str], limit: int = 12) -> str:
 
 def warn(messages: Iterable[str]) -> None:
     for message in messages:
-        print(f"warning: {printable(message)}", file=sys.stderr, flush=True)
+        for collected, quiet in _COLLECTORS.get():
+            collected.append(message)
+            if quiet:
+                break
+        else:
+            print(f"warning: {printable(message)}", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def collecting_warnings(*, quiet: bool = False) -> Iterator[list[str]]:
+    """A list that gains each warning within the block. With `quiet`, they go nowhere else."""
+    collected: list[str] = []
+    token = _COLLECTORS.set(((collected, quiet), *_COLLECTORS.get()))
+    try:
+        yield collected
+    finally:
+        _COLLECTORS.reset(token)

@@ -16,10 +16,12 @@ from typing import Any
 from calib_jax import _tracebacks
 from calib_jax._files import Json
 from calib_jax._text import printable
+from calib_jax.config import user_reads
 from calib_jax.errors import InputError
 
 # The name can't begin with a digit, so TFDS's `mnist:3.0.1` is no reference.
 _REFERENCE = re.compile(r"[^:]+:[^\W\d][\w.]*")
+_OPENED_ON_IMPORT: dict[str, user_reads.Opened] = {}  # by module, since each is imported once
 
 
 def is_reference(value: Any) -> bool:
@@ -40,8 +42,12 @@ def resolve(key: str, reference: str) -> Any:
     )
     if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", module_name):
         raise InputError(f"{key}: can't import {reference!r}. {advice}")
+    user_reads.watch(module_name)
     try:
-        found = importlib.import_module(module_name)
+        with user_reads.recording() as opened:
+            found = importlib.import_module(module_name)
+        if opened.read:
+            _OPENED_ON_IMPORT[module_name] = opened
     except ModuleNotFoundError as error:
         if not f"{module_name}.".startswith(f"{error.name}."):  # the module's own import failed
             raise
@@ -87,6 +93,13 @@ def fingerprints(references: Iterable[str]) -> Json:
         files = _source_files(reference.partition(":")[0])
         digests[reference] = {str(file): _digest(file) for file in sorted(files)}
     return digests
+
+
+def opened_on_import(references: Iterable[str]) -> user_reads.Opened:
+    """The files that these references' modules opened while they were imported."""
+    modules = {reference.partition(":")[0] for reference in references}
+    found = [opened for module, opened in _OPENED_ON_IMPORT.items() if module in modules]
+    return user_reads.Opened({path for x in found for path in x.read - x.written})
 
 
 def on_disk(stored: Json) -> Json:

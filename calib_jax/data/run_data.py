@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from etils import epath
@@ -11,10 +11,11 @@ from jax.sharding import Mesh
 from calib_jax import _files, _hosts
 from calib_jax._files import Json
 from calib_jax._text import listed
-from calib_jax.config import user_modules
+from calib_jax.config import user_modules, user_reads
 from calib_jax.config.factories import Registry
 from calib_jax.config.sections import DataConfig
-from calib_jax.data import Dataset, Examples, fitting, intensities, read_dataset
+from calib_jax.data import Dataset, Examples, fitting, group_columns, intensities, read_dataset
+from calib_jax.data.history import History
 from calib_jax.data.order import TrainingOrder
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.readers.catalog import refuse_keys
@@ -45,6 +46,8 @@ class RunData:
 
     `before` is the description in the config.json of a run that exists already. `network_view`
     holds a pretrained network's `Preprocessing` fields, which apply unless a size is set.
+    `inherited` is what the runs that this one learns from have seen, which is never held out.
+    `select` narrows the data set before it is split.
 
     Attributes:
       splits: the non-empty ones, by name. Those that fit on the devices are decoded.
@@ -62,6 +65,9 @@ class RunData:
         download: bool,
         before: Json | None = None,
         network_view: Json | None = None,
+        *,
+        inherited: History | None = None,
+        select: Callable[[Dataset], Dataset] | None = None,
     ):
         self._keys, self.mesh, self._before = keys, mesh, before or {}
         data_dir = data_dir or self._before.get("data_dir")
@@ -75,16 +81,25 @@ class RunData:
         stored_view = self._before.get("preprocessing")
         self._pillow_only = bool(stored_view and Preprocessing.from_stored(stored_view).pillow_only)
         dataset, skipped = self._readable(dataset)
+        dataset = select(dataset) if select else dataset
         self.class_names = dataset.class_names
         self.has_files = isinstance(dataset.train.inputs, StoredImages)
-        drawn = RunSplits(dataset, self._keys, self._before)
+        grouping = group_columns.find_groups(dataset, keys.find_groups, self._before)
+        dataset = grouping.dataset
+        with grouping.explaining_errors():
+            drawn = RunSplits(dataset, self._keys, self._before, inherited)
+        self.inherited, self.history, self.splits_seen_by = (
+            inherited,
+            drawn.history,
+            drawn.splits_seen_by,
+        )
         stored = {name: drawn.in_8_bits(examples) for name, examples in drawn.examples.items()}
         counts = {
             name: np.bincount(examples.labels, minlength=len(self.class_names)).tolist()
             for name, examples in stored.items()
         }
         is_tidy = dataset.is_benchmark and keys.imbalance_ratio == 1
-        warnings = [*self._missing_classes(stored), *drawn.warnings()]
+        warnings = [*grouping.warnings, *self._missing_classes(stored), *drawn.warnings()]
         _hosts.warn(warnings := [*warnings, *(() if is_tidy else self._scarce_classes(counts))])
         self.preprocessing = fitting.choose_preprocessing(
             dataset.train if stored["train"] is drawn.examples["train"] else stored["train"],
@@ -130,6 +145,9 @@ class RunData:
             "fingerprints": fingerprints,
             "full_fingerprints": drawn.full_fingerprints(fingerprints),
             "keeps_copies_together": drawn.keeps_copies_together,
+            "has_inherited_history": inherited is not None,
+            "grouping": grouping.record,
+            "notes": grouping.notes,
             "skipped": skipped,
             "passed_over": dataset.passed_over or {},
             "warnings": warnings,
@@ -149,6 +167,11 @@ class RunData:
                 f"{' and '.join(dict.fromkeys(changed))} differ. Give the --data_dir that it used, "
                 "or choose another --output_dir."
             )
+
+    def history_record(self) -> Json:
+        """What history.json holds."""
+        inherited = self.inherited and self.inherited.to_json()
+        return {"own": self.history().to_json(), "inherited": inherited}
 
     def file_names(self, split: str) -> list[str]:
         """Where each of a split's images came from, relative to the data. Arrays have no names."""
@@ -295,5 +318,6 @@ def _read(keys: DataConfig, data_dir: epath.PathLike | None, download: bool) -> 
     if not user_modules.is_reference(keys.name):
         return read_dataset(keys.name, data_dir, download_data=download, **_manifest_keys(keys))  # type: ignore[arg-type]
     offered: Json = {"download_data": download} | ({"data_dir": data_dir} if data_dir else {})
-    dataset = _USER_DATASETS.build("data", keys.name, keys.arguments, offered=offered)
+    with user_reads.recording():  # and dropped, since data has fingerprints of its own
+        dataset = _USER_DATASETS.build("data", keys.name, keys.arguments, offered=offered)
     return dataset.replace(name=keys.name) if dataset.name == "arrays" else dataset

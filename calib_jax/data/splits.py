@@ -10,6 +10,7 @@ from calib_jax.data.grouping import GroupPool, require_groups_within_parts
 from calib_jax.errors import InputError
 
 Size = int | float | None  # a count, a fraction of the part that it comes from, or all there is
+Rows = dict[str, tuple[str, np.ndarray]]  # for each split, a part of the data set and rows of it
 
 _DEFAULT_HELD_OUT = 0.1
 
@@ -29,7 +30,7 @@ def split_rows(
     validation_size: Size = None,
     calibration_size: Size = 0,
     test_size: Size = None,
-) -> dict[str, tuple[str, np.ndarray]]:
+) -> Rows:
     """The non-empty splits by name: each one's part of the data set, and its rows in that part.
 
     Each has the classes in proportion, and its rows in source order. No group is divided.
@@ -58,8 +59,14 @@ def split_rows(
         else:
             count = _count(name, size, len(own), available=len(own))
             splits[name] = name, stratified_order(own.labels, split_seed)[:count]
-    count = _count("train", train_size, len(pool.rows), available=len(pool.rows))
-    splits["train"] = "train", pool.rows[:count]
+    splits["train"] = "train", pool.rows
+    return with_train_size(splits, train_size)
+
+
+def with_train_size(splits: Rows, size: Size) -> Rows:
+    """Keeps the first rows of the training split, sorts each split, and drops the empty ones."""
+    _, pool = splits["train"]
+    splits = splits | {"train": ("train", pool[: _count("train", size, len(pool), len(pool))])}
     return {name: (part, np.sort(rows)) for name, (part, rows) in splits.items() if len(rows)}
 
 

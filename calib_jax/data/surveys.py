@@ -63,9 +63,9 @@ def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray
 
 
 def survey_arrays(inputs: np.ndarray, intensity_scale: float | None) -> np.ndarray:
-    """For `[N, H, W, C]` arrays. They count as deep only if they have an `intensity_scale`."""
+    """For `[N, ...]` arrays. They count as deep images only if they have an `intensity_scale`."""
     records = np.zeros(len(inputs), SURVEY)
-    records["content"] = records["pixels"] = [_digest(image.tobytes()) for image in inputs]
+    records["content"] = records["pixels"] = [_pixel_digest(image) for image in inputs]
     if intensity_scale:
         for index, image in enumerate(inputs):
             records["extent"][index] = intensities.extent(raw_intensities(image, intensity_scale))
@@ -91,13 +91,21 @@ def _of_source(source: Source, name: str, decode: bool, max_pixels: int) -> tupl
             )
     if not decode or isinstance(source, bytes):
         return content, content, ("", 0, 0, 0, 0)
-    if source.shape[-1] == 3 and all(
-        np.array_equal(source[..., 0], source[..., c]) for c in (1, 2)
-    ):
-        source = source[..., :1]  # a grey image is the same image when it is saved as RGB
-    values = source if source.dtype == np.uint8 else source.astype(np.float64)
-    pixels = _digest(f"{values.shape}".encode() + values.tobytes())
-    return content, pixels, intensities.extent(source)
+    return content, _pixel_digest(source), intensities.extent(_without_repeated_grey(source))
+
+
+def _pixel_digest(image: np.ndarray) -> str:
+    """The same for an image in a file and in an array."""
+    image = _without_repeated_grey(image)
+    values = image if image.dtype == np.uint8 else image.astype(np.float64)
+    return _digest(f"{values.shape}".encode() + values.tobytes())
+
+
+def _without_repeated_grey(image: np.ndarray) -> np.ndarray:
+    """A grey image is the same image when it is saved as RGB."""
+    is_rgb = image.ndim == 3 and image.shape[-1] == 3
+    is_grey = is_rgb and all(np.array_equal(image[..., 0], image[..., c]) for c in (1, 2))
+    return image[..., :1] if is_grey else image
 
 
 def _fill_from_cache(cache: epath.Path, keys: np.ndarray, records: np.ndarray) -> np.ndarray:

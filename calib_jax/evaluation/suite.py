@@ -9,7 +9,7 @@ import numpy as np
 from calib_jax import _hosts
 from calib_jax._files import Json
 from calib_jax._text import listed
-from calib_jax.config import user_modules
+from calib_jax.config import user_modules, user_reads
 from calib_jax.config.fields import plain
 from calib_jax.config.sections import Config
 from calib_jax.data.run_data import RunData
@@ -22,6 +22,7 @@ from calib_jax.results import definitions
 from calib_jax.results.predictions import Predictions
 from calib_jax.results.record import Results
 from calib_jax.results.scoring import Scorer, calibrator_of
+from calib_jax.runs import inputs
 from calib_jax.runs.directory import RunDirectory
 
 # The modules of this package that define `Keys`, in the order that they run. Add a new one here.
@@ -51,12 +52,13 @@ class Suite:
             user_metrics=user_defined.load_metrics(keys.metrics),
             has_biases=bool(config.data.balance),
         )
-        self._evaluations: list[Evaluation] = [
-            evaluation
-            for part in keys.parts
-            if isinstance(part, EvaluationKeys)
-            for evaluation in part.plan(config, data)
-        ]
+        with user_reads.recording() as self._opened:
+            self._evaluations: list[Evaluation] = [
+                evaluation
+                for part in keys.parts
+                if isinstance(part, EvaluationKeys)
+                for evaluation in part.plan(config, data)
+            ]
         names = [clean_splits.NAME, *(evaluation.name for evaluation in self._evaluations)]
         for evaluation in self._evaluations:
             if names.count(evaluation.name) > 1:
@@ -74,6 +76,26 @@ class Suite:
         results: Results,
     ) -> None:
         """Brings `results` up to date. `predictions` are those on the clean held-out splits."""
+        with user_reads.recording() as opened:
+            self._run(held_out, variables, predictions, directory, results)
+        results.user_inputs = _hosts.on_first(lambda: self._inputs(opened, results, directory))
+
+    def _inputs(self, opened: user_reads.Opened, results: Results, run: RunDirectory) -> Json:
+        """Fingerprints of what the user's metrics and evaluations read, now or for kept results."""
+        on_import = user_modules.opened_on_import(self._user_code)
+        paths = {path for x in (on_import, self._opened, opened) for path in inputs.read_by(x)}
+        arguments = [evaluation.settings.get("arguments") for evaluation in self._evaluations]
+        paths = paths.union(inputs.named_in(arguments), results.user_inputs)
+        return inputs.fingerprints(paths - opened.written - {str(run.path)})
+
+    def _run(
+        self,
+        held_out: HeldOut,
+        variables: Variables,
+        predictions: Mapping[str, Predictions],
+        directory: RunDirectory,
+        results: Results,
+    ) -> None:
         if not all(np.isfinite(p.logits.max(axis=1)).all() for p in predictions.values()):
             raise DivergenceError("The trained network's output isn't finite on held-out data.")
         config, may_reuse = self._config, self._may_reuse(results)
@@ -123,6 +145,7 @@ class Suite:
             and tuple(before.get("metrics", ())) == now.metrics
             and (before.get("save_logits") or not now.save_logits)
             and not user_modules.changed(results.user_code, self._user_code)
+            and not _hosts.on_first(lambda: inputs.changed(results.user_inputs))
         )
 
     def _remove_incomparable(self, results: Results) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import flax.linen as nn
 from etils import epath
 
-from calib_jax import _checks, _devices, _hosts
+from calib_jax import _checks, _devices, _hosts, _text
 from calib_jax._files import Json
 from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
@@ -18,14 +18,15 @@ from calib_jax.evaluation import clean_splits, user_defined
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.evaluation.predictor import Predictor
 from calib_jax.evaluation.suite import Suite
-from calib_jax.experiment import preflight
+from calib_jax.experiment import lineage, preflight
 from calib_jax.experiment.configuring import freeze, freeze_stored
-from calib_jax.experiment.running import publish
+from calib_jax.experiment.running import publish, with_warnings
 from calib_jax.models import Classifier, from_config
 from calib_jax.models.calling import Variables
 from calib_jax.results.scoring import BIASES
 from calib_jax.runs import environment
 from calib_jax.runs.directory import RunDirectory
+from calib_jax.training import network_inputs
 
 
 def load(
@@ -107,7 +108,11 @@ def evaluate_run(
     needed = [None if model else config.model.name, None if data else config.data.name]
     user_modules.announce([*needed, *user_defined.references(config.evaluation)], run.path)
 
-    with run.locked(), _devices.deterministic(config.deterministic):
+    with (
+        _text.collecting_warnings() as warnings,
+        run.locked(),
+        _devices.deterministic(config.deterministic),
+    ):
         results = run.read_results()
         results.config = trained_with.scoring_sections()
         clean_splits.require_kept_epochs(run, config, config.num_epochs)
@@ -118,18 +123,22 @@ def evaluate_run(
             data_dir,
             download_data,
             stored["dataset"],
-            from_config.network_view(config, model),
+            network_inputs.view(config, model, stored["dataset"]),
+            inherited=lineage.inherited_by(run, stored),
         )
         run_data.require_unchanged(run.path)
+        _hosts.warn(list(preflight.unchecked_source_warnings(config, stored)))
         suite = Suite(config, run_data)
         classifier, variables = _restore(run, config, stored["dataset"], model, config.weights)
         variables = _devices.replicate(variables, mesh)
         held_out = HeldOut(classifier, run_data, config)
         with held_out.stop:
             clean_splits.require_unchanged_files(held_out, variables, run, stored)
+            run.add_missing_history(run_data.history_record)
             predictions = held_out.predict(variables)
             suite.run(held_out, variables, predictions, run, results)
-            return publish(run, stored | config.to_dict(), results, predictions, run_data)
+            record = with_warnings(stored | config.to_dict(), warnings)
+            return publish(run, record, results, predictions, run_data)
 
 
 def _with_new_scoring(run: RunDirectory, stored: Json, trained_with: Config, config: Any) -> Config:

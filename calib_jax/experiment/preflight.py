@@ -1,15 +1,17 @@
 """Builds the parts of a run, and refuses before training whatever would fail later."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import flax.linen as nn
 from etils import epath
 
 from calib_jax import _files, _hosts
 from calib_jax._files import Json
-from calib_jax.config import step_sizes, user_modules
+from calib_jax._text import listed
+from calib_jax.config import step_sizes
 from calib_jax.config.method_factories import build_method
 from calib_jax.config.sections import Config, MethodConfig
+from calib_jax.data.history import History
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
 from calib_jax.evaluation.held_out import HeldOut
@@ -18,7 +20,7 @@ from calib_jax.experiment.configuring import freeze_stored
 from calib_jax.models import calling, from_config
 from calib_jax.models.family import family_of
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.training import probing, requirements, starting_weights
+from calib_jax.training import network_inputs, probing, requirements
 from calib_jax.types import Method
 
 
@@ -37,11 +39,9 @@ class Parts:
         if config.probe.enabled:
             probing.require_suitable(config, method, "validation" in data.splits)
         self.suite = Suite(config, data)
-        if stored:
-            normalization = {name: stored["dataset"][name] for name in ("mean", "std")}
-        else:
-            normalization = starting_weights.inherited_normalization(config)
-        self.dataset = data.description | normalization
+        self.dataset = network_inputs.with_normalization(
+            config, model, data.description, stored.get("dataset")
+        )
         classifier = from_config.build_classifier(config, self.dataset, model)
         if family_of(classifier.model).needs_validation and "validation" not in data.splits:
             raise InputError(
@@ -101,10 +101,23 @@ def names_other_data(stored: Json, data_dir: epath.PathLike | None) -> bool:
     return data_dir is not None and str(_files.absolute(data_dir)) != stored["dataset"]["data_dir"]
 
 
-def changed_code_warnings(run: RunDirectory, stored: Json, config: Config) -> Iterator[str]:
-    current = user_modules.fingerprints(config.training_references())
-    for reference in user_modules.changed(stored.get("user_code", {}), current):
+def require_unseen(data: RunData, history: History | None, runs: Sequence[str]) -> None:
+    """For runs that the user's code first opened after the splits were drawn."""
+    if history and (splits := data.splits_seen_by(history)):
+        raise InputError(
+            f"Your code reads {listed(runs)}, which has used images of this run's "
+            f"{' and '.join(splits)} data. Name it in a key of your factory, such as "
+            "method.teacher, and a run in a new --output_dir will hold out other images."
+        )
+
+
+def unchecked_source_warnings(config: Config, stored: Json) -> Iterator[str]:
+    """An earlier release drew a run's splits without regard to `init_from`, and it keeps them."""
+    if not config.init_from or stored["dataset"].get("has_inherited_history"):
+        return
+    source, ours = RunDirectory(config.init_from), stored["dataset"]["fingerprints"]
+    if not (source.exists() and source.read_config()["dataset"]["fingerprints"] == ours):
         yield (
-            f"The code of {reference} has changed since the run in {run.path} began. To train "
-            "with the new code from the start, choose another --output_dir."
+            "An earlier release drew this run's splits, so the run in init_from may have trained "
+            "on its held-out images. Train it again in a new --output_dir to rule that out."
         )

@@ -8,24 +8,23 @@ import flax.linen as nn
 import numpy as np
 from etils import epath
 
-from calib_jax import _devices, _hosts
+from calib_jax import _devices, _hosts, _text
 from calib_jax._files import Json
-from calib_jax.config import user_modules
+from calib_jax.config import user_modules, user_reads
 from calib_jax.config.sections import Config
 from calib_jax.data import Dataset
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError, Stopped
 from calib_jax.evaluation import clean_splits
-from calib_jax.experiment import preflight
+from calib_jax.experiment import lineage, preflight, provenance
 from calib_jax.experiment.configuring import freeze, freeze_stored
 from calib_jax.methods.logit_adjustment import log_prior, with_logit_adjustment
-from calib_jax.models import from_config
 from calib_jax.reports import text
 from calib_jax.results.predictions import Predictions
 from calib_jax.results.record import Results
 from calib_jax.runs import checkpoints, environment
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.training import requirements
+from calib_jax.training import network_inputs, requirements
 from calib_jax.training.assembly import build_loop
 from calib_jax.training.epochs import Epochs
 from calib_jax.training.probing import LinearProbe
@@ -69,12 +68,14 @@ def train(
     preflight.require_outside_the_data(run, config, data_dir)
     if run.exists():
         config = preflight.as_begun(run.read_config(), config)
-    method = preflight.checked_method(config, method)
-    callbacks = [on_epoch] if on_epoch else []
-    if config.on_epoch:
-        callbacks.append(user_modules.resolve_function("on_epoch", config.on_epoch))
 
     with contextlib.ExitStack() as stack:
+        warnings = stack.enter_context(_text.collecting_warnings())
+        origins = stack.enter_context(provenance.tracking(config, run))
+        method = preflight.checked_method(config, method)
+        callbacks = [on_epoch] if on_epoch else []
+        if config.on_epoch:
+            callbacks.append(user_modules.resolve_function("on_epoch", config.on_epoch))
         stack.enter_context(_devices.deterministic(config.deterministic))
         stored = _claim(run, config, stack)
         is_finished = run.is_finished()
@@ -83,39 +84,69 @@ def train(
         ):
             return _already_finished(run, config, stored)
         requirements.require_even_shards(config, method, mesh.size)
-        view = from_config.network_view(config, model)
+        ancestry, earlier_runs = lineage.Lineage(data, data_dir), origins.earlier_runs()
+        inherited = lineage.inherited_by(run, stored) if stored else ancestry.seen_by(earlier_runs)
+        before = stored.get("dataset")
+        view = network_inputs.view(config, model, before)
         run_data = RunData(
-            config.data, mesh, data, data_dir, download_data, stored.get("dataset"), view
+            config.data, mesh, data, data_dir, download_data, before, view, inherited=inherited
         )
         run_data.require_unchanged(run.path)
         if is_finished:
             return _already_finished(run, config, stored)
 
+        def update_record() -> None:
+            """Stores the inputs and warnings that have come up, so that they survive a kill."""
+            latest = with_warnings(record, warnings)
+            with _hosts.together(False):
+                if _hosts.is_first() and "user_inputs" in record:
+                    latest["user_inputs"] = origins.inputs(record["user_inputs"])
+            if latest != record:
+                record.update(latest)
+                run.rewrite_config(record)
+
+        def after_epoch(line: Json) -> None:
+            update_record()
+            with user_reads.recording():  # and dropped, since callbacks don't alter training
+                for callback in callbacks:
+                    callback(line)
+
+        def require_unseen_by_later_runs() -> None:
+            later = [path for path in origins.earlier_runs() if path not in earlier_runs]
+            preflight.require_unseen(run_data, ancestry.seen_by(later), later)
+            earlier_runs.extend(later)
+
         parts = preflight.Parts(config, method, model, run_data, stored)
-        trainer = _trainer(config, method, parts, run, callbacks)
-        user_code = stored.get("user_code") or user_modules.fingerprints(
-            config.training_references()
-        )
-        record = config.to_dict() | environment.describe()
-        record |= {"dataset": parts.dataset, "user_code": user_code, "warnings": parts.warnings}
-        if not stored:
+        is_fresh = not _hosts.on_first(lambda: checkpoints.saved_steps(run.checkpoints))
+        trainer = _trainer(config, method, parts, run, [after_epoch], is_fresh)
+        record = config.to_dict() | environment.describe() | origins.record(stored)
+        record |= {"dataset": parts.dataset, "warnings": stored.get("warnings", [])}
+        require_unseen_by_later_runs()
+        if stored:
+            origins.require_unchanged(stored, has_checkpoint=not is_fresh)
+            run.add_missing_history(run_data.history_record)
+            _hosts.warn(list(preflight.unchecked_source_warnings(config, stored)))
+        else:
             run_data.require_readable_held_out()
-            stack.enter_context(run.create(record))
+            stack.enter_context(run.create(record, run_data.history_record()))
         _hosts.say(text.opening(config, parts.dataset, trainer.variables, run.path))
         _hosts.warn([*environment.unused_gpu_warnings(), *parts.warnings])
         _hosts.warn(preflight.unused_key_warnings(config))
         if stored:
             trainer.resume()
             clean_splits.require_kept_epochs(run, config, len(trainer.history))
+        update_record()
 
         try:
             with parts.held_out.stop:
                 trainer.train()
+                require_unseen_by_later_runs()
                 names = {"probe_names": list(method.probe_names)} if method.probe_names else {}
                 results = Results(values=trainer.outcome | names)
                 predictions = trainer.predictions()
                 run.write_predictions(predictions)
                 parts.suite.run(parts.held_out, trainer.variables, predictions, run, results)
+                update_record()
                 return publish(run, record, results, predictions, run_data)
         except Stopped:
             _hosts.say(
@@ -123,6 +154,13 @@ def train(
                 f"--output_dir={run.path}"
             )
             raise
+
+
+def with_warnings(record: Json, warnings: Sequence[str]) -> Json:
+    """A run's config.json, with these warnings too. Those about its splits are under `dataset`."""
+    known = record["dataset"].get("warnings", [])
+    others = dict.fromkeys([*record.get("warnings", []), *warnings])
+    return record | {"warnings": [warning for warning in others if warning not in known]}
 
 
 def publish(
@@ -150,6 +188,7 @@ def _trainer(
     parts: preflight.Parts,
     run: RunDirectory,
     callbacks: Sequence[Callable[[Json], Any]],
+    is_fresh: bool,
 ) -> Epochs | LinearProbe:
     held_out, scorer, num_classes = (
         parts.held_out,
@@ -162,7 +201,6 @@ def _trainer(
         method = with_logit_adjustment(method, offsets)
     if config.probe.enabled:
         return LinearProbe(config, held_out, parts.dataset, scorer, run, callbacks, offsets)
-    is_fresh = not _hosts.on_first(lambda: checkpoints.saved_steps(run.checkpoints))
     loop = build_loop(config, method, held_out, parts.dataset, is_fresh=is_fresh)
     return Epochs(config, loop, held_out, scorer, run, callbacks)
 
@@ -175,7 +213,7 @@ def _claim(run: RunDirectory, config: Config, stack: contextlib.ExitStack) -> Js
     stored = run.read_config()
     remedy = "Runs are never overwritten or extended. Choose another --output_dir."
     preflight.require_same_training(run, stored, config, remedy)
-    _hosts.warn(preflight.changed_code_warnings(run, stored, config))
+    _hosts.warn(list(provenance.change_warnings(run, stored, config)))
     if not run.is_finished():
         if config.keep_best and freeze_stored(stored).inference != config.inference:
             raise InputError(

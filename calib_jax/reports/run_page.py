@@ -65,6 +65,7 @@ def render(
         figures,
         name=run.path.name,
         config=config,
+        warnings=text.warnings(config),
         config_text=json.dumps(config, indent=2, ensure_ascii=False),
         tables=[*text.tables(results), *text.recall_tables(results, config["dataset"])],
         mistakes=errors,

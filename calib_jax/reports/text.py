@@ -43,6 +43,7 @@ def opening(config: Config, dataset: Json, variables: Variables, run_path: Any) 
         f"Training {method} on {dataset['name']} ({sizes})",
         f"Inputs: {shape}, in {len(names):,} classes: {listed(names)}.",
     ]
+    lines += dataset.get("notes", [])
     if window := (dataset["preprocessing"] or {}).get("intensity_range"):
         lines.append(f"Deep images are scaled to 8 bits over {intensities.describe(window)}.")
     devices = jax.devices()
@@ -59,10 +60,17 @@ def opening(config: Config, dataset: Json, variables: Variables, run_path: Any) 
         lines.append(f"The classes are balanced by {config.data.balance.replace('_', ' ')}.")
     if config.init_from:
         lines.append(f"Its weights start from the run in {config.init_from}.")
+    if dataset.get("has_inherited_history"):
+        lines.append("No held-out image is one that an earlier run it learns from was trained on.")
     summary = "\n".join(map(printable, [*lines, f"Run directory: {run_path}"]))
     return (
         f"{summary}\n\n{_as_text(_counts_table(dataset))}\n" if dataset["class_counts"] else summary
     )
+
+
+def warnings(record: Json) -> list[str]:
+    """Every warning in a run's config.json."""
+    return [*record.get("warnings", []), *record["dataset"].get("warnings", [])]
 
 
 def results_text(results: Results, dataset: Json) -> str:

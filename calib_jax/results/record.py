@@ -23,6 +23,7 @@ class Results:
         Training's own results, such as AutoLabel's table, belong to none.
       metrics: the title, unit and direction of each of the user's metrics, by name.
       user_code: fingerprints of the user's metrics and evaluations.
+      user_inputs: fingerprints of the files and runs that those have read.
     """
 
     values: Json = dataclasses.field(default_factory=dict)
@@ -30,16 +31,18 @@ class Results:
     evaluations: dict[str, Json] = dataclasses.field(default_factory=dict)
     metrics: dict[str, Json] = dataclasses.field(default_factory=dict)
     user_code: Json = dataclasses.field(default_factory=dict)
+    user_inputs: Json = dataclasses.field(default_factory=dict)
 
     @classmethod
     def from_json(cls, stored: Json, path: Any) -> Self:
-        names = [field.name for field in dataclasses.fields(cls) if field.name != "values"]
+        names = ("config", "evaluations", "metrics", "user_code")
         _files.require_keys(stored, [f"{PROVENANCE}.{name}" for name in names], path)
         provenance = {name: stored[PROVENANCE][name] for name in names}
         values = {k: math.nan if x is None else x for k, x in stored.items() if k != PROVENANCE}
         for evaluation in provenance["evaluations"].values():
             _files.require_keys(evaluation, ["settings", "keys"], path)
-        return cls(values=values, **provenance)
+        user_inputs = stored[PROVENANCE].get("user_inputs", {})  # earlier releases kept none
+        return cls(values=values, user_inputs=user_inputs, **provenance)
 
     def to_json(self) -> Json:
         provenance = dataclasses.asdict(self)

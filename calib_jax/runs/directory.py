@@ -1,7 +1,9 @@
 """A run's files. Only the first host touches them, and the others are sent what it reads."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,16 @@ from calib_jax.runs import prediction_files
 from calib_jax.runs.log import Log
 
 HELD_OUT_SPLITS = ("validation", "calibration", "test")
-RECORDS = ("dataset", "versions", "devices", "user_code", "warnings")  # beside the config's keys
+# What config.json holds beside the config's keys.
+RECORDS = (
+    "dataset",
+    "versions",
+    "devices",
+    "user_code",
+    "user_inputs",
+    "starting_weights",
+    "warnings",
+)
 _DATASET_KEYS = "name class_names input_shape input_dtype preprocessing mean std sizes.train"
 _REQUIRED_CONFIG = (
     *("seed", "num_epochs", "batch_size", "dtype", "keep_best", "optimizer", "schedule"),
@@ -46,6 +57,7 @@ class RunDirectory:
         self.report = self.path / "report.html"
         self.log = Log(self.path)
         self._config = self.path / "config.json"
+        self._history = self.path / "history.json"
         self._results = self.path / "results.json"
         self._predictions = self.path / "predictions"
 
@@ -60,20 +72,40 @@ class RunDirectory:
     @_hosts.first_host_only
     def require_unused(self) -> None:
         ours = (self._config, self._results, self.report, self.checkpoints, self._predictions)
-        for path in (*ours, self.log.lines, self.log.summaries):
+        for path in (*ours, self._history, self.log.lines, self.log.summaries):
             if path.exists():
                 raise InputError(
-                    f"{self.path} already holds a run's {path.name}, and runs are never "
-                    "overwritten. Choose another --output_dir."
+                    f"{self.path} already holds a run's {path.name} or another tool's, which is "
+                    "never overwritten. Choose another --output_dir."
                 )
 
     @contextlib.contextmanager
-    def create(self, config: Json) -> Iterator[None]:
+    def create(self, config: Json, history: Json) -> Iterator[None]:
         """Makes the directory, and holds its lock."""
         with self.locked():
             self.require_unused()
-            _hosts.on_first(lambda: _files.write_atomically(self._config, _encode(config)))
+            files = {self._history: _encode(history), self._config: _encode(config)}
+            _hosts.on_first(lambda: _files.write_together(files))
             yield
+
+    def rewrite_config(self, config: Json) -> None:
+        """Updates the `RECORDS` of an unfinished run. Only the first host writes."""
+        if _hosts.is_first():
+            _files.write_atomically(self._config, _encode(config))
+
+    @_hosts.first_host_only
+    def read_history(self) -> Json:
+        """The examples that the run has seen. It is empty for a run of an earlier release."""
+        if not self._history.exists():
+            return {}
+        history = _files.from_json(self._history.read_bytes(), self._history)
+        _files.require_keys(history, ["own.trained", "inherited"], self._history)
+        return history
+
+    @_hosts.first_host_only
+    def add_missing_history(self, history: Callable[[], Json]) -> None:
+        if not self._history.exists():
+            _files.write_atomically(self._history, _encode(history()))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -143,6 +175,15 @@ class RunDirectory:
     def final_step(self) -> int:
         config = self.read_config()
         return config["num_epochs"] * (config["dataset"]["sizes"]["train"] // config["batch_size"])
+
+    def model_fingerprint(self) -> str:
+        """A digest of a finished run's weights and temperature, from the checkpoint's checksums."""
+        about = self.checkpoints / str(self.final_step()) / "about" / "metadata"
+        checksums = _files.from_json(about.read_bytes(), about)["checksums"]
+        parts = [checksums.get(item) for item in _CHECKPOINT_ITEMS.values()]
+        if (temperature := self.read_results().values.get("temperature")) is not None:
+            parts.append(f"{temperature:.3g}")  # scoring on other hardware changes the last digits
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
     def read_weights(self, weights: str, shapes: Any) -> Any:
         """A finished run's "last", "best" or "averaged" variables, as NumPy arrays on every host.

@@ -4,13 +4,16 @@ import collections
 import hashlib
 import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from calib_jax._files import Json
+from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
+from calib_jax.reports import text
 from calib_jax.results.keys import ResultKey
 from calib_jax.results.record import Results
+from calib_jax.runs import inputs
 from calib_jax.runs.directory import RunDirectory
 
 
@@ -33,11 +36,26 @@ def scoring_keys(config: Config) -> Json:
 
 
 def identity(run: FinishedRun) -> Json:
-    """Runs share a table only if these are equal."""
+    """Runs share a table only if their `hash` is equal, and a row only if their `version` is."""
     data = run.stored["dataset"]
     sizes = ", ".join(f"{size:,} {split}" for split, size in reversed(data["sizes"].items()))
     content = json.dumps([data["fingerprints"], scoring_keys(run.config)], sort_keys=True)
-    return {"title": f"{data['name']}: {sizes}", "hash": _short_hash(content)}
+    found = {"title": f"{data['name']}: {sizes}", "hash": _short_hash(content)}
+    code = run.stored.get("user_code", {}).values()
+    sources = [*code, *(run.stored.get(key, {}) for key in ("user_inputs", "starting_weights"))]
+    digests = sorted({digest for by_path in sources for digest in by_path.values()})
+    return found | ({"version": _short_hash(" ".join(digests))} if digests else {})
+
+
+def notes(run: FinishedRun) -> Iterator[str]:
+    """All that a run warned of or said about its data, and what has changed since it was made."""
+    yield from text.warnings(run.stored)
+    yield from run.stored["dataset"].get("notes", [])
+    code = run.stored.get("user_code", {}) | run.results.user_code
+    changes = [f"The code of {x}" for x in user_modules.changed(code, user_modules.on_disk(code))]
+    changes += inputs.changed(run.stored.get("user_inputs", {}) | run.results.user_inputs)
+    for change in changes:
+        yield f"{change} has changed since these results were made."
 
 
 def separate_changed_files(runs: Scored) -> None:

@@ -38,7 +38,10 @@ class Gain(NamedTuple):
 
 @dataclasses.dataclass
 class Row:
-    """A variant at one swept value. `runs` are finished and on the same data; `others` are not."""
+    """A variant at one swept value. `runs` are finished and on the same data; `others` are not.
+
+    If its runs were made from different code or inputs, each `version` has a row, counted from 1.
+    """
 
     variant: str
     swept: Json
@@ -47,10 +50,13 @@ class Row:
     is_scaled: bool = False
     published: Json = dataclasses.field(default_factory=dict)
     baseline: "Row | None" = None
+    version: int | None = None
 
     @property
     def title(self) -> str:
-        return title(self.variant, self.swept)
+        return title(self.variant, self.swept) + (
+            f", version {self.version}" if self.version else ""
+        )
 
     def by_seed(self, metric: str, field: str = "values") -> dict[int | None, float]:
         names, key = [metric], keys.describe(metric)
@@ -75,7 +81,8 @@ class Row:
             return Gain(self.mean(metric) - self.baseline.mean(metric), math.nan, math.nan)
         pairs = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
         mean = float(np.mean(pairs)) if pairs else math.nan
-        if len(pairs) < 2 or np.ptp(pairs) < _TIE:
+        # Chance decided which seeds a version has, and each version would be one more test.
+        if self.version or self.baseline.version or len(pairs) < 2 or np.ptp(pairs) < _TIE:
             return Gain(mean, math.nan, math.nan)
         reach = stats.t.ppf((1 + LEVEL) / 2, len(pairs) - 1) * stats.sem(pairs)
         return Gain(mean, mean - reach, mean + reach)
@@ -125,6 +132,7 @@ def summarize(results: Json, baseline: str | None = None) -> list[Block]:
     study, blocks = results["study"], []
     if baseline is not None:
         titles = [title(run["variant"], run["swept"]) for run in results["runs"]]
+        titles += [row.title for block in summarize(results) for row in block.rows]
         _checks.choice("--baseline", baseline, dict.fromkeys([*study["variants"], *titles]))
     for setting in study["settings"]:
         groups = list(_by_data([run for run in results["runs"] if run["setting"] == setting]))
@@ -168,7 +176,18 @@ def _fill(block: Block, study: Json, runs: Sequence[Json]) -> None:
         (row.runs if run["status"] == FINISHED else row.others).append(run)
         if run["status"] == "failed":
             block.notes.append(f"{row.title} with seed {run['seed']} failed: {run['cause']}")
-    block.candidates = list(rows.values())
+    for row in rows.values():
+        block.candidates += (versions := _by_version(row))
+        if len(versions) > 1:
+            seeds = "; ".join(
+                f"version {x.version} has seeds {', '.join(str(run['seed']) for run in x.runs)}"
+                for x in versions
+            )
+            block.notes.append(
+                f"The runs of {row.title} differ in your code, a file or run that it reads, or "
+                f"their starting weights, so they aren't pooled: {seeds}. Delete the outdated "
+                "runs' folders, and sweep again."
+            )
     block.notes += [*_warnings(block), *_gaps(block)]
     variants, published = study["variants"], study["settings"][block.setting]["published"]
     for name in dict.fromkeys([*variants, *(row.variant for row in block.candidates)]):
@@ -184,10 +203,30 @@ def _fill(block: Block, study: Json, runs: Sequence[Json]) -> None:
             block.rows.append(shown)
 
 
+def _by_version(row: Row) -> list[Row]:
+    """A run of an earlier release may have no version. It joins the others if those all agree."""
+    by_version = collections.defaultdict(list)
+    for run in row.runs:
+        by_version[run.get("data", {}).get("version")].append(run)
+    if len(by_version.keys() - {None}) < 2:
+        return [row]
+    return [
+        dataclasses.replace(
+            row, runs=runs, others=row.others if number == 1 else [], version=number
+        )
+        for number, runs in enumerate(by_version.values(), 1)
+    ]
+
+
 def _warnings(block: Block) -> Iterator[str]:
-    for row in block.candidates:
+    """Each is given once, with the rows that it is about unless that is all of several."""
+    trained = [row for row in block.candidates if any(x["seed"] is not None for x in row.runs)]
+    titles = collections.defaultdict(list)
+    for row in trained:
         for note in dict.fromkeys(note for run in row.runs for note in run.get("notes", [])):
-            yield f"{row.title}: {note}"
+            titles[note].append(row.title)
+    for note, about in titles.items():
+        yield note if len(about) == len(trained) > 1 else f"{', '.join(about)}: {note}"
     if any(run.get("is_final_epoch_only") for row in block.candidates for run in row.runs):
         yield (
             "Every value is of the final epoch, not a mean of the last ones, because some of this "
@@ -223,6 +262,8 @@ def _gaps(block: Block) -> Iterator[str]:
 def _selected(rows: list[Row], key: keys.ResultKey) -> tuple[list[Row], str]:
     """The best on validation, once no run is still to come. A value with a failed run is out."""
     metric = key.column
+    if any(row.version for row in rows):
+        return rows, f"No value of {rows[0].variant} is selected until its runs have one version."
     complete = [
         row for row in rows if not math.isnan(row.mean(metric, "validation")) and not row.others
     ]

@@ -22,16 +22,17 @@ from calib_jax import _devices, _files, _tracebacks, experiment
 from calib_jax._text import printable, warn
 from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
+from calib_jax.data.history import History
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import DivergenceError, InputError, Stopped
 from calib_jax.evaluation import user_defined
-from calib_jax.experiment import preflight
+from calib_jax.experiment import lineage, preflight, provenance
 from calib_jax.experiment.configuring import freeze, freeze_stored
-from calib_jax.models import from_config
 from calib_jax.models.from_config import build_model
+from calib_jax.runs import inputs
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.studies.planning import FAILURE_FILE, Plan, Run, blaming
-from calib_jax.training import optimizers, requirements
+from calib_jax.training import network_inputs, optimizers, requirements
 from calib_jax.training.assembly import build_loop
 
 
@@ -53,6 +54,8 @@ class Sweep:
 
     def run(self, runs: Sequence[Run]) -> dict[str, str]:
         """Returns the cause of each failure, by folder."""
+        if Plan.exists(root := _files.absolute(self.output_dir)):
+            Plan.load(root)  # refuses another tool's study.json before the slow checks
         done = {run.folder for run in self.plan.runs if self._is_done(run)}
         waiting = [run for run in runs if run.folder not in done]
         unchecked = [run for run in runs if run.folder not in done or self._has_moved(run)]
@@ -84,12 +87,14 @@ class Sweep:
         preflight.require_same_training(directory, stored, config, remedy)
         if not directory.is_finished():
             return False
-        warn(preflight.changed_code_warnings(directory, stored, config))
+        warn(provenance.change_warnings(directory, stored, config))
+        results = directory.read_results()
         scoring_code = user_modules.fingerprints(user_defined.references(config.evaluation))
-        if changed := user_modules.changed(directory.read_results().user_code, scoring_code):
-            warn(
-                [f"The code of {', '.join(changed)} has changed, so {run.folder} is scored again."]
-            )
+        changed = [
+            f"The code of {x}" for x in user_modules.changed(results.user_code, scoring_code)
+        ]
+        changed += inputs.changed(results.user_inputs)
+        warn(f"{change} has changed, so {run.folder} is scored again." for change in changed)
         return not changed and freeze_stored(stored).scoring_sections() == config.scoring_sections()
 
     def _has_moved(self, run: Run) -> bool:
@@ -124,8 +129,12 @@ class Sweep:
         self._check_configs()
         mesh, by_data, tried = _devices.all_devices(), dict[str, list[Run]](), set()
         for run in runs:
-            view = from_config.network_view(freeze(run.config))
-            key = json.dumps([run.config["data"], self._data_before(run), view], sort_keys=True)
+            with blaming(run.setting, run.variant):
+                view = network_inputs.view(freeze(run.config), None, self._data_before(run))
+            learns_from = run.config["init_from"], list(inputs.named_in(run.config["method"]))
+            key = json.dumps(
+                [run.config["data"], self._data_before(run), view, learns_from], sort_keys=True
+            )
             by_data.setdefault(key, []).append(run)
         for sharing in by_data.values():
             data = None
@@ -138,7 +147,8 @@ class Sweep:
                         self.data_dir,
                         self.download_data,
                         self._data_before(run),
-                        from_config.network_view(freeze(run.config)),
+                        network_inputs.view(freeze(run.config), None, self._data_before(run)),
+                        inherited=self._inherited(run),
                     )
                     data.require_unchanged(self._directory(run).path)
                     if (run.setting, run.variant, str(run.swept)) not in tried:
@@ -149,6 +159,13 @@ class Sweep:
         """What an existing run says of its data, whose splits and scaling it keeps."""
         directory = self._directory(run)
         return directory.read_config()["dataset"] if directory.exists() else None
+
+    def _inherited(self, run: Run) -> History | None:
+        directory = self._directory(run)
+        if directory.exists():
+            return lineage.inherited_by(directory, directory.read_config())
+        with provenance.tracking(freeze(run.config), directory) as origins:
+            return lineage.Lineage(None, self.data_dir).seen_by(origins.earlier_runs())
 
     def _try(self, run: Run, config: Config, data: RunData) -> None:
         directory, method = self._directory(run), preflight.checked_method(config)

@@ -8,7 +8,7 @@ from calib_jax._files import Json
 from calib_jax.config import freezing
 from calib_jax.config.sections import Config
 from calib_jax.errors import InputError
-from calib_jax.models import Network, from_config
+from calib_jax.models import from_config
 from calib_jax.models.calling import Variables
 from calib_jax.models.classifier import head_path
 from calib_jax.models.pretrained import with_pretrained_weights
@@ -33,24 +33,7 @@ def load_starting_weights(
     return _hosts.arrays_of_first(variables)
 
 
-def inherited_normalization(config: Config) -> Json:
-    """The `mean` and `std` that the weights of `init_from` expect their inputs to be scaled by."""
-    if not config.init_from:
-        return {}
-    source, dataset = _read_source(RunDirectory(config.init_from))
-    if source.model.arguments.get("pretrained"):
-        model = from_config.build_model(source.model, len(dataset["class_names"]))
-        if isinstance(model, Network):
-            return {"mean": list(model.mean), "std": list(model.std)}
-    elif config.model.arguments.get("pretrained"):
-        raise InputError(
-            f"init_from names a run that wasn't pretrained, so model.pretrained can't apply. Set "
-            f"it to None, and use the model keys in {config.init_from}/config.json."
-        )
-    return {name: dataset[name] for name in ("mean", "std")}
-
-
-def _read_source(run: RunDirectory) -> tuple[Config, Json]:
+def read_source(run: RunDirectory) -> tuple[Config, Json]:
     try:
         stored = run.read_config()
         run.read_results()
@@ -62,7 +45,7 @@ def _read_source(run: RunDirectory) -> tuple[Config, Json]:
 
 def _from_run(run: RunDirectory, model: nn.Module, dataset: Json, fresh: Variables) -> Variables:
     """The head is kept only if the classes are the same, and in the same order."""
-    source, source_dataset = _read_source(run)
+    source, source_dataset = read_source(run)
     saved = traverse_util.flatten_dict(run.read_weights(source.weights, None))
     result = traverse_util.flatten_dict(fresh)
     head = None

@@ -1,0 +1,127 @@
+"""Finds what the runs that a new run learns from have seen: `init_from`, and any teacher."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from etils import epath
+
+from calib_jax import _devices, _hosts, _text
+from calib_jax._files import Json
+from calib_jax.config import user_modules
+from calib_jax.data import Dataset
+from calib_jax.data.history import History
+from calib_jax.data.run_data import RunData
+from calib_jax.data.stored import Files, StoredImages
+from calib_jax.errors import InputError
+from calib_jax.runs.directory import RunDirectory
+from calib_jax.training.starting_weights import read_source
+
+
+@dataclasses.dataclass(frozen=True)
+class Lineage:
+    """Releases before history.json left only fingerprints, so their splits are drawn again.
+
+    `data` and `data_dir` are the new run's, and may still hold such a run's images.
+    """
+
+    data: Dataset | None
+    data_dir: epath.PathLike | None
+
+    def seen_by(self, runs: Iterable[str]) -> History | None:
+        """All that these runs have seen, with the runs that they learned from. None for no runs."""
+
+        def merged() -> Json | None:
+            found = [x for run in runs for x in self._histories(RunDirectory(run), ())]
+            return History.merged(found).to_json() if found else None
+
+        stored = _hosts.on_first(merged)
+        return History.from_json(stored) if stored else None
+
+    def _histories(self, run: RunDirectory, heirs: tuple[epath.Path, ...]) -> Iterator[History]:
+        config, _ = read_source(run)
+        stored = run.read_history()
+        yield History.from_json(stored["own"]) if stored else self._recovered(run)
+        if stored.get("inherited"):
+            yield History.from_json(stored["inherited"])
+        elif config.init_from:
+            source = RunDirectory(config.init_from)
+            if source.path in heirs or not source.is_finished():
+                raise InputError(
+                    f"The run in {run.path} started from {config.init_from}, which is gone, so "
+                    "what it was trained on can't be kept out of the held-out splits. Put that "
+                    "run back, or train without this one."
+                )
+            yield from self._histories(source, (*heirs, run.path))
+
+    def _recovered(self, run: RunDirectory) -> History:
+        config, before = read_source(run)
+        keys = config.data.replace(streaming=True)  # so that nothing is kept decoded
+        places: list[tuple[Dataset | None, epath.PathLike | None]] = [(self.data, None)]
+        if keys.name:
+            user_modules.announce([keys.name], run.path)
+            places = [(None, x) for x in dict.fromkeys([before["data_dir"], self.data_dir])]
+        elif self.data is None:
+            places = []
+        for data, data_dir in places:
+            for select in _earlier_states(before):
+                with contextlib.suppress(InputError), _text.collecting_warnings(quiet=True):
+                    mesh = _devices.all_devices()
+                    found = RunData(keys, mesh, data, data_dir, False, before, select=select)
+                    fingerprints = {"fingerprints", "full_fingerprints"} & before.keys()
+                    if all(found.description[key] == before[key] for key in fingerprints):
+                        return found.history()
+        command = (
+            f"calib-jax train --eval_only --output_dir={run.path} --data_dir=COPY"
+            if keys.name
+            else f"calib_jax.experiment.evaluate_run({str(run.path)!r}, data=COPY)"
+        )
+        raise InputError(
+            f"An earlier release stored the run in {run.path} without a record of its training "
+            "images, and its data has changed or moved, so they can't be kept out of the held-out "
+            f"splits. With a copy of the data as it was, `{command}` adds the record. Otherwise, "
+            "train without that run."
+        )
+
+
+def inherited_by(run: RunDirectory, stored: Json) -> History | None:
+    """What an existing run's splits had to avoid. Its copy outlives the earlier runs."""
+    if not stored["dataset"].get("has_inherited_history"):
+        return None
+    if not (inherited := run.read_history().get("inherited")):
+        raise InputError(
+            f"The run in {run.path} has lost its history.json, which decides its splits. Restore "
+            "it from a copy."
+        )
+    return History.from_json(inherited)
+
+
+def _earlier_states(before: Json) -> Iterator[Callable[[Dataset], Dataset]]:
+    """Guesses at the data before images were added. The run's fingerprints check each."""
+    yield lambda dataset: dataset
+    for clock in ("st_mtime_ns", "st_ctime_ns", None):
+        yield functools.partial(_oldest, before=before, clock=clock)
+
+
+def _oldest(dataset: Dataset, before: Json, clock: str | None) -> Dataset:
+    """As many examples as the run had: the oldest files by this clock, or else the first rows."""
+    sizes = {name: before["sizes"].get(name, 0) for name in dataset.parts.keys() - {"train"}}
+    sizes["train"] = sum(before["sizes"].values()) - sum(sizes.values())
+    names = before["class_names"]
+    numbers = np.array(
+        [names.index(x) if x in names else -1 for x in dataset.class_names], np.int32
+    )
+    parts = {}
+    for name, part in dataset.parts.items():
+        ages, images = np.arange(len(part)), part.inputs
+        if clock and isinstance(images, StoredImages) and isinstance(images.store, Files):
+            with contextlib.suppress(OSError):  # files in cloud storage stay in their order
+                ages = np.array([getattr(Path(images.name(x)).stat(), clock) for x in ages])
+        part = part.take(np.sort(np.argsort(ages, kind="stable")[: sizes[name] or None]))
+        if (numbers[part.labels] < 0).any():
+            raise InputError("These examples have a class that the run didn't have.")
+        parts[name] = part.replace(labels=numbers[part.labels])
+    return dataset.replace(class_names=tuple(names), **parts)

@@ -1,0 +1,113 @@
+"""Tracks what a run is made from besides its config and data: code, files and other runs."""
+
+import collections
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from calib_jax import _hosts
+from calib_jax._files import Json
+from calib_jax._text import listed
+from calib_jax.config import user_modules, user_reads
+from calib_jax.config.sections import Config
+from calib_jax.errors import InputError
+from calib_jax.runs import inputs
+from calib_jax.runs.directory import RunDirectory
+
+# Code that caches what it loads opens it for the first run only, so later ones here are told too.
+_READ_BEFORE: dict[str, set[str]] = collections.defaultdict(set)
+
+
+class Provenance:
+    """`opened` grows as the user's code runs, since a method may first read a file in its loss."""
+
+    def __init__(self, config: Config, run: RunDirectory, opened: user_reads.Opened):
+        self._config, self._run, self._opened = config, run, opened
+        self._inputs: Json = {}
+        sections = config.method, config.model, config.optimizer, config.schedule
+        self._sections = [section.to_dict() for section in sections]
+        self._references = [x for x in config.training_references() if x != config.data.name]
+
+    @_hosts.first_host_only
+    def inputs(self, known: Json | None = None) -> Json:
+        """Fingerprints of what the user's factories have read, as it was when first noticed.
+
+        `known` holds those of an earlier launch, whose files may not be opened again.
+        """
+        if not self._references:
+            return {}
+        paths = _READ_BEFORE[json.dumps([str(Path.cwd()), self._sections], sort_keys=True)]
+        paths |= inputs.read_by(self._opened)
+        paths |= inputs.read_by(user_modules.opened_on_import(self._references))
+        sections = [{k: x for k, x in s.items() if k != "pretrained"} for s in self._sections]
+        paths = paths.union(inputs.named_in(sections))
+        self._inputs |= inputs.fingerprints(paths - self._inputs.keys())
+        return {
+            path: digest
+            for path, digest in (self._inputs | (known or {})).items()
+            if path not in self._opened.written and not Path(path).is_relative_to(self._run.path)
+        }
+
+    @_hosts.first_host_only
+    def earlier_runs(self) -> list[str]:
+        """The runs that this one learns from."""
+        first = [self._config.init_from] if self._config.init_from else []
+        return first + [path for path in self.inputs() if inputs.is_run(path)]
+
+    @_hosts.first_host_only
+    def starting_weights(self) -> Json:
+        source = self._config.init_from or self._config.model.arguments.get("pretrained")
+        if not isinstance(source, str):
+            return {}
+        return inputs.fingerprints([str(RunDirectory(source).path)])
+
+    @_hosts.first_host_only
+    def require_unchanged(self, stored: Json, has_checkpoint: bool) -> None:
+        """Refuses to resume with other inputs. After a checkpoint, starting weights don't count."""
+        pairs = [(stored.get("user_inputs", {}), self.inputs())]
+        if not has_checkpoint:
+            pairs.append((stored.get("starting_weights", {}), self.starting_weights()))
+        for before, now in pairs:
+            paths = inputs.changed(before)
+            if set(before.values()) - set(now.values()):  # another path may have taken one's place
+                paths += [path for path, digest in now.items() if digest not in before.values()]
+            if paths:
+                raise InputError(
+                    f"The run in {self._run.path} reads {listed(sorted(set(paths)))}, which has "
+                    "changed since it began. Put back what it began with, or choose another "
+                    "--output_dir."
+                )
+
+    def record(self, stored: Json) -> Json:
+        """The entries of config.json. A run resumed with edited code lists both versions."""
+        code = user_modules.fingerprints(self._config.training_references())
+        if not stored:
+            weights = self.starting_weights()
+            return {"user_code": code, "user_inputs": self.inputs(), "starting_weights": weights}
+        began_with = stored.get("user_code") or code
+        for reference in user_modules.changed(began_with, code):
+            edited = {f"{file} (resumed as {x})": x for file, x in code[reference].items()}
+            began_with = began_with | {reference: began_with[reference] | edited}
+        kept = {key: stored[key] for key in ("user_inputs", "starting_weights") if key in stored}
+        return {"user_code": began_with, **kept}
+
+
+@contextlib.contextmanager
+def tracking(config: Config, run: RunDirectory) -> Iterator[Provenance]:
+    with user_reads.recording() as opened:
+        yield Provenance(config, run, opened)
+
+
+def change_warnings(run: RunDirectory, stored: Json, config: Config) -> Iterator[str]:
+    current = user_modules.fingerprints(config.training_references())
+    changes = [
+        f"The code of {x}" for x in user_modules.changed(stored.get("user_code", {}), current)
+    ]
+    if run.is_finished():  # an unfinished run is refused instead
+        changes += _hosts.on_first(lambda: inputs.changed(stored.get("user_inputs", {})))
+    for change in changes:
+        yield (
+            f"{change} has changed since the run in {run.path} began. To train with the new "
+            "version from the start, choose another --output_dir."
+        )
