@@ -6,7 +6,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from calib_jax._files import Json
-from calib_jax.config import freezing, overrides, recipes
+from calib_jax.config import freezing, overrides, recipes, step_sizes
 from calib_jax.config.method_factories import AUGMENTATIONS, METHODS
 from calib_jax.config.sections import Config
 from calib_jax.evaluation import suite
@@ -47,7 +47,8 @@ def freeze(config: Any) -> Config:
 
 def freeze_stored(stored: Json) -> Config:
     """The config within a run's config.json."""
-    return freeze({name: value for name, value in stored.items() if name not in RECORDS})
+    config = {name: value for name, value in stored.items() if name not in RECORDS}
+    return freeze(config | {"method": step_sizes.upgraded(config["method"])})
 
 
 def override(config: Any, texts: Mapping[str, str]) -> Json:

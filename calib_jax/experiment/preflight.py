@@ -66,10 +66,12 @@ def checked_method(config: Config, method: Method | None = None) -> Method:
 
 
 def as_begun(stored: Json, config: Config) -> Config:
-    """A run that began before a config had `total_step_size` keeps the step size that it had."""
+    """A run keeps the AutoLabel update that it began with, though the default has changed."""
     section = step_sizes.as_begun(config.method.to_dict(), stored["method"])
     if section != config.method.to_dict():
-        _hosts.say("This run keeps the step_size that it began with, in place of total_step_size.")
+        _hosts.say(
+            "This run keeps the AutoLabel update that it began with, in place of today's default."
+        )
     return config.replace(method=MethodConfig.parse(section, "method."))
 
 
