@@ -32,7 +32,8 @@ def apply_chains(
     pixels = _platform.choose(
         to_eight_bits(images), operations, levels, depths, cpu=one_by_one, accelerator=all_at_once
     )
-    return jnp.where(in_range, pixels / 255, jnp.nan).astype(images.dtype)
+    # The division comes last: XLA fuses it with what follows, and results depend on that rounding.
+    return (jnp.where(in_range, pixels.astype(jnp.float32), jnp.nan) / 255).astype(images.dtype)
 
 
 def _chain(

@@ -31,7 +31,7 @@ def apply_wide(images: jax.Array, operations: jax.Array, strengths: jax.Array) -
         cpu=lambda *batch: jax.lax.map(lambda one: _apply(True, *one), batch),
         accelerator=jax.vmap(functools.partial(_apply, False)),
     )
-    return jnp.where(in_range, pixels / 255, jnp.nan).astype(images.dtype)
+    return (jnp.where(in_range, pixels.astype(jnp.float32), jnp.nan) / 255).astype(images.dtype)
 
 
 def _apply(
