@@ -62,16 +62,6 @@ def is_pretrained(model: nn.Module) -> bool:
     return isinstance(model, ResNet | VisionTransformer) and bool(model.pretrained)
 
 
-def network_view(config: Config, model: nn.Module | None = None) -> Json | None:
-    """The `Preprocessing` fields that a pretrained transformer was trained with."""
-    model = model or (build_model(config.model, 2) if config.model.name == "vit" else None)
-    if not (isinstance(model, VisionTransformer) and model.pretrained):
-        return None
-    if model.is_dinov2:
-        return {"height": 224, "width": 224, "center_crop": 224 / 256, "resizing": "shorter_side"}
-    return {"height": 224, "width": 224, "resizing": "stretch"}
-
-
 def build_model(section: ModelConfig, num_classes: int) -> nn.Module:
     arguments = dict(section.arguments)
     if section.name in MODELS.built_in:

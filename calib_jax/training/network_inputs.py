@@ -4,7 +4,7 @@ import flax.linen as nn
 
 from calib_jax import _hosts
 from calib_jax._files import Json
-from calib_jax.config import freezing, user_modules
+from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
 from calib_jax.errors import InputError
 from calib_jax.models import Network, from_config, pretrained_configs
@@ -12,7 +12,8 @@ from calib_jax.models.network import channel_values
 from calib_jax.models.pretrained_configs import Files, Pretrained, PretrainedConfig
 from calib_jax.models.resnet import IMAGENET_MOMENTS
 from calib_jax.models.transformer import VisionTransformer, usual_moments
-from calib_jax.runs.directory import RECORDS, RunDirectory
+from calib_jax.runs.directory import RunDirectory
+from calib_jax.training.starting_weights import read_source
 
 _MOMENTS = ("mean", "std")
 _VIEW_FIELDS = ("height", "width", "center_crop", "resizing", "resample")
@@ -24,12 +25,16 @@ def view(config: Config, model: nn.Module | None, stored: Json | None) -> Json |
 
     `stored` is an existing run's description of its data.
     """
+    # data.center_crop turns the weights' own resizing into a window, but keeps their size.
+    is_cropped = config.data.center_crop < 1
     if stored:
-        return _stored_view(stored)
+        return _stored_view(stored, even_a_window=is_cropped)
     if config.data.image_size:
         return None
     if config.init_from:
-        return _stored_view(_read_source(config.init_from)[1])
+        source, dataset = read_source(RunDirectory(config.init_from))
+        was_pretrained = bool(source.model.arguments.get("pretrained"))
+        return _stored_view(dataset, even_a_window=is_cropped and was_pretrained)
     model = model or from_config.build_model(config.model, num_classes=2)
     if not (isinstance(model, Pretrained) and model.pretrained):
         return None
@@ -74,9 +79,9 @@ def _own_config(model: Pretrained) -> PretrainedConfig | None:
     return pretrained_configs.interpret(model, Files(*files))
 
 
-def _stored_view(dataset: Json) -> Json | None:
+def _stored_view(dataset: Json, *, even_a_window: bool) -> Json | None:
     fields = dataset["preprocessing"] or {}
-    if fields.get("resizing", "window") == "window":
+    if fields.get("resizing", "window") == "window" and not even_a_window:
         return None
     return {name: fields[name] for name in _VIEW_FIELDS if name in fields}
 
@@ -115,7 +120,7 @@ def _chosen(config: Config, model: Network, dataset: Json) -> Json:
 
 def _inherited(config: Config) -> Json:
     """The `mean` and `std` that the weights of `init_from` were trained with."""
-    source, dataset = _read_source(str(config.init_from))
+    source, dataset = read_source(RunDirectory(str(config.init_from)))
     was_pretrained = source.model.arguments.get("pretrained")
     if config.model.arguments.get("pretrained") and not was_pretrained:
         raise InputError(
@@ -127,15 +132,6 @@ def _inherited(config: Config) -> Json:
         if isinstance(model, Network):
             return {"mean": model.mean, "std": model.std}
     return {name: dataset[name] for name in _MOMENTS}
-
-
-def _read_source(path: str) -> tuple[Config, Json]:
-    try:
-        stored = RunDirectory(path).read_config()
-    except InputError as error:
-        raise InputError(f"init_from must name a finished run. {error}") from error
-    training = {k: x for k, x in stored.items() if k not in (*RECORDS, "evaluation")}
-    return freezing.freeze(training, ()), stored["dataset"]
 
 
 def _moments_note(moments: Json) -> str:
