@@ -64,7 +64,10 @@ def write_atomically(path: epath.Path, content: bytes) -> None:
 
 
 def write_together(contents: Mapping[epath.Path, bytes]) -> None:
-    """Replaces each file atomically, in order, and none until all are safely on the disk."""
+    """Replaces each file atomically, in order, and none until all are safely on the disk.
+
+    This is for files whose names calib_jax chooses. For one that a user names, see `_outputs`.
+    """
     staged: dict[Path, epath.Path] = {}
     try:
         for path, content in contents.items():
@@ -77,6 +80,7 @@ def write_together(contents: Mapping[epath.Path, bytes]) -> None:
             staged[partial] = path
             partial.unlink(missing_ok=True)  # so that a link in its place is never followed
             with partial.open("xb") as file:
+                _copy_permissions(Path(path), file.fileno())
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
@@ -87,6 +91,17 @@ def write_together(contents: Mapping[epath.Path, bytes]) -> None:
     finally:
         for partial in staged:
             partial.unlink(missing_ok=True)
+
+
+def _copy_permissions(replaced: Path, descriptor: int) -> None:
+    """Keeps a private file private, and a server's file readable by the server."""
+    # Only root may give a file away, and some file systems have no permissions.
+    if replaced.is_file():
+        status = replaced.stat()
+        with contextlib.suppress(PermissionError):
+            os.fchown(descriptor, status.st_uid if os.geteuid() == 0 else -1, status.st_gid)
+        with contextlib.suppress(PermissionError):
+            os.fchmod(descriptor, status.st_mode & 0o777)
 
 
 def to_json(record: Json, indent: int | None = None) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from typing import Any
 
-from calib_jax import _checks, _files
+from calib_jax import _checks, _outputs
 from calib_jax._text import warn
 from calib_jax.audit import findings, in_memory, paragraphs
 from calib_jax.audit.findings import Findings
@@ -43,11 +43,15 @@ class Audit:
         """Writes the audit as one HTML page, which needs no network.
 
         Args:
-          path: the file to write.
+          path: the file to write. Only another report is ever replaced.
         """
-        from calib_jax.audit import audit_page  # Matplotlib is slow to import
+        _outputs.write(page_output(self._findings, path))
 
-        _files.write_atomically(_files.absolute(path), audit_page.render(self._findings))
+
+def page_output(found: Findings, path: str | os.PathLike) -> _outputs.Output:
+    from calib_jax.audit import audit_page  # Matplotlib is slow to import
+
+    return _outputs.Output(path, _outputs.PAGE, audit_page.render(found))
 
 
 def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Audit:

@@ -7,7 +7,7 @@ import numpy as np
 
 from calib_jax import calibrators
 from calib_jax._files import Json
-from calib_jax.audit import analysis, decisions, dividing, prediction_sets, priors
+from calib_jax.audit import analysis, decisions, dividing, overlap, prediction_sets, priors, shared_rows
 from calib_jax.audit.opening import FittingData
 from calib_jax.audit.priors import Prior
 from calib_jax.audit.read_options import ReadOptions
@@ -78,7 +78,10 @@ def fit(
     def as_deployed(saved: Predictions) -> Predictions:
         return priors.reweighted(saved, result.prior.frequencies) if result.prior else saved
 
-    extras: Json = {"decision_threshold": target}
+    extras: Json = {
+        "decision_threshold": target,
+        "fitted_rows_digest": shared_rows.digest(held_out.saved),
+    }
     if request.target_risk:
         top = independent_rows(as_deployed(held_out.saved), settings.seed).sample.top
         extras["cutoff"] = calibrators.fit_cutoff(
@@ -117,6 +120,8 @@ def _without_fitting(
             remedy += " in place of --load_calibrator"
         raise InputError(f"{[*asked, '--decision_threshold'][0]} needs data to fit on. {remedy}.")
     calibrator = load(request.load_calibrator) if request.load_calibrator else None
+    if calibrator:
+        overlap.require_fitted_elsewhere(calibrator, scored)
     if target is not None:
         is_top_label = bool(calibrator and analysis.is_top_label(calibrator))
         _require_every_class(request.replace(top_label=is_top_label, prior=None), scored)

@@ -2,17 +2,19 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 
-from calib_jax import _files
+from calib_jax import _files, _outputs
 from calib_jax._files import Json
 from calib_jax._text import printable, warn
 from calib_jax.audit import analysis, display, dividing, findings, opening, paragraphs, plausibility
-from calib_jax.audit.api import Audit, from_options
+from calib_jax.audit.api import from_options, page_output
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.audit.request import Request, Settings
 from calib_jax.calibrators import Temperature
+from calib_jax.calibrators.base import as_output
 from calib_jax.errors import InputError
-from calib_jax.results.predictions import aligned
+from calib_jax.results.pairing import aligned
 from calib_jax.results.scoring import calibrator_of
 from calib_jax.runs.directory import RunDirectory
 
@@ -21,7 +23,29 @@ _GATE_FAILED = 3  # the exit status
 
 def evaluate(flags: Namespace, options: ReadOptions, settings: Settings) -> int:
     request = from_options(Request, vars(flags))
+    inputs = [*flags.files, *(flags.validation or []), flags.load_calibrator]
+    inputs = list(filter(None, [*inputs, flags.labels, flags.validation_labels]))
+    for path, kind in (
+        (flags.save_calibrator, _outputs.CALIBRATOR),
+        (flags.plot, _outputs.PLOT),
+        (flags.report, _outputs.PAGE),
+    ):
+        if path:
+            _outputs.require_replaceable(path, kind, inputs)
     found = findings.audit(flags.files, flags.validation or [], request, options, settings)
+    _outputs.write(*_files_to_write(flags, found), inputs=inputs)
+    warn(found.record["warnings"])
+    _show(flags, found.record, paragraphs.as_text(found))
+    if not (failures := found.record.get("failures")):
+        return 0
+    for failure in failures:
+        print(f"failed: {printable(failure)}", file=sys.stderr)
+    if flags.save_calibrator:
+        warn([f"A limit failed, so the calibrator was not saved to {flags.save_calibrator}."])
+    return _GATE_FAILED
+
+
+def _files_to_write(flags: Namespace, found: findings.Findings) -> Iterator[_outputs.Output]:
     if flags.save_calibrator:
         if not (found.fit.calibrator and found.fit.fitted_on):
             remedy = " in place of --load_calibrator" if flags.load_calibrator else ""
@@ -29,18 +53,16 @@ def evaluate(flags: Namespace, options: ReadOptions, settings: Settings) -> int:
                 "--save_calibrator needs data to fit on. Give --validation FILE or "
                 f"--split{remedy}."
             )
-        found.fit.calibrator.save(flags.save_calibrator)
+        if not found.record.get("failures"):
+            yield as_output(found.fit.calibrator, flags.save_calibrator)
     if flags.plot:
         stages = {"Raw": found.raw, "Calibrated": found.calibrated}
-        plotted = {name: saved.sample for name, saved in stages.items() if saved}
-        display.save_figure(flags.plot, found.raw.name, plotted, settings.num_bins)
+        samples = {name: saved.sample for name, saved in stages.items() if saved}
+        file_format = flags.plot.suffix[1:].lower()
+        plot = display.plot_file(file_format, found.raw.name, samples, found.settings.num_bins)
+        yield _outputs.Output(flags.plot, _outputs.PLOT, plot)
     if flags.report:
-        Audit(found).save_report(flags.report)
-    warn(found.record["warnings"])
-    _show(flags, found.record, paragraphs.as_text(found))
-    for failure in found.record.get("failures", ()):
-        print(f"failed: {printable(failure)}", file=sys.stderr)
-    return _GATE_FAILED if found.record.get("failures") else 0
+        yield page_output(found, flags.report)
 
 
 def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
@@ -73,7 +95,7 @@ def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
         from calib_jax.audit import comparison_page
 
         page = comparison_page.render(a, b, record, settings, [*introduction, *warnings], footnote)
-        _files.write_atomically(_files.absolute(flags.report), page)
+        _outputs.write(_outputs.Output(flags.report, _outputs.PAGE, page), inputs=files)
     warn(warnings)
     table = display.comparison_table(record, settings.level)
     _show(flags, record, paragraphs.joined([introduction, table, [footnote]]))

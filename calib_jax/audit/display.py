@@ -1,8 +1,8 @@
 """An audit's results as tables, for the terminal and the page alike, and its saved plots."""
 
+import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
@@ -62,8 +62,10 @@ def with_interval(record: Json, name: str, prefix: str = "") -> str:
 
 
 def what_was_read(saved: Predictions) -> list[str]:
-    shape = f"{len(saved.labels):,} rows, {len(saved.class_names):,} classes"
-    return [f"{saved.name}: {shape}: {listed(saved.class_names)}", " ".join(saved.reading.remarks)]
+    content = "each with a confidence and whether it was right"
+    if saved.has_classes:
+        content = f"{len(saved.class_names):,} classes: {listed(saved.class_names)}"
+    return [f"{saved.name}: {len(saved.labels):,} rows, {content}", " ".join(saved.reading.remarks)]
 
 
 def stages_of(record: Json) -> dict[str, str]:
@@ -190,7 +192,7 @@ def comparison_table(record: Json, level: float) -> Grid:
     return Grid("", ["", "A", "B", "A - B", f"{100 * level:g}% interval", "p", ""], rows)
 
 
-def save_figure(path: Path, title: str, samples: Mapping[str, Sample], num_bins: int) -> None:
+def plot_file(file_format: str, title: str, samples: Mapping[str, Sample], num_bins: int) -> bytes:
     """The plots, in a row for each named set of predictions. Two classes get a fourth."""
     from matplotlib.figure import Figure
 
@@ -210,8 +212,8 @@ def save_figure(path: Path, title: str, samples: Mapping[str, Sample], num_bins:
             arrays = outcomes.confidence, outcomes.correct
             plots.positive_class_diagram(*arrays, weights=outcomes.weights, ax=axes[0])
             axes[0].set_title(name, fontsize="medium")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110)
+    figure.savefig(buffer := io.BytesIO(), format=file_format, dpi=110)
+    return buffer.getvalue()
 
 
 def _range(name: str, ends: Iterable[float]) -> str:

@@ -30,7 +30,8 @@ from calib_jax.calibrators import Calibrator, Cutoff, Temperature
 from calib_jax.conformal import PredictionSets
 from calib_jax.errors import InputError
 from calib_jax.metrics.rows import pick
-from calib_jax.results.predictions import Predictions, ensemble
+from calib_jax.results.pairing import ensemble
+from calib_jax.results.predictions import Predictions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +64,11 @@ def audit(
     if sum(map(bool, (validation, request.split, request.load_calibrator))) > 1:
         raise InputError("Give only one of --validation, --split and --load_calibrator.")
     all_rows = ensemble([opening.read_scored(x, options, [*sources, *validation]) for x in sources])
+    if request.per_class and not all_rows.has_classes:
+        raise InputError(
+            f"--per_class needs each row's true and predicted class, and {all_rows.name} says only "
+            "whether each prediction was right."
+        )
     raw, warnings = dividing.without_weightless_rows(all_rows), list[str]()
     held_out: opening.FittingData | None
     if request.split:
@@ -103,7 +109,13 @@ def _size(saved: Predictions) -> Json:
 
 
 def _what_was_read(saved: Predictions) -> Json:
-    record = {"num_classes": len(saved.class_names), "label_column": saved.reading.label_column}
+    record = {
+        "num_classes": len(saved.class_names) if saved.has_classes else None,
+        "label_column": saved.reading.label_column,
+        "id_column": next(iter(saved.id_columns), None),
+        "num_repeats": saved.reading.num_repeats,
+        "num_unlabelled": saved.reading.num_unlabelled,
+    }
     return record | (
         {"positive_class": saved.class_names[saved.positive]} if saved.is_binary else {}
     )
@@ -144,7 +156,7 @@ class _Recorder:
             self._add_sets(calibrator, calibrator.prediction_sets)
         if self._fit.decision_threshold is not None:
             self._add_decisions(self._fit.decision_threshold)
-        if request.per_class or cutoff:
+        if request.per_class or (cutoff and raw.has_classes):
             self._record["per_class"] = by_class.per_class(
                 raw, calibrated, self._settings.num_bins, cutoff
             )
@@ -186,7 +198,8 @@ class _Recorder:
             cutoff.target_risk,
             self._settings.level,
         )
-        self._record["cutoff_sacrificed_classes"] = [self._raw.class_names[k] for k in failing]
+        names = [self._raw.class_names[k] for k in failing]
+        self._record["cutoff_sacrificed_classes"] = names if self._raw.has_classes else []
 
     def _add_sets(self, calibrator: Calibrator, rule: PredictionSets) -> None:
         saved, level = analysis.in_calibrators_order(self._raw, calibrator), self._settings.level

@@ -3,14 +3,13 @@
 import sys
 from collections.abc import Sequence
 
-import numpy as np
-
 from calib_jax.audit import dividing, opening, overlap, plausibility
 from calib_jax.audit.opening import FittingData, Source
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.audit.request import Request
 from calib_jax.errors import InputError
-from calib_jax.results.predictions import Predictions, ensemble
+from calib_jax.results.pairing import ensemble
+from calib_jax.results.predictions import Predictions
 
 
 def split(saved: Predictions, fraction: float, seed: int) -> tuple[Predictions, FittingData]:
@@ -55,20 +54,9 @@ def read(
         fitted = fitted.in_class_order(saved.class_names, saved.name).replace(
             positive=saved.positive
         )
-    warnings = plausibility.warnings_about(fitted)
     if validation:  # a run's own splits are separate by construction
-        warnings += overlap.require_separate(fitted, saved)
-    if fitted.clusters and saved.clusters and (count := _count_shared_clusters(fitted, saved)):
-        warnings.append(
-            f"{fitted.name} and {saved.name} share {count:,} values of {saved.clusters.column!r}. "
-            "If they mean the same clusters, the calibrated results look better than they are."
-        )
+        fitted = overlap.without_scored_rows(fitted, saved)
+    warnings = plausibility.warnings_about(fitted)
     is_unseen = all(member.unseen for member in members)
     fitted = dividing.without_weightless_rows(fitted)
     return members[0]._replace(saved=fitted, unseen=is_unseen), warnings
-
-
-def _count_shared_clusters(a: Predictions, b: Predictions) -> int:
-    assert a.clusters and b.clusters
-    first, second = ({x.names[i] for i in np.unique(x.codes)} for x in (a.clusters, b.clusters))
-    return len(first & second)

@@ -1,69 +1,101 @@
-"""Detects rows that occur in both the validation and the test predictions, in any order."""
+"""Keeps the rows that are scored, and their clusters, out of what a calibrator is fitted on."""
 
 import numpy as np
 
+from calib_jax.audit import shared_rows
+from calib_jax.calibrators import Calibrator
 from calib_jax.errors import InputError
+from calib_jax.results import pairing
 from calib_jax.results.predictions import Predictions
 
-_DECIMALS = 5  # so that a copy saved as text or as float32 still matches
-_ERROR_FRACTION, _WARNING_FRACTION = 0.5, 0.02
-_STANDARD_ERRORS = 5
+_MOST_LEFT_OUT = 0.5  # with more, the wrong file was probably given
+_NEGLIGIBLE = 0.02
+_ROUNDING = 0.006  # of a confidence with two decimals
+_STANDARD_ERRORS = 4
 
 
-def require_separate(fitted: Predictions, scored: Predictions) -> list[str]:
-    """Refuses to fit on the scored rows. Returns a warning if only a few of them are shared."""
-    overlap = 1.0 if _are_the_same_rows(fitted, scored) else _overlap_fraction(fitted, scored)
-    if overlap > _ERROR_FRACTION:
+def without_scored_rows(fitted: Predictions, scored: Predictions) -> Predictions:
+    """Leaves out the rows of `fitted` that `scored` has too. If most are shared, it refuses."""
+    is_shared = _shared_by_id(fitted, scored)
+    smaller = min(len(fitted.labels), len(scored.labels))
+    if is_shared.any():
+        fitted = _without(fitted, scored, is_shared.sum() / smaller, is_shared)
+    # Rows may also have been numbered anew or renamed.
+    overlap = shared_rows.between(fitted, scored)
+    if overlap.is_shared is not None or overlap.fraction > _NEGLIGIBLE:
+        fitted = _without(fitted, scored, *overlap)
+    return _without_scored_clusters(fitted, scored)
+
+
+def require_fitted_elsewhere(calibrator: Calibrator, scored: Predictions) -> None:
+    digest = calibrator.fitted_rows_digest
+    if digest and (fraction := shared_rows.fraction_in_digest(digest, scored)) > _NEGLIGIBLE:
         raise InputError(
-            f"{fitted.name} holds the very predictions that are scored, and a fit to those would "
-            "flatter them. Give other data, or use evaluate's --split."
+            f"The calibrator was fitted on the very predictions that are scored: its data and "
+            f"{scored.name} share about {fraction:.0%} of the smaller one's rows, which would "
+            "flatter it. Score other data, or use --split in place of --load_calibrator."
         )
-    if overlap > _WARNING_FRACTION:
-        return [
-            f"{fitted.name} and {scored.name} seem to share {overlap:.0%} of the smaller one's "
-            "rows. That makes the calibrated results look better than they are."
-        ]
-    return []
 
 
-def _are_the_same_rows(a: Predictions, b: Predictions) -> bool:
-    if np.array_equal(a.values, b.values):
-        return True
-    if len(a.labels) != len(b.labels):
-        return False
-    # Sorted by outcome and then by confidence, which lies in [0, 1].
-    first, second = (
-        np.sort(2 * outcomes + x.sample.top.confidence.astype(float))
-        for x, outcomes in zip((a, b), _outcomes(a, b), strict=True)
+def _without(
+    fitted: Predictions, scored: Predictions, fraction: float, is_shared: np.ndarray | None
+) -> Predictions:
+    if fraction > _MOST_LEFT_OUT or is_shared is None:
+        remedy = "Give other data, or use evaluate's --split."
+        if fraction <= _MOST_LEFT_OUT:
+            remedy += " If both files have a column of IDs, the shared rows are left out for you."
+        raise InputError(
+            f"{fitted.name} holds the very predictions that are scored: it and {scored.name} share "
+            f"about {fraction:.0%} of the smaller one's rows, and a fit to those would flatter "
+            f"them. {remedy}"
+        )
+    return fitted.take(~is_shared).with_warning(
+        f"{fitted.name} and {scored.name} share {fraction:.0%} of the smaller one's rows. Those "
+        f"{is_shared.sum():,} rows are left out of the fit."
     )
-    return np.allclose(first, second, 0, 10.0**-_DECIMALS)
 
 
-def _overlap_fraction(a: Predictions, b: Predictions) -> float:
-    """Estimates the fraction of the smaller set's rows that are in the larger, beyond chance.
+def _shared_by_id(fitted: Predictions, scored: Predictions) -> np.ndarray:
+    """Equal IDs count only if the rows agree, since each file may number its own from 0."""
+    nothing = np.zeros(len(fitted.labels), bool)
+    ids = pairing.comparable(pairing.ids_of(fitted), pairing.ids_of(scored))
+    if ids is None:
+        return nothing
+    rows = ids[0].rows_in(ids[1])
+    if not (is_shared := rows >= 0).any():
+        return nothing
+    a, b = fitted.take(is_shared), scored.take(rows[is_shared])
+    if pairing.labels_differ(a, b).any():
+        return nothing
+    are_equal = np.allclose(a.sample.top.confidence, b.sample.top.confidence, 0, _ROUNDING)
+    # Another checkpoint or other crops give the same examples other scores, but related ones.
+    z_score = pairing.score_correlation(a, b) * np.sqrt(len(a.labels) - len(np.unique(a.labels)))
+    return is_shared if are_equal or z_score > _STANDARD_ERRORS else nothing
 
-    Rounded or saturated predictions often coincide. A new row matches one of the larger set about
-    as often as one of that set's own rows matches another.
-    """
-    keys = (
-        2 * 10**_DECIMALS * outcomes
-        + np.rint(x.sample.top.confidence.astype(float) * 10**_DECIMALS)
-        for x, outcomes in zip((a, b), _outcomes(a, b), strict=True)
+
+def _without_scored_clusters(fitted: Predictions, scored: Predictions) -> Predictions:
+    if not (fitted.clusters and scored.clusters):
+        return fitted
+    ours, theirs = (
+        pairing.Ids.of(x.column, np.array(x.names, object)[np.unique(x.codes)])
+        for x in (fitted.clusters, scored.clusters)
     )
-    small, large = (np.unique(rows, return_counts=True) for rows in sorted(keys, key=len))
-    size = small[1].sum()
-    # A row that is repeated within its own file is no further evidence.
-    matches = np.isin(small[0], large[0])
-    by_chance = 1 - np.sum(large[1] == 1) / large[1].sum()
-    excess = small[1][matches].sum() / size - by_chance
-    noise = np.sqrt((by_chance * (1 - by_chance) + 1 / size) * np.sum(small[1] ** 2.0)) / size
-    return float(excess / (1 - by_chance)) if excess > _STANDARD_ERRORS * noise else 0.0
-
-
-def _outcomes(a: Predictions, b: Predictions) -> list[np.ndarray]:
-    """A number for each row's true class and whether it was predicted, alike in both files."""
-    numbers = {name: k for k, name in enumerate({*a.class_names, *b.class_names})}
-    return [
-        2 * np.array([numbers[name] for name in x.class_names])[x.labels] + x.sample.top.correct
-        for x in (a, b)
-    ]
+    shared = np.unique(fitted.clusters.codes)[ours.rows_in(theirs) >= 0]
+    if not len(shared):
+        return fitted
+    finding = f"{fitted.name} and {scored.name} share {len(shared):,} values of {ours.column!r}."
+    if ours.are_row_numbers and theirs.are_row_numbers:
+        return fitted.with_warning(
+            f"{finding} Both count them from the start, so they are taken to be different "
+            "clusters. If they are the same, put the rows in one file and use --split."
+        )
+    is_shared = np.isin(fitted.clusters.codes, shared)
+    if is_shared.mean() > _MOST_LEFT_OUT:
+        raise InputError(
+            f"{finding} A fit to the clusters that are scored would flatter them. Put the rows in "
+            "one file and use --split, which keeps each cluster on one side. If they are "
+            "different clusters, give them different names."
+        )
+    return fitted.take(~is_shared).with_warning(
+        f"{finding} Their {is_shared.sum():,} rows are left out of the fit."
+    )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from etils import epath
 
-from calib_jax import _checks, _files
+from calib_jax import _checks, _files, _outputs
 from calib_jax.calibrators.cutoff import Cutoff
 from calib_jax.conformal import PredictionSets
 from calib_jax.errors import InputError
@@ -19,14 +19,6 @@ from calib_jax.metrics.rows import as_floats, only_labels, read
 
 _MAX_NESTING = 3  # the deepest field is a list of isotonic curves, each a pair of lists
 _RECORDS = {"cutoff": Cutoff, "prior": PriorShift, "prediction_sets": PredictionSets}
-# At these values a field is left out of the file, so that earlier releases can open it.
-_OMITTED = {
-    "uncalibrated_classes": (),
-    "prior": None,
-    "prediction_sets": None,
-    "decision_threshold": None,
-    "positive_class": 1,
-}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,6 +33,7 @@ class Calibrator:
       decision_threshold: with two classes, an optional calibrated probability from which a row is
         called positive.
       positive_class: with two classes, the column of the positive one.
+      fitted_rows_digest: hashes by which an audit recognises the rows that it was fitted on.
     """
 
     kind: ClassVar[str]
@@ -50,6 +43,7 @@ class Calibrator:
     prediction_sets: PredictionSets | None = None
     decision_threshold: float | None = None
     positive_class: int = 1
+    fitted_rows_digest: str | None = dataclasses.field(default=None, repr=False, compare=False)
 
     def apply(
         self,
@@ -86,17 +80,17 @@ class Calibrator:
         """Saves the calibrator as JSON, atomically. `calib_jax.calibrators.load` reads it back.
 
         Args:
-          path: the file to write.
+          path: the file to write. Only another calibrator is ever replaced.
         """
-        fields = dataclasses.asdict(self)
-        fields = {
-            name: x for name, x in fields.items() if name not in _OMITTED or x != _OMITTED[name]
-        }
-        record = {"kind": self.kind, **fields}
-        _files.write_atomically(_files.absolute(path), _files.to_json(record, indent=1).encode())
+        _outputs.write(as_output(self, path))
 
     def _apply(self, form: str, values: Array) -> Array:
         raise NotImplementedError
+
+
+def as_output(calibrator: Calibrator, path: epath.PathLike) -> _outputs.Output:
+    record = {"kind": calibrator.kind, **dataclasses.asdict(calibrator)}
+    return _outputs.Output(path, _outputs.CALIBRATOR, _files.to_json(record, indent=1).encode())
 
 
 def load(path: epath.PathLike) -> Calibrator:

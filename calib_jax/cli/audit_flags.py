@@ -60,7 +60,17 @@ def configure_reading(parser: argparse.ArgumentParser, *, has_labels: bool = Tru
     add = parser.add_argument_group("how to read an ambiguous file").add_argument
     if has_labels:
         add("--label_column", metavar="NAME", help="Read the true labels from this column.")
-        add("--labels", metavar="NPY", help="Read the true labels from this separate .npy file.")
+        add(
+            "--labels",
+            metavar="FILE",
+            help="Read the true labels from this .npy file, or from this table of IDs and labels.",
+        )
+        add(
+            "--id_column",
+            metavar="NAME",
+            help="Identify each row by this column, or by none. The default is a column with a "
+            "name such as path or id.",
+        )
     add(
         "--kind",
         choices=["logits", "probs"],
@@ -109,8 +119,8 @@ def configure_reading(parser: argparse.ArgumentParser, *, has_labels: bool = Tru
 def configure_validation_labels(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--validation_labels",
-        metavar="NPY",
-        help="Read the labels of a validation .npy from this file.",
+        metavar="FILE",
+        help="Read the labels of the validation file from here, as --labels does.",
     )
 
 

@@ -60,11 +60,12 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
     if flags.merge_figures:
         results = figures.merged(results, flags.merge_figures)
     blocks = summary.summarize(results, flags.baseline)
+    if flags.save_figures:  # it may be the file of --merge_figures, whose runs it keeps
+        added = [file for _, *files in flags.predictions for file in files]
+        figures.save(results, flags.save_figures, inputs=[flags.study_dir, *added])
     print(formats.render(blocks, flags.format), end="")
     if flags.format == "csv":  # the other formats print them under the table
         warn(note for block in blocks for note in block.notes)
-    if flags.save_figures:
-        figures.save(results, flags.save_figures)
 
 
 def read_figures(flags: argparse.Namespace, others: list[str]) -> dict:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
-from calib_jax import _checks, _files, _platform
+from calib_jax import _checks, _files, _outputs, _platform
 from calib_jax._files import Json
 from calib_jax.errors import InputError
 from calib_jax.evaluation.predictor import Predictor
@@ -26,6 +26,10 @@ FORMATS = ("onnx", "stablehlo")
 _CHECKED_BATCH_SIZES = (1, 3)
 _PROBABILITY_TOLERANCE = 1e-4
 _LOGIT_TOLERANCE = 1e-3  # relative to the largest, since a saturated probability hides any error
+_EXPORT = _outputs.Kind(
+    "part of an export from calib_jax",
+    lambda path: _outputs.has_json_keys(path.parent / "model.json", "weights_sha256"),
+)
 
 
 def export_run(
@@ -63,6 +67,8 @@ def export_run(
     backend, run, folder = _backend(format), RunDirectory(run_dir), _files.absolute(output_dir)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--output_dir must be a folder, and {folder} is a file.")
+    for file_name in ("model.json", f"model.{format}"):
+        _outputs.require_replaceable(folder / file_name, _EXPORT)
     predictor = load(run_dir, model=model)
     is_image = predictor.preprocessing or run.read_config()["dataset"]["input_dtype"] == "uint8"
     name, dtype = ("images", np.uint8) if is_image else ("inputs", np.float32)
@@ -77,7 +83,10 @@ def export_run(
     _require_no_other_model(folder, format, card)
     content, card["largest_difference"] = checked_conversion(predictor, backend, name, inputs)
     description = _files.to_json(card, indent=1).encode()
-    _files.write_together({folder / f"model.{format}": content, folder / "model.json": description})
+    _outputs.write(
+        _outputs.Output(folder / f"model.{format}", _EXPORT, content),
+        _outputs.Output(folder / "model.json", _EXPORT, description),
+    )
     return json.loads(description)
 
 

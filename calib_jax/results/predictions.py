@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,18 +11,22 @@ from calib_jax import metrics
 from calib_jax._text import listed
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import softmax
-from calib_jax.metrics.rounding import SUM_TOLERANCE
 from calib_jax.metrics.sample import Probabilities, Sample
 from calib_jax.tabular.spellings import Categories
 from calib_jax.types import Record
 
+# For rows that say only whether the model was right. Every label is 0, and a mistake predicts 1.
+NO_CLASSES = ("(right)", "(wrong)")
+
 
 class Reading(NamedTuple):
-    """How a file was understood: its column of true labels, and sentences for the user."""
+    """How a file was understood, and which of its rows were left out."""
 
     label_column: str = "labels"
     remarks: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    num_repeats: int = 0
+    num_unlabelled: int = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,12 +38,14 @@ class Predictions(Record):
       form: "logits" or "probs", with `[N, K]` values, or "confidence", with `[N]`.
       labels, predicted: `[N]` indices into `class_names`.
       positive: of two classes, the index of the positive one.
-      ids, fingerprint, full_fingerprint: which examples these are, if that is known.
+      ids: for a run, each example's row in the data that it was read from.
+      fingerprint, full_fingerprint: for a run, hashes of the examples.
       num_samples: how many dropout samples each prediction averages.
       reading: how the file was understood, if they came from one.
       weights, groups, clusters: each row's, if a flag names their column.
       row_numbers: what the file calls each row.
       columns: other values of each row, by the name of their column.
+      id_columns: those of `columns` that tell every row from the others, the best first.
     """
 
     name: str
@@ -59,6 +65,7 @@ class Predictions(Record):
     clusters: Categories | None = None
     row_numbers: np.ndarray | None = None
     columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    id_columns: tuple[str, ...] = ()
 
     @classmethod
     def from_logits(cls, logits: np.ndarray, **fields: Any) -> Self:
@@ -81,6 +88,14 @@ class Predictions(Record):
     def counts(self) -> np.ndarray:
         """Each row's weight, which by default is 1."""
         return np.ones(len(self.labels)) if self.weights is None else self.weights
+
+    def with_warning(self, warning: str, **counts: int) -> Self:
+        warnings = (*self.reading.warnings, warning)
+        return self.replace(reading=self.reading._replace(warnings=warnings, **counts))
+
+    @property
+    def has_classes(self) -> bool:
+        return self.class_names != NO_CLASSES
 
     @property
     def is_binary(self) -> bool:
@@ -141,49 +156,3 @@ def as_clusters(groups: np.ndarray | None) -> Categories | None:
 
 def numbered(size: int) -> tuple[str, ...]:
     return tuple(map(str, range(size)))
-
-
-def aligned(first: Predictions, others: Sequence[Predictions]) -> list[Predictions]:
-    """Checks that `others` hold the examples of `first`, and returns them in its class order."""
-    others = [
-        x if first.form == "confidence" else x.in_class_order(first.class_names, first.name)
-        for x in others
-    ]
-    for other in others:
-        both = f"{first.name} and {other.name} must hold the same examples in the same order, but"
-        if len(first.labels) != len(other.labels):
-            raise InputError(
-                f"{both} they have {len(first.labels):,} and {len(other.labels):,} rows."
-            )
-        names = [np.array(x.class_names, object)[x.labels] for x in (first, other)]
-        if (differs := names[0] != names[1]).any():
-            raise InputError(
-                f"{both} their labels differ, first at example {differs.argmax() + 1}."
-            )
-        for name in ("fingerprint", "full_fingerprint"):
-            if len({getattr(x, name) for x in (first, other)} - {None}) > 1:
-                raise InputError(f"{both} their data's fingerprints differ.")
-        if not (first.ids is None or other.ids is None or np.array_equal(first.ids, other.ids)):
-            raise InputError(f"{both} their ids differ.")
-    return others
-
-
-def ensemble(members: Sequence[Predictions]) -> Predictions:
-    """The mean of the members' probabilities."""
-    first, *others = members
-    if not others:
-        return first
-    probs = sum((x.probs() for x in aligned(first, others)), first.probs().astype(float)) / len(
-        members
-    )
-    totals = probs.sum(axis=1, keepdims=True)
-    if abs(totals - 1).max() > SUM_TOLERANCE:  # the members were rounded coarsely
-        probs /= totals
-    name = f"the ensemble of {', '.join(member.name for member in members)}"
-    reading = first.reading._replace(
-        remarks=tuple(dict.fromkeys(x for member in members for x in member.reading.remarks)),
-        warnings=tuple(x for member in members for x in member.reading.warnings),
-    )
-    return first.replace(
-        name=name, form="probs", values=probs, predicted=probs.argmax(axis=1), reading=reading
-    )

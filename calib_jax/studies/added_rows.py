@@ -18,7 +18,8 @@ from calib_jax.evaluation.user_defined import load_metrics
 from calib_jax.experiment.configuring import freeze_stored
 from calib_jax.results import Metric
 from calib_jax.results.keys import describe
-from calib_jax.results.predictions import Predictions, aligned, ensemble
+from calib_jax.results.pairing import aligned, ensemble
+from calib_jax.results.predictions import Predictions
 from calib_jax.results.scoring import score_user_metric
 from calib_jax.runs.directory import RunDirectory
 from calib_jax.studies import rescoring, summary
@@ -56,13 +57,10 @@ def add_predictions(
         x.saved for file in fitted_on if (x := opening.read_held_out(file, options, files))
     ]
     warn(plausibility.warnings_about(test))
-    for saved in validation:
-        saved = (
-            saved.in_class_order(test.class_names, test.name)
-            if test.form != "confidence"
-            else saved
-        )
-        warn([*plausibility.warnings_about(saved), *overlap.require_separate(saved, test)])
+    if test.form != "confidence":
+        validation = [x.in_class_order(test.class_names, test.name) for x in validation]
+    validation = [overlap.without_scored_rows(x, test) for x in validation]
+    warn(warning for x in validation for warning in plausibility.warnings_about(x))
     rows = [next((r for r in b.rows if r.runs), None) for b in summary.summarize(study)]
     causes, matches = [], 0
     for run in (row.runs[0] for row in rows if row):

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from etils import epath
 
-from calib_jax import _checks, _files
+from calib_jax import _checks, _files, _outputs
 from calib_jax._files import Json
 from calib_jax.audit.opening import held_out_of
 from calib_jax.config import user_modules
@@ -25,6 +25,9 @@ from calib_jax.studies.comparability import FinishedRun
 from calib_jax.studies.planning import FAILURE_FILE, PLAIN_METRICS, PLAN_FILE, Plan, Run
 
 FINISHED = "finished"
+_SAVED_FIGURES = _outputs.Kind(
+    "a file from --save_figures", lambda path: _outputs.has_json_keys(path, "runs", "metrics")
+)
 _DEFAULT_METRICS = ["accuracy", "ece", "calibrated_ece", "negative_log_likelihood"]
 _CORRUPTED_METRICS = [
     f"{family}{name}_{mean}_corrupted"
@@ -68,10 +71,11 @@ def read(
     return {"study": study, "metrics": names, "runs": records, **described}
 
 
-def save(study: Json, file: epath.PathLike) -> None:
-    if (path := _files.absolute(file)).name == PLAN_FILE:
+def save(study: Json, file: epath.PathLike, inputs: Sequence[epath.PathLike]) -> None:
+    if _files.absolute(file).name == PLAN_FILE:
         raise InputError(f"A sweep keeps its plan as {PLAN_FILE}. Give the figures another name.")
-    _files.write_atomically(path, _files.to_json(study, indent=1).encode())
+    content = _files.to_json(study, indent=1).encode()
+    _outputs.write(_outputs.Output(file, _SAVED_FIGURES, content), inputs=inputs)
 
 
 def read_for_merging(file: epath.PathLike, metrics: Sequence[str] = ()) -> Json:
