@@ -15,7 +15,7 @@ from calib_jax.errors import InputError
 # A folder of ours is known by its first file, and owns these names.
 _OWNED_NAMES = {
     "run": (
-        *("config.json", "results.json", "report.html", "metrics.jsonl"),
+        *("config.json", "results.json", "report.html", "metrics.jsonl", "history.json"),
         *("checkpoints", "predictions", "summaries"),
     ),
     "study": ("study.json", "report.html"),

@@ -7,7 +7,15 @@ import numpy as np
 
 from calib_jax import calibrators
 from calib_jax._files import Json
-from calib_jax.audit import analysis, decisions, dividing, overlap, prediction_sets, priors, shared_rows
+from calib_jax.audit import (
+    analysis,
+    decisions,
+    dividing,
+    overlap,
+    prediction_sets,
+    priors,
+    shared_rows,
+)
 from calib_jax.audit.opening import FittingData
 from calib_jax.audit.priors import Prior
 from calib_jax.audit.read_options import ReadOptions
@@ -78,10 +86,9 @@ def fit(
     def as_deployed(saved: Predictions) -> Predictions:
         return priors.reweighted(saved, result.prior.frequencies) if result.prior else saved
 
-    extras: Json = {
-        "decision_threshold": target,
-        "fitted_rows_digest": shared_rows.digest(held_out.saved),
-    }
+    borrowed = [set_rows] if set_rows and not held_out.unseen else []
+    digest = shared_rows.digest(held_out.saved, *borrowed)
+    extras: Json = {"decision_threshold": target, "fitted_rows_digest": digest}
     if request.target_risk:
         top = independent_rows(as_deployed(held_out.saved), settings.seed).sample.top
         extras["cutoff"] = calibrators.fit_cutoff(

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from calib_jax.audit import columns, numpy_files
+from calib_jax.audit import columns, labelled_rows, numpy_files, row_ids
 from calib_jax.audit.in_memory import table_of
-from calib_jax.audit.interpretation import interpret
 from calib_jax.audit.labels import positive_index
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.audit.row_columns import with_row_columns
@@ -21,6 +20,7 @@ Source = Path | Table
 
 _COLUMN_FLAGS = (
     *("label_column", "prediction_column", "confidence_column", "logit_columns", "prob_columns"),
+    "id_column",
 )
 
 
@@ -54,18 +54,20 @@ def read_scored(
       are_optional: whether the columns of weights and of clusters may be missing.
     """
     if isinstance(source, Path) and source.is_dir():
-        return _of_run(RunDirectory(source).read_predictions("test"), options, are_optional)
+        if options.labels and all(map(is_run, among)):
+            raise InputError(
+                f"A run has labels of its own. To score it against {options.labels}, give its file "
+                f"of predictions, {RunDirectory(source).predictions_file('test')}."
+            )
+        return of_run(RunDirectory(source).read_predictions("test"), options, are_optional)
     table = read_table(source, options)
-    truth = None
-    if options.labels:
-        truth = numpy_files.read_one_array(Path(options.labels), "labels", options), 0
     try:
-        saved = interpret(table, options, truth)
+        return labelled_rows.read(table, options, are_optional=are_optional)
     except columns.NoSuchColumn:
         if not _is_numpy(source) or all(is_run(x) or _is_numpy(x) for x in among):
             raise
-        saved = interpret(table, options.replace(**dict.fromkeys(_COLUMN_FLAGS)), truth)
-    return with_row_columns(saved, table, options, are_optional=are_optional)
+        options = options.replace(**dict.fromkeys(_COLUMN_FLAGS))
+        return labelled_rows.read(table, options, are_optional=are_optional)
 
 
 def read_table(source: Source, options: ReadOptions) -> Table:
@@ -88,11 +90,12 @@ def is_run(source: Source) -> bool:
     return isinstance(source, Path) and source.is_dir()
 
 
-def _of_run(saved: Predictions, options: ReadOptions, are_optional: bool) -> Predictions:
+def of_run(saved: Predictions, options: ReadOptions, are_optional: bool) -> Predictions:
     table = table_of({"id": saved.ids, **saved.columns}, saved.name, options.limit_factor)
     if len(saved.class_names) == 2:
         saved = saved.replace(positive=positive_index(saved.class_names, options.positive_class))
-    return with_row_columns(saved, table, options, are_optional=are_optional)
+    saved = with_row_columns(saved, table, options, are_optional=are_optional)
+    return row_ids.with_ids(saved, table, options, are_optional=True)
 
 
 def _is_numpy(source: Source) -> bool:
@@ -106,7 +109,7 @@ def read_held_out(
     options = options.replace(group_column=None)
     if isinstance(source, Path) and source.is_dir():
         held_out = held_out_of(RunDirectory(source))
-        return held_out and held_out._replace(saved=_of_run(held_out.saved, options, True))
+        return held_out and held_out._replace(saved=of_run(held_out.saved, options, True))
     is_a_runs_validation = (
         isinstance(source, Path)
         and source.name == "validation.npz"

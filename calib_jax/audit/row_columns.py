@@ -1,10 +1,10 @@
-"""Reads the columns that describe each row: its group, cluster, weight and identity."""
+"""Reads the columns that describe each row: its group, cluster and weight."""
 
 from typing import Any
 
 import numpy as np
 
-from calib_jax.audit import columns, identifiers
+from calib_jax.audit import columns
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
 from calib_jax.results.predictions import Predictions
@@ -14,12 +14,11 @@ from calib_jax.tabular.spellings import Categories, categories
 
 MAX_GROUPS = 1000
 _NO_GROUP = "(empty)"
-_FEW_CLUSTERS = 30
 _WEIGHT_NAMES = ("sampleweight", "sampleweights")
 
 
 def with_row_columns(
-    saved: Predictions, table: Table, options: ReadOptions, *, are_optional: bool = False
+    saved: Predictions, table: Table, options: ReadOptions, *, are_optional: bool
 ) -> Predictions:
     """Adds the columns that flags name. With `are_optional`, a missing one only gives a warning."""
     size, fields = len(saved.labels), dict[str, Any]()
@@ -43,31 +42,13 @@ def with_row_columns(
     clusters = fields.get("clusters", saved.clusters)
     if clusters and "clusters" not in fields:
         remarks.append("Clusters: the groups of images that the run's splits kept together.")
-    if clusters and len(clusters.names) < _FEW_CLUSTERS and not are_optional:
-        warnings.append(
-            f"{table.path} has only {len(clusters.names)} clusters, so the intervals are probably "
-            "too narrow. To compare a few sites or the like, use --group_column."
-        )
     for name in table.header if options.weight_column is None else ():
         if squeezed(name) in _WEIGHT_NAMES:
             remarks.append(
                 f"The rows aren't weighted by {name!r}, unless you give --weight_column."
             )
     reading = saved.reading._replace(remarks=tuple(remarks), warnings=tuple(warnings))
-    return saved.replace(**fields, **_identity(table, size), reading=reading)
-
-
-def _identity(table: Table, size: int) -> dict[str, Any]:
-    """What a reader needs in order to find a row again."""
-    named = {}
-    for index in identifiers.candidates(table.header, None)[:1]:
-        if table.columns[index].num_rows == size and not table.columns[index].is_wide:
-            try:
-                named[table.header[index]] = table.values(index)
-            except InputError:  # such as pickled objects, which the audit can do without
-                continue
-    numbers = np.arange(size) if table.row_numbers is None else table.row_numbers
-    return {"row_numbers": numbers, "columns": named}
+    return saved.replace(**fields, reading=reading)
 
 
 def _weights(table: Table, index: int, warnings: list[str]) -> np.ndarray:

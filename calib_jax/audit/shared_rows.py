@@ -66,10 +66,11 @@ def between(first: Predictions, second: Predictions) -> Overlap:
     return Overlap(is_shared.sum() / min(len(first.labels), len(second.labels)), is_shared)
 
 
-def digest(predictions: Predictions) -> str:
-    """A sample of the hashes with their counts, which holds no ID, label or class."""
-    parts = []
-    for name, hashes in _row_hashes(predictions):
+def digest(*fitted: Predictions) -> str:
+    """A sample of the rows' hashes with their counts, which holds no ID, label or class."""
+    parts, by_name = [], [dict(_row_hashes(predictions)) for predictions in fitted]
+    for name in by_name[0]:
+        hashes = np.concatenate([each[name] for each in by_name if name in each])
         sample = np.array(_tally(hashes), "<u4")[:, :_DIGEST_SIZE]
         parts.append(f"{name}:{base64.b64encode(sample.tobytes()).decode()}")
     return " ".join(parts)
@@ -158,7 +159,10 @@ def _excess_pairs(first: _Tally, second: _Tally) -> tuple[float, float]:
         return 0.0, 0.0
     # A value that is far more common in one set, as under a shift, would hide the others' excess.
     share = a.sum() / (a.sum() + b.sum())
-    tails = special.bdtr(a, (a + b).astype(int), share), special.bdtr(b, (a + b).astype(int), 1 - share)
+    tails = (
+        special.bdtr(a, (a + b).astype(int), share),
+        special.bdtr(b, (a + b).astype(int), 1 - share),
+    )
     is_even = np.minimum(*tails) > _LOPSIDED_P_VALUE
     a, b = a[is_even], b[is_even]
     if not (a.any() and b.any()):

@@ -75,6 +75,8 @@ class HeldOut:
         """The logits of one of the run's own splits, with everything that identifies its rows."""
         description, examples = self.data.description, self.data.splits[name]
         predictions = self.as_predictions(name, logits, examples, description["fingerprints"][name])
+        if examples.columns is None and (files := self.data.file_names(name)):
+            predictions = predictions.replace(columns={"path": np.array(files)})
         return predictions.replace(full_fingerprint=description["full_fingerprints"][name])
 
     def batches(self, examples: Examples) -> Iterator[Batch]:

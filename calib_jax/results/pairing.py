@@ -12,7 +12,6 @@ from calib_jax._text import listed
 from calib_jax.errors import InputError
 from calib_jax.metrics.rounding import SUM_TOLERANCE
 from calib_jax.results.predictions import Predictions
-from calib_jax.tabular.spellings import as_text
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 _LEAST_CORRELATION = 0.25  # of two models' scores on the same examples; it is usually above 0.5
@@ -29,7 +28,7 @@ class Ids(NamedTuple):
         """Spells each ID one way: as an integer if all are, and otherwise as text."""
         if values.dtype.kind in "iu":
             return cls(column, values)
-        texts = list(map(as_text, values.tolist()))
+        texts = list(map(str, values.tolist()))
         if all(map(_WHOLE_NUMBER.fullmatch, texts)):
             numbers = np.array(list(map(int, texts)))
             if len(np.unique(numbers)) == len(set(texts)):  # unless both 7 and 007 occur

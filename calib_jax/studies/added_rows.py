@@ -66,7 +66,8 @@ def add_predictions(
     for run in (row.runs[0] for row in rows if row):
         directory = _directory(study_dir, run)
         try:
-            (ours,) = aligned(directory.read_predictions("test"), [test])
+            own = opening.of_run(directory.read_predictions("test"), options, are_optional=True)
+            (ours,) = aligned(own, [test])
         except InputError as error:
             causes.append(str(error))
             continue
