@@ -68,12 +68,13 @@ def test_other_classes_are_refused(fitted, audit, apply):
 
 @pytest.mark.parametrize("names", [[], ["--class_names=ill,well"]])
 def test_a_lone_probability_stays_the_positive_classs(names, audit, apply):
-    probs, labels = simulated(0, 1000, 2)
-    frame = pd.DataFrame({"label": np.array(["well", "ill"])[labels], "prob": probs[:, 1] ** 2})
-    frame.to_csv("test.csv", index=False)
+    for seed, file in enumerate(("fit.csv", "test.csv")):
+        probs, labels = simulated(seed, 1000, 2)
+        columns = {"label": np.array(["well", "ill"])[labels], "prob": probs[:, 1] ** 2}
+        pd.DataFrame(columns).to_csv(file, index=False)
     flags = ["--positive_class=ill", *names]
     audit(
-        "test.csv",
+        "fit.csv",
         *flags,
         "--split",
         "--calibrator=beta",

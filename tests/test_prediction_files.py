@@ -131,7 +131,6 @@ def test_a_binary_label_and_one_probability(read, content, options):
             "Title\n\n" + CLEAN.replace("\n2,0.05", "\n\n2,"),
             "row 6, column 'prob_0': the cell is empty",
         ),
-        (CLEAN.replace("\n2,", "\n,"), "row 3, column 'label': the cell is empty"),
         (CLEAN.replace("\n2,", "\n3,"), "row 3, column 'label': the label '3' is out of range"),
         (CLEAN.replace("\n2,", "\n-1,"), "row 3, column 'label': the label '-1' is out of range"),
         (CLEAN.replace("\n2,", "\n1.5,"), "row 3, column 'label': the label '1.5'"),

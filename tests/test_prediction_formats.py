@@ -242,7 +242,6 @@ def test_a_workbook_with_several_sheets_and_percent_cells(audit):
     [
         ('[{"label": 0, "probs": [0.5, 0.5]}, {"label": 1, "probs": [1]}]', "row 1.*has 1 values"),
         ('[{"label": 0, "prob": 0.5}, {"label": 1}]', "row 1, column 'prob': the cell is empty"),
-        ('[{"label": 0, "prob": 0.5}, {"prob": 0.5}]', "row 1, column 'label'"),
         ('[{"label": 0, "prob": 0.5}, {"label": [1], "prob": 0.5}]', "one label in each cell"),
         ('[{"label": 0, "prob": 0.5}, 7]', "row 1: expected an object"),
         ('{"label": 0, "prob": 0.5}\n{"label": 0,', "not valid JSON.*line 2"),

@@ -22,6 +22,7 @@ from calib_jax.tabular.named_columns import Table
 def read(table: Table, options: ReadOptions, *, are_optional: bool) -> Predictions:
     """The table's rows that have a label, each once. For `are_optional`, see `with_row_columns`."""
     layout, truth, warnings = columns.layout_of_table(table, options), None, list[str]()
+    table.require_within_limits(layout.number_columns)
     size = table.columns[layout.number_columns[0]].num_rows
     is_labelled = np.ones(size, bool)
     if options.labels:

@@ -50,8 +50,8 @@ def _without(
             f"them. {remedy}"
         )
     return fitted.take(~is_shared).with_warning(
-        f"{fitted.name} and {scored.name} share {fraction:.0%} of the smaller one's rows. Those "
-        f"{is_shared.sum():,} rows are left out of the fit."
+        f"{fitted.name} and {scored.name} share {fraction:.0%} of the smaller one's rows. The "
+        f"{is_shared.sum():,} that match are left out of the fit."
     )
 
 

@@ -28,7 +28,7 @@ class Overlap(NamedTuple):
 
     Attributes:
       fraction: an estimate of their share of the smaller set.
-      is_shared: which rows of the first set they are, or None if ties hide that.
+      is_shared: the rows of the first set that match one of the second, or None if ties are common.
     """
 
     fraction: float
@@ -60,10 +60,7 @@ def between(first: Predictions, second: Predictions) -> Overlap:
         for (a, b), (_, tally), (z, _) in zip(views, tallies, tests, strict=True)
         if z >= _STANDARD_ERRORS and len(tally.hashes) >= (1 - _MAX_TIED_FRACTION) * len(b)
     ]
-    if not matches:
-        return Overlap(fraction)
-    is_shared = np.any(matches, axis=0)
-    return Overlap(is_shared.sum() / min(len(first.labels), len(second.labels)), is_shared)
+    return Overlap(fraction, np.any(matches, axis=0) if matches else None)
 
 
 def digest(*fitted: Predictions) -> str:

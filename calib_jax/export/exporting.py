@@ -80,6 +80,7 @@ def export_run(
         if coverage
         else None
     )
+    card["stablehlo"] = model_card.stablehlo_record(folder, format)
     _require_no_other_model(folder, format, card)
     content, card["largest_difference"] = checked_conversion(predictor, backend, name, inputs)
     description = _files.to_json(card, indent=1).encode()

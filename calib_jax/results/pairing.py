@@ -180,9 +180,8 @@ def _require_same_order(a: Predictions, b: Predictions) -> None:
         reason = f"their labels differ, first at example {differs.argmax() + 1}"
     elif differing := [name for name in sorted(unusable) if _columns_differ(a, b, name)]:
         reason = f"their column {differing[0]!r} differs, and has empty or repeated values"
-    elif _is_sorted_by_class(a) and not (a.fingerprint and b.fingerprint):
-        if score_correlation(a, b) + 2 / np.sqrt(size) < _LEAST_CORRELATION:
-            reason = "they are sorted by class, and within each class their scores are unrelated"
+    elif not (a.fingerprint and b.fingerprint) and _seem_shuffled_within_classes(a, b):
+        reason = "they are sorted by class, and within each class their scores are unrelated"
     if reason:
         raise InputError(
             f"{a.name} and {b.name} share no column of IDs, so they must hold the same examples in "
@@ -195,7 +194,8 @@ def _columns_differ(a: Predictions, b: Predictions, name: str) -> bool:
     return not np.array_equal(*(Ids.of(name, x.columns[name]).keys for x in (a, b)))
 
 
-def _is_sorted_by_class(predictions: Predictions) -> bool:
-    """Equal labels then say nothing about the order within a class."""
-    labels = predictions.labels
-    return 0 < np.count_nonzero(np.diff(labels)) < len(np.unique(labels))
+def _seem_shuffled_within_classes(a: Predictions, b: Predictions) -> bool:
+    """In files that are sorted by class, equal labels say nothing about the rest of the order."""
+    if not 0 < np.count_nonzero(np.diff(a.labels)) < len(np.unique(a.labels)):
+        return False
+    return score_correlation(a, b) + 2 / np.sqrt(len(a.labels)) < _LEAST_CORRELATION
