@@ -13,6 +13,14 @@ def distilled(teacher=None):
     return calib_jax.methods.label_smoothing(smoothing=min(0.1 * predictor.temperature, 0.5))
 
 
+def distilled_late():
+    def prepare(context, batch):
+        Path(os.environ["TEACHER"], "results.json").read_text()
+        return batch
+
+    return Method(prepare=prepare)
+
+
 def weighted(folder):
     """It opens its file only when the loss is traced, and keeps a log beside it."""
 

@@ -15,7 +15,7 @@ from calib_jax.data import from_arrays
 from calib_jax.data.history import History
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError, Stopped
-from calib_jax.experiment import evaluate_run
+from calib_jax.experiment import evaluate_run, provenance
 from calib_jax.experiment.configuring import freeze
 from calib_jax.experiment.lineage import Lineage
 
@@ -83,6 +83,16 @@ def test_unchanged_data_keeps_its_splits_and_new_images_are_trained_on():
     assert same.description["fingerprints"] == first.description["fingerprints"]
     assert {image.tobytes() for image in IMAGES[400:404]} <= images(more, "train")
     assert not more.description["warnings"]
+
+
+def test_an_image_is_recognised_as_floats_and_in_a_file(tmp_path):
+    first, section = splits(np.arange(100)), freeze(config()).data
+    for data in (from_arrays(IMAGES[:104] / 255, LABELS[:104]), None):
+        folder = None if data else save(tmp_path, range(104))
+        second = RunData(section, mesh_of(1), data, folder, False, inherited=first.history())
+        test = second.splits["test"].inputs
+        pixels = np.rint(255 * test).astype(np.uint8) if data else test
+        assert {image.tobytes() for image in pixels} == images(first, "test")
 
 
 def test_a_chain_remembers_images_that_a_run_in_between_lacked():
@@ -192,3 +202,14 @@ def test_a_student_holds_out_nothing_that_its_teacher_trained_on(memorised, tmp_
     )
     assert len(ours.tested) == 80  # two digests for each image
     assert not np.isin([*ours.tested, *ours.validated], theirs.trained).any()
+
+
+def test_a_teacher_that_is_first_opened_during_training_is_checked(
+    memorised, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TEACHER", str(memorised[0]))
+    late = config(method={"name": "reading_code:distilled_late"})
+    for _ in range(2):  # the second launch has no step left, and so never opens the teacher
+        with pytest.raises(InputError, match="images of this run's test and validation data"):
+            calib_jax.train(late, tmp_path / "student", data_dir=memorised[1])
+        provenance._READ_BEFORE.clear()  # as in a new process

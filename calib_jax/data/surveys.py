@@ -65,7 +65,7 @@ def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray
 def survey_arrays(inputs: np.ndarray, intensity_scale: float | None) -> np.ndarray:
     """For `[N, ...]` arrays. They count as deep images only if they have an `intensity_scale`."""
     records = np.zeros(len(inputs), SURVEY)
-    records["content"] = records["pixels"] = [_pixel_digest(image) for image in inputs]
+    records["content"] = records["pixels"] = [_pixel_digest(_as_saved(image)) for image in inputs]
     if intensity_scale:
         for index, image in enumerate(inputs):
             records["extent"][index] = intensities.extent(raw_intensities(image, intensity_scale))
@@ -92,6 +92,14 @@ def _of_source(source: Source, name: str, decode: bool, max_pixels: int) -> tupl
     if not decode or isinstance(source, bytes):
         return content, content, ("", 0, 0, 0, 0)
     return content, _pixel_digest(source), intensities.extent(_without_repeated_grey(source))
+
+
+def _as_saved(image: np.ndarray) -> np.ndarray:
+    """Floats that are 8-bit pixels divided by 255 are the same image as those pixels."""
+    if image.dtype.kind != "f" or image.ndim != 3:
+        return image
+    pixels = np.rint(image.clip(0, 1) * 255)
+    return pixels.astype(np.uint8) if abs(pixels / 255 - image).max() < 1e-7 else image
 
 
 def _pixel_digest(image: np.ndarray) -> str:

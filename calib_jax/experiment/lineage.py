@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ from calib_jax.runs.directory import RunDirectory
 from calib_jax.training.starting_weights import read_source
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Lineage:
     """Releases before history.json left only fingerprints, so their splits are drawn again.
 
@@ -30,9 +30,16 @@ class Lineage:
 
     data: Dataset | None
     data_dir: epath.PathLike | None
+    _considered: set[str] = dataclasses.field(default_factory=set)
 
-    def seen_by(self, runs: Iterable[str]) -> History | None:
-        """All that these runs have seen, with the runs that they learned from. None for no runs."""
+    def seen_by(self, runs: Sequence[str], existing: RunDirectory | None = None) -> History | None:
+        """All that these runs have seen, with the runs that they learned from. None for no runs.
+
+        An `existing` run keeps the answer that it began with.
+        """
+        self._considered.update(runs)
+        if existing:
+            return inherited_by(existing)
 
         def merged() -> Json | None:
             found = [x for run in runs for x in self._histories(RunDirectory(run), ())]
@@ -40,6 +47,16 @@ class Lineage:
 
         stored = _hosts.on_first(merged)
         return History.from_json(stored) if stored else None
+
+    def require_unseen(self, data: RunData, runs: Sequence[str]) -> None:
+        """Checks any of the runs that the user's code first opened after the splits were drawn."""
+        later = _hosts.on_first(lambda: [run for run in runs if run not in self._considered])
+        if (history := self.seen_by(later)) and (splits := data.splits_seen_by(history)):
+            raise InputError(
+                f"Your code reads {_text.listed(later)}, which has used images of this run's "
+                f"{' and '.join(splits)} data. Load it in your method's factory, or name it in a "
+                "key of that, and a run in a new --output_dir will hold out other images."
+            )
 
     def _histories(self, run: RunDirectory, heirs: tuple[epath.Path, ...]) -> Iterator[History]:
         config, _ = read_source(run)
@@ -87,9 +104,9 @@ class Lineage:
         )
 
 
-def inherited_by(run: RunDirectory, stored: Json) -> History | None:
+def inherited_by(run: RunDirectory) -> History | None:
     """What an existing run's splits had to avoid. Its copy outlives the earlier runs."""
-    if not stored["dataset"].get("has_inherited_history"):
+    if not run.read_config()["dataset"].get("has_inherited_history"):
         return None
     if not (inherited := run.read_history().get("inherited")):
         raise InputError(

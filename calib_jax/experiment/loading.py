@@ -20,7 +20,8 @@ from calib_jax.evaluation.predictor import Predictor
 from calib_jax.evaluation.suite import Suite
 from calib_jax.experiment import lineage, preflight
 from calib_jax.experiment.configuring import freeze, freeze_stored
-from calib_jax.experiment.running import publish, with_warnings
+from calib_jax.experiment.run_record import with_warnings
+from calib_jax.experiment.running import publish
 from calib_jax.models import Classifier, from_config
 from calib_jax.models.calling import Variables
 from calib_jax.results.scoring import BIASES
@@ -124,7 +125,7 @@ def evaluate_run(
             download_data,
             stored["dataset"],
             network_inputs.view(config, model, stored["dataset"]),
-            inherited=lineage.inherited_by(run, stored),
+            inherited=lineage.inherited_by(run),
         )
         run_data.require_unchanged(run.path)
         _hosts.warn(list(preflight.unchecked_source_warnings(config, stored)))

@@ -1,17 +1,15 @@
 """Builds the parts of a run, and refuses before training whatever would fail later."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import flax.linen as nn
 from etils import epath
 
 from calib_jax import _files, _hosts
 from calib_jax._files import Json
-from calib_jax._text import listed
 from calib_jax.config import step_sizes
 from calib_jax.config.method_factories import build_method
 from calib_jax.config.sections import Config, MethodConfig
-from calib_jax.data.history import History
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
 from calib_jax.evaluation.held_out import HeldOut
@@ -101,16 +99,6 @@ def require_outside_the_data(
 
 def names_other_data(stored: Json, data_dir: epath.PathLike | None) -> bool:
     return data_dir is not None and str(_files.absolute(data_dir)) != stored["dataset"]["data_dir"]
-
-
-def require_unseen(data: RunData, history: History | None, runs: Sequence[str]) -> None:
-    """For runs that the user's code first opened after the splits were drawn."""
-    if history and (splits := data.splits_seen_by(history)):
-        raise InputError(
-            f"Your code reads {listed(runs)}, which has used images of this run's "
-            f"{' and '.join(splits)} data. Name it in a key of your factory, such as "
-            "method.teacher, and a run in a new --output_dir will hold out other images."
-        )
 
 
 def unchecked_source_warnings(config: Config, stored: Json) -> Iterator[str]:

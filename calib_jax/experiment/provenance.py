@@ -50,10 +50,10 @@ class Provenance:
         }
 
     @_hosts.first_host_only
-    def earlier_runs(self) -> list[str]:
+    def earlier_runs(self, known: Json | None = None) -> list[str]:
         """The runs that this one learns from."""
         first = [self._config.init_from] if self._config.init_from else []
-        return first + [path for path in self.inputs() if inputs.is_run(path)]
+        return first + [path for path in self.inputs(known) if inputs.is_run(path)]
 
     @_hosts.first_host_only
     def starting_weights(self) -> Json:

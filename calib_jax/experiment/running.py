@@ -18,6 +18,7 @@ from calib_jax.errors import InputError, Stopped
 from calib_jax.evaluation import clean_splits
 from calib_jax.experiment import lineage, preflight, provenance
 from calib_jax.experiment.configuring import freeze, freeze_stored
+from calib_jax.experiment.run_record import RunRecord
 from calib_jax.methods.logit_adjustment import log_prior, with_logit_adjustment
 from calib_jax.reports import text
 from calib_jax.results.predictions import Predictions
@@ -84,10 +85,9 @@ def train(
         ):
             return _already_finished(run, config, stored)
         requirements.require_even_shards(config, method, mesh.size)
-        ancestry, earlier_runs = lineage.Lineage(data, data_dir), origins.earlier_runs()
-        inherited = lineage.inherited_by(run, stored) if stored else ancestry.seen_by(earlier_runs)
-        before = stored.get("dataset")
+        before, ancestry = stored.get("dataset"), lineage.Lineage(data, data_dir)
         view = network_inputs.view(config, model, before)
+        inherited = ancestry.seen_by(origins.earlier_runs(), run if stored else None)
         run_data = RunData(
             config.data, mesh, data, data_dir, download_data, before, view, inherited=inherited
         )
@@ -95,72 +95,49 @@ def train(
         if is_finished:
             return _already_finished(run, config, stored)
 
-        def update_record() -> None:
-            """Stores the inputs and warnings that have come up, so that they survive a kill."""
-            latest = with_warnings(record, warnings)
-            with _hosts.together(False):
-                if _hosts.is_first() and "user_inputs" in record:
-                    latest["user_inputs"] = origins.inputs(record["user_inputs"])
-            if latest != record:
-                record.update(latest)
-                run.rewrite_config(record)
-
         def after_epoch(line: Json) -> None:
-            update_record()
+            record.update()
+            ancestry.require_unseen(run_data, origins.earlier_runs())
             with user_reads.recording():  # and dropped, since callbacks don't alter training
                 for callback in callbacks:
                     callback(line)
 
-        def require_unseen_by_later_runs() -> None:
-            later = [path for path in origins.earlier_runs() if path not in earlier_runs]
-            preflight.require_unseen(run_data, ancestry.seen_by(later), later)
-            earlier_runs.extend(later)
-
         parts = preflight.Parts(config, method, model, run_data, stored)
         is_fresh = not _hosts.on_first(lambda: checkpoints.saved_steps(run.checkpoints))
         trainer = _trainer(config, method, parts, run, [after_epoch], is_fresh)
-        record = config.to_dict() | environment.describe() | origins.record(stored)
-        record |= {"dataset": parts.dataset, "warnings": stored.get("warnings", [])}
-        require_unseen_by_later_runs()
+        record = RunRecord(run, config, parts.dataset, stored, origins, warnings)
+        origins.require_unchanged(stored, has_checkpoint=not is_fresh)
+        ancestry.require_unseen(run_data, origins.earlier_runs(stored.get("user_inputs")))
         if stored:
-            origins.require_unchanged(stored, has_checkpoint=not is_fresh)
             run.add_missing_history(run_data.history_record)
             _hosts.warn(list(preflight.unchecked_source_warnings(config, stored)))
         else:
             run_data.require_readable_held_out()
-            stack.enter_context(run.create(record, run_data.history_record()))
+            stack.enter_context(run.create(record.content, run_data.history_record()))
         _hosts.say(text.opening(config, parts.dataset, trainer.variables, run.path))
         _hosts.warn([*environment.unused_gpu_warnings(), *parts.warnings])
         _hosts.warn(preflight.unused_key_warnings(config))
         if stored:
             trainer.resume()
             clean_splits.require_kept_epochs(run, config, len(trainer.history))
-        update_record()
+        record.update()
 
         try:
             with parts.held_out.stop:
                 trainer.train()
-                require_unseen_by_later_runs()
                 names = {"probe_names": list(method.probe_names)} if method.probe_names else {}
                 results = Results(values=trainer.outcome | names)
                 predictions = trainer.predictions()
                 run.write_predictions(predictions)
                 parts.suite.run(parts.held_out, trainer.variables, predictions, run, results)
-                update_record()
-                return publish(run, record, results, predictions, run_data)
+                record.update()
+                return publish(run, record.content, results, predictions, run_data)
         except Stopped:
             _hosts.say(
                 f"Saved step {trainer.step}. To resume, run the same command again, with "
                 f"--output_dir={run.path}"
             )
             raise
-
-
-def with_warnings(record: Json, warnings: Sequence[str]) -> Json:
-    """A run's config.json, with these warnings too. Those about its splits are under `dataset`."""
-    known = record["dataset"].get("warnings", [])
-    others = dict.fromkeys([*record.get("warnings", []), *warnings])
-    return record | {"warnings": [warning for warning in others if warning not in known]}
 
 
 def publish(

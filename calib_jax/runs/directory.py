@@ -89,9 +89,8 @@ class RunDirectory:
             yield
 
     def rewrite_config(self, config: Json) -> None:
-        """Updates the `RECORDS` of an unfinished run. Only the first host writes."""
-        if _hosts.is_first():
-            _files.write_atomically(self._config, _encode(config))
+        """Updates the `RECORDS` of an unfinished run. Only the first host calls this."""
+        _files.write_atomically(self._config, _encode(config))
 
     @_hosts.first_host_only
     def read_history(self) -> Json:

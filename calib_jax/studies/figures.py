@@ -6,7 +6,7 @@ it has finished, `values`, `noise_floors`, `validation` values and the identity 
 
 import collections
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from etils import epath
@@ -14,7 +14,6 @@ from etils import epath
 from calib_jax import _checks, _files, _outputs
 from calib_jax._files import Json
 from calib_jax.audit.opening import held_out_of
-from calib_jax.config import user_modules
 from calib_jax.errors import InputError
 from calib_jax.experiment.configuring import freeze, freeze_stored
 from calib_jax.results import corruption_scores, keys
@@ -180,7 +179,7 @@ def _values(run: FinishedRun, columns: list[keys.ResultKey], final_epoch_only: b
     selectable = [*PLAIN_METRICS, *(x for x in run.results.metrics if f"validation/{x}" in numbers)]
     optional = {
         "corruptions": run.results.values.get(corruption_scores.ORIGIN),
-        "notes": list(_notes(run)),
+        "notes": list(comparability.notes(run)),
         "is_final_epoch_only": final_epoch_only and bool(run.config.earlier_kept_epochs),
     }
     return {
@@ -193,13 +192,6 @@ def _values(run: FinishedRun, columns: list[keys.ResultKey], final_epoch_only: b
         "hardware": f"{stored['devices']['count']} x {stored['devices']['kind']}",
         **{name: value for name, value in optional.items() if value},
     }
-
-
-def _notes(run: FinishedRun) -> Iterator[str]:
-    yield from run.stored.get("warnings", [])
-    code = run.stored.get("user_code", {}) | run.results.user_code
-    for reference in user_modules.changed(code, user_modules.on_disk(code)):
-        yield f"The code of {reference} has changed since these results were made."
 
 
 def _from_predictions(

@@ -19,7 +19,7 @@ from calib_jax._text import printable
 from calib_jax.errors import InputError
 from calib_jax.experiment.configuring import freeze_stored
 from calib_jax.metrics.arrays import softmax
-from calib_jax.reports.pages import new_figure, render_page
+from calib_jax.reports.pages import new_figure, render_page, require_replaceable
 from calib_jax.results import corruption_scores
 from calib_jax.results.scoring import BIASES
 from calib_jax.runs.directory import RunDirectory
@@ -37,6 +37,7 @@ def write_report(study_dir: epath.PathLike, study: Json, baseline: str | None = 
         raise InputError(
             f"A report needs the runs' predictions. Give the study's directory, not {root}."
         )
+    require_replaceable(root / "report.html")
     figures = (
         (f"{title}: {block.title}" if len(blocks) > 1 else title, figure)
         for block in blocks

@@ -163,7 +163,7 @@ class Sweep:
     def _inherited(self, run: Run) -> History | None:
         directory = self._directory(run)
         if directory.exists():
-            return lineage.inherited_by(directory, directory.read_config())
+            return lineage.inherited_by(directory)
         with provenance.tracking(freeze(run.config), directory) as origins:
             return lineage.Lineage(None, self.data_dir).seen_by(origins.earlier_runs())
 
