@@ -34,6 +34,7 @@ def apply(calibrator_file: Path, source: Path, output: Path | None, options: Rea
         source = Path(RunDirectory(source).predictions_file("test"))
     table = opening.read_table(source, options)
     new = read_unlabelled(table, options, calibrator.class_names, calibrator.positive_class)
+    _require_a_clear_reading(table, new, calibrator, options)
     added = _new_columns(new, calibrator, source)
     result = _kept_columns(table, new, added) | added
     warn(new.warnings)
@@ -51,6 +52,19 @@ def apply(calibrator_file: Path, source: Path, output: Path | None, options: Rea
     print(*map(printable, notes), sep="\n", file=sys.stderr)
     if not output:
         print(csv_text(writers.csv_rows(result)), end="")
+
+
+def _require_a_clear_reading(
+    table: Table, new: Unlabelled, calibrator: Calibrator, options: ReadOptions
+) -> None:
+    """A calibrator that was fitted on confidences knows of no positive class."""
+    is_one_probability = new.form == "probs" and not table.columns[new.used[0]].is_wide
+    is_clear = calibrator.class_names or options.prob_columns or len(new.used) > 1
+    if is_one_probability and analysis.is_top_label(calibrator) and not is_clear:
+        raise InputError(
+            f"{table.path}: {table.named(new.used)} could be the predicted label's probability or "
+            "the positive class's. Name it with --confidence_column or with --prob_columns."
+        )
 
 
 def _new_columns(new: Unlabelled, calibrator: Calibrator, source: Path) -> dict[str, Any]:
@@ -77,7 +91,10 @@ def _new_columns(new: Unlabelled, calibrator: Calibrator, source: Path) -> dict[
     else:
         probs = analysis.calibrated_probs(raw, calibrator)
         predicted, confidence = probs.argmax(axis=1), probs.max(axis=1)
-    added = {"pred_label": names[predicted], "confidence": confidence}
+    added = (
+        {"pred_label": names[predicted]} if raw.has_classes else {"input_confidence": new.values}
+    )
+    added["confidence"] = confidence
     if calibrator.cutoff:
         added["ask_a_person"] = ~calibrator.cutoff.accepts(raw.sample.top.confidence)
         if probs is not None and (calibrator.prior or not isinstance(calibrator, Temperature)):
@@ -136,7 +153,7 @@ def _is_an_earlier_output(names: Sequence[str], limit_factor: float, path: Any) 
     if found == expected:
         return True
     rest = list(itertools.dropwhile(lambda name: name.startswith("prob_"), reversed(found)))
-    if rest[:2] != ["confidence", "pred_label"]:
+    if rest[:2] not in (["confidence", "pred_label"], ["confidence", "input_confidence"]):
         return False
     if {"ask_a_person", "set_size", "input_pred_label", "input_confidence"} & {*header}:
         return True

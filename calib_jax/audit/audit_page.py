@@ -18,9 +18,13 @@ _MAX_CLASSES_SHOWN = 20
 
 def render(findings: Findings) -> bytes:
     record, raw, level = findings.record, findings.raw, findings.settings.level
-    classes = record.get("per_class") or by_class.per_class(
-        raw, findings.calibrated, findings.settings.num_bins, None
-    )
+    classes, class_tables = list[Json](), []
+    if raw.has_classes:
+        classes = record.get("per_class") or by_class.per_class(
+            raw, findings.calibrated, findings.settings.num_bins, None
+        )
+        confusions = display.confusion_table(record | by_class.confusions(raw), raw.class_names)
+        class_tables = [*_class_tables(classes), confusions]
     verdicts = [f"Raw probabilities: {record['verdict']}"]
     if "calibrator" in record:
         verdicts += [
@@ -51,10 +55,7 @@ def render(findings: Findings) -> bytes:
         mistakes=_mistakes(
             findings.calibrated or raw, "Calibrated" if findings.calibrated else "Raw"
         ),
-        class_tables=[
-            *_class_tables(classes),
-            display.confusion_table(record | by_class.confusions(raw), raw.class_names),
-        ],
+        class_tables=class_tables,
         metrics=display.metrics_table(record, level),
         what_was_read=paragraphs.what_was_scored(findings),
     )
@@ -88,15 +89,17 @@ def _mistakes(saved: Predictions, stage: str) -> Grid:
     identity = dict(saved.columns) | (
         {"Row": saved.row_numbers} if saved.row_numbers is not None else {}
     )
+    classes = (
+        {"True label": saved.labels, "Predicted": saved.predicted} if saved.has_classes else {}
+    )
     rows = [
         [
-            names[saved.labels[row]],
-            names[saved.predicted[row]],
+            *(names[indices[row]] for indices in classes.values()),
             f"{top.confidence[row]:.2%}",
             *(str(values[row]) for values in identity.values()),
             *([saved.groups.names[saved.groups.codes[row]]] if saved.groups else []),
         ]
         for row in wrong
     ]
-    header = ["True label", "Predicted", f"{stage} confidence", *identity]
+    header = [*classes, f"{stage} confidence", *identity]
     return Grid("", header + ([saved.groups.column] if saved.groups else []), rows)

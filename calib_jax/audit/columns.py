@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import functools
 import itertools
 import re
 from collections.abc import Collection, Sequence
@@ -20,7 +21,7 @@ from calib_jax.tabular.headers import (
     squeezed,
 )
 from calib_jax.tabular.named_columns import Table
-from calib_jax.tabular.spellings import tidied
+from calib_jax.tabular.spellings import name_key, tidied
 
 # Names are compared without case, spaces or punctuation. An earlier group outranks a later one.
 CERTAIN_LABELS = (
@@ -32,6 +33,7 @@ _PREDICTION = (
     "predictions",
 )
 _CONFIDENCE = ("confidence confidences conf maxprob topprob maxprobability",)
+_CORRECT = ("correct iscorrect wascorrect correctness isright wasright",)
 _SCORES = {
     "logits": ("logits", "logit"),
     "probs": (
@@ -52,12 +54,18 @@ _PREFIXES = {
     "one-hot": r"labels|label|target|true|y",
 }
 _RANKED_PREFIXES = ("index|indices|idx", "class|label|labels|pred|prediction|top")
+_NUMBERED_CLASS = re.compile(r"^class[\s_]*(?=\d+$)", re.IGNORECASE)
+_OUTCOME_ADVICE = "If a column says only whether each prediction was right, rename it to 'correct'."
 
 ByClass = dict[str, int]  # a column for each class name
 
 
 class NoLabelColumn(NotTheHeader):
     """The row has no label column, so it is probably not the header."""
+
+
+class _NoPredictions(InputError):
+    pass
 
 
 class NoSuchColumn(InputError):
@@ -79,6 +87,7 @@ class Layout:
         header gives one; it holds the positive class's score, or a list of every class's.
       ranked: columns that may say which class each score belongs to, row by row.
       verbatim: other columns whose text must be kept as it is, such as an ID with leading zeros.
+      are_outcomes: whether `labels` says if each prediction was right, and not what was true.
     """
 
     labels: tuple[int | ByClass, ...]
@@ -87,6 +96,7 @@ class Layout:
     confidence: int | None = None
     ranked: tuple[int, ...] = ()
     verbatim: tuple[int, ...] = ()
+    are_outcomes: bool = False
 
     @property
     def text_columns(self) -> list[int]:
@@ -101,6 +111,7 @@ class Layout:
 
 def layout_of(header: Sequence[str], options: ReadOptions, wide: Collection[int] = ()) -> Layout:
     """Assigns roles to a header's columns. `wide` lists those that hold a list in each row."""
+    _refuse_too_many_classes(header, options)
     flagged = {flag: matching(header, (), name) for flag, name in options.row_columns.items()}
     flagged["--id_column"] = matching(header, (), options.id_column)
     # Grouping by the predicted class is useful, so such a column keeps its own role too.
@@ -108,12 +119,16 @@ def layout_of(header: Sequence[str], options: ReadOptions, wide: Collection[int]
     hidden = [
         i for matches in flagged.values() for i in matches if squeezed(header[i]) not in roles
     ]
-    layout = _predictions_layout(_without(header, hidden), options, wide)
+    visible = _without(header, hidden)
+    try:
+        layout = _predictions_layout(visible, options, wide)
+    except (NoLabelColumn, _NoPredictions) as error:
+        if isinstance(error, NoSuchColumn) or not (found := _classless(visible, options, wide)):
+            raise
+        layout = found
     verbatim = {*flagged.get("--group_column", ()), *flagged.get("--cluster_column", ())}
     ids = identifiers.candidates(header, options.id_column)
     verbatim |= {*ids} if options.has_labels else {*range(len(header))}
-    for by_class in layout.scores.values():
-        limits.require_within("", "classes", len(by_class), options.limit_factor)
     return dataclasses.replace(layout, verbatim=tuple(verbatim - {*layout.number_columns}))
 
 
@@ -142,13 +157,47 @@ def table_options(options: ReadOptions) -> TableOptions:
 
 def true_label_columns(header: Sequence[str], options: ReadOptions) -> tuple[int | ByClass, ...]:
     """As `Layout.labels`, for a table that needn't hold any predictions."""
-    return _labels(header, header, options)
+    try:
+        return _labels(header, header, options)
+    except NoLabelColumn as error:
+        if isinstance(error, NoSuchColumn) or not (correct := matching(header, _CORRECT)):
+            raise
+        return (correct[0],)
+
+
+def is_outcome_column(name: str) -> bool:
+    """Whether it says if each prediction was right."""
+    return bool(matching([name], _CORRECT))
+
+
+def tag_of(name: str) -> str:
+    """The class that a column of ones and zeros is about, as in `label_cat` or just `cat`."""
+    return _class_of(name, _PREFIXES["one-hot"]) or name
+
+
+def score_flag(header: Sequence[str], class_name: str) -> str | None:
+    """The flag that chooses this class's column of scores alone, if it has one."""
+    for form, flag in FLAGS.items():
+        for name, found in zip(header, _class_names(header, _PREFIXES[form]), strict=True):
+            if name_key(found) == name_key(class_name):
+                return f"{flag}={name!r}"
+    return None
 
 
 def named_by_flag(header: Sequence[str], name: str, flag: str) -> int:
     """In a run's own `.npz`, the manifest's columns have a prefix."""
     header = [x.removeprefix(COLUMN_PREFIX) for x in header]
     return _flagged(header, name, flag, NoSuchColumn)
+
+
+def _refuse_too_many_classes(header: Sequence[str], options: ReadOptions) -> None:
+    """From the names alone, since reading so many columns would take minutes."""
+    if len(header) <= limits.limit("classes", options.limit_factor):
+        return
+    counts = [len(by_class) for by_class in _flagged_scores(header, options).values()] or [
+        sum(map(bool, map(_class_pattern(_PREFIXES[form]).fullmatch, header))) for form in FLAGS
+    ]
+    limits.require_within("", "classes", max(counts), options.limit_factor)
 
 
 def _predictions_layout(
@@ -158,6 +207,10 @@ def _predictions_layout(
     is_flagged, taken = bool(scores), [i for by_class in scores.values() for i in by_class.values()]
     needs_labels = options.has_labels and not options.labels
     labels = _labels(_without(header, taken), header, options) if needs_labels else ()
+    is_a_confidence = len(taken) == 1 and taken[0] in matching(header, _CONFIDENCE)
+    if is_a_confidence and labels and labels[0] in matching(header, _CORRECT):
+        # Whatever flag names it, a confidence is not the probability of a class called "correct".
+        return Layout(labels=labels, scores={}, confidence=taken[0], are_outcomes=True)
     free = _without(header, [*taken, *(x for x in labels[:1] if isinstance(x, int))])
     narrow = _without(free, wide)
     if not (scores or options.confidence_column):
@@ -186,9 +239,28 @@ def _predictions_layout(
         (confidence,) = scores["probs"].values()  # the top k classes, where k is 1
         return Layout(labels=labels, scores={}, prediction=ranked[0], confidence=confidence)
     if not (scores or is_top_label):
-        raise InputError(_no_predictions(header, [free[i] for i in wide if free[i]]))
+        raise _NoPredictions(_no_predictions(header, [free[i] for i in wide if free[i]]))
     labels = tuple(label for label in labels if label != prediction)
     return Layout(labels=labels, scores=scores, prediction=prediction, confidence=confidence)
+
+
+def _classless(header: Sequence[str], options: ReadOptions, wide: Collection[int]) -> Layout | None:
+    """For a table that lacks the true or the predicted labels, but has each row's confidence."""
+    narrow = _without(header, wide)
+    confidence = _one(narrow, _CONFIDENCE, options.confidence_column, "--confidence_column")
+    if not options.has_labels or options.labels:
+        return None if confidence is None else Layout(labels=(), scores={}, confidence=confidence)
+    if not (correct := matching(narrow, _CORRECT)[:1]):
+        return None
+    scores = {}
+    if confidence is None:
+        scores = _flagged_scores(header, options) or _scores_of_every_class(header, options, wide)
+    if confidence is None and not scores:
+        raise InputError(
+            f"has {header[correct[0]]!r}, but no confidence among {listed(header)}. Name the "
+            "probability of each row's predicted label with --confidence_column."
+        )
+    return Layout(labels=(*correct,), scores=scores, confidence=confidence, are_outcomes=True)
 
 
 def _are_column_names(header: Sequence[str], options: ReadOptions) -> bool:
@@ -227,10 +299,17 @@ def _labels(
         # "labels" is the name that the manual asks for, so no other silently outranks it.
         return tuple(dict.fromkeys([*matches, *matching(named, ("labels",))]))
     one_hot = _by_prefix(header, _PREFIXES["one-hot"], ignore_unnumbered=True)
-    classes = [_by_prefix(header, _PREFIXES[form]).keys() for form in FLAGS] if one_hot else []
+    classes = [{*_class_names(header, _PREFIXES[form])} - {""} for form in FLAGS]
+    classes = [{*tidied(list(names))} for names in classes]
     if len(one_hot) > 1 and (all(map(str.isdigit, one_hot)) or one_hot.keys() in classes):
         return (one_hot,)
-    raise NoLabelColumn(f"has no label column among {listed(header)}. Give --label_column.")
+    for names in classes:
+        if len(names) > 1 and names <= {*header}:  # as in cat, dog, prob_cat and prob_dog
+            return ({name: index for index, name in enumerate(header) if name in names},)
+    raise NoLabelColumn(
+        f"has no label column among {listed(header)}. Name the true classes with --label_column. "
+        f"{_OUTCOME_ADVICE}"
+    )
 
 
 def _scores_of_every_class(
@@ -276,7 +355,7 @@ def _no_predictions(header: Sequence[str], lists: Sequence[str]) -> str:
         f"has no predictions among {listed(header)}. It needs logits or probabilities for each "
         "class (as logit_* or prob_*), a predicted label with a confidence, or one probability for "
         "two classes. Name them with --logit_columns, --prob_columns, or --prediction_column and "
-        "--confidence_column."
+        f"--confidence_column. {_OUTCOME_ADVICE}"
     )
 
 
@@ -304,7 +383,9 @@ def _flagged_scores(header: Sequence[str], options: ReadOptions) -> dict[str, By
         columns = [i for pattern in wanted or () for i in _expanded(header, pattern, FLAGS[form])]
         if columns:
             plain = [""] if len(columns) == 1 else [header[i] for i in columns]
-            class_names = [name for i in columns if (name := _class_of(header[i], _PREFIXES[form]))]
+            class_names = [
+                *filter(None, _class_names([header[i] for i in columns], _PREFIXES[form]))
+            ]
             names = tidied(class_names) if len(class_names) == len(columns) else plain
             scores[form] = _without_repeats(names, columns, header)
     return scores
@@ -336,8 +417,9 @@ def _expanded(header: Sequence[str], pattern: str, flag: str) -> list[int]:
 
 def _by_prefix(header: Sequence[str], prefix: str, ignore_unnumbered: bool = False) -> ByClass:
     """The columns whose names begin so: by class number, or else in the file's order."""
-    columns = [index for index, name in enumerate(header) if _class_of(name, prefix)]
-    names = dict(zip(columns, tidied([_class_of(header[i], prefix) for i in columns]), strict=True))
+    found = _class_names(header, prefix)
+    columns = [index for index, name in enumerate(found) if name]
+    names = dict(zip(columns, tidied([found[index] for index in columns]), strict=True))
     if numbered := [index for index in columns if _is_integer(names[index])]:
         if len(numbered) < len(columns) and not ignore_unnumbered:
             other = next(index for index in columns if not _is_integer(names[index]))
@@ -349,13 +431,29 @@ def _by_prefix(header: Sequence[str], prefix: str, ignore_unnumbered: bool = Fal
     return _without_repeats([names[index] for index in columns], columns, header)
 
 
+def _class_names(header: Sequence[str], prefix: str) -> list[str]:
+    """Each column's class, or "". Two underscores in every name are the separator."""
+    names = [_class_of(name, prefix) for name in header]
+    if all(re.fullmatch(r"_[^_](.*[^_])?", name) for name in names if name):
+        return [name[1:] for name in names]
+    return names
+
+
 def _class_of(name: str, prefix: str) -> str:
     """The class in a name like `prob_3`, `Prob 3`, `prob3`, `prob[3]` or `prob_cat`, or ""."""
-    if not re.search(r"[^\w\s]\s*\d+%$", name):  # as in "prob_<50%", where it is the class's
-        name = re.sub(r"[\s_]*[(\[]?%[)\]]?$", "", name)
-    suffix = r"[\s_]*[(\[](.+)[)\]]|(?:[\s_.:]+|-|(?=\d))(.+)"
-    match = re.fullmatch(rf"[#\s]*(?:{prefix})(?:{suffix})", name, re.IGNORECASE | re.DOTALL)
-    return re.sub(r"(?i)^class[\s_]*(?=\d+$)", "", (match[1] or match[2]).strip()) if match else ""
+    if name.endswith(("%", ")", "]")) and not re.search(r"[^\w\s]\s*\d+%$", name):
+        name = re.sub(r"[\s_]*[(\[]?%[)\]]?$", "", name)  # but in "prob_<50%" it is the class's
+    if not (match := _class_pattern(prefix).fullmatch(name)):
+        return ""
+    return _NUMBERED_CLASS.sub("", (match[1] or match[2]).strip())
+
+
+@functools.cache
+def _class_pattern(prefix: str) -> re.Pattern[str]:
+    # A name may begin with underscores of its own, as __background__ does.
+    separator = r"_(?=_++(?!\d+$)[^\s.:])|[\s_.:]+|-|(?=\d)"
+    suffix = rf"[\s_]*[(\[](.+)[)\]]|(?:{separator})(.+)"
+    return re.compile(rf"[#\s]*(?:{prefix})(?:{suffix})", re.IGNORECASE | re.DOTALL)
 
 
 def _is_integer(text: str) -> bool:

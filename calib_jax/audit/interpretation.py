@@ -9,8 +9,10 @@ from calib_jax.audit import (
     class_lists,
     columns,
     label_columns,
+    outcomes,
     plausibility,
     score_columns,
+    summary_rows,
 )
 from calib_jax.audit import labels as labelling
 from calib_jax.audit.class_lists import Classes
@@ -20,7 +22,7 @@ from calib_jax.errors import InputError
 from calib_jax.results.predictions import Predictions, Reading
 from calib_jax.tabular import limits
 from calib_jax.tabular.headers import squeezed
-from calib_jax.tabular.named_columns import Table
+from calib_jax.tabular.named_columns import Table, UnequalLists
 from calib_jax.tabular.spellings import name_key
 
 _TITLES = {"logits": "Logits", "probs": "Probabilities"}
@@ -44,6 +46,12 @@ class _Interpreter:
         self._remarks: list[str] = []
         self._warnings: list[str] = []
         self._truth_table, self._truth = truth or (table, layout.labels[0])
+        self._truth_name = ",".join(
+            self._truth_table.columns[i].name for i in label_columns.indices_of(self._truth)
+        )
+        self._are_outcomes = layout.are_outcomes or bool(
+            truth and columns.is_outcome_column(self._truth_name) and not options.label_column
+        )
 
     def read(self) -> Predictions:
         table, layout = self._table, self._layout
@@ -53,14 +61,15 @@ class _Interpreter:
         self._require_a_row_each(*layout.number_columns)
         self._true = label_columns.read_true_labels(self._truth_table, self._truth)
         saved = self._predictions()
-        if isinstance(self._truth, int) and not (
-            self._options.label_column or self._options.labels
-        ):
+        summary_rows.refuse(table, self._num_rows, layout.number_columns, saved.class_names)
+        is_named = self._options.label_column or self._options.labels
+        if isinstance(self._truth, int) and not (is_named or self._are_outcomes):
             plausibility.check_truth(table, layout, self._truth, saved, self._warnings)
+        title = "Whether each prediction was right" if self._are_outcomes else "True labels"
         source = self._options.labels or table.named(truth)
         reading = Reading(
-            label_column=self._options.labels or ",".join(table.header[i] for i in truth),
-            remarks=(f"True labels: {source}.", *self._remarks, *table.remarks),
+            label_column=self._options.labels or self._truth_name,
+            remarks=(f"{title}: {source}.", *self._remarks, *table.remarks),
             warnings=tuple(dict.fromkeys(self._warnings)),
         )
         has_ids = table.ids is not None and table.ids.shape == saved.labels.shape
@@ -73,6 +82,10 @@ class _Interpreter:
 
     def _predictions(self) -> Predictions:
         table, layout, options = self._table, self._layout, self._options
+        if self._are_outcomes:
+            saved, remark = outcomes.read_outcomes(table, layout, self._true, self._warnings)
+            self._remarks.append(remark)
+            return saved
         if not layout.scores:
             assert layout.confidence is not None
             return self._top_label(layout.confidence)
@@ -103,6 +116,8 @@ class _Interpreter:
             score_columns.require_agreement(table, values, probs)
         if is_single:
             (name,) = by_class
+            if name_key(columns.tag_of(self._truth_name)) == name_key(name):
+                name = ""  # beside prob_0, a 1 in label_0 is the positive class
             classes, values = class_lists.of_one_score(
                 table, name, values, self._true, self._options
             )
@@ -119,7 +134,12 @@ class _Interpreter:
 
     def _top_label(self, confidence: int) -> Predictions:
         table, prediction = self._table, self._layout.prediction
-        assert prediction is not None
+        if prediction is None:
+            raise InputError(
+                f"{table.path} has confidences, but no predicted labels to compare with the true "
+                "ones. Name them with --prediction_column, or give a column called 'correct' in "
+                "place of the true labels."
+            )
         self._require_a_row_each(prediction, confidence)
         predicted = label_columns.read_labels(table, [prediction])
         values = score_columns.probabilities(table, confidence)
@@ -184,7 +204,10 @@ class _Interpreter:
         table, indices = self._table, self._layout.ranked
         if not indices or any(table.columns[i].num_rows != len(values) for i in indices):
             return None
-        ranking = label_columns.read_labels(table, indices)
+        try:
+            ranking = label_columns.read_labels(table, indices)
+        except UnequalLists:  # so they can't go with the scores
+            return None
         if ranking.codes.shape != values.shape or values.ndim == 1:
             return None
         in_order = np.sort(ranking.codes, axis=1)

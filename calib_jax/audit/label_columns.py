@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from calib_jax._text import listed
+from calib_jax.audit import columns
 from calib_jax.audit.columns import ByClass
-from calib_jax.audit.labels import UNKNOWN, Labels
+from calib_jax.audit.labels import MULTI_LABEL, ONE_TAG, UNKNOWN, Labels
 from calib_jax.errors import InputError
 from calib_jax.tabular import limits
-from calib_jax.tabular.named_columns import Table
+from calib_jax.tabular.named_columns import Table, UnequalLists
 from calib_jax.tabular.spellings import canonical
 
 
@@ -20,15 +21,13 @@ def indices_of(column: int | ByClass) -> list[int]:
 def read_true_labels(table: Table, column: int | ByClass) -> Labels:
     """From one column of labels, or from one-hot rows."""
     indices = indices_of(column)
-    if isinstance(column, int) and table.values(column).ndim == 1:
-        return read_labels(table, indices)
+    try:
+        if isinstance(column, int) and table.values(column).ndim == 1:
+            return read_labels(table, indices)
+    except UnequalLists as error:
+        raise InputError(f"{error} {MULTI_LABEL} {ONE_TAG}") from error
     rows = np.column_stack([table.numbers(index) for index in indices])
-    is_valid = ((rows == 0) | (rows == 1)).all(axis=1) & (rows.sum(axis=1) == 1)
-    if not is_valid.all():
-        raise InputError(
-            f"{table.where(int(is_valid.argmin()), indices)}: a one-hot label needs a single 1 "
-            "among zeros."
-        )
+    _require_one_hot(table, column, rows)
     names = list(map(str, range(rows.shape[1]))) if isinstance(column, int) else list(column)
     occurring, codes = np.unique(rows.argmax(axis=1), return_inverse=True)
     return Labels(
@@ -36,6 +35,31 @@ def read_true_labels(table: Table, column: int | ByClass) -> Labels:
         codes,
         lambda row: table.where(row, indices),
         one_hot_width=rows.shape[1] if isinstance(column, int) else None,
+    )
+
+
+def _require_one_hot(table: Table, column: int | ByClass, rows: np.ndarray) -> None:
+    indices, counts = indices_of(column), rows.sum(axis=1)
+    is_binary = ((rows == 0) | (rows == 1)).all(axis=1)
+    if (is_valid := is_binary & (counts == 1)).all():
+        return
+    if not is_binary.all():
+        raise InputError(
+            f"{table.where(int(is_binary.argmin()), indices)}: a one-hot label needs a single 1 "
+            "among zeros."
+        )
+    row = int(counts.argmax() if counts.max() > 1 else is_valid.argmin())
+    remedy = ONE_TAG
+    if isinstance(column, dict):
+        tag, index = next(iter(column.items()))
+        if scores := columns.score_flag(table.header, tag):
+            remedy = (
+                "Audit each tag as a question of its own with two classes, such as with "
+                f"--label_column={table.columns[index].name!r} {scores}."
+            )
+    raise InputError(
+        f"{table.where(row, indices)}: a one-hot label has a single 1, and this row has "
+        f"{counts[row]:.0f}. {MULTI_LABEL} {remedy}"
     )
 
 

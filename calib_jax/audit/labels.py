@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -18,6 +19,12 @@ _USUAL_PAIRS = [
     ("negative", "positive"),
 ]
 UNKNOWN = -1
+MULTI_LABEL = "That is multi-label data, where an example can have any number of tags."
+ONE_TAG = (
+    "Audit each tag as a question of its own with two classes: save a column of 1 or 0 for whether "
+    "it applies and a column of its scores, and name them with --label_column and with "
+    "--prob_columns or --logit_columns."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +86,9 @@ def indices(labels: Labels, classes: np.ndarray, class_names: Sequence[str]) -> 
     if (row_classes == UNKNOWN).any():
         code = labels.codes.flat[np.argmax(row_classes == UNKNOWN)]
         text = canonical(labels.spellings[code])
+        tags = {*map(name_key, re.findall(r"[^\s,;|\[\]'\"][^,;|\[\]'\"]*", text))}
+        if len(tags) > 1 and tags <= {*map(name_key, class_names)} and not NUMBER.fullmatch(text):
+            raise labels.fault(code, f"{text!r:.80} lists several classes. {MULTI_LABEL} {ONE_TAG}")
         advice = (
             "If the classes have other numbers, such as 1 to K, give them as --class_names"
             if NUMBER.fullmatch(text)

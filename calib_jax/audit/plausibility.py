@@ -123,7 +123,7 @@ def _ordering_warnings(saved: Predictions) -> Iterator[str]:
             return
     if size < _MIN_ROWS:
         return
-    if saved.form == "confidence":
+    if saved.form == "confidence" and saved.has_classes:
         yield from _unmatched_classes(saved)
     top = saved.sample.top
     if top.accuracy() < top.mean_confidence() / 2:

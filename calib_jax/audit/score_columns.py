@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from calib_jax.audit.labels import ONE_TAG
 from calib_jax.errors import InputError
 from calib_jax.metrics import rounding
 from calib_jax.metrics.arrays import row_blocks, softmax
@@ -49,10 +50,11 @@ def of_every_class(
     if form == "logits" and (is_impossible := np.isinf(values.max(axis=1))).any():
         raise InputError(f"{table.where(is_impossible.argmax(), indices)}: every logit is -inf.")
     if form == "probs" and (is_bad := rounding.unexplained_sums(values)).any():
+        total = values[is_bad.argmax()].sum(dtype=float)
         raise InputError(
             f"{table.where(is_bad.argmax(), indices)}: the probabilities sum to "
-            f"{values[is_bad.argmax()].sum(dtype=float):.4g}, further from 1 than rounding "
-            "explains. Is a class missing?"
+            f"{total:.4g}, further from 1 than rounding explains. Is a class missing? Or are these "
+            f"a multi-label model's, with one for each tag? {ONE_TAG}"
         )
     return values
 

@@ -6,12 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from calib_jax._text import listed
-from calib_jax.audit import class_lists, columns, label_columns, plausibility, score_columns
+from calib_jax.audit import (
+    class_lists,
+    columns,
+    label_columns,
+    plausibility,
+    score_columns,
+    summary_rows,
+)
 from calib_jax.audit.labels import positive_index
 from calib_jax.audit.read_options import ReadOptions
 from calib_jax.errors import InputError
-from calib_jax.results.predictions import numbered
-from calib_jax.tabular.named_columns import Table
+from calib_jax.results.predictions import NO_CLASSES, numbered
+from calib_jax.tabular.named_columns import Table, UnequalLists
 from calib_jax.tabular.spellings import name_key, tidied
 
 
@@ -36,13 +43,21 @@ def read_unlabelled(
     table: Table, options: ReadOptions, class_names: Sequence[str] | None, positive: int
 ) -> Unlabelled:
     """The columns come in the order of `class_names`, if those are known."""
+    new = _read(table, options, class_names, positive)
+    summary_rows.refuse(table, len(new.values), new.used, new.class_names)
+    return new
+
+
+def _read(
+    table: Table, options: ReadOptions, class_names: Sequence[str] | None, positive: int
+) -> Unlabelled:
     layout = columns.layout_of_table(table, options)
     table.require_within_limits(layout.number_columns)
     if not layout.scores:
         return _top_label(table, layout)
     form, by_class = next(iter(layout.scores.items()))
     indices, warnings = list(by_class.values()), list[str]()
-    if layout.ranked:
+    if layout.ranked and _are_arrays(table, layout.ranked):
         raise InputError(
             f"{table.path} seems to list each row's top classes, in {table.named(layout.ranked)}. "
             "Give --prediction_column and --confidence_column for the top one."
@@ -87,10 +102,25 @@ def read_unlabelled(
     return Unlabelled(form, values, values.argmax(axis=1), names, used, warnings)
 
 
+def _are_arrays(table: Table, indices: Sequence[int]) -> bool:
+    """Lists of different lengths can't say which class each score is for."""
+    try:
+        return all(table.values(index).size for index in indices)
+    except UnequalLists:
+        return False
+
+
 def _top_label(table: Table, layout: columns.Layout) -> Unlabelled:
-    assert layout.prediction is not None and layout.confidence is not None
-    predicted = label_columns.read_labels(table, [layout.prediction])
+    assert layout.confidence is not None
     values = np.maximum(score_columns.probabilities(table, layout.confidence), 0)
+    if layout.prediction is None:
+        if values.ndim > 1:
+            raise InputError(f"{table.path} must have one confidence a row.")
+        predicted_classes = np.zeros(len(values), int)
+        return Unlabelled(
+            "confidence", values, predicted_classes, NO_CLASSES, [layout.confidence], []
+        )
+    predicted = label_columns.read_labels(table, [layout.prediction])
     if values.ndim > 1 or predicted.codes.shape != values.shape:
         raise InputError(f"{table.path} must have one predicted label and confidence a row.")
     names = tuple(predicted.spellings)
@@ -120,7 +150,7 @@ def _matched(
     """For each of the calibrator's classes, the file's column; and what to call the classes."""
     shorter = (columns.distinctive_parts(own, split_numbers) for split_numbers in (False, True))
     for spellings in (own, *map(tidied, shorter)):
-        for key in (str, name_key):
+        for key in (str, name_key, lambda name: name_key(name).strip()):
             place = {key(name): index for index, name in enumerate(spellings)}
             if len(place) == len(own) and place.keys() == set(map(key, names)):
                 return [place[key(name)] for name in names], names

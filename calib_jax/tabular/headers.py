@@ -1,5 +1,6 @@
 """What a reader must be told in order to find a table's header, and how its names are matched."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from calib_jax.errors import InputError
 
 CLASS_LISTS = ("classnames", "classes")  # a file may list its classes under these names
+_PUNCTUATION = re.compile(r"[\W_]+")
 
 
 class NotTheHeader(InputError):
@@ -41,17 +43,20 @@ class TableOptions:
 
 def squeezed(name: str) -> str:
     """Returns the name in lower case, without spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return _PUNCTUATION.sub("", name.casefold())
 
 
 def matching(header: Sequence[str], groups: Sequence[str], given: str | None = None) -> list[int]:
     """The columns that `given` names, or else those of the first group that has any, best first."""
+    if given is None and not groups:
+        return []
     if given is not None and given in header:
         return [index for index, name in enumerate(header) if name == given]
-    keys = [squeezed(name) for name in header]
+    places = collections.defaultdict(list)
+    for index, name in enumerate(header):
+        if name:
+            places[squeezed(name)].append(index)
     for names in [group.split() for group in groups] if given is None else [[squeezed(given)]]:
-        if indices := [
-            index for name in names for index, key in enumerate(keys) if key == name != ""
-        ]:
+        if indices := [index for name in names if name for index in places[name]]:
             return indices
     return []
