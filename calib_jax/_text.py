@@ -61,7 +61,8 @@ def decoded(content: bytes) -> str | None:
     found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     text = found.unicode_markup or ""
     is_text = found.original_encoding in _ENCODINGS and not found.contains_replacement_characters
-    return text if (is_text and "\0" not in text) or not content else None
+    is_binary = "\0" in text.partition("\n")[0]  # further down, it may pad a cell
+    return text if (is_text and not is_binary) or not content else None
 
 
 def listed(names: Sequence[str], limit: int = 12) -> str:

@@ -53,6 +53,12 @@ def test_one_file_has_one_decimal_mark(rows, weights):
     assert read(f"{header}\n{rows}\n", weight_column="w").weights.tolist() == weights
 
 
+def test_numbers_as_accountants_and_east_asian_keyboards_write_them():
+    wide = "\N{FULLWIDTH DIGIT TWO}\N{FULLWIDTH FULL STOP}\N{FULLWIDTH DIGIT FIVE}"
+    logits = read(f"label,note,logit_0,logit_1\n0,a\0,(1.5),{wide}\n1,b,0.5-,1\n").values
+    assert logits.tolist() == [[-1.5, 2.5], [-0.5, 1]]
+
+
 @pytest.mark.parametrize("rows", ["0;25%;1,000\n1;50%;100", "0;0.25;1,000\n1;0,5;100"])
 def test_a_mark_that_nothing_settles_is_refused(rows):
     with pytest.raises(InputError, match=r"row 2, column 'w': '1,000' could hold a decimal mark"):

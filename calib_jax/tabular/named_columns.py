@@ -16,6 +16,8 @@ from calib_jax.types import Record
 
 EMPTY = "the cell is empty or holds NaN"
 _EXACT_IN_A_FLOAT = 2**53
+# Full-width digits and marks, and the typographer's minus sign.
+_AS_ASCII = {0xFEE0 + code: code for code in range(0x21, 0x7F)} | {0x2212: ord("-")}
 
 
 class UnequalLists(InputError):
@@ -196,7 +198,8 @@ class Table(Record):
             return series.to_numpy(bool).reshape(shape)
 
         self.refuse(flags(cells.isna()), index, EMPTY)
-        cells = cells.astype(str).str.strip().str.replace("\N{MINUS SIGN}", "-")
+        cells = cells.astype(str).str.translate(_AS_ASCII).str.strip()
+        cells = cells.str.replace(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", regex=True)  # as in accounts
         is_percent = flags(cells.str.endswith("%"))
         cells = cells.str.removesuffix("%").str.strip()
         cells, is_unclear = number_marks.with_decimal_points(
