@@ -72,10 +72,8 @@ class _Interpreter:
             remarks=(f"{title}: {source}.", *self._remarks, *table.remarks),
             warnings=tuple(dict.fromkeys(self._warnings)),
         )
-        has_ids = table.ids is not None and table.ids.shape == saved.labels.shape
         return saved.replace(
             reading=reading,
-            ids=table.ids if has_ids else None,
             fingerprint=table.fingerprint,
             full_fingerprint=table.full_fingerprint,
         )

@@ -53,7 +53,6 @@ def read_npz(path: Path, options: ReadOptions) -> Table:
         limit_factor=options.limit_factor,
         noun="array",
         class_names=metadata(*CLASS_LISTS),
-        ids=metadata("ids"),
         fingerprint=text("fingerprint"),
         full_fingerprint=text("fullfingerprint"),
     )

@@ -85,7 +85,7 @@ class Table(Record):
     Attributes:
       row_numbers: what messages call each row; by default its index.
       noun: what messages call a column.
-      class_names, ids, fingerprint, full_fingerprint: what the file says beside its columns.
+      class_names, fingerprint, full_fingerprint: what the file says beside its columns.
       remarks: sentences on how the file was read.
       decimal_marks: those that its scores are written with.
     """
@@ -96,7 +96,6 @@ class Table(Record):
     row_numbers: np.ndarray | None = None
     noun: str = "column"
     class_names: np.ndarray | None = None
-    ids: np.ndarray | None = None
     fingerprint: str | None = None
     full_fingerprint: str | None = None
     remarks: tuple[str, ...] = ()
@@ -120,14 +119,12 @@ class Table(Record):
             return Column(column.name, len(rows), size, column.is_wide, load)
 
         numbers = np.arange(num_rows) if self.row_numbers is None else self.row_numbers
-        has_ids = self.ids is not None and len(self.ids) == num_rows
         return self.replace(
             columns=[
                 part(index, column) if column.num_rows == num_rows else column
                 for index, column in enumerate(self.columns)
             ],
             row_numbers=numbers[rows],
-            ids=np.asarray(self.ids)[rows] if has_ids else None,
         )
 
     def require_within_limits(self, indices: Iterable[int]) -> None:
