@@ -18,14 +18,19 @@ def indices_of(column: int | ByClass) -> list[int]:
     return [column] if isinstance(column, int) else list(column.values())
 
 
+def true_values(table: Table, index: int) -> np.ndarray:
+    """The cells of a column of true labels, where lists of different lengths are lists of tags."""
+    try:
+        return table.values(index)
+    except UnequalLists as error:
+        raise InputError(f"{error} {MULTI_LABEL} {ONE_TAG}") from error
+
+
 def read_true_labels(table: Table, column: int | ByClass) -> Labels:
     """From one column of labels, or from one-hot rows."""
     indices = indices_of(column)
-    try:
-        if isinstance(column, int) and table.values(column).ndim == 1:
-            return read_labels(table, indices)
-    except UnequalLists as error:
-        raise InputError(f"{error} {MULTI_LABEL} {ONE_TAG}") from error
+    if isinstance(column, int) and true_values(table, column).ndim == 1:
+        return read_labels(table, indices)
     rows = np.column_stack([table.numbers(index) for index in indices])
     _require_one_hot(table, column, rows)
     names = list(map(str, range(rows.shape[1]))) if isinstance(column, int) else list(column)
