@@ -13,6 +13,7 @@ from helpers import FIXTURES, simulated
 import calib_jax
 from calib_jax import calibrators
 from calib_jax.cli import main
+from calib_jax.errors import InputError
 
 FIT = "evaluate test.json --validation fit.json"
 
@@ -66,9 +67,9 @@ def test_a_file_that_would_be_missed_is_kept(command, cause, capsys):
 
 def test_python_callers_are_guarded_alike():
     before = snapshot()
-    with pytest.raises(calib_jax.InputError, match="is not a saved calibrator"):
+    with pytest.raises(InputError, match="is not a saved calibrator"):
         calibrators.load("calibrator.json").save("test.json")
-    with pytest.raises(calib_jax.InputError, match="is not a report"):
+    with pytest.raises(InputError, match="is not a report"):
         calib_jax.audit.evaluate("test.json").save_report("notes.html")
     assert snapshot() == before
 

@@ -115,7 +115,11 @@ def test_a_saved_calibrator_knows_its_rows_without_holding_them(audit):
 
 def test_the_hashes_in_a_saved_digest_keep_their_meaning():
     rows = predictions(np.array([[0.7, 0.2, 0.1]]), np.array([0]))
-    assert shared_rows.digest(rows) == "DIGEST"
+    assert shared_rows.digest(rows) == (
+        "confidence2:SFsYPwEAAAA= confidence3:nGRfmAEAAAA= confidence5:U1S0/AEAAAA= "
+        "probabilities2:NAKJaQEAAAA= probabilities3:B05QqgEAAAA= "
+        "log_ratios1:XxT1UwEAAAA= log_ratios4:lJ0TagEAAAA="
+    )
 
 
 def forest(seed, size):

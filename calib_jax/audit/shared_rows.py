@@ -15,7 +15,6 @@ from scipy import special
 from calib_jax.errors import InputError
 from calib_jax.results.predictions import Predictions
 
-_STANDARD_ERRORS = 4  # this takes at least 17 shared rows
 _DIGEST_SIZE = 200  # hashes at each precision
 _MAX_TIED_FRACTION = 0.01
 _LOPSIDED_P_VALUE = 1e-6
@@ -45,6 +44,18 @@ class _Tally(NamedTuple):
         return _Tally(*(x[self.hashes <= largest] for x in self))
 
 
+class _Excess(NamedTuple):
+    """The excess of pairs across two sets, in standard errors and as a share of the smaller set."""
+
+    z_score: float = 0.0
+    fraction: float = 0.0
+
+    @property
+    def is_clear(self) -> bool:
+        """Chance rarely pairs off nearly every row, so that needs less evidence: 9 rows, not 16."""
+        return self.z_score >= (3 if self.fraction > 0.75 else 4)
+
+
 def between(first: Predictions, second: Predictions) -> Overlap:
     ours, theirs = dict(_row_hashes(first)), dict(_row_hashes(second))
     views = [(ours[name], theirs[name]) for name in ours if name in theirs]
@@ -52,15 +63,12 @@ def between(first: Predictions, second: Predictions) -> Overlap:
     if all(map(np.array_equal, *tallies[-1])) and all(map(np.array_equal, *tallies[0])):
         return Overlap(1.0)  # a plain copy, however small or tied
     tests = [_excess_pairs(a, b) for a, b in tallies]
-    z_score, fraction = max(tests)
-    if z_score < _STANDARD_ERRORS:
-        return Overlap(0.0)
     matches = [
         np.isin(a, b)
-        for (a, b), (_, tally), (z, _) in zip(views, tallies, tests, strict=True)
-        if z >= _STANDARD_ERRORS and len(tally.hashes) >= (1 - _MAX_TIED_FRACTION) * len(b)
+        for (a, b), (_, tally), test in zip(views, tallies, tests, strict=True)
+        if test.is_clear and len(tally.hashes) >= (1 - _MAX_TIED_FRACTION) * len(b)
     ]
-    return Overlap(fraction, np.any(matches, axis=0) if matches else None)
+    return Overlap(_estimate(tests), np.any(matches, axis=0) if matches else None)
 
 
 def digest(*fitted: Predictions) -> str:
@@ -75,7 +83,7 @@ def digest(*fitted: Predictions) -> str:
 
 def fraction_in_digest(text: str, predictions: Predictions) -> float:
     """As `between(...).fraction`, if only the first set's digest is at hand."""
-    stored, tests, are_equal = _parsed(text), [(0.0, 0.0)], []
+    stored, tests, are_equal = _parsed(text), [], []
     for name, hashes in _row_hashes(predictions):
         if name in stored:
             sample, tally = stored[name], _tally(hashes)
@@ -85,8 +93,11 @@ def fraction_in_digest(text: str, predictions: Predictions) -> float:
             tests.append(_excess_pairs(sample, tally))
     if are_equal and are_equal[0] and are_equal[-1]:
         return 1.0
-    z_score, fraction = max(tests)
-    return fraction if z_score >= _STANDARD_ERRORS else 0.0
+    return _estimate(tests)
+
+
+def _estimate(tests: list[_Excess]) -> float:
+    return max((test for test in tests if test.is_clear), default=_Excess()).fraction
 
 
 def _parsed(text: str) -> dict[str, _Tally]:
@@ -105,7 +116,7 @@ def _parsed(text: str) -> dict[str, _Tally]:
 def _row_hashes(predictions: Predictions) -> Iterator[tuple[str, np.ndarray]]:
     """Yields each row's hash at each precision. Saved digests rely on these staying as they are.
 
-    The class is left out, since a stratified split makes its counts more even than chance would.
+    The label is left out, since a stratified split makes its counts more even than chance would.
     """
     top = predictions.sample.top
     for decimals in (2, 3, 5):
@@ -113,9 +124,10 @@ def _row_hashes(predictions: Predictions) -> Iterator[tuple[str, np.ndarray]]:
     if predictions.form == "confidence":
         return
     largest = _largest_log_probabilities(predictions)
-    if largest.shape[1] > 2:
-        for decimals in (2, 3):
-            yield f"top_two{decimals}", _hashed(top.correct, np.exp(largest[:, :2]), decimals)
+    # With two classes, the second largest probability would add nothing to the confidence.
+    two = predictions.probs() if predictions.is_binary else np.exp(largest[:, :2])
+    for decimals in (2, 3):
+        yield f"probabilities{decimals}", _hashed(top.correct, two, decimals)
     # A sharp model's probabilities all round to 0 or 1, but their ratios still differ.
     for decimals in (1, 4):
         yield f"log_ratios{decimals}", _hashed(top.correct, np.diff(largest), decimals)
@@ -146,14 +158,13 @@ def _tally(hashes: np.ndarray) -> _Tally:
     return _Tally(*np.unique(hashes, return_counts=True))
 
 
-def _excess_pairs(first: _Tally, second: _Tally) -> tuple[float, float]:
-    """Returns the excess in standard errors, and as a fraction of the smaller set's rows."""
+def _excess_pairs(first: _Tally, second: _Tally) -> _Excess:
     hashes = np.union1d(first.hashes, second.hashes)
     a, b = np.zeros((2, len(hashes)))
     a[np.searchsorted(hashes, first.hashes)] = first.counts
     b[np.searchsorted(hashes, second.hashes)] = second.counts
     if not (a.any() and b.any()):
-        return 0.0, 0.0
+        return _Excess()
     # A value that is far more common in one set, as under a shift, would hide the others' excess.
     share = a.sum() / (a.sum() + b.sum())
     tails = (
@@ -163,7 +174,7 @@ def _excess_pairs(first: _Tally, second: _Tally) -> tuple[float, float]:
     is_even = np.minimum(*tails) > _LOPSIDED_P_VALUE
     a, b = a[is_even], b[is_even]
     if not (a.any() and b.any()):
-        return 0.0, 0.0
+        return _Excess()
     size, ratio = a + b, b.sum() / a.sum()
     # If the sets are independent samples, its mean is at most 0 and its variance is the number of
     # pairs. Each shared row adds 1.
@@ -171,4 +182,4 @@ def _excess_pairs(first: _Tally, second: _Tally) -> tuple[float, float]:
     weights = 1 / np.maximum(size - 1, 1)
     noise = np.sqrt(np.sum(weights**2 * size * (size - 1) / 2))
     total = weights @ excess
-    return total / max(noise, 1), min(1.0, total / (weights @ (a if ratio > 1 else b)))
+    return _Excess(total / max(noise, 1), min(1.0, total / (weights @ (a if ratio > 1 else b))))

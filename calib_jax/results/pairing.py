@@ -13,7 +13,7 @@ from calib_jax.errors import InputError
 from calib_jax.metrics.rounding import SUM_TOLERANCE
 from calib_jax.results.predictions import Predictions
 
-_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}(\.0+)?")
 _LEAST_CORRELATION = 0.25  # of two models' scores on the same examples; it is usually above 0.5
 
 
@@ -30,7 +30,7 @@ class Ids(NamedTuple):
             return cls(column, values)
         texts = list(map(str, values.tolist()))
         if all(map(_WHOLE_NUMBER.fullmatch, texts)):
-            numbers = np.array(list(map(int, texts)))
+            numbers = np.array([int(text.partition(".")[0]) for text in texts])
             if len(np.unique(numbers)) == len(set(texts)):  # unless both 7 and 007 occur
                 return cls(column, numbers)
         paths = (unicodedata.normalize("NFC", text).replace("\\", "/") for text in texts)
