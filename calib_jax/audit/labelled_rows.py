@@ -135,7 +135,9 @@ def _size(table: Table, column: int | columns.ByClass) -> int:
 
 def _has_label(table: Table, column: int | columns.ByClass) -> np.ndarray:
     indices = label_columns.indices_of(column)
-    is_empty = np.column_stack([_is_empty(table.values(index)) for index in indices])
+    is_empty = np.column_stack(
+        [_is_empty(label_columns.true_values(table, index)) for index in indices]
+    )
     return ~is_empty.all(axis=1)
 
 
