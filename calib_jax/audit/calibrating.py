@@ -61,6 +61,11 @@ def fit(
     options: ReadOptions,
     settings: Settings,
 ) -> Fit:
+    if request.prior is not None and not scored.has_classes:
+        raise InputError(
+            f"--prior needs each row's true class, and {scored.name} says only whether each "
+            "prediction was right."
+        )
     target = (
         None if request.decision_threshold is None else decisions.parse(request.decision_threshold)
     )
