@@ -91,7 +91,7 @@ def test_an_ambiguous_layout_is_refused_with_a_remedy_that_works(text, cause, re
 
 @pytest.mark.parametrize("first", ["gone.png", "gone"])
 def test_a_first_row_whose_file_is_missing_is_not_taken_for_a_title(first, folder):
-    with pytest.raises(InputError, match="gone"):
+    with pytest.raises(InputError, match=r"gone.*data\.image_dir"):
         read(folder, f"{first},dog\na,cat\nb,dog\nc,cat\n")
 
 

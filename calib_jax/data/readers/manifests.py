@@ -36,6 +36,10 @@ _USUAL_NAMES = {
     "split": ("split", "splits subset partition"),
 }
 _NUM_ROWS_NAMED = 5
+_ELSEWHERE = (
+    "If the images are in another folder, name it with --config.data.image_dir or, for predict, "
+    "after the manifest."
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -161,10 +165,13 @@ def _read_table(path: Path, keys: ManifestKeys, finder: FileFinder, needs_labels
 
 
 def _no_column(role: str, given: str | None, header: Sequence[str]) -> str:
-    return (
+    message = (
         f"has no column {given or role!r} for the images' {role}s, only {listed(header)}. Name it "
         f"with --config.data.{role}_column."
     )
+    if role == "path" and not given:
+        message += f" If that row is no header, its image wasn't found. {_ELSEWHERE}"
+    return message
 
 
 def _roles(header: Sequence[str], keys: ManifestKeys, required: Sequence[str]) -> dict[str, int]:
@@ -197,9 +204,7 @@ def _existing_files(manifest: Manifest, finder: FileFinder) -> list[str]:
         )
         raise InputError(
             f"{table.path}: {len(missing):,} of its {len(found):,} files are missing, such as "
-            f"those in {rows}. A relative path starts from {finder.root}. If the images are in "
-            "another folder, name it with --config.data.image_dir or, for predict, after the "
-            "manifest."
+            f"those in {rows}. A relative path starts from {finder.root}. {_ELSEWHERE}"
         )
     for row, paths in enumerate(found):
         if len(paths) > 1:
