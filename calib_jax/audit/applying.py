@@ -91,7 +91,7 @@ def _new_columns(new: Unlabelled, calibrator: Calibrator, source: Path) -> dict[
     else:
         probs = analysis.calibrated_probs(raw, calibrator)
         predicted, confidence = probs.argmax(axis=1), probs.max(axis=1)
-    added = (
+    added: dict[str, Any] = (
         {"pred_label": names[predicted]} if raw.has_classes else {"input_confidence": new.values}
     )
     added["confidence"] = confidence

@@ -48,7 +48,7 @@ class Column:
         size = len(series)
         if series.dtype != object:
             return cls(name, size, size, False, lambda: exact_array(series))
-        first = next(iter(series.dropna()), None)
+        first: Any = next(iter(series.dropna()), None)
         if _is_list(first):
             load = functools.partial(_stacked, name, series, path)
             return cls(name, size, size * len(first), True, load, series.tolist)
@@ -238,7 +238,7 @@ def _is_list(cell: Any) -> bool:
 def _stacked(name: str, series: Any, path: Path) -> np.ndarray:
     import pandas as pd
 
-    rows = [cell if _is_list(cell) else [] for cell in series]
+    rows: list[Any] = [cell if _is_list(cell) else [] for cell in series]
     require_equal_lengths(name, np.array([len(row) for row in rows]), path)
     if len({getattr(row, "shape", None) for row in rows}) == 1 and hasattr(rows[0], "shape"):
         values = np.stack(rows)
