@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import ROOT
 
 from calib_jax import (
     Batch,
@@ -14,8 +15,11 @@ from calib_jax import (
     corruptions,
     images,
     methods,
+    models,
 )
+from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.errors import InputError
+from calib_jax.evaluation.predictor import Predictor
 
 KEY = jax.random.key(0)
 PIXELS = np.random.default_rng(0).random((4, 8, 8, 3), np.float32)
@@ -83,3 +87,34 @@ def test_labels_that_count_from_one_are_refused():
         Batch.create(PIXELS, LABELS + 1, 3)
     with pytest.raises(InputError, match="from 0 to 2"):
         autolabel.soft_labels([1.0], 0, [1, 2, 3], 3)
+
+
+def test_a_predictor_that_trained_on_floats_in_the_unit_range_refuses_other_scales():
+    model = models.small(3, width=2)
+    predictor = Predictor(
+        models.Classifier(model),
+        jax.jit(model.init)(KEY, PIXELS),
+        class_names="abc",
+        temperature=None,
+        input_shape=PIXELS.shape[1:],
+        takes_pixels=False,
+        preprocessing=Preprocessing(height=8, width=8, channels=3),
+    )
+    assert predictor.logits(PIXELS).shape == (4, 3)
+    for inputs in (255 * PIXELS, PIXELS - 0.5, list(255 * PIXELS)):
+        with pytest.raises(InputError, match=r"floats in \[0, 1\]"):
+            predictor.logits(inputs)
+    for inputs in (PIXELS.transpose(0, 3, 1, 2), list(PIXELS.transpose(0, 3, 1, 2))):
+        with pytest.raises(InputError, match=r"shape|channels"):
+            predictor.logits(inputs)
+
+
+def test_the_manuals_nnx_example_measures_in_evaluation_mode():
+    example = (ROOT / "docs/own-loop.md").read_text().rpartition("```python\n")[2]
+    names = {}
+    exec(example.partition("table = method.init")[0], names)
+    model, inputs = names["model"], names["x"][:8]
+    predict = names["context"](KEY, None, model).predict
+    np.testing.assert_allclose(predict(inputs)[:2], predict(inputs[:2]), atol=1e-5)
+    norm = model.layers[1]
+    assert not norm.use_running_average and not norm.mean[...].any()
