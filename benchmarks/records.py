@@ -60,10 +60,10 @@ def save(name: str, key: str, record: Any) -> None:
     path.write_text(json.dumps({**load(name), key: record}, indent=1) + "\n")
 
 
-def write_section(name: str, text: str) -> None:
+def write_section(name: str, text: str, page: Path = PAGE) -> None:
     """Replaces what stands between `<!-- name -->` and `<!-- end -->`."""
-    before, opening, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
-    PAGE.write_text(f"{before}{opening}{text}\n{rest[rest.index('<!-- end -->') :]}")
+    before, opening, rest = page.read_text().partition(f"<!-- {name} -->\n")
+    page.write_text(f"{before}{opening}{text}\n{rest[rest.index('<!-- end -->') :]}")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ from scipy import stats
 from calib_jax.metrics.arrays import widen
 from calib_jax.metrics.bins import Bins, bin_index
 from calib_jax.metrics.classwise import positive_rows
-from calib_jax.metrics.outcomes import TopLabel, as_top_label, bins_of, counts_of, from_confidence
+from calib_jax.metrics.dependence import Design, cluster_numbers
+from calib_jax.metrics.outcomes import as_top_label, bins_of, counts_of
 
 __all__ = [
     "confidence_histogram",
@@ -30,6 +31,7 @@ def reliability_diagram(
     *,
     mask: Any = None,
     weights: Any = None,
+    clusters: Any = None,
     num_bins: int = 15,
     ax: Axes | None = None,
 ) -> Axes:
@@ -42,6 +44,7 @@ def reliability_diagram(
       labels: `[N]` integer classes. Omit them with a `TopLabel`.
       mask: optional `[N]` booleans. Rows where it is false are ignored. Omit it with a `TopLabel`.
       weights: optional `[N]` non-negative weights. Omit them with a `TopLabel`.
+      clusters: optional `[N]` identifiers, such as patients. A cluster's rows may err together.
       num_bins: the number of equal-width bins.
       ax: the axes to draw on. The default is a new figure.
 
@@ -57,7 +60,9 @@ def reliability_diagram(
         ax.bar_label(bars, counts, padding=2, fontsize="x-small", color="0.4", rotation=90)
     nonempty = Bins(*(sums[bins.count > 0, None] for sums in bins))
     confidence = np.minimum(nonempty.confidence(), 1)
-    _noise_band(ax, top, bin_index(top.confidence, num_bins), confidence)
+    kept = [x[top.mask] for x in (top.confidence, top.correct, counts_of(top))]
+    design = Design(widen(kept[2]), cluster_numbers(clusters, top.mask))
+    _noise_band(ax, kept[1], kept[0], design, bin_index(kept[0], num_bins))
     ax.plot([0, 1], [0, 1], color="0.4", linestyle="--", linewidth=1, label="Perfect calibration")
     name = f"Model, ECE {bins.ece():.2%}"
     ax.plot(confidence, nonempty.accuracy(), "o-", color="C3", ms=4, label=name, clip_on=False)
@@ -72,6 +77,7 @@ def positive_class_diagram(
     *,
     mask: Any = None,
     weights: Any = None,
+    clusters: Any = None,
     num_bins: int = 10,
     ax: Axes | None = None,
 ) -> Axes:
@@ -85,6 +91,7 @@ def positive_class_diagram(
       labels: `[N]` labels, each 0 or 1.
       mask: optional `[N]` booleans. Rows where it is false are ignored.
       weights: optional `[N]` non-negative weights.
+      clusters: optional `[N]` identifiers, such as patients. A cluster's rows may err together.
       num_bins: the most bins. Each holds about an equal share of the outcomes' variance.
       ax: the axes to draw on. The default is a new figure.
 
@@ -101,7 +108,8 @@ def positive_class_diagram(
         np.bincount(index, counts * x) / np.bincount(index, counts)
         for x in (distinct[level], is_positive)
     )
-    _noise_band(ax, from_confidence(probability, is_positive, weights=counts), index, predicted)
+    design = Design(counts, cluster_numbers(clusters, rows.mask))
+    _noise_band(ax, is_positive > 0, probability, design, index)
     end = min(1.0, max(0.01, 1.1 * predicted.max(), 1.1 * observed.max()))
     ax.plot(
         [0, end], [0, end], color="0.4", linestyle="--", linewidth=1, label="Perfect calibration"
@@ -194,12 +202,16 @@ def thresholded_ece_curve(
     return ax
 
 
-def _noise_band(ax: Axes, top: TopLabel, index: np.ndarray, probability: np.ndarray) -> None:
-    """Shades where a calibrated model would lie. `probability` is each non-empty bin's mean."""
-    total, squares = (np.bincount(index, widen(counts_of(top)) ** power) for power in (1, 2))
-    size = np.ceil(total[total > 0] ** 2 / squares[total > 0] - 1e-9)
-    low, high = np.array(stats.binom.interval(0.95, size, np.minimum(probability, 1))) / size
-    ax.fill_between(probability, low, high, color="C0", alpha=0.18, lw=1.5, label="95% noise band")
+def _noise_band(
+    ax: Axes, outcomes: np.ndarray, probability: np.ndarray, design: Design, index: np.ndarray
+) -> None:
+    """Shades where a calibrated model would lie in each bin. `index` holds the rows' bins."""
+    _, index = np.unique(index, return_inverse=True)
+    total, expected = (np.bincount(index, design.weights * x) for x in (1, widen(probability)))
+    units = design.units(outcomes, probability, index, len(total)).at(0.95)
+    size, mean = np.maximum(np.floor(total / units + 1e-9), 1), np.minimum(expected / total, 1)
+    low, high = np.array(stats.binom.interval(0.95, size, mean)) / size
+    ax.fill_between(mean, low, high, color="C0", alpha=0.18, lw=1.5, label="95% noise band")
 
 
 def _bars(ax: Axes, heights: np.ndarray, **style: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Quick, seeded forms of benchmarks/statistical_checks.py."""
+"""Intervals, the noise floor, paired tests and cut-offs, on independent rows."""
 
 import numpy as np
 import pytest

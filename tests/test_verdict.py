@@ -1,5 +1,6 @@
 """The audit's verdict: miscalibrated, none found, or too few rows to tell."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -7,11 +8,13 @@ import pytest
 from helpers import SHARED, needs_shared, simulated
 from scipy import special, stats
 
-from benchmarks import verdict_checks
+from benchmarks.error_rates import designs, rates
 from calib_jax import metrics
 from calib_jax.cli import main
 from calib_jax.metrics.class_tests import ClassCounts
 from calib_jax.metrics.sample import Probabilities
+
+CLASSES = (2, 10, 100)
 
 
 def save_detector(file, seed, prevalence=0.02):
@@ -122,16 +125,24 @@ def test_probabilities_in_blocks_are_the_softmax():
     assert lazy.nll(labels).mean() == pytest.approx(metrics.nll(probs, labels))
 
 
-@pytest.mark.parametrize("classes", verdict_checks.CLASSES)
+@pytest.mark.parametrize("classes", CLASSES)
 def test_a_rare_class_that_is_overstated_threefold_is_caught(classes):
-    found = verdict_checks.verdicts(verdict_checks.rare_class_overstated(3), 5000, classes, 20)
-    assert found.count(True) >= 19
+    def design(rng):
+        return designs.rare_class_overstated(rng, 5000, classes, 3)
+
+    assert rates.verdict_rates(design, "rare", 20, seed=0)["miscalibrated"] >= 0.95
 
 
 def false_alarms(sizes, runs):
-    cells = itertools.product(sizes, verdict_checks.CLASSES)
-    draws = (verdict_checks.verdicts(verdict_checks.calibrated, *x, runs) for x in cells)
-    return [verdict is True for found in draws for verdict in found]
+    """The rate for each size and number of classes, over weak to sharp models."""
+
+    def design(size, classes, rng):
+        return designs.independent(rng, size, classes, scale=rng.choice([0.5, 2, 5]))
+
+    return [
+        rates.verdict_rates(functools.partial(design, *x), str(x), runs, seed=0)["miscalibrated"]
+        for x in itertools.product(sizes, CLASSES)
+    ]
 
 
 def test_calibrated_predictions_are_seldom_called_miscalibrated():
@@ -140,5 +151,5 @@ def test_calibrated_predictions_are_seldom_called_miscalibrated():
 
 @pytest.mark.slow
 def test_false_alarms_over_five_thousand_draws():
-    found = [*false_alarms([200, 1000], 700), *false_alarms([5000, 20_000], 140)]
-    assert len(found) >= 5000 and np.mean(found) <= 0.06
+    assert np.mean(false_alarms([200, 1000], 700)) <= 0.06
+    assert np.mean(false_alarms([5000, 20_000], 140)) <= 0.06

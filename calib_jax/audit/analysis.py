@@ -17,27 +17,44 @@ from calib_jax.metrics import significance
 from calib_jax.metrics.arrays import ratio
 from calib_jax.metrics.assessment import Assessment, assess
 from calib_jax.metrics.class_tests import ClassCounts
-from calib_jax.metrics.rounding import rounding_step
+from calib_jax.metrics.dependence import heaviest_class
+from calib_jax.metrics.sample import Sample
 from calib_jax.results.predictions import Predictions, numbered
 
 _VALUES_AT_ONCE = 2**21
 _CURVES = ("histogram", "beta", "isotonic")
 
 
-def assessment(saved: Predictions, settings: Settings) -> Assessment:
-    return assess(
-        saved.sample,
-        num_bins=settings.num_bins,
-        level=settings.level,
-        seed=settings.seed,
-        rounding_step=rounding_step(saved.values) if saved.form == "probs" else 0.0,
-    )
+def assessment(
+    saved: Predictions, settings: Settings, whole: Predictions | None = None
+) -> Assessment:
+    """`whole` is all the rows, if these are one group of them."""
+    sample = sample_of(saved, whole)
+    return assess(sample, num_bins=settings.num_bins, level=settings.level, seed=settings.seed)
 
 
-def measure(saved: Predictions, assessed: Assessment, settings: Settings, prefix: str = "") -> Json:
+def sample_of(saved: Predictions, whole: Predictions | None) -> Sample:
+    """The sample of one group, which knows how the classes are weighted in the `whole`."""
+    sample = saved.sample
+    if whole is None or whole.weights is None:
+        return sample
+    scale = sample.design.weights.sum() / saved.counts.sum()
+    return sample._replace(class_weight=scale * heaviest_class(whole.labels, whole.weights))
+
+
+def measure(
+    saved: Predictions,
+    assessed: Assessment,
+    settings: Settings,
+    prefix: str = "",
+    whole: Predictions | None = None,
+) -> Json:
     """Each metric and its interval, the noise floor, and the verdict."""
     record: Json = {}
-    for name, x in significance.sample_intervals(saved.sample, None, **vars(settings)).items():
+    intervals = significance.sample_intervals(
+        sample_of(saved, whole), None, **vars(settings), p_value=assessed.own_p_value
+    )
+    for name, x in intervals.items():
         record |= {name: x.estimate, f"{name}_interval": [x.low, x.high]}
     record |= {
         "noise_floor": assessed.top.floor,
@@ -65,7 +82,7 @@ def bias_advice(
         return None
     was_in_the_fit = True
     if fitted_on and fitted_on.sample.probs:
-        counts = ClassCounts(fitted_on.sample.probs, fitted_on.labels, weights=fitted_on.weights)
+        counts = ClassCounts(fitted_on.sample.probs, fitted_on.labels, fitted_on.sample.design)
         in_fit = counts.worst_overall(np.array([mismatch.class_index]))
         gaps = [x.mean_probability - x.frequency for x in (mismatch, in_fit)]
         was_in_the_fit = gaps[1] / gaps[0] > 0.5
@@ -78,6 +95,8 @@ def compare(a: Predictions, b: Predictions, settings: Settings, prefix: str = ""
 
 
 def absent_classes(held_out: Predictions) -> list[str]:
+    if not held_out.has_classes:
+        return []
     counts = np.bincount(held_out.labels, minlength=len(held_out.class_names))
     return [held_out.class_names[k] for k in np.flatnonzero(counts == 0)]
 

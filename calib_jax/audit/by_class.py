@@ -10,6 +10,7 @@ from calib_jax.metrics.arrays import ratio, widen
 from calib_jax.metrics.bins import bin_index
 from calib_jax.metrics.class_tests import binomial_cdf
 from calib_jax.metrics.classwise import class_gaps
+from calib_jax.metrics.dependence import Design
 from calib_jax.results.predictions import Predictions
 
 _MAX_CLASSES_IN_A_MATRIX = 1000
@@ -55,15 +56,21 @@ def failing_classes(
     saved: Predictions, among: np.ndarray, is_wrong: np.ndarray, rate: float, level: float
 ) -> Sequence[int]:
     """The classes whose error rate among some rows is clearly far above `rate`, worst first."""
-    size = len(saved.class_names)
-    total, wrong, squares = (
-        np.bincount(saved.labels, saved.counts * among * x, size)
-        for x in (1, is_wrong, saved.counts)
-    )
-    error, rows = ratio(wrong, total, empty=0), ratio(total**2, squares, empty=0)
-    p_values = binomial_cdf(rows * (1 - error), rows, 1 - rate) * np.count_nonzero(total)
-    failing = np.flatnonzero((p_values <= 1 - level) & (error > min(2 * rate, rate + 0.2)))
-    return failing[np.argsort(-error[failing], kind="stable")].tolist()
+    size, weights, clusters = len(saved.class_names), saved.counts * among, saved.sample.clusters
+    total, wrong = (np.bincount(saved.labels, weights * x, size) for x in (1, is_wrong))
+    error = ratio(wrong, total, empty=0)
+
+    def is_clear(index: int) -> bool:
+        rows = np.flatnonzero((saved.labels == index) & among)
+        design = Design(weights[rows], None if clusters is None else clusters[rows])
+        right, count = total[index] - wrong[index], total[index]
+        two_sided = design.units(is_wrong[rows], rate).p_values(
+            lambda unit: 2 * binomial_cdf(right / unit, count / unit, 1 - rate)
+        )
+        return bool(two_sided[0] / 2 * np.count_nonzero(total) <= 1 - level)
+
+    worst_first = np.argsort(-error, kind="stable").tolist()
+    return [k for k in worst_first if error[k] > min(2 * rate, rate + 0.2) and is_clear(k)]
 
 
 def _records(saved: Predictions, num_bins: int, cutoff: Cutoff | None) -> list[Json]:

@@ -7,9 +7,11 @@ import numpy as np
 
 from calib_jax import _checks, calibrators
 from calib_jax._files import Json
+from calib_jax.audit import analysis
 from calib_jax.errors import InputError
+from calib_jax.metrics.dependence import Design
 from calib_jax.metrics.outcomes import reaches
-from calib_jax.metrics.significance import proportion
+from calib_jax.metrics.standard_errors import proportion
 from calib_jax.results.predictions import Predictions
 
 RATES = ("sensitivity", "specificity", "precision")
@@ -48,11 +50,16 @@ def is_called_positive(probs: np.ndarray, positive: int, threshold: float) -> np
     return reaches(probs[:, positive], threshold)
 
 
-def measure(saved: Predictions, is_called: np.ndarray, level: float) -> Json:
+def measure(
+    saved: Predictions, is_called: np.ndarray, level: float, whole: Predictions | None = None
+) -> Json:
+    """`whole` is all the rows, if these are one group of them."""
+    design = analysis.sample_of(saved, whole).design
     is_positive, record = saved.labels == saved.positive, dict[str, Any]()
     for name, among in zip(RATES, (is_positive, ~is_positive, is_called), strict=True):
-        rate = proportion(
-            is_called == is_positive, saved.counts * among, saved.sample.clusters, level
-        )
+        # Only the precision mixes the classes, and so depends on how each is weighted.
+        class_weight = design.class_weight if name == "precision" else 0.0
+        rows = Design(design.weights * among, design.clusters, class_weight)
+        rate = proportion(is_called == is_positive, rows, level)
         record |= {name: rate.estimate, f"{name}_interval": [rate.low, rate.high]}
     return record

@@ -20,27 +20,35 @@ def rows_of_each(saved: Predictions) -> Iterator[tuple[str, np.ndarray]]:
     return zip(names, np.split(np.argsort(codes, kind="stable"), ends[:-1]), strict=True)
 
 
+def assess_each(
+    saved: Predictions, overall: Assessment, settings: Settings
+) -> tuple[Assessment, dict[str, Assessment]]:
+    """Gives half of the false-alarm rate to the test of all rows, and the rest to the groups."""
+    found = {
+        name: analysis.assessment(saved.take(rows), settings, whole=saved)
+        for name, rows in rows_of_each(saved)
+        if len(rows)
+    }
+    corrected = {name: x.corrected(2 * len(found), settings.level) for name, x in found.items()}
+    return overall.corrected(2, settings.level), corrected
+
+
 def measure(
     saved: Predictions, overall: Assessment, settings: Settings, prefix: str = ""
 ) -> tuple[Json, dict[str, Json]]:
-    """Returns the results of all rows, whose verdict covers the groups too, and each group's.
-
-    Half of the false-alarm rate goes to the test of all rows, and the groups share the rest.
-    """
+    """Returns the results of all rows, whose verdict covers the groups too, and each group's."""
     assert saved.groups
-    parts, assessments, records = dict(rows_of_each(saved)), {}, {}
-    num_tests = 2 * sum(len(rows) > 0 for rows in parts.values())
+    parts, records = dict(rows_of_each(saved)), {}
+    overall, assessments = assess_each(saved, overall, settings)
     for name, rows in parts.items():
-        if not len(rows):
+        if name in assessments:
+            part = saved.take(rows)
+            records[name] = analysis.measure(part, assessments[name], settings, prefix, saved)
+        else:
             records[name] = {
                 f"{prefix}miscalibrated": None,
                 f"{prefix}verdict": "Too few rows to tell: none is scored.",
             }
-            continue
-        part = saved.take(rows)
-        assessments[name] = analysis.assessment(part, settings).corrected(num_tests, settings.level)
-        records[name] = analysis.measure(part, assessments[name], settings, prefix)
-    overall = overall.corrected(2, settings.level)
     record = analysis.measure(saved, overall, settings)
     worst = max(assessments, key=lambda name: _severity(assessments[name]))
     summary = _summary(saved.groups.column, list(parts), assessments, worst)

@@ -9,6 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from calib_jax import plots
 from calib_jax._files import Json
+from calib_jax.metrics.outcomes import ranked_arrays
 from calib_jax.reports.pages import new_figure
 from calib_jax.results.predictions import Predictions
 
@@ -20,7 +21,11 @@ def reliability(stages: dict[str, Predictions], num_bins: int) -> Iterator[Pictu
         if outcomes := saved.sample.positive_class():
             figure, ax = _panel()
             plots.positive_class_diagram(
-                outcomes.confidence, outcomes.correct, weights=outcomes.weights, ax=ax
+                outcomes.confidence,
+                outcomes.correct,
+                weights=outcomes.weights,
+                clusters=saved.sample.clusters,
+                ax=ax,
             )
             yield (
                 f"{stage}: how often {saved.class_names[saved.positive]!r} occurs, against its "
@@ -29,7 +34,9 @@ def reliability(stages: dict[str, Predictions], num_bins: int) -> Iterator[Pictu
             )
     for stage, saved in stages.items():
         figure, ax = _panel()
-        plots.reliability_diagram(saved.sample.top, num_bins=num_bins, ax=ax)
+        plots.reliability_diagram(
+            saved.sample.top, clusters=saved.sample.clusters, num_bins=num_bins, ax=ax
+        )
         yield (
             f"{stage}: how often the model is right, against its confidence. Points below the "
             "dashed line are overconfident. Within the shaded band, chance can explain the gap.",
@@ -40,11 +47,9 @@ def reliability(stages: dict[str, Predictions], num_bins: int) -> Iterator[Pictu
 def error_against_coverage(stages: dict[str, Predictions]) -> Picture:
     figure, ax = _panel()
     for stage, saved in stages.items():
-        top = saved.sample.top
-        level = np.unique(-top.confidence.astype(float), return_inverse=True)[1]
-        answered, wrong = (
-            np.cumsum(np.bincount(level, saved.counts * x)) for x in (1, ~top.correct)
-        )
+        keys, correct, _ = ranked_arrays(saved.sample.ranked_top())
+        level = np.unique(-keys.astype(float), return_inverse=True)[1]
+        answered, wrong = (np.cumsum(np.bincount(level, saved.counts * x)) for x in (1, ~correct))
         shown = np.unique(
             np.searchsorted(answered, np.linspace(0.01, 1 - 1e-9, 100) * answered[-1])
         )

@@ -9,7 +9,7 @@ from calib_jax.audit.request import Request
 from calib_jax.calibrators import Calibrator
 from calib_jax.conformal import PredictionSets
 from calib_jax.metrics.rows import pick
-from calib_jax.metrics.significance import proportion
+from calib_jax.metrics.standard_errors import proportion
 from calib_jax.results.independence import independent_rows
 from calib_jax.results.predictions import Predictions
 
@@ -52,9 +52,16 @@ def describe(rule: PredictionSets, class_names: tuple[str, ...]) -> Json:
     }
 
 
-def measure(saved: Predictions, sets: np.ndarray, coverage: float, level: float) -> Json:
+def measure(
+    saved: Predictions,
+    sets: np.ndarray,
+    coverage: float,
+    level: float,
+    whole: Predictions | None = None,
+) -> Json:
+    """`whole` is all the rows, if these are one group of them."""
     scores = metrics.set_metrics(sets, saved.labels, coverage=coverage, weights=saved.weights)
-    interval = proportion(pick(sets, saved.labels), saved.counts, saved.sample.clusters, level)
+    interval = proportion(pick(sets, saved.labels), analysis.sample_of(saved, whole).design, level)
     return {
         **{f"set_{name}": np.asarray(value).tolist() for name, value in scores._asdict().items()},
         "set_coverage_interval": [interval.low, interval.high],

@@ -7,8 +7,8 @@ import numpy as np
 from calib_jax.metrics.assessment import LARGE_ECE, Assessment
 from calib_jax.metrics.class_tests import Mismatch
 from calib_jax.metrics.dependence import effective_size
+from calib_jax.metrics.noise import NoiseFloor
 from calib_jax.metrics.sample import Sample
-from calib_jax.metrics.significance import NoiseFloor
 
 _FEW_EXAMPLES = 30
 

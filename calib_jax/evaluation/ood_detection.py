@@ -18,6 +18,9 @@ from calib_jax.data.run_data import RunData
 from calib_jax.data.splits import stratified_sample
 from calib_jax.errors import InputError
 from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel, required_split
+from calib_jax.metrics.ranking import log_odds
+
+_WIDE_MARGIN = 40.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,12 +76,23 @@ def _detection_by(own: dict[str, np.ndarray], other: dict[str, np.ndarray]) -> d
 
 
 def ood_scores(logits: np.ndarray) -> dict[str, np.ndarray]:
-    """Scores that are higher for inputs unlike the training data."""
+    """Scores that are higher for inputs unlike the training data.
+
+    They only rank, so the top probability is given as log-odds and the entropy as its logarithm.
+    The plain values would tie on confident predictions.
+    """
     logits = logits.astype(np.float64)
-    probs = special.softmax(logits, axis=1)
+    margin = log_odds(logits)
+    log_probs = special.log_softmax(logits, axis=1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        terms = np.where(log_probs > -np.inf, log_probs + np.log(-log_probs), -np.inf)
+    # The top class's -log p is log(1 + exp(-margin)), which is exp(-margin) for a wide margin.
+    surprise = np.log(np.logaddexp(0, -np.minimum(margin, _WIDE_MARGIN)))
+    surprise -= np.maximum(margin - _WIDE_MARGIN, 0)
+    terms[np.arange(len(logits)), logits.argmax(axis=1)] = log_probs.max(axis=1) + surprise
     return {
-        "top_probability": -probs.max(axis=1),
-        "entropy": special.entr(probs).sum(axis=1),
+        "top_probability": -margin,
+        "entropy": special.logsumexp(terms, axis=1),
         "energy": -special.logsumexp(logits, axis=1),
     }
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from calib_jax.metrics.arrays import widen
 from calib_jax.metrics.class_tests import ClassCounts, Mismatch
-from calib_jax.metrics.dependence import design_effect, effective_size, independent_counts
+from calib_jax.metrics.dependence import Design
+from calib_jax.metrics.noise import NoiseFloor, simulate_noise
 from calib_jax.metrics.outcomes import TopLabel
 from calib_jax.metrics.sample import Sample
-from calib_jax.metrics.significance import NoiseFloor, simulate_noise
 
 # A model is only called calibrated if there are enough rows to rule out an ECE this large.
 LARGE_ECE = 0.1
+_FAR_TAIL = 1 - 1e-5  # a level beyond the reach of the simulations
 
 
 class Assessment(NamedTuple):
@@ -23,63 +24,59 @@ class Assessment(NamedTuple):
     Attributes:
       miscalibrated: whether the combined test rejects calibration. It is None if the test doesn't
         reject, but there are too few rows to rule out an ECE of `LARGE_ECE`.
-      p_value: the p-value of all the tests together, with Bonferroni's correction.
+      own_p_value: the p-value of these rows' tests together, with Bonferroni's correction.
       ece_upper_bound: a one-sided confidence bound on the true ECE of the top label and, with two
         classes, of the positive class.
       top: the test of the top label's ECE against its noise floor.
       positive: the same test for the positive class, if there are two classes.
       overall: the class whose mean probability differs most significantly from its frequency.
       in_range: the class and range of probability with the most significant difference.
-      counts: the counts from which `overall` and `in_range` were computed.
+      num_tests: how many such assessments share the false-alarm rate.
     """
 
     miscalibrated: bool | None
-    p_value: float
+    own_p_value: float
     ece_upper_bound: float
     top: NoiseFloor
     positive: NoiseFloor | None = None
     overall: Mismatch | None = None
     in_range: Mismatch | None = None
-    counts: ClassCounts | None = None
+    num_tests: int = 1
+
+    @property
+    def p_value(self) -> float:
+        return min(1.0, self.num_tests * self.own_p_value)
 
     def corrected(self, num_tests: int, level: float) -> "Assessment":
         """The same result as one of several tests, with Bonferroni's correction."""
-        p_value = min(1.0, num_tests * self.p_value)
-        return self._replace(
-            miscalibrated=_outcome(p_value, self.ece_upper_bound, level), p_value=p_value
-        )
+        result = self._replace(num_tests=num_tests)
+        return result._replace(miscalibrated=_outcome(result.p_value, self.ece_upper_bound, level))
 
 
-def assess(
-    sample: Sample,
-    *,
-    num_bins: int = 15,
-    level: float = 0.95,
-    seed: int = 0,
-    rounding_step: float = 0.0,
-) -> Assessment:
+def assess(sample: Sample, *, num_bins: int = 15, level: float = 0.95, seed: int = 0) -> Assessment:
     """Runs all the tests, with a joint false-positive rate of at most `1 - level`.
 
     Half of that rate is allotted to the top label's test, and half to the per-class tests. If the
     sample has only confidences, the top label's test gets all of it.
     """
-    top, p_value, bound = _test_ece(sample.top, sample.clusters, num_bins, level, seed)
-    positive = overall = in_range = counts = None
+    design, step = sample.design, sample.resolution
+    top, p_value, bound = _test_ece(sample.top, design, step, num_bins, level, seed)
+    positive = overall = in_range = None
     if sample.probs is not None and sample.labels is not None:
         is_binary = sample.probs.shape[1] == 2
         classes = np.array([sample.positive]) if is_binary else np.arange(sample.probs.shape[1])
-        counts = ClassCounts(sample.probs, sample.labels, rounding_step, independent_counts(sample))
+        counts = ClassCounts(sample.probs, sample.labels, design)
         overall, in_range = counts.worst_overall(classes), counts.worst_range(classes)
         class_p_values = [overall.p_value, in_range.p_value]
         if outcomes := sample.positive_class():
             positive, positive_p_value, positive_bound = _test_ece(
-                outcomes, sample.clusters, num_bins, level, seed
+                outcomes, design, step, num_bins, level, seed
             )
             class_p_values.append(positive_p_value)
             bound = max(bound, positive_bound)
         p_value = min(1.0, 2 * p_value, 2 * len(class_p_values) * min(class_p_values))
     miscalibrated = _outcome(p_value, bound, level)
-    return Assessment(miscalibrated, p_value, bound, top, positive, overall, in_range, counts)
+    return Assessment(miscalibrated, p_value, bound, top, positive, overall, in_range)
 
 
 def _outcome(p_value: float, ece_upper_bound: float, level: float) -> bool | None:
@@ -87,16 +84,15 @@ def _outcome(p_value: float, ece_upper_bound: float, level: float) -> bool | Non
 
 
 def _test_ece(
-    outcomes: TopLabel, clusters: np.ndarray | None, num_bins: int, level: float, seed: int
+    outcomes: TopLabel, design: Design, step: float, num_bins: int, level: float, seed: int
 ) -> tuple[NoiseFloor, float, float]:
     """Returns the noise floor, the p-value, and an upper bound on the true ECE."""
-    effect = design_effect(outcomes, clusters, num_bins)
-    noise = simulate_noise(outcomes, effect, num_bins, seed)
-    size = len(outcomes.correct) if outcomes.weights is None else effective_size(outcomes.weights)
-    probability = np.minimum(widen(outcomes.confidence), 1)
-    variance = float(np.average(probability * (1 - probability), weights=outcomes.weights))
-    size /= effect
-    return noise, _p_value(noise, variance, size), _upper_bound(noise, variance, size, level)
+    noise, unexplained = simulate_noise(outcomes, design, step, num_bins, seed)
+    probability = np.clip(widen(outcomes.confidence), step / 2, 1 - step / 2)
+    variance = float(np.average(probability * (1 - probability), weights=design.weights))
+    units, total = design.units(outcomes.correct, probability), design.weights.sum()
+    p_value = _p_value(noise._replace(ece=unexplained), variance, total / units.at(_FAR_TAIL)[0])
+    return noise, p_value, _upper_bound(noise, variance, total / units.at(2 * level - 1)[0], level)
 
 
 def _p_value(noise: NoiseFloor, variance: float, size: float) -> float:

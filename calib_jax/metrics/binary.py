@@ -1,13 +1,15 @@
 """Metrics of the positive class's probability, for a classifier of two classes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from calib_jax.metrics import ranking
-from calib_jax.metrics.arrays import Array, ratio, widen
+from calib_jax.metrics.arrays import Array, namespace, ratio, widen
 from calib_jax.metrics.classwise import positive_rows
 from calib_jax.metrics.outcomes import reaches
+from calib_jax.metrics.rows import as_floats
 
 _MAX_NEWTON_STEPS = 100
 # Beyond this, a probability that was saved in float32 is exactly 0 or 1.
@@ -47,9 +49,7 @@ def roc_auc(
       >>> float(roc_auc([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1]))
       0.75
     """
-    rows = positive_rows(probs, labels, mask, weights)
-    probability, is_positive = rows.values
-    return rows.result(ranking.auroc(probability, is_positive, rows.counts))
+    return _ranking_metric(ranking.auroc, probs, labels, mask, weights)
 
 
 def average_precision(
@@ -66,9 +66,22 @@ def average_precision(
     Returns:
       A scalar from 0 to 1, or NaN if no row is positive. Guessing scores the fraction of positives.
     """
+    return _ranking_metric(ranking.average_precision, probs, labels, mask, weights)
+
+
+def _ranking_metric(
+    metric: Callable[..., Array],
+    probs: Array,
+    labels: Array,
+    mask: Array | None,
+    weights: Array | None,
+) -> Array:
     rows = positive_rows(probs, labels, mask, weights)
-    probability, is_positive = rows.values
-    return rows.result(ranking.average_precision(probability, is_positive, rows.counts))
+    keys, is_positive = rows.values
+    if (probs := as_floats(probs)).ndim == 2:
+        xp = namespace(keys)
+        keys = xp.where(rows.mask, ranking.sort_keys(xp.asarray(probs), column=1), 0)
+    return rows.result(metric(keys, is_positive, rows.counts))
 
 
 def decision_rates(
@@ -160,13 +173,13 @@ def calibration_intercept(
 
 def logistic_fit(
     probability: np.ndarray, is_positive: np.ndarray, counts: np.ndarray, *, with_slope: bool
-) -> tuple[float, np.ndarray]:
-    """Returns the slope, or else the intercept, and each row's influence on it."""
+) -> tuple[float, np.ndarray, float]:
+    """Returns the slope or intercept, each row's influence, and their variance under the fit."""
     from scipy import special
 
     log_odds = special.logit(np.minimum(widen(probability), 1)).clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS)
     negatives, positives = (log_odds[(is_positive == y) & (counts > 0)] for y in (False, True))
-    failure = np.nan, np.full(len(log_odds), np.nan)
+    failure = np.nan, np.full(len(log_odds), np.nan), np.nan
     if not (len(negatives) and len(positives)):
         return failure
     if with_slope and (negatives.max() <= positives.min() or positives.max() <= negatives.min()):
@@ -182,7 +195,8 @@ def logistic_fit(
         step = inverse @ (features @ (shares * (is_positive - fitted)))
         move = float(np.sqrt(shares @ (step @ features) ** 2))
         if move < 1e-7:
-            return float((parameters + step)[0]), (inverse[0] @ features) * (is_positive - fitted)
+            influence = (inverse[0] @ features) * (is_positive - fitted)
+            return float((parameters + step)[0]), influence, float(inverse[0, 0])
         max_move *= 0.95
         parameters += step * min(1, max_move / move)
     return failure

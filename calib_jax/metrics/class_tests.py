@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calib_jax.metrics import rounding
 from calib_jax.metrics.arrays import Array, ratio, widen
+from calib_jax.metrics.dependence import Design, Units
 from calib_jax.metrics.sample import Probabilities
 
 # The ranges are about equally wide in log-odds. With equal-width bins, all of a rare class's
@@ -39,27 +41,34 @@ class Mismatch(NamedTuple):
 class ClassCounts:
     """Counts of rows, expected occurrences and observed occurrences, each `[classes, ranges]`."""
 
-    def __init__(
-        self,
-        probs: Probabilities,
-        labels: np.ndarray,
-        rounding_step: float = 0.0,
-        weights: np.ndarray | None = None,
-    ):
-        """`weights` says how many independent rows each row is worth."""
-        weights = np.ones(len(labels)) if weights is None else weights
+    def __init__(self, probs: Probabilities, labels: np.ndarray, design: Design | None = None):
+        design = design or Design(np.ones(len(labels)))
         blocks = probs.column_blocks(_MAX_COLUMNS_AT_ONCE)
-        counts = [_count(columns, labels - start, weights) for start, columns in blocks]
+        counts = [_count(columns, labels - start, design.weights) for start, columns in blocks]
         self.rows, self.expected, self.observed = np.concatenate(counts, axis=1)
-        probability = np.clip(ratio(self.expected, self.rows, empty=0), 0, 1)
-        # A probability that was rounded to 0 or to 1 was up to half a step away from it.
-        self._highest, self._lowest = probability.copy(), probability.copy()
-        self._highest[:, 0] += rounding_step / 2
-        self._lowest[:, -1] = np.maximum(probability[:, -1] - rounding_step / 2, 0)
+        slack = np.zeros((2, *self.rows.shape))
+        by_range = [Units(*np.full((2, _NUM_RANGES), design.weights[0]))] * probs.shape[1]
+        overall = [Units(*np.full((2, 1), design.weights[0]))] * probs.shape[1]
+        if probs.resolution or not design.is_plain:
+            for index in range(probs.shape[1]):
+                column, occurs = widen(probs.column(index)), labels == index
+                ranges = np.searchsorted(EDGES[1:-1], column)
+                slack[:, index] = [
+                    np.bincount(ranges, design.weights * x, _NUM_RANGES)
+                    for x in rounding.slack(column, probs.resolution)
+                ]
+                by_range[index] = design.units(occurs, column, ranges, _NUM_RANGES)
+                overall[index] = design.units(occurs, column)
+        self._range_units, self._overall_units = _stacked(by_range), _stacked(overall)
+        # The range of mean probabilities that the rows could have had before they were rounded.
+        self._lowest, self._highest = (
+            np.clip(ratio(x, self.rows, empty=0), 0, 1)
+            for x in (self.expected - slack[0], self.expected + slack[1])
+        )
 
     def worst_overall(self, classes: np.ndarray) -> Mismatch:
         """Finds the class whose mean probability differs most significantly from its frequency."""
-        p_values = self.overall_p_values()[classes]
+        p_values = self._overall_units.p_values(self._overall_p_values)[classes, 0]
         worst = classes[p_values.argmin()]
         return self._mismatch(worst, 0, _NUM_RANGES, p_values.min() * len(classes))
 
@@ -68,26 +77,26 @@ class ClassCounts:
 
         This detects errors in opposite directions, which cancel in `worst_overall`.
         """
-        rows, observed = self.rows[classes], self.observed[classes]
-        # This is conservative: a binomial has heavier tails than a sum of Bernoulli draws with
-        # unequal probabilities and the same mean.
-        too_few = binomial_cdf(observed, rows, self._lowest[classes])
-        too_many = binomial_cdf(rows - observed, rows, 1 - self._highest[classes])
-        p_values = np.where(rows > 0, 2 * np.minimum(too_few, too_many), np.inf)
+        p_values = self._range_units.p_values(self._range_p_values)
+        p_values = np.where(self.rows > 0, p_values, np.inf)[classes]
         worst, index = np.unravel_index(p_values.argmin(), p_values.shape)
-        corrected = p_values.min() * np.count_nonzero(rows)
+        corrected = p_values.min() * np.count_nonzero(self.rows[classes])
         return self._mismatch(classes[worst], int(index), int(index) + 1, corrected)
 
-    def overall_p_values(self) -> np.ndarray:
-        """Tests each class for a bias on its log-odds, with a likelihood-ratio test.
+    def _range_p_values(self, units: np.ndarray) -> np.ndarray:
+        rows, observed = self.rows / units, self.observed / units
+        # This is conservative: a binomial has heavier tails than a sum of Bernoulli draws with
+        # unequal probabilities and the same mean.
+        too_few = binomial_cdf(observed, rows, self._lowest)
+        too_many = binomial_cdf(rows - observed, rows, 1 - self._highest)
+        return 2 * np.minimum(too_few, too_many)
 
-        Returns:
-          `[classes]` p-values, not corrected for multiple testing.
-        """
+    def _overall_p_values(self, units: np.ndarray) -> np.ndarray:
+        """Tests each class for a bias on its log-odds, with a likelihood-ratio test."""
         from scipy import special
 
-        observed = self.observed.sum(axis=1)
-        direction = np.sign(observed - self.expected.sum(axis=1))
+        rows, observed = self.rows / units, self.observed.sum(axis=1) / units[:, 0]
+        direction = np.sign((self.observed - self.expected).sum(axis=1))
         probability = np.where(direction[:, None] > 0, self._highest, self._lowest)
         probability = np.clip(probability, 1e-15, 1 - 1e-15)
         observed = observed - direction / 2  # the continuity correction
@@ -95,13 +104,11 @@ class ClassCounts:
         low, high = np.full((2, len(observed)), [[-_MAX_BIAS], [_MAX_BIAS]])
         for _ in range(_NUM_BISECTIONS):
             bias = (low + high) / 2
-            is_too_low = (self.rows * special.expit(log_odds + bias[:, None])).sum(
-                axis=1
-            ) < observed
+            is_too_low = (rows * special.expit(log_odds + bias[:, None])).sum(axis=1) < observed
             low, high = np.where(is_too_low, bias, low), np.where(is_too_low, high, bias)
-        normaliser = (self.rows * np.log1p(probability * np.expm1(bias[:, None]))).sum(axis=1)
+        normaliser = (rows * np.log1p(probability * np.expm1(bias[:, None]))).sum(axis=1)
         log_ratio = np.where(bias * direction > 0, bias * observed - normaliser, 0)
-        return 2 * special.ndtr(-np.sqrt(2 * np.maximum(log_ratio, 0)))
+        return 2 * special.ndtr(-np.sqrt(2 * np.maximum(log_ratio, 0)))[:, None]
 
     def _mismatch(self, index: int, first: int, stop: int, p_value: float) -> Mismatch:
         rows, expected, observed = (
@@ -128,6 +135,11 @@ def binomial_cdf(successes: Array, trials: Array, probability: Array) -> Array:
         np.maximum(failures, 1e-9), successes + 1, np.clip(1 - probability, 0, 1)
     )
     return np.where(failures > 1e-9, tail, 1.0)
+
+
+def _stacked(units: list[Units]) -> Units:
+    """Joins the classes' units, with a row for each class."""
+    return Units(*map(np.vstack, zip(*units, strict=True)))
 
 
 def _count(columns: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Metrics that need only each row's confidence and whether its prediction was correct."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 
 from calib_jax import _checks
 from calib_jax.errors import InputError
@@ -20,6 +22,7 @@ class TopLabel:
     """
 
     _rows: Rows
+    _sort_keys: Callable[[], Array] | None = None  # finer than the confidences, and made on demand
 
     @property
     def confidence(self) -> Array:
@@ -151,7 +154,7 @@ class TopLabel:
         Returns:
           A scalar from 0 to 1, or NaN if all predictions are correct, or all are wrong.
         """
-        return self._rows.result(ranking.auroc(*self._arrays()))
+        return self._rows.result(ranking.auroc(*ranked_arrays(self)))
 
     def aurc(self) -> Array:
         """Computes the area under the risk-coverage curve, as `metrics.aurc` does.
@@ -159,7 +162,7 @@ class TopLabel:
         Returns:
           A scalar from 0 to 1.
         """
-        return self._rows.result(ranking.aurc(*self._arrays()))
+        return self._rows.result(ranking.aurc(*ranked_arrays(self)))
 
     def augrc(self) -> Array:
         """Computes the area under the generalised risk-coverage curve, as `metrics.augrc` does.
@@ -167,7 +170,7 @@ class TopLabel:
         Returns:
           A scalar from 0 to 0.5.
         """
-        return self._rows.result(ranking.augrc(*self._arrays()))
+        return self._rows.result(ranking.augrc(*ranked_arrays(self)))
 
     def _arrays(self) -> tuple[Array, Array, Array]:
         return self.confidence, self.correct, self._rows.counts
@@ -194,7 +197,8 @@ def top_label(
       >>> float(top.accuracy()), float(top.mean_confidence())
       (0.5, 0.8125)
     """
-    return TopLabel(read(confidence_and_correct, "probs", probs, labels, mask, weights=weights))
+    rows = read(confidence_and_correct, "probs", probs, labels, mask, weights=weights)
+    return TopLabel(rows, functools.partial(ranking.sort_keys, as_floats(probs)))
 
 
 def from_confidence(
@@ -262,6 +266,17 @@ def bins_of(top: TopLabel, num_bins: int, threshold: float | None = None) -> Bin
     if threshold is not None:
         counts = counts * reaches(top.confidence, threshold)
     return equal_width(top.confidence, top.correct, counts, num_bins)
+
+
+def ranked_by(top: TopLabel, sort_keys: Callable[[], Array]) -> TopLabel:
+    """The same rows, which the ranking metrics order by these `[N]` keys."""
+    return dataclasses.replace(top, _sort_keys=sort_keys)
+
+
+def ranked_arrays(top: TopLabel) -> tuple[Array, Array, Array]:
+    """Each row's sort key, correctness and count."""
+    keys = top._sort_keys() if top._sort_keys else top.confidence
+    return namespace(top.confidence).asarray(keys), top.correct, counts_of(top)
 
 
 def counts_of(top: TopLabel) -> Array:

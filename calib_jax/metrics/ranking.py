@@ -6,6 +6,33 @@ import numpy as np
 from calib_jax.metrics.arrays import Array, namespace, ratio, widen
 from calib_jax.metrics.bins import sort_averaging_ties
 
+_NEARLY_ONE = 1 - 1e-4
+
+
+def sort_keys(probs: Array, column: int | None = None) -> Array:
+    """`[N]` keys that order the rows by one column of `[N, K]` probabilities, or by the top one.
+
+    Probabilities near 1 tie once they are rounded to a float, but the other classes' don't. So
+    there the key comes from the sum of the others.
+    """
+    xp, probs = namespace(probs), widen(probs)
+    chosen = probs.max(axis=1) if column is None else probs[:, column]
+    others = xp.where(probs < _NEARLY_ONE, probs, 0).sum(axis=1)
+    beyond_one = 1 - xp.log(xp.clip(others, xp.finfo(probs.dtype).tiny, 1))
+    return xp.where(chosen < _NEARLY_ONE, chosen, beyond_one)
+
+
+def log_odds(logits: np.ndarray, column: int | None = None) -> np.ndarray:
+    """The `[N]` log-odds of one class, or of the top one, which don't tie as probabilities do."""
+    from scipy import special
+
+    others, rows = logits.astype(np.float64), np.arange(len(logits))
+    columns = others.argmax(axis=1) if column is None else column
+    chosen = others[rows, columns]
+    others[rows, columns] = -np.inf
+    # Finite, because masked rows are sorted as infinity.
+    return np.nan_to_num(chosen - special.logsumexp(others, axis=1))
+
 
 def auroc(confidence: Array, correct: Array, counts: Array) -> Array:
     xp = namespace(confidence)

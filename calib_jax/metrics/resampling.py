@@ -1,21 +1,20 @@
-"""One bootstrap for all the metrics, whose resampling cost is independent of the number of rows.
+"""One bootstrap for the calibration errors, whose cost is independent of the number of rows.
 
 The rows are assigned at random to groups, and each metric is written as a function of sums over
 rows. A cluster of rows stays in one group. The groups are then independent, so it is enough to
 resample their sums.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from calib_jax.metrics import influences, ranking, smoothing
+from calib_jax.metrics import smoothing
 from calib_jax.metrics.arrays import ratio, widen
-from calib_jax.metrics.binary import logistic_fit
 from calib_jax.metrics.bins import Bins, bin_index, equal_count
 from calib_jax.metrics.classwise import class_gaps_by_group
-from calib_jax.metrics.dependence import design_effect
 from calib_jax.metrics.outcomes import TopLabel, counts_of, reaches
 from calib_jax.metrics.sample import Probabilities, Sample
 
@@ -35,12 +34,12 @@ class Resampled(NamedTuple):
       errors: each bootstrap resample's value minus the value on the original sample.
       null_errors: the errors under the null hypothesis that every gap that could be noise is really
         0. Taking absolute values then turns noise into an upward bias, which the plain bootstrap
-        mostly misses. It is None for a metric with no such bias.
+        mostly misses.
     """
 
     estimate: float
     errors: np.ndarray
-    null_errors: np.ndarray | None = None
+    null_errors: np.ndarray
 
 
 class Bootstrap:
@@ -52,71 +51,41 @@ class Bootstrap:
         clusters = np.arange(len(self._counts)) if sample.clusters is None else sample.clusters
         self._num_groups = min(clusters.max() + 1, _MAX_GROUPS)
         self._groups = rng.permutation(clusters.max() + 1)[clusters] % self._num_groups
-        drawn = rng.integers(self._num_groups, size=(_NUM_RESAMPLES, self._num_groups))
-        times_drawn = [np.bincount(groups, minlength=self._num_groups) for groups in drawn]
-        self._weights = np.vstack([np.ones(self._num_groups), times_drawn])  # row 0 is the original
+        self._weights = _times_drawn(int(self._num_groups), seed)
         self._sizes = self._sums(np.ones(len(clusters)))[:, 0]
 
     def metrics(
         self, num_bins: int, threshold: float
     ) -> Iterator[tuple[str, Callable[[], Resampled]]]:
-        """Yields each metric that the sample supports: its name, and a function to resample it."""
+        """Yields each error that the sample supports: its name, and a function to resample it."""
         top, probs, labels = self._sample[:3]
         confidence, correct = top.confidence, top.correct
-        bins = self._bins(confidence, correct, bin_index(confidence, num_bins), num_bins)
-        yield "accuracy", lambda: self._mean(correct)
-        yield "mean_confidence", lambda: self._mean(confidence)
-        if probs is not None and labels is not None:
-            yield "negative_log_likelihood", lambda: self._mean(probs.nll(labels))
-            yield "brier", lambda: self._mean(probs.brier(labels))
-        yield "ece", lambda: _resample_binned(bins, Bins.ece)
-        yield "ace", lambda: self._resample_unweighted(bins, Bins.ace)
+        index = bin_index(confidence, num_bins)
+        bins = functools.cache(lambda: self._bins(confidence, correct, index, num_bins))
+        yield "ece", lambda: _resample_binned(bins(), Bins.ece)
+        yield "ace", lambda: self._resample_unweighted(bins(), Bins.ace)
         yield "adaptive_ece", lambda: self._adaptive_ece(top, num_bins)
         yield "thresholded_ece", lambda: self._thresholded_ece(top, num_bins, threshold)
-        yield "maximum_calibration_error", lambda: self._resample_unweighted(bins, Bins.maximum)
-        yield "debiased_rms_calibration_error", lambda: _resample_binned(bins, Bins.debiased_rms)
+        yield "maximum_calibration_error", lambda: self._resample_unweighted(bins(), Bins.maximum)
+        yield "debiased_rms_calibration_error", lambda: _resample_binned(bins(), Bins.debiased_rms)
         yield "smooth_ece", lambda: self._smooth_ece(top)
         if probs is not None and labels is not None:
             yield "classwise_ece", lambda: self._classwise_ece(probs, labels, num_bins)
         if outcomes := self._sample.positive_class():
-            yield from self._binary_metrics(outcomes, num_bins)
-        yield "auroc", lambda: self._linear(top.auroc(), influences.on_auroc(top))
-        yield "aurc", lambda: self._linear(top.aurc(), influences.on_aurc(top))
-        yield "augrc", lambda: self._linear(top.augrc(), influences.on_augrc(top))
+            column, is_first = Probabilities(outcomes.confidence[:, None]), outcomes.correct - 1
+            yield "positive_class_ece", lambda: self._classwise_ece(column, is_first, num_bins)
 
-    def _binary_metrics(
-        self, outcomes: TopLabel, num_bins: int
-    ) -> Iterator[tuple[str, Callable[[], Resampled]]]:
-        arrays = outcomes.confidence, outcomes.correct, self._counts
-        column, labels = Probabilities(outcomes.confidence[:, None]), outcomes.correct - 1
-        yield "positive_class_ece", lambda: self._classwise_ece(column, labels, num_bins)
-        yield "calibration_slope", lambda: self._linear(*logistic_fit(*arrays, with_slope=True))
-        yield (
-            "calibration_intercept",
-            lambda: self._linear(*logistic_fit(*arrays, with_slope=False)),
-        )
-        yield "roc_auc", lambda: self._linear(outcomes.auroc(), influences.on_auroc(outcomes))
-        yield (
-            "average_precision",
-            lambda: self._linear(
-                ranking.average_precision(*arrays), influences.on_average_precision(outcomes)
-            ),
-        )
+    def _by_group(self, values: np.ndarray, cells: np.ndarray | int, size: int) -> np.ndarray:
+        index = np.ravel(self._groups * size + cells)
+        sums = np.bincount(index, np.ravel(values * self._counts), self._num_groups * size)
+        return sums.reshape(-1, size)
 
     def _sums(self, values: np.ndarray, cells: np.ndarray | int = 0, size: int = 1) -> np.ndarray:
         """Sums the values by cell, for the sample and each resample: `[1 + resamples, size]`."""
-        index = np.ravel(self._groups * size + cells)
-        by_group = np.bincount(index, np.ravel(values * self._counts), self._num_groups * size)
-        return self._weights @ by_group.reshape(-1, size)
-
-    def _mean(self, values: np.ndarray) -> Resampled:
-        return self._linear(np.average(widen(values), weights=self._counts), widen(values))
-
-    def _linear(self, estimate: float, influence: np.ndarray) -> Resampled:
-        """Approximates a metric's error by the error of the mean of its influence function."""
-        with np.errstate(invalid="ignore"):
-            means = self._sums(influence)[:, 0] / self._sizes
-            return Resampled(float(estimate), means[1:] - means[0])
+        by_group, sums = self._by_group(values, cells, size), np.zeros((len(self._weights), size))
+        is_used = by_group.any(axis=0)
+        sums[:, is_used] = self._weights @ by_group[:, is_used]
+        return sums
 
     def _bins(
         self,
@@ -151,7 +120,9 @@ class Bootstrap:
         residuals = widen(top.confidence) - top.correct
         nodes, masses = smoothing.spread_on_grid(top.confidence, residuals, _SMOOTHING_GRID)
         estimate = float(top.smooth_ece())
-        gaps = smoothing.smoothed(self._sums(masses, nodes, _SMOOTHING_GRID + 1), estimate)
+        # Smoothing is linear, so it can come before the resampling, where there is less to smooth.
+        by_group = self._by_group(masses, nodes, _SMOOTHING_GRID + 1)
+        gaps = self._weights @ smoothing.smoothed(by_group, estimate)
         return self._resample_gaps(gaps)._replace(estimate=estimate)
 
     def _classwise_ece(self, probs: Probabilities, labels: np.ndarray, num_bins: int) -> Resampled:
@@ -190,15 +161,20 @@ class Bootstrap:
     def _as_independent_rows(self, bins: Bins) -> Bins:
         """Scales each bin to the whole number of independent rows that would be as noisy."""
         top, num_bins = self._sample.top, len(bins.count)
-        effect = design_effect(top, self._sample.clusters, num_bins)
-        squares = effect * np.bincount(
-            bin_index(top.confidence, num_bins), self._counts**2, num_bins
-        )
-        scale = ratio(np.ceil(ratio(bins.count**2, squares, 0) - 1e-9), bins.count, empty=0)
+        index = bin_index(top.confidence, num_bins)
+        units = self._sample.design.units(top.correct, top.confidence, index, num_bins)
+        scale = ratio(np.ceil(bins.count / units.likely - 1e-9), bins.count, empty=0)
         return Bins(*(sums * scale for sums in bins))
 
     def _resample_gaps(self, gaps: np.ndarray) -> Resampled:
         return _resample_binned(Bins(self._sizes[:, None], self._sizes[:, None], gaps), Bins.ece)
+
+
+@functools.lru_cache(maxsize=2)  # every group and stage of an audit asks for the same
+def _times_drawn(num_groups: int, seed: int) -> np.ndarray:
+    """How often each resample holds each group. The first row is the original sample."""
+    drawn = np.random.default_rng([seed, 1]).integers(num_groups, size=(_NUM_RESAMPLES, num_groups))
+    return np.vstack([np.ones(num_groups), [np.bincount(x, minlength=num_groups) for x in drawn]])
 
 
 def _resample_binned(bins: Bins, metric: Callable[[Bins], np.ndarray]) -> Resampled:

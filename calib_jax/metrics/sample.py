@@ -1,12 +1,15 @@
 """Predictions as NumPy arrays, in the form that the confidence intervals and tests use."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from calib_jax.metrics import ranking, rounding
 from calib_jax.metrics.arrays import row_blocks, widen
-from calib_jax.metrics.outcomes import TopLabel, from_confidence
+from calib_jax.metrics.dependence import Design, heaviest_class
+from calib_jax.metrics.outcomes import TopLabel, counts_of, from_confidence, ranked_by
 from calib_jax.metrics.rows import pick
 from calib_jax.metrics.scores import brier_of_rows, nll_of_rows
 
@@ -44,6 +47,15 @@ class Probabilities:
     def confidence(self) -> np.ndarray:
         return 1 / self._totals if self._are_logits else self._top
 
+    def sort_keys(self, column: int | None = None) -> np.ndarray:
+        """`[N]` keys that order the rows by one class's probability, or by the top one's."""
+        keys = ranking.log_odds if self._are_logits else ranking.sort_keys
+        return self._by_row(lambda rows: keys(self._values[rows], column))
+
+    @functools.cached_property
+    def resolution(self) -> float:
+        return 0.0 if self._are_logits else rounding.resolution(self._values)
+
     def nll(self, labels: np.ndarray) -> np.ndarray:
         """Computes each row's NLL. From logits, it is exact even if the probability underflows."""
         if self._are_logits:
@@ -73,6 +85,7 @@ class Sample(NamedTuple):
       labels: `[N]` integer classes, if known.
       positive: the index of the positive class, if there are two classes.
       clusters: `[N]` numbers from 0. Rows with the same number may depend on each other.
+      class_weight: as in `Design`, if these rows are one part of a larger sample.
     """
 
     top: TopLabel
@@ -80,10 +93,33 @@ class Sample(NamedTuple):
     labels: np.ndarray | None = None
     positive: int = 1
     clusters: np.ndarray | None = None
+    class_weight: float = 0.0
+
+    @property
+    def design(self) -> Design:
+        weights = widen(counts_of(self.top))
+        if self.top.weights is None or self.labels is None:
+            return Design(weights, self.clusters)
+        heaviest = max(self.class_weight, heaviest_class(self.labels, weights))
+        return Design(weights, self.clusters, heaviest)
+
+    @property
+    def resolution(self) -> float:
+        """The step that the probabilities were rounded to, or 0."""
+        return self.probs.resolution if self.probs else rounding.resolution(self.top.confidence)
+
+    def ranked_top(self) -> TopLabel:
+        """`top`, ranked by the logits if they are known."""
+        return (
+            ranked_by(self.top, functools.cache(self.probs.sort_keys)) if self.probs else self.top
+        )
 
     def positive_class(self) -> TopLabel | None:
         """With two classes: the positive one's probability, and whether it is the label."""
         if self.probs is None or self.probs.shape[1] != 2:
             return None
         probability = np.minimum(self.probs.column(self.positive), 1)
-        return from_confidence(probability, self.labels == self.positive, weights=self.top.weights)
+        top = from_confidence(probability, self.labels == self.positive, weights=self.top.weights)
+        return ranked_by(
+            top, functools.cache(functools.partial(self.probs.sort_keys, self.positive))
+        )

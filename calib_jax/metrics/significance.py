@@ -4,61 +4,36 @@ These run in NumPy, not under `jit`. Each takes either `[N, K]` probabilities wi
 `TopLabel` alone. They assume that the rows are independent, unless `clusters` says otherwise.
 """
 
-import statistics
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from calib_jax import _checks
 from calib_jax.errors import InputError
-from calib_jax.metrics.arrays import Array, ratio, widen
-from calib_jax.metrics.bins import bin_index
-from calib_jax.metrics.dependence import cluster_numbers, design_effect
-from calib_jax.metrics.outcomes import TopLabel, as_top_label, counts_of, from_confidence
+from calib_jax.metrics.arrays import Array
+from calib_jax.metrics.assessment import assess
+from calib_jax.metrics.dependence import cluster_numbers, widening
+from calib_jax.metrics.influences import linear_metrics
+from calib_jax.metrics.noise import NoiseFloor, simulate_noise
+from calib_jax.metrics.outcomes import (
+    TopLabel,
+    as_top_label,
+    from_confidence,
+    ranked_arrays,
+    ranked_by,
+)
 from calib_jax.metrics.resampling import Bootstrap, Resampled
 from calib_jax.metrics.rows import as_floats
 from calib_jax.metrics.sample import Probabilities, Sample
+from calib_jax.metrics.standard_errors import Interval, Linearised, largest_gap, proportion
 
-_NUM_SIMULATIONS = 1999
-_SLICES_PER_BIN = 8
-_MAX_DRAWS_AT_ONCE = 2**22
 _RANGES = {  # of the metrics that aren't fractions
     "negative_log_likelihood": (0.0, np.inf),
     "brier": (0.0, 2.0),
     "calibration_slope": (-np.inf, np.inf),
     "calibration_intercept": (-np.inf, np.inf),
 }
-_NORMAL = statistics.NormalDist()
-
-
-class Interval(NamedTuple):
-    """A metric's estimate and its confidence interval.
-
-    Attributes:
-      estimate: the metric's value on the given rows.
-      low, high: the ends of the interval.
-    """
-
-    estimate: float
-    low: float
-    high: float
-
-
-class NoiseFloor(NamedTuple):
-    """The observed ECE, compared with that of a calibrated model with the same confidences.
-
-    Attributes:
-      ece: the observed ECE.
-      floor: the calibrated model's mean ECE, which is due to sampling noise alone.
-      high: the 95th percentile of the calibrated model's ECE.
-      p_value: the probability that the calibrated model's ECE is at least the observed one.
-    """
-
-    ece: float
-    floor: float
-    high: float
-    p_value: float
 
 
 class Comparison(NamedTuple):
@@ -94,7 +69,8 @@ def intervals(
 ) -> dict[str, Interval]:
     """Computes metrics with confidence intervals for their values on unlimited data.
 
-    Accuracy has a Wilson interval, and the others have bootstrap intervals. Calibration errors are
+    The intervals allow for rare outcomes, uneven weights and few clusters. Where the rows say
+    nothing, as with one cluster, an interval is the metric's whole range. Calibration errors are
     biased upward, so their intervals are not centred on the estimate.
 
     Args:
@@ -102,7 +78,7 @@ def intervals(
       labels: `[N]` integer classes. Omit them with a `TopLabel`.
       mask: optional `[N]` booleans. Rows where it is false are ignored. Omit it with a `TopLabel`.
       weights: optional `[N]` non-negative weights. Omit them with a `TopLabel`.
-      clusters: optional `[N]` identifiers, such as patients. Each cluster is resampled whole.
+      clusters: optional `[N]` identifiers, such as patients. A cluster's rows may err together.
       names: the metrics to compute. The default is all that the input supports. Each is named after
         its function, except that NLL is "negative_log_likelihood".
       level: the confidence level of the intervals.
@@ -136,7 +112,7 @@ def paired_test(
     threshold: float = 0.6,
     seed: int = 0,
 ) -> dict[str, Comparison]:
-    """Compares two models' metrics on the same examples, with a paired bootstrap.
+    """Compares two models' metrics on the same examples, with a paired test.
 
     Args:
       probs_a: the first model's `[N, K]` probabilities, or its `TopLabel`.
@@ -144,7 +120,7 @@ def paired_test(
       labels: `[N]` integer classes. Omit them with a `TopLabel`.
       mask: optional `[N]` booleans. Rows where it is false are ignored. Omit it with a `TopLabel`.
       weights: optional `[N]` non-negative weights. Omit them with a `TopLabel`.
-      clusters: optional `[N]` identifiers, such as patients. Each cluster is resampled whole.
+      clusters: optional `[N]` identifiers, such as patients. A cluster's rows may err together.
       names: the metrics to compute. The default is all that the input supports. Each is named after
         its function, except that NLL is "negative_log_likelihood".
       level: the confidence level of the intervals.
@@ -190,35 +166,8 @@ def noise_floor(
       >>> round(noise.ece, 2), round(noise.floor, 2)
       (0.2, 0.02)
     """
-    top = as_top_label(probs, labels, mask, weights)
-    top, clusters = _unmasked(top), cluster_numbers(clusters, top.mask)
-    return simulate_noise(top, design_effect(top, clusters, num_bins), num_bins, seed)
-
-
-def simulate_noise(top: TopLabel, effect: float, num_bins: int, seed: int) -> NoiseFloor:
-    """Computes `noise_floor`, with the outcomes' variance multiplied by `effect`."""
-    confidence, observed = np.minimum(widen(top.confidence), 1), float(top.ece(num_bins=num_bins))
-    # Confidences within a thin slice of a bin are nearly equal, so one binomial draw covers them.
-    bins, weights = bin_index(top.confidence, num_bins), widen(counts_of(top))
-    within = np.clip((confidence * num_bins - bins) * _SLICES_PER_BIN, 0, _SLICES_PER_BIN - 1)
-    slices, size = bins * _SLICES_PER_BIN + within.astype(int), num_bins * _SLICES_PER_BIN
-    count, total, squares = (
-        np.bincount(slices, weights * x, size) for x in (1, confidence, weights)
-    )
-    probability = np.minimum(ratio(total, count, empty=0), 1)
-    # As many draws as the slice has effective rows, scaled to the variance of its weighted sum.
-    draws = np.ceil(ratio(count**2, effect * squares, empty=0) - 1e-9).astype(int)
-    scale = np.sqrt(ratio(effect * squares, draws, empty=0))
-    rng, simulated = np.random.default_rng(seed), np.empty(_NUM_SIMULATIONS)
-    for part in np.array_split(simulated, -(-_NUM_SIMULATIONS * size // _MAX_DRAWS_AT_ONCE)):
-        gaps = (draws * probability - rng.binomial(draws, probability, (len(part), size))) * scale
-        part[:] = abs(gaps.reshape(len(part), num_bins, -1).sum(axis=-1)).sum(axis=-1) / count.sum()
-    # A confidence that was rounded to above 1 is not evidence of miscalibration.
-    excess = float(np.average(widen(top.confidence) - confidence, weights=weights))
-    p_value = (1 + np.sum(simulated >= observed - excess - 1e-12)) / (1 + _NUM_SIMULATIONS)
-    return NoiseFloor(
-        observed, float(simulated.mean()), float(np.quantile(simulated, 0.95)), float(p_value)
-    )
+    sample = _sample(probs, labels, mask, weights, clusters)
+    return simulate_noise(sample.top, sample.design, sample.resolution, num_bins, seed)[0]
 
 
 def sample_intervals(
@@ -228,45 +177,48 @@ def sample_intervals(
     num_bins: int,
     threshold: float,
     seed: int,
+    p_value: float | None = None,
 ) -> dict[str, Interval]:
-    """Computes `intervals` for a sample that is already validated."""
+    """Computes `intervals` for a validated sample. `p_value` is that of `assess`, if known."""
     _checks.confidence_level(level)
     results = {}
-    for name, resampled in _resample(sample, names, num_bins, threshold, seed).items():
-        estimate, errors, null_errors = resampled
+    for name, result in _estimate(sample, names, num_bins, threshold, seed).items():
         if name == "accuracy":
-            results[name] = proportion(
-                sample.top.correct, counts_of(sample.top), sample.clusters, level
-            )
-            continue
-        low, high = (estimate + _quantile(errors, (1 + sign * level) / 2) for sign in (-1, 1))
-        if null_errors is not None:
-            low = estimate - _quantile(null_errors, (1 + level) / 2)
-        lowest, highest = _RANGES.get(name, (0.0, 1.0))
-        results[name] = Interval(
-            estimate,
-            float(np.clip(low, lowest, estimate)),
-            float(np.clip(high, estimate, max(highest, estimate))),
-        )
+            results[name] = proportion(sample.top.correct, sample.design, level)
+        elif isinstance(result, Linearised):
+            results[name] = result.interval(level, *_RANGES.get(name, (0.0, 1.0)))
+        elif np.isnan(estimate := result.estimate):
+            results[name] = Interval(np.nan, np.nan, np.nan)
+        else:
+            if name == "maximum_calibration_error":
+                low, high = largest_gap(sample.top, sample.design, num_bins, level)
+            else:
+                low, high = _resampled_bounds(result, sample, level)
+            # No calibration error is said to exceed 0 unless the verdict's tests find one.
+            if p_value is None:
+                p_value = assess(sample, num_bins=num_bins, level=level, seed=seed).p_value
+            low = float(np.clip(low, 0, estimate)) if p_value <= 1 - level else 0.0
+            results[name] = Interval(estimate, low, max(min(high, 1.0), estimate))
     return results
 
 
-def proportion(
-    outcomes: np.ndarray, counts: np.ndarray, clusters: np.ndarray | None, level: float
-) -> Interval:
-    """The mean of booleans, with Wilson's interval on the effective number of rows."""
-    if not counts.any():
-        return Interval(np.nan, np.nan, np.nan)
-    shares = counts / counts.sum()
-    estimate, size = float((counts * outcomes).sum() / counts.sum()), 1 / (shares @ shares)
-    residuals = shares * (outcomes - estimate)
-    residuals = residuals if clusters is None else np.bincount(clusters, residuals)
-    if 0 < estimate < 1:
-        size = min(size, ratio(estimate * (1 - estimate), residuals @ residuals, empty=size))
-    elif clusters is not None:  # nothing shows how much a cluster's rows depend on each other
-        size = 1 / np.sum(np.bincount(clusters, shares) ** 2)
-    low, high = _wilson(estimate, size, level)
-    return Interval(estimate, float(np.clip(low, 0, estimate)), float(np.clip(high, estimate, 1)))
+def _resampled_bounds(result: Resampled, sample: Sample, level: float) -> tuple[float, float]:
+    stretch, freedom = _resampling_correction(sample)
+    if not freedom:
+        return 0.0, 1.0
+    fall, rise = (
+        stretch * widening(freedom, level) * max(_quantile(x, (1 + level) / 2), 0)
+        for x in (result.null_errors, result.errors)
+    )
+    # Resampling can't show the noise of outcomes that never occurred, so allow for one more.
+    rise += sample.design.share(sample.top.correct, sample.top.confidence)
+    return float(result.estimate - fall), float(result.estimate + rise)
+
+
+def _resampling_correction(sample: Sample) -> tuple[float, float]:
+    """The factor by which resampling few clusters understates an error, and its freedom."""
+    freedom = sample.design.freedom
+    return (np.sqrt(1 + 1 / freedom) if freedom else 1.0), freedom
 
 
 def compare_samples(
@@ -286,33 +238,51 @@ def compare_samples(
             f"{len(b.top.correct)} rows."
         )
     # The same seed gives both models the same resamples, which makes the test paired.
-    first, second = (_resample(sample, names, num_bins, threshold, seed) for sample in (a, b))
-    return {name: _compare(x, second[name], level) for name, x in first.items() if name in second}
+    first, second = (_estimate(sample, names, num_bins, threshold, seed) for sample in (a, b))
+    return {
+        name: _compare(name, x, second[name], a, level)
+        for name, x in first.items()
+        if name in second
+    }
 
 
-def _compare(a: Resampled, b: Resampled, level: float) -> Comparison:
-    difference = a.estimate - b.estimate
-    plain = null = a.errors - b.errors
-    if a.null_errors is not None and b.null_errors is not None:
-        null = a.null_errors - b.null_errors
-    usable = np.isfinite(plain + null)
-    if not (np.isfinite(difference) and usable.any()):
-        return Comparison(a.estimate, b.estimate, difference, np.nan, np.nan, np.nan)
-    # The difference between the models' biases lies between 0 and its value under the null.
-    bias = 0.0 if null is plain else float(null[usable].mean())
-    lower, upper = sorted([difference, difference - bias])
-    spread = max(float(plain[usable].std()), float(null[usable].std()), 1e-12)
-    half_width = _NORMAL.inv_cdf((1 + level) / 2) * spread
-    p_value = 2 * _NORMAL.cdf(-max(lower, -upper, 0) / spread)
-    return Comparison(
-        a.estimate, b.estimate, difference, lower - half_width, upper + half_width, p_value
-    )
+def _compare(
+    name: str, a: Linearised | Resampled, b: Linearised | Resampled, sample: Sample, level: float
+) -> Comparison:
+    from scipy import special
+
+    difference, bias = a.estimate - b.estimate, 0.0
+    unknown = Comparison(a.estimate, b.estimate, difference, np.nan, np.nan, np.nan)
+    if not np.isfinite(difference):
+        return unknown
+    if isinstance(a, Linearised) and isinstance(b, Linearised):
+        paired = Linearised(difference, a.deviations - b.deviations, min(a.freedom, b.freedom))
+        spread, freedom = paired.spread()
+        if name == "accuracy":  # the models may differ on rows that happen not to be here
+            spread = np.hypot(spread, max(a.fall, b.fall))
+    else:
+        assert isinstance(a, Resampled) and isinstance(b, Resampled)
+        plain, null = a.errors - b.errors, a.null_errors - b.null_errors
+        if not (usable := np.isfinite(plain + null)).any():
+            return unknown
+        # The difference between the models' biases lies between 0 and its value under the null.
+        bias, (stretch, freedom) = float(null[usable].mean()), _resampling_correction(sample)
+        spread = stretch * max(plain[usable].std(), null[usable].std())
+    if not freedom:  # one cluster can show no difference
+        return unknown._replace(low=-np.inf, high=np.inf, p_value=1.0)
+    (lower, upper), spread = sorted([difference, difference - bias]), max(spread, 1e-12)
+    half_width = float(special.stdtrit(freedom, (1 + level) / 2) * spread)
+    p_value = float(2 * special.stdtr(freedom, -max(lower, -upper, 0) / spread))
+    return unknown._replace(low=lower - half_width, high=upper + half_width, p_value=p_value)
 
 
-def _resample(
+def _estimate(
     sample: Sample, names: Collection[str] | None, num_bins: int, threshold: float, seed: int
-) -> dict[str, Resampled]:
-    available = dict(Bootstrap(sample, seed).metrics(num_bins, threshold))
+) -> dict[str, Linearised | Resampled]:
+    available: dict[str, Callable[[], Linearised | Resampled]] = {
+        **dict(linear_metrics(sample)),
+        **dict(Bootstrap(sample, seed).metrics(num_bins, threshold)),
+    }
     names = [names] if isinstance(names, str) else names
     for name in names or ():
         _checks.choice("metric for this input", name, available)
@@ -337,18 +307,10 @@ def _sample(
 
 def _unmasked(top: TopLabel) -> TopLabel:
     weights = None if top.weights is None else top.weights[top.mask]
-    return from_confidence(top.confidence[top.mask], top.correct[top.mask], weights=weights)
+    kept = from_confidence(top.confidence[top.mask], top.correct[top.mask], weights=weights)
+    return ranked_by(kept, lambda: ranked_arrays(top)[0][top.mask])
 
 
 def _quantile(values: np.ndarray, fraction: float) -> float:
     finite = values[np.isfinite(values)]
     return float(np.quantile(finite, fraction)) if len(finite) else np.nan
-
-
-def _wilson(fraction: float, size: float, level: float) -> tuple[float, float]:
-    """Computes Wilson's score interval for a binomial proportion."""
-    weight = _NORMAL.inv_cdf((1 + level) / 2) ** 2 / size
-    half_width = np.sqrt(weight * fraction * (1 - fraction) + weight**2 / 4)
-    return (fraction + weight / 2 - half_width) / (1 + weight), (
-        fraction + weight / 2 + half_width
-    ) / (1 + weight)
