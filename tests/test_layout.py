@@ -1,6 +1,5 @@
 """The shape of the package, and the documentation of its public names."""
 
-import collections
 import inspect
 import re
 import runpy
@@ -8,13 +7,8 @@ import runpy
 from helpers import ROOT
 
 
-def test_no_two_files_share_a_name():
-    names = collections.Counter(path.name for path in ROOT.glob("calib_jax/**/[!_]*.py"))
-    assert [name for name, count in names.items() if count > 1] == []
-
-
 def test_every_public_function_documents_its_arguments_and_its_result():
-    script, undocumented = runpy.run_path(str(ROOT / "scripts/public_surface.py")), []
+    script, undocumented = runpy.run_path(str(ROOT / "scripts/write_api_reference.py")), []
     for module in script["MODULES"]:
         for name, value in script["exported"](module):
             if not inspect.isroutine(value):

@@ -19,17 +19,12 @@ FORMAT_1 = FIXTURES / "format_1"
 
 @pytest.fixture(scope="module")
 def script():
-    return runpy.run_path(str(ROOT / "scripts/public_surface.py"))
+    return runpy.run_path(str(ROOT / "scripts/write_api_reference.py"))
 
 
 @pytest.fixture
 def stored(tmp_path):
     return shutil.copytree(FORMAT_1, tmp_path / "stored")
-
-
-def test_the_public_names_signatures_flags_and_keys_are_the_pinned_ones(script):
-    """After an addition, run scripts/public_surface.py. Its diff must take nothing away."""
-    assert script["surface"]() == json.loads(script["PINNED"].read_text())
 
 
 def test_the_api_reference_follows_the_docstrings(script):

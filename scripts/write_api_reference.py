@@ -1,10 +1,8 @@
-"""Writes docs/api.md from the docstrings, and the list of public names that the tests pin."""
+"""Writes docs/api.md from the docstrings."""
 
-import argparse
 import dataclasses
 import importlib
 import inspect
-import json
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -12,15 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import calib_jax
-from calib_jax import cli
-from calib_jax.cli import foreign_flags
-from calib_jax.config.recipes import RECIPES
-from calib_jax.experiment.configuring import DEFAULTS
-from calib_jax.studies import definition, planning, rescoring
-from calib_jax.training import optimizers
 
 ROOT = Path(__file__).parents[1]
-REFERENCE, PINNED = ROOT / "docs/api.md", ROOT / "tests/fixtures/public_surface.json"
+REFERENCE = ROOT / "docs/api.md"
 MODULES = [
     "calib_jax",
     *(f"calib_jax.{name}" for name in calib_jax._PUBLIC_MODULES),
@@ -82,8 +74,8 @@ def signature(value: Any) -> str:
 def reference() -> str:
     parts = [
         "# API reference",
-        "Made from the docstrings by `python scripts/public_surface.py`. What is listed here keeps "
-        "working in every\nlater release. Any other name is private.",
+        "Made from the docstrings by `python scripts/write_api_reference.py`. Any other name is "
+        "private.",
     ]
     for module in MODULES:
         parts += [f"## {module}", inspect.getdoc(importlib.import_module(module)) or ""]
@@ -96,45 +88,5 @@ def reference() -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def surface() -> dict[str, Any]:
-    """Everything that a user's program or command may rely on."""
-    found: dict[str, Any] = {
-        f"{module}.{name}": signature(value)
-        for module in MODULES
-        for name, value in exported(module)
-    }
-    for command, module in cli._COMMANDS.items():
-        module.configure(parser := argparse.ArgumentParser())
-        for action in parser._actions:
-            for flag in action.option_strings or [str(action.metavar or action.dest)]:
-                found[f"calib-jax {command} {flag}"] = {
-                    "default": action.default if action.option_strings else None,
-                    "choices": list(action.choices or []),
-                }
-    found |= {f"key {name}": default for name, default in DEFAULTS.items()}
-    found |= {
-        f"config {path.parent.name}/{path.stem}": "" for path in sorted(ROOT.glob("configs/*/*.py"))
-    }
-    found |= {
-        f"variant {name}": ""
-        for name in planning.plan("variants", {}).study["variants"]
-        if "," not in name
-    }
-    found |= {f"optimizer {x.__name__}": signature(x) for x in (optimizers.sgd, optimizers.adamw)}
-    found |= {f"recipe {name}": "" for name in RECIPES}
-    found |= {f"ignored flag --{name}": "" for name in foreign_flags._IGNORED}
-    found |= {
-        f"table metric {name}": "" for name in (*planning.PLAIN_METRICS, *rescoring.RECALIBRATED)
-    }
-    for part, keys in (
-        ("study", definition._STUDY),
-        ("variant", definition._VARIANT),
-        ("setting", definition._SETTING),
-    ):
-        found |= {f"{part} key {name}": default for name, default in keys.items()}
-    return found
-
-
 if __name__ == "__main__":
     REFERENCE.write_text(reference())
-    PINNED.write_text(json.dumps(surface(), indent=1) + "\n")
