@@ -37,9 +37,10 @@ def watch(module_name: str) -> None:
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[Opened]:
+def recording(into: Opened | None = None) -> Iterator[Opened]:
     """Collects what users' code opens within the block. An inner block hides its own."""
-    opened, callers = Opened(), {frame for frame, _ in traceback.walk_stack(sys._getframe())}
+    opened = into or Opened()
+    callers = {frame for frame, _ in traceback.walk_stack(sys._getframe())}
     token = _RECORDING.set((opened, callers))
     try:
         yield opened
@@ -55,7 +56,8 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     is_ignored = (
         path.suffix in _NOT_INPUTS
         or _tracebacks.is_library(path)
-        or any(map(path.is_relative_to, (*_SYSTEM_FOLDERS, _files.cache_folder())))
+        or any(map(path.is_relative_to, _SYSTEM_FOLDERS))
+        or path.is_relative_to(_files.cache_folder())
     )
     if not is_ignored and _is_for_user_code(callers):
         (opened.written if flags & (os.O_WRONLY | os.O_RDWR) else opened.read).add(str(path))

@@ -46,7 +46,7 @@ class Identities(NamedTuple):
 
     def are_among(self, digests: np.ndarray) -> np.ndarray:
         """`[N]`, true where the image, a copy of it or its group is one of these."""
-        found = np.isin(self.images, digests).any(axis=1)
+        found = np.isin(self.images, digests).sum(axis=1) > 0
         return found if self.groups is None else found | np.isin(self.groups, digests)
 
 

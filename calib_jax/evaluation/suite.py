@@ -76,33 +76,14 @@ class Suite:
         results: Results,
     ) -> None:
         """Brings `results` up to date. `predictions` are those on the clean held-out splits."""
-        with user_reads.recording() as opened:
-            self._run(held_out, variables, predictions, directory, results)
-        results.user_inputs = _hosts.on_first(lambda: self._inputs(opened, results, directory))
-
-    def _inputs(self, opened: user_reads.Opened, results: Results, run: RunDirectory) -> Json:
-        """Fingerprints of what the user's metrics and evaluations read, now or for kept results."""
-        on_import = user_modules.opened_on_import(self._user_code)
-        paths = {path for x in (on_import, self._opened, opened) for path in inputs.read_by(x)}
-        arguments = [evaluation.settings.get("arguments") for evaluation in self._evaluations]
-        paths = paths.union(inputs.named_in(arguments), results.user_inputs)
-        return inputs.fingerprints(paths - opened.written - {str(run.path)})
-
-    def _run(
-        self,
-        held_out: HeldOut,
-        variables: Variables,
-        predictions: Mapping[str, Predictions],
-        directory: RunDirectory,
-        results: Results,
-    ) -> None:
         if not all(np.isfinite(p.logits.max(axis=1)).all() for p in predictions.values()):
             raise DivergenceError("The trained network's output isn't finite on held-out data.")
         config, may_reuse = self._config, self._may_reuse(results)
         self._remove_incomparable(results)
-        clean = _hosts.on_first(
-            lambda: clean_splits.score(config, self.scorer, predictions, directory)
-        )
+        with user_reads.recording(self._opened):
+            clean = _hosts.on_first(
+                lambda: clean_splits.score(config, self.scorer, predictions, directory)
+            )
         last_epochs = {"last_epochs": config.evaluation.last_epochs}
         results.put(clean_splits.NAME, self._shared_settings() | last_epochs, clean)
         trained = TrainedModel(
@@ -121,11 +102,21 @@ class Suite:
                 evaluation.settings
             )
             if not (may_reuse and results.is_current(evaluation.name, settings)):
-                values = _storable(evaluation.name, evaluation.run(trained))
+                with user_reads.recording(self._opened):
+                    values = _storable(evaluation.name, evaluation.run(trained))
                 results.put(evaluation.name, settings, values)
         described = [*self.scorer.user_metrics, *(m for x in self._evaluations for m in x.metrics)]
         results.metrics |= {metric.name: definitions.to_json(metric) for metric in described}
         results.config, results.user_code = config.scoring_sections(), self._user_code
+        results.user_inputs = _hosts.on_first(lambda: self._inputs(results, directory))
+
+    def _inputs(self, results: Results, run: RunDirectory) -> Json:
+        """Fingerprints of what the user's metrics and evaluations read, now or for kept results."""
+        on_import = user_modules.opened_on_import(self._user_code)
+        paths = inputs.read_by(on_import) | inputs.read_by(self._opened)
+        arguments = [evaluation.settings.get("arguments") for evaluation in self._evaluations]
+        paths = paths.union(inputs.named_in(arguments), results.user_inputs)
+        return inputs.fingerprints(paths - self._opened.written - {str(run.path)})
 
     def _shared_settings(self, uses_calibration: bool = True) -> Json:
         settings = {"inference_samples": self._config.inference.samples}

@@ -136,7 +136,9 @@ def _oldest(dataset: Dataset, before: Json, clock: str | None) -> Dataset:
         ages, images = np.arange(len(part)), part.inputs
         if clock and isinstance(images, StoredImages) and isinstance(images.store, Files):
             with contextlib.suppress(OSError):  # files in cloud storage stay in their order
-                ages = np.array([getattr(Path(images.name(x)).stat(), clock) for x in ages])
+                ages = np.array(
+                    [getattr(Path(images.name(x)).stat(), clock) for x in range(len(part))]
+                )
         part = part.take(np.sort(np.argsort(ages, kind="stable")[: sizes[name] or None]))
         if (numbers[part.labels] < 0).any():
             raise InputError("These examples have a class that the run didn't have.")

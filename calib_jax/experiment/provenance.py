@@ -89,7 +89,9 @@ class Provenance:
         for reference in user_modules.changed(began_with, code):
             edited = {f"{file} (resumed as {x})": x for file, x in code[reference].items()}
             began_with = began_with | {reference: began_with[reference] | edited}
-        kept = {key: stored[key] for key in ("user_inputs", "starting_weights") if key in stored}
+        kept: Json = {
+            key: stored[key] for key in ("user_inputs", "starting_weights") if key in stored
+        }
         return {"user_code": began_with, **kept}
 
 
