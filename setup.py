@@ -26,6 +26,7 @@ setup(
     },
     include_package_data=False,
     install_requires=[
+        "absl-py>=2.3",
         "beautifulsoup4>=4.13",
         "etils[epath]>=1.13",
         "filelock>=4.7",

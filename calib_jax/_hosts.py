@@ -26,7 +26,7 @@ def is_first() -> bool:
 
 def say(text: str) -> None:
     if is_first():
-        print(*map(_text.printable, text.split("\n")), sep="\n", flush=True)
+        _text.say(text)
 
 
 def warn(messages: Iterable[str]) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import csv
 import io
+import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 _SIGNED_NUMBER = re.compile(r"[+-]([\d.,]*(e[+-]?\d+)? ?%?|inf|infinity)", re.IGNORECASE)
 _ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
 _COLLECTORS = contextvars.ContextVar[tuple[tuple[list[str], bool], ...]]("collectors", default=())
+LOGGER = logging.getLogger("calib_jax")
 
 
 def printable(text: str) -> str:
@@ -78,7 +80,17 @@ def warn(messages: Iterable[str]) -> None:
             if quiet:
                 break
         else:
-            print(f"warning: {printable(message)}", file=sys.stderr, flush=True)
+            LOGGER.warning(printable(message))
+
+
+def say(text: str) -> None:
+    """Reports progress or results, which the commands print on standard output."""
+    LOGGER.info("\n".join(map(printable, text.split("\n"))))
+
+
+def notify(text: str) -> None:
+    """As `say`, for a remark that the commands keep out of their standard output."""
+    LOGGER.info(printable(text), extra={"is_notice": True})
 
 
 @contextlib.contextmanager

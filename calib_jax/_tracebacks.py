@@ -19,15 +19,20 @@ def is_library(file: Path) -> bool:
 
 
 def print_if_from_user_code(error: BaseException) -> None:
-    """Prints the traceback if it passes through any file but ours and the installed libraries'."""
+    if is_from_user_code(error):
+        traceback.print_exception(error, file=sys.stderr)
+
+
+def is_from_user_code(error: BaseException) -> bool:
+    """Whether its traceback passes through any file but ours and the installed libraries'."""
     for frame in traceback.extract_tb(error.__traceback__):
         file = Path(frame.filename).resolve()
         # A config file only passes on our complaint about the words that it was given.
         if isinstance(error, InputError) and frame.name in ("get_config", "get_study"):
-            return
+            return False
         if file.is_file() and not is_library(file):
-            traceback.print_exception(error, file=sys.stderr)
-            return
+            return True
+    return False
 
 
 def is_out_of_device_memory(error: BaseException) -> bool:

@@ -17,6 +17,7 @@ MODULES = [
     "calib_jax",
     *(f"calib_jax.{name}" for name in calib_jax._PUBLIC_MODULES),
     "calib_jax.cli",
+    "calib_jax.cli.launcher",
 ]
 # Members that the library's own modules share, and classes that only its functions make.
 INTERNAL = {

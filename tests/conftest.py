@@ -31,6 +31,15 @@ def own_folders(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(base / "tensorflow_datasets"))
 
 
+@pytest.fixture(autouse=True)
+def printed_messages():
+    """Prints what the library logs, as the commands do, so that `capsys` sees it."""
+    from calib_jax.cli.console import Console
+
+    with Console(flag_names=()).attached():
+        yield
+
+
 @pytest.fixture
 def optimized():
     """Compiles as users' runs do, for tests of exact rounding or of long loops."""

@@ -127,7 +127,7 @@ def test_a_launcher_trains_a_users_method_into_a_new_folder(tmp_path):
 )
 def test_each_launcher_has_help_that_names_its_own_config(launcher):
     shown = subprocess.check_output([sys.executable, launcher, "--help"], text=True)
-    assert f"/{launcher.stem})" in "".join(shown.split())
+    assert f"/{launcher.stem}')" in "".join(shown.split())
 
 
 @pytest.mark.parametrize(("visible", "expected"), [("3", [0]), ("0,1", None)])

@@ -12,7 +12,7 @@ from benchmarks.accelerator import sections
 from benchmarks.training import tables
 from calib_jax import calibrators
 from calib_jax.cli import main
-from calib_jax.cli.foreign_flags import REPLACEMENTS
+from calib_jax.cli.training_flags import REPLACEMENTS
 from calib_jax.experiment.configuring import DEFAULTS
 from calib_jax.studies import planning
 from scripts import write_results

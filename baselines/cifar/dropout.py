@@ -10,9 +10,16 @@ uncertainty-baselines' recipe, then one that takes minutes on a CPU:
         --config=configs/cifar100/dropout.py:small
 """
 
-import sys
+from absl import app
 
-from calib_jax.cli import launch
+from calib_jax.cli import launcher
+
+launcher.define_flags(default_config="cifar10/dropout")
+
+
+def main(argv: list[str]) -> int:
+    return launcher.run(argv)
+
 
 if __name__ == "__main__":
-    sys.exit(launch("cifar10/dropout", __doc__))
+    app.run(main, flags_parser=launcher.parse_flags)

@@ -10,9 +10,16 @@ The MIT paper's recipe, then one that takes minutes on a CPU:
         --config=configs/cifar100/mit.py:small
 """
 
-import sys
+from absl import app
 
-from calib_jax.cli import launch
+from calib_jax.cli import launcher
+
+launcher.define_flags(default_config="cifar10/mit")
+
+
+def main(argv: list[str]) -> int:
+    return launcher.run(argv)
+
 
 if __name__ == "__main__":
-    sys.exit(launch("cifar10/mit", __doc__))
+    app.run(main, flags_parser=launcher.parse_flags)

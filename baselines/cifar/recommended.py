@@ -8,9 +8,16 @@ For a CPU, then our untested bet for a GPU:
         --config=configs/cifar100/recommended.py
 """
 
-import sys
+from absl import app
 
-from calib_jax.cli import launch
+from calib_jax.cli import launcher
+
+launcher.define_flags(default_config="cifar10/recommended")
+
+
+def main(argv: list[str]) -> int:
+    return launcher.run(argv)
+
 
 if __name__ == "__main__":
-    sys.exit(launch("cifar10/recommended", __doc__))
+    app.run(main, flags_parser=launcher.parse_flags)

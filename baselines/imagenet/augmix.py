@@ -9,9 +9,16 @@ The AutoLabel paper's recipe, then a small network:
         --config=configs/imagenet/augmix.py:small
 """
 
-import sys
+from absl import app
 
-from calib_jax.cli import launch
+from calib_jax.cli import launcher
+
+launcher.define_flags(default_config="imagenet/augmix")
+
+
+def main(argv: list[str]) -> int:
+    return launcher.run(argv)
+
 
 if __name__ == "__main__":
-    sys.exit(launch("imagenet/augmix", __doc__))
+    app.run(main, flags_parser=launcher.parse_flags)

@@ -4,9 +4,16 @@
         --config=configs/imagenet/recommended.py
 """
 
-import sys
+from absl import app
 
-from calib_jax.cli import launch
+from calib_jax.cli import launcher
+
+launcher.define_flags(default_config="imagenet/recommended")
+
+
+def main(argv: list[str]) -> int:
+    return launcher.run(argv)
+
 
 if __name__ == "__main__":
-    sys.exit(launch("imagenet/recommended", __doc__))
+    app.run(main, flags_parser=launcher.parse_flags)

@@ -9,9 +9,16 @@ The MIT paper's recipe, then a small network:
         --config=configs/svhn/deterministic.py:small
 """
 
-import sys
+from absl import app
 
-from calib_jax.cli import launch
+from calib_jax.cli import launcher
+
+launcher.define_flags(default_config="svhn/deterministic")
+
+
+def main(argv: list[str]) -> int:
+    return launcher.run(argv)
+
 
 if __name__ == "__main__":
-    sys.exit(launch("svhn/deterministic", __doc__))
+    app.run(main, flags_parser=launcher.parse_flags)

@@ -14,9 +14,16 @@ Its rows that start from torchvision's ImageNet weights:
         --config.model.pretrained=timm/resnet18.tv_in1k
 """
 
-import sys
+from absl import app
 
-from calib_jax.cli import launch
+from calib_jax.cli import launcher
+
+launcher.define_flags(default_config="tiny_imagenet/deterministic")
+
+
+def main(argv: list[str]) -> int:
+    return launcher.run(argv)
+
 
 if __name__ == "__main__":
-    sys.exit(launch("tiny_imagenet/deterministic", __doc__))
+    app.run(main, flags_parser=launcher.parse_flags)

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from calib_jax.cli import audit_flags
+from calib_jax.cli.console import Console
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,10 +29,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="Write this .csv, .jsonl or .parquet file. The default is to print CSV.",
     )
     audit_flags.configure_reading(parser, has_labels=False)
-    parser.set_defaults(run=run)
 
 
-def run(flags: argparse.Namespace, others: list[str]) -> None:
+def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     audit_flags.refuse(others)
     audit_flags.require_suffix("--output", flags.output, ".csv", ".jsonl", ".parquet")
 

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from calib_jax.cli import audit_flags
+from calib_jax.cli.console import Console
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,10 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
             help=f"Read model {name.upper()}'s predictions from this file or run directory.",
         )
     audit_flags.configure(parser)
-    parser.set_defaults(run=run)
 
 
-def run(flags: argparse.Namespace, others: list[str]) -> None:
+def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     options, settings = audit_flags.parse(flags, others)
 
     from calib_jax.audit import commands

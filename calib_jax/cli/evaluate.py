@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from calib_jax.cli import audit_flags
+from calib_jax.cli.console import Console
 from calib_jax.errors import InputError
 
 _CALIBRATORS = [
@@ -115,10 +116,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="Save the fitted calibrator, with any prior, cut-off, sets and threshold, to this "
         "file.",
     )
-    parser.set_defaults(run=run)
 
 
-def run(flags: argparse.Namespace, others: list[str]) -> int:
+def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     if len(flags.files) > 1 and not flags.ensemble:
         raise InputError(
             "Give one FILE, add --ensemble to average several, or use calib-jax compare."

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from calib_jax import _checks
-from calib_jax._text import printable
 from calib_jax.cli import audit_flags, process
+from calib_jax.cli.console import Console
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,10 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="Set the confidence level of the --target_risk guarantee (default: 0.95).",
     )
     audit_flags.configure_sets(parser)
-    parser.set_defaults(run=run)
 
 
-def run(flags: argparse.Namespace, others: list[str]) -> None:
+def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     audit_flags.refuse(others)
     _checks.number("--level", flags.level, above=0, below=1)
     process.set_up()
@@ -68,4 +67,4 @@ def run(flags: argparse.Namespace, others: list[str]) -> None:
     ]
     if not card["calibration"]:
         lines.append("The run has no validation set, so the probabilities are raw, not calibrated.")
-    print(*map(printable, lines), sep="\n")
+    console.show("\n".join(lines))

@@ -1,50 +1,27 @@
-"""The flags that join several processes into one run, and how such a process ends."""
+"""Joins several processes into one run, as the flags ask, and ends such a process."""
 
-import argparse
 import ipaddress
 import os
 import sys
 import threading
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from calib_jax import _checks
 from calib_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from absl.flags import FlagValues
 
 HEARTBEAT_SECONDS = 30  # a host that is silent for this long ends the others
 _SHUTDOWN_SECONDS = 5
 _MANUAL_FLAGS = ("coordinator_address", "num_processes", "process_id")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("several hosts (run the same command on each)").add_argument
-    add(
-        "--distributed",
-        action="store_true",
-        help="Detect the hosts of a TPU pod, SLURM job or Open MPI job (up to version 4).",
-    )
-    add("--coordinator_address", metavar="HOST:PORT", help="Connect to process 0 at this address.")
-    add("--num_processes", type=int, metavar="N", help="Set the total number of processes.")
-    add("--process_id", type=int, metavar="I", help="Set this process's index, counted from 0.")
-    add(
-        "--local_device_ids",
-        type=_device_ids,
-        metavar="0,1,...",
-        help="Use only these GPUs in this process.",
-    )
-    add(
-        "--coordinator_timeout",
-        type=int,
-        default=300,
-        metavar="SECONDS",
-        help="Wait this long for all processes to connect at the start (default: 300).",
-    )
-
-
-def are_requested(flags: argparse.Namespace) -> bool:
+def are_requested(flags: "FlagValues") -> bool:
     return flags.distributed or any(getattr(flags, name) is not None for name in _MANUAL_FLAGS)
 
 
-def join(flags: argparse.Namespace) -> None:
+def join(flags: "FlagValues") -> None:
     """Starts `jax.distributed`, if a flag asks for it."""
     given = {name: getattr(flags, name) for name in _MANUAL_FLAGS}
     if not are_requested(flags):
@@ -52,6 +29,7 @@ def join(flags: argparse.Namespace) -> None:
             raise InputError("--local_device_ids needs --distributed or --coordinator_address.")
         return
     _check(flags)
+    device_ids = _device_ids(flags.local_device_ids)
 
     import jax
 
@@ -63,7 +41,7 @@ def join(flags: argparse.Namespace) -> None:
     try:
         jax.distributed.initialize(
             **given,
-            local_device_ids=flags.local_device_ids or _only_visible_gpu(),
+            local_device_ids=device_ids,
             cluster_detection_method=None if flags.distributed else "deactivate",
             initialization_timeout=seconds + 10,
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
@@ -97,7 +75,7 @@ def leave(status: int) -> NoReturn:
     os._exit(status)
 
 
-def _check(flags: argparse.Namespace) -> None:
+def _check(flags: "FlagValues") -> None:
     if not flags.distributed and (
         missing := [x for x in _MANUAL_FLAGS if getattr(flags, x) is None]
     ):
@@ -140,10 +118,9 @@ def _is_loopback(address: str) -> bool:
         return host == "localhost"
 
 
-def _device_ids(text: str) -> list[int]:
-    try:
-        return [int(word) for word in text.split(",")]
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"expected numbers such as 0,1,2,3, got {text!r}"
-        ) from None
+def _device_ids(words: list[str] | None) -> list[int] | None:
+    if words and not all(word.isdecimal() for word in words):
+        raise InputError(
+            f"--local_device_ids must be numbers such as 0,1, got {','.join(words)!r}."
+        )
+    return [int(word) for word in words] if words else _only_visible_gpu()

@@ -4,6 +4,7 @@ import argparse
 
 from calib_jax import _checks
 from calib_jax.cli import audit_flags, process
+from calib_jax.cli.console import Console
 from calib_jax.errors import InputError
 
 
@@ -48,10 +49,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="Refuse images with more pixels than this (default: the run's data.max_image_pixels).",
     )
-    parser.set_defaults(run=run, skip_flag="--skip_unreadable", pixels_flag="--max_image_pixels")
 
 
-def run(flags: argparse.Namespace, others: list[str]) -> None:
+def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     if others:
         raise InputError(f"Unexpected argument {others[0]!r}. Give the IMAGES together, after RUN.")
     _checks.number("--level", flags.level, above=0, below=1)

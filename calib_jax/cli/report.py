@@ -2,17 +2,16 @@
 
 import argparse
 
-from calib_jax._text import printable
 from calib_jax.cli import table
+from calib_jax.cli.console import Console
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     table.configure_rows(parser, "Read the runs in this --output_dir of a sweep.")
-    parser.set_defaults(run=run)
 
 
-def run(flags: argparse.Namespace, others: list[str]) -> None:
+def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     from calib_jax.studies import page
 
     results = table.read_figures(flags, others)
-    print(printable(f"Report: {page.write_report(flags.study_dir, results, flags.baseline)}"))
+    console.show(f"Report: {page.write_report(flags.study_dir, results, flags.baseline)}")

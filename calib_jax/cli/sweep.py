@@ -1,11 +1,15 @@
 """Run a study: its variants, in each setting, with each seed."""
 
 import argparse
+import functools
 import sys
+
+from absl.flags import BooleanParser
 
 from calib_jax import _checks, _files
 from calib_jax._text import printable
-from calib_jax.cli import process, train
+from calib_jax.cli import process, training_flags
+from calib_jax.cli.console import Console
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,14 +20,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
         required=True,
         help="Store the runs in this folder. Finished runs are kept, and the rest are resumed.",
     )
-    train.configure_data(parser)
+    add("--data_dir", help=training_flags.DATA_DIR_HELP)
+    add(
+        "--download_data",
+        nargs="?",
+        const=True,
+        type=BooleanParser().parse,
+        metavar="BOOL",
+        help=training_flags.DOWNLOAD_HELP,
+    )
     add("--dry_run", action="store_true", help="Print each run's command, and run nothing.")
     add("--index", type=int, metavar="N", help="Run only the Nth run, counted from 0.")
-    parser.set_defaults(run=run)
+    parser.epilog = training_flags.OVERRIDES_HELP
 
 
-def run(flags: argparse.Namespace, others: list[str]) -> int:
-    overrides = train.config_overrides(others)
+def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
+    overrides = training_flags.config_overrides(others, known_flags=list(vars(flags)))
     process.set_up()
 
     from calib_jax.studies import figures, formats, page, planning, summary, sweeping
@@ -33,8 +45,9 @@ def run(flags: argparse.Namespace, others: list[str]) -> int:
     if flags.index is not None:
         _checks.integer("--index", flags.index, at_least=0, below=len(runs))
         runs = [runs[flags.index]]
+    set_up = functools.partial(_set_up_subprocess, list(vars(flags)))
     sweep = sweeping.Sweep(
-        plan, flags.output_dir, flags.data_dir, bool(flags.download_data), process.set_up
+        plan, flags.output_dir, flags.data_dir, bool(flags.download_data), set_up
     )
     if flags.dry_run:
         for command in sweep.commands(runs):  # piped commands must stay exact, to be runnable
@@ -44,8 +57,12 @@ def run(flags: argparse.Namespace, others: list[str]) -> int:
     if flags.index is None:
         results = figures.read(flags.output_dir)
         print("\n" + formats.render(summary.summarize(results), "terminal"))
-        print(printable(f"Report: {page.write_report(flags.output_dir, results)}"))
+        console.show(f"Report: {page.write_report(flags.output_dir, results)}")
     for folder, cause in failed.items():
-        lines = f"error: {folder} failed: {cause}".split("\n")
-        print(*map(printable, lines), sep="\n", file=sys.stderr)
+        console.show(f"error: {folder} failed: {cause}", is_error=True)
     return 1 if failed else 0
+
+
+def _set_up_subprocess(flag_names: list[str]) -> None:
+    Console(flag_names).attach()
+    process.set_up()

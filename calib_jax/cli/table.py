@@ -5,6 +5,7 @@ from pathlib import Path
 
 from calib_jax._text import warn
 from calib_jax.cli import audit_flags, process
+from calib_jax.cli.console import Console
 from calib_jax.errors import InputError
 
 
@@ -24,7 +25,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="Take the runs that haven't finished here from this file of the same study, which "
         "--save_figures wrote.",
     )
-    parser.set_defaults(run=run)
 
 
 def configure_rows(parser: argparse.ArgumentParser, study_help: str) -> None:
@@ -51,7 +51,7 @@ def configure_rows(parser: argparse.ArgumentParser, study_help: str) -> None:
     audit_flags.configure_reading(parser)
 
 
-def run(flags: argparse.Namespace, others: list[str]) -> None:
+def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     from calib_jax.studies import figures, formats, summary
 
     if flags.merge_figures and not flags.metrics:

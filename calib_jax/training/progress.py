@@ -1,11 +1,12 @@
 """Shows how far a run has come: a bar on a terminal, and plain lines elsewhere."""
 
-import sys
 import time
 from collections.abc import Mapping
 from typing import Any, Self
 
 from tqdm import tqdm
+
+from calib_jax._text import say
 
 _SECONDS_BETWEEN_LINES = 30
 
@@ -44,8 +45,7 @@ class Progress:
             pace = (self._last_line - self._started) / (self._taken - 1)
             line += f"  ({tqdm.format_interval(pace * left)} left)"
         if self._shown:
-            tqdm.write(line, file=sys.stdout)
-            sys.stdout.flush()
+            say(line)
 
 
 def epoch_line(record: Mapping[str, Any], num_epochs: int) -> str:

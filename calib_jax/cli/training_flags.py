@@ -1,11 +1,14 @@
-"""Handles the flags of uncertainty-baselines: ignores them, or names their replacements."""
+"""The flags that `train` and `sweep` share: config keys, and those of uncertainty-baselines."""
 
-import sys
+import difflib
+from collections.abc import Sequence
 
-from calib_jax import _checks
+from calib_jax._text import notify
 from calib_jax.errors import InputError
 
-_OWN_FLAGS = ("config", "output_dir", "data_dir", "download_data", "eval_only", "distributed")
+OVERRIDES_HELP = "--config.KEY=VALUE sets any key, as in --config.optimizer.learning_rate=0.05."
+DATA_DIR_HELP = "Read the data from this folder, manifest or .npz. The default is TFDS's folder."
+DOWNLOAD_HELP = "Download missing data into --data_dir."
 _IGNORED = ("tpu", "use_gpu", "nouse_gpu", "num_cores")
 
 # {} is the value that was given.
@@ -41,9 +44,31 @@ REPLACEMENTS = {
 }
 
 
-def ignore_or_refuse(name: str, value: str) -> None:
+def config_overrides(words: Sequence[str], known_flags: Sequence[str]) -> dict[str, str]:
+    """Returns the value of each `--config.KEY=VALUE` or `--config.KEY VALUE` as text, by key.
+
+    ml_collections' own flag can't set a list or None, and shows tracebacks for a typo.
+    """
+    overrides, remaining = {}, list(words)
+    while remaining:
+        word = remaining.pop(0)
+        if not word.startswith("--"):
+            advice = f"Did you mean --{word.lstrip('-')}?" if "=" in word else "See --help."
+            raise InputError(f"Unexpected argument {word!r}: flags begin with --. {advice}")
+        name, equals, value = word.removeprefix("--").partition("=")
+        if not equals:
+            has_value = remaining and not remaining[0].startswith("--")
+            value = remaining.pop(0) if has_value else "True"
+        if name.startswith("config."):
+            overrides[name.removeprefix("config.")] = value
+        else:
+            _ignore_or_refuse(name, value, known_flags)
+    return overrides
+
+
+def _ignore_or_refuse(name: str, value: str, known_flags: Sequence[str]) -> None:
     if name in _IGNORED:
-        print(f"Ignoring --{name}: every device that JAX finds is used.", file=sys.stderr)
+        notify(f"Ignoring --{name}: every device that JAX finds is used.")
     elif name == "l2" and _is_number(value):
         raise InputError(
             f"--l2 is uncertainty-baselines' flag. Use --config.optimizer.weight_decay="
@@ -54,9 +79,10 @@ def ignore_or_refuse(name: str, value: str) -> None:
             f"--{name} is uncertainty-baselines' flag. Use {REPLACEMENTS[name].format(value)}."
         )
     else:
+        closest = difflib.get_close_matches(name, known_flags, n=1)
+        advice = f"Did you mean {closest[0]!r}?" if closest else "See --help."
         raise InputError(
-            f"Unknown flag --{name}. {_checks.suggestion(name, _OWN_FLAGS)} A config key is set as "
-            "--config.KEY=VALUE."
+            f"Unknown flag --{name}. {advice} A config key is set as --config.KEY=VALUE."
         )
 
 
