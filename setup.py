@@ -18,10 +18,10 @@ setup(
     packages=[*find_packages(include=["calib_jax*"]), "calib_jax.configs"],
     package_dir={"calib_jax": "calib_jax", "calib_jax.configs": "configs"},
     package_data={
+        "": ["templates/*"],
         "calib_jax": ["py.typed"],
         "calib_jax.configs": ["*/*.py"],
         "calib_jax.data": ["fashion_mnist/*"],
-        "calib_jax.reports": ["templates/*"],
         "calib_jax.studies": ["published.csv"],
     },
     include_package_data=False,

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from calib_jax.audit import analysis, held_out_rows, opening
-from calib_jax.audit.read_options import ReadOptions
+from calib_jax.audit import analysis, held_out_rows, readers
+from calib_jax.predictions.readers.options import ReadOptions
 
 _COSTS = {
     (1_000_000, 10): ["--group_column=site"],
@@ -22,7 +22,7 @@ _COSTS = {
 
 def auto_against_temperature(path: Path) -> list[str]:
     """The mean test NLL over ten `--split` seeds, and how often each kind was chosen."""
-    saved, losses, kinds = opening.read_scored(path, ReadOptions()), [], []
+    saved, losses, kinds = readers.read_scored(path, ReadOptions()), [], []
     for seed in range(10):
         scored, held_out = held_out_rows.split(saved, 0.5, seed)
         auto = analysis.choose_calibrator(held_out.saved, top_label=False, seed=seed).calibrator

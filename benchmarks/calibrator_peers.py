@@ -19,7 +19,7 @@ from tabulate import tabulate
 
 from benchmarks.metrics_speed import seconds
 from calib_jax import conformal, metrics
-from calib_jax.calibrators.choosing import FITS
+from calib_jax.calibrators.selection import FITS
 
 _PEER_NAMES = {"temperature": "temp-scaling", "svs": "svs", "sms": "sms"}
 

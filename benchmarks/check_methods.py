@@ -13,7 +13,7 @@ from typing import Any
 import jax
 
 import calib_jax
-from calib_jax.studies.planning import Run, plan
+from calib_jax.studies.plans import Run, plan
 
 LEAST_ACCURACY = 0.5  # chance is 0.1
 

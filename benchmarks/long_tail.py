@@ -12,8 +12,8 @@ from tabulate import tabulate
 import calib_jax
 from calib_jax import metrics
 from calib_jax.cli import process
-from calib_jax.results.scoring import calibrator_of
 from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.scoring import calibrator_of
 
 KINDS, SEEDS = (None, "sampling", "logit_adjustment"), (0, 1, 2)
 

@@ -18,7 +18,7 @@ from calib_jax import models
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.readers import folders
 from calib_jax.data.stored import StoredImages
-from calib_jax.models.calling import predict
+from calib_jax.models.forward_pass import predict
 from calib_jax.models.pretrained import with_pretrained_weights
 from calib_jax.models.resnet import ResNet
 

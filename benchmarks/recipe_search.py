@@ -16,7 +16,7 @@ from tabulate import tabulate
 import calib_jax
 from calib_jax import corruptions
 from calib_jax.cli import process
-from calib_jax.experiment.configuring import override
+from calib_jax.experiment.configuration import override
 
 _MUON = {"optimizer.name": "muon", "optimizer.learning_rate": 0.01, "optimizer.weight_decay": 0.05}
 _COMPACT = {"model.name": "compact", "num_epochs": 6}

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from calib_jax._platform import num_cores
+from calib_jax._jax.platforms import num_cores
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/performance.md"

@@ -107,7 +107,8 @@ def _time_saves(folder: Path) -> list[tuple[float, float]]:
     import jax
     from etils import epath
 
-    from calib_jax import _devices, models
+    from calib_jax import models
+    from calib_jax._jax import placement
     from calib_jax.runs.checkpoints import Writer
 
     shapes = jax.eval_shape(
@@ -120,7 +121,7 @@ def _time_saves(folder: Path) -> list[tuple[float, float]]:
     with Writer(epath.Path(folder), 300) as writer:
         for step in range(5):
             started = time.perf_counter()
-            writer.save(step, _devices.to_host(state), {})
+            writer.save(step, placement.to_host(state), {})
             blocked = time.perf_counter() - started
             writer.wait()
             found.append((blocked, time.perf_counter() - started))

@@ -16,7 +16,7 @@ import calib_jax
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.readers import folders
 from calib_jax.evaluation.predictor import Predictor
-from calib_jax.experiment.configuring import freeze
+from calib_jax.experiment.configuration import freeze
 from calib_jax.models import Classifier, vit
 from calib_jax.models.pretrained import with_pretrained_weights
 from calib_jax.models.transformer import VisionTransformer

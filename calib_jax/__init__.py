@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from calib_jax.evaluation import Evaluation
     from calib_jax.experiment import get_config, load, train
-    from calib_jax.results import Metric
+    from calib_jax.metrics.definitions import Metric
     from calib_jax.types import Augmentation, Batch, Context, DataInfo, Method, forward
 
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
 
 _HOMES = {
     "Evaluation": "evaluation",
-    "Metric": "results",
+    "Metric": "metrics.definitions",
     **dict.fromkeys(("get_config", "load", "train"), "experiment"),
 }
 _PUBLIC_MODULES = (

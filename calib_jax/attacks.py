@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from calib_jax import _checks, _platform
-from calib_jax._image_checks import check_unit_range
-from calib_jax._mixing import per_example
+from calib_jax._jax import platforms
+from calib_jax._jax.image_checks import check_unit_range
+from calib_jax._jax.mixing import per_example
+from calib_jax._utils import checks
 
 __all__ = ["ccat_attack", "ccat_weights", "pgd"]
 
@@ -49,10 +50,10 @@ def pgd(
     Returns:
       The adversarial inputs, shaped like `images`. They lie within `eps` of them, and in [0, 1].
     """
-    _checks.number_or_array("eps", eps, at_least=0)
-    _checks.integer("num_steps", num_steps, at_least=1)
-    _checks.number("step_fraction", step_fraction, above=0)
-    _checks.choice("objective", objective, OBJECTIVES)
+    checks.number_or_array("eps", eps, at_least=0)
+    checks.integer("num_steps", num_steps, at_least=1)
+    checks.number("step_fraction", step_fraction, above=0)
+    checks.choice("objective", objective, OBJECTIVES)
     in_range = check_unit_range(images)
 
     def step(attacked: jax.Array) -> jax.Array:
@@ -93,11 +94,11 @@ def ccat_attack(
     Returns:
       The adversarial inputs, shaped like `images`. They lie within `eps` of them, and in [0, 1].
     """
-    _checks.number_or_array("eps", eps, at_least=0)
-    _checks.integer("num_steps", num_steps, at_least=1)
-    _checks.number("step_size", step_size, above=0)
-    _checks.number("momentum", momentum, at_least=0, below=1)
-    _checks.number("backtrack", backtrack, at_least=1)
+    checks.number_or_array("eps", eps, at_least=0)
+    checks.integer("num_steps", num_steps, at_least=1)
+    checks.number("step_size", step_size, above=0)
+    checks.number("momentum", momentum, at_least=0, below=1)
+    checks.number("backtrack", backtrack, at_least=1)
     in_range = check_unit_range(images)
 
     def step(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
@@ -214,5 +215,5 @@ def _project(attacked: jax.Array, images: jax.Array, eps: ArrayLike) -> jax.Arra
 
 def _repeat(step: Callable[[Any], Any], carry: Any, times: int) -> Any:
     # On a CPU, convolutions' gradients run many times slower inside a compiled loop.
-    unroll = not _platform.is_accelerator()
+    unroll = not platforms.is_accelerator()
     return jax.lax.fori_loop(0, times, lambda _, carry: step(carry), carry, unroll=unroll)

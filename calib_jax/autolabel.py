@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.types import require_class_indices
 
@@ -46,7 +46,7 @@ def soft_labels(
       >>> soft_labels([1.0, 0.5], buckets=[0, 1], labels=[2, 0], num_classes=3).tolist()
       [[0.0, 0.0, 1.0], [0.5, 0.25, 0.25]]
     """
-    _checks.integer("num_classes", num_classes, at_least=2)
+    checks.integer("num_classes", num_classes, at_least=2)
     if (minor_labels is None) != (minor_weights is None):
         raise InputError("Pass both minor_labels and minor_weights, or neither.")
     require_class_indices(labels, num_classes)
@@ -92,7 +92,7 @@ def update_table(
       >>> round(float(new), 6)
       0.95
     """
-    _checks.number_or_array("step_size", step_size, at_least=0)
+    checks.number_or_array("step_size", step_size, at_least=0)
     table, accuracy, confidence, ece = map(jnp.asarray, (table, accuracy, confidence, ece))
     updated = jnp.clip(table - step_size * ece * jnp.sign(confidence - accuracy), accuracy, 1)
     return jnp.where(jnp.isnan(updated), table, updated)

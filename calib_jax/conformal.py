@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, row_blocks, widen
 from calib_jax.metrics.classwise import checked_probs
@@ -51,18 +51,18 @@ class PredictionSets:
     free_ranks: int = 0
 
     def __post_init__(self) -> None:
-        _checks.number("coverage", self.coverage, above=0, below=1)
-        _checks.choice("score", self.score, SCORES)
-        _checks.integer("num_classes", self.num_classes, at_least=2)
-        _checks.integer("seed", self.seed, at_least=0, below=2**32)
-        _checks.number("penalty", self.penalty, at_least=0)
-        _checks.integer("free_ranks", self.free_ranks, at_least=0)
-        _checks.boolean("randomized", self.randomized)
-        _checks.boolean("include_top", self.include_top)
+        checks.number("coverage", self.coverage, above=0, below=1)
+        checks.choice("score", self.score, SCORES)
+        checks.integer("num_classes", self.num_classes, at_least=2)
+        checks.integer("seed", self.seed, at_least=0, below=2**32)
+        checks.number("penalty", self.penalty, at_least=0)
+        checks.integer("free_ranks", self.free_ranks, at_least=0)
+        checks.boolean("randomized", self.randomized)
+        checks.boolean("include_top", self.include_top)
         if {len(self.thresholds), len(self.num_rows)} not in ({1}, {self.num_classes}):
             raise InputError("thresholds and num_rows must have one entry, or one for each class.")
         for threshold in self.thresholds:
-            _checks.number("A threshold", 0 if threshold is None else threshold)
+            checks.number("A threshold", 0 if threshold is None else threshold)
 
     @property
     def per_class(self) -> bool:
@@ -187,7 +187,7 @@ def fit(
       >>> fit(probs, [0, 1, 0], coverage=0.75).sets([[0.45, 0.35, 0.2]]).tolist()
       [[True, True, False]]
     """
-    _checks.boolean("per_class", per_class)
+    checks.boolean("per_class", per_class)
     probs, rows = checked_probs(probs, labels, None)
     labels, keys = rows.values[0], _hashed_ids(ids, len(probs))
     rule = PredictionSets(
@@ -232,7 +232,7 @@ def rows_needed(coverage: float) -> int:
       >>> rows_needed(0.9)
       9
     """
-    _checks.number("coverage", coverage, above=0, below=1)
+    checks.number("coverage", coverage, above=0, below=1)
     return math.ceil(1 / (1 - _exact(coverage))) - 1
 
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 
 __all__ = ["brier", "cross_entropy", "dca", "focal", "jensen_shannon", "mmce", "smooth_labels"]
@@ -46,7 +46,7 @@ def smooth_labels(targets: ArrayLike, smoothing: ArrayLike) -> jax.Array:
       >>> smooth_labels([[1.0, 0.0]], 0.5).tolist()
       [[0.75, 0.25]]
     """
-    _checks.number_or_array("smoothing", smoothing, at_least=0, at_most=1)
+    checks.number_or_array("smoothing", smoothing, at_least=0, at_most=1)
     targets = jnp.asarray(targets)
     return (1 - smoothing) * targets + smoothing / targets.shape[-1]
 
@@ -62,7 +62,7 @@ def focal(logits: ArrayLike, targets: ArrayLike, *, gamma: ArrayLike = 3.0) -> j
     Returns:
       The scalar mean over the batch.
     """
-    _checks.number_or_array("gamma", gamma, at_least=0)
+    checks.number_or_array("gamma", gamma, at_least=0)
     log_probs, targets = _log_probs_and_targets(logits, targets)
     log_probs = jnp.where(targets == 0, 0, log_probs)
     return -_mean_of_sums(targets * _safe_power(-jnp.expm1(log_probs), gamma) * log_probs)

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from calib_jax import _checks
-from calib_jax._mixing import mix, per_example
+from calib_jax._jax.mixing import mix, per_example
+from calib_jax._utils import checks
 from calib_jax.images.pixels import to_model_inputs
 
 __all__ = ["decouple", "mixup_inference", "sample_lambdas"]
@@ -36,8 +36,8 @@ def sample_lambdas(
     Returns:
       The scalars `(lam1, lam2)`.
     """
-    _checks.number_or_array("concentration", concentration, above=0)
-    _checks.number_or_array("margin", margin, at_least=0, below=1)
+    checks.number_or_array("concentration", concentration, above=0)
+    checks.number_or_array("margin", margin, at_least=0, below=1)
     # This is rejection sampling. u = 1 - lam1 and v = lam2 have the density
     # (u v (1 - u) (1 - v)) ** (a - 1) on the triangle u + v <= max_sum. Proposals lie in that
     # triangle, with the density (u v) ** (a - 1) * (u + v) ** -tilt. The tilt puts the peak of the
@@ -123,7 +123,7 @@ def mixup_inference(
     Returns:
       `[B, K]` logits: the mean of the decoupled outputs over the draws.
     """
-    _checks.integer("num_draws", num_draws, at_least=1)
+    checks.integer("num_draws", num_draws, at_least=1)
     images, pool = to_model_inputs(jnp.asarray(images)), jnp.asarray(pool)
     # With lam2 = 0 the gap is lam1, which is at least 0.5, so rounding does no harm.
     one_pass = pool_logits is not None

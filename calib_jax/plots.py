@@ -12,8 +12,8 @@ from scipy import stats
 from calib_jax.metrics.arrays import widen
 from calib_jax.metrics.bins import Bins, bin_index
 from calib_jax.metrics.classwise import positive_rows
-from calib_jax.metrics.dependence import Design, cluster_numbers
 from calib_jax.metrics.outcomes import as_top_label, bins_of, counts_of
+from calib_jax.metrics.statistics.dependence import Design, cluster_numbers
 
 __all__ = [
     "confidence_histogram",

@@ -15,11 +15,12 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
-from calib_jax import _checks, calibrators, metrics
-from calib_jax._text import listed
-from calib_jax.calibrators.choosing import FITS
+from calib_jax import calibrators, metrics
+from calib_jax._utils import checks
+from calib_jax._utils.text import listed
+from calib_jax.calibrators.selection import FITS
 from calib_jax.errors import InputError
-from calib_jax.results.definitions import METRICS
+from calib_jax.metrics.definitions import METRICS
 
 __all__ = ["CalibratedClassifier", "scorer"]
 
@@ -43,7 +44,7 @@ def scorer(metric: str = "ece", **options: Any) -> Any:
       It uses any `sample_weight` that it is given. Under metadata routing it asks for the weights,
       unless you call its `set_score_request(sample_weight=False)`.
     """
-    _checks.choice("metric", metric, _SCORABLE)
+    checks.choice("metric", metric, _SCORABLE)
     return _Scorer(metric, options)
 
 
@@ -115,7 +116,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         Returns:
           This estimator.
         """
-        _checks.choice("calibrator", self.calibrator, ["auto", *FITS])
+        checks.choice("calibrator", self.calibrator, ["auto", *FITS])
         y = column_or_1d(y, warn=True)
         check_classification_targets(y)
         X, y, sample_weight, groups = indexable(X, y, sample_weight, groups)

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from calib_jax import _checks
-from calib_jax._keys import subkey
+from calib_jax._jax.random_keys import subkey
+from calib_jax._utils import checks
+from calib_jax._utils.records import Record
 from calib_jax.errors import InputError
 from calib_jax.losses import cross_entropy
 
@@ -32,21 +33,6 @@ def require_class_indices(labels: ArrayLike, num_classes: int) -> None:
             f"{num_classes - 1}, but these run from {min(values.flat)} to {max(values.flat)}. "
             "Number the classes from 0."
         )
-
-
-class Record:
-    """Gives a frozen dataclass a `replace` method."""
-
-    def replace(self, **changes: Any) -> Self:
-        """Copies the record with some fields changed.
-
-        Args:
-          **changes: the new values, by field.
-
-        Returns:
-          The copy. The original is unchanged.
-        """
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
 @jax.tree_util.register_dataclass
@@ -98,7 +84,7 @@ class Batch(Record):
           >>> Batch.create(jnp.zeros((2, 8, 8, 3)), jnp.array([2, 0]), 3).targets.tolist()
           [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
         """
-        _checks.integer("num_classes", num_classes, at_least=2)
+        checks.integer("num_classes", num_classes, at_least=2)
         require_class_indices(labels, num_classes)
         labels = jnp.asarray(labels)
         counted = jnp.arange(labels.size).reshape(labels.shape)
@@ -194,7 +180,7 @@ class DataInfo(Record):
     class_counts: ArrayLike | None = None
 
     def __post_init__(self) -> None:
-        _checks.integer("num_classes", self.num_classes, at_least=2)
+        checks.integer("num_classes", self.num_classes, at_least=2)
 
 
 class Stage(Protocol):
@@ -295,15 +281,15 @@ class Method(Record):
     warning_without_stages: str = ""
 
     def __post_init__(self) -> None:
-        _checks.integer("num_probes", self.num_probes, at_least=0)
+        checks.integer("num_probes", self.num_probes, at_least=0)
         if self.measure is not _no_sums and not self.num_probes:
             raise InputError(
                 "A Method with `measure` needs num_probes of at least 1. It is the number of "
                 "passes over the validation set after each epoch."
             )
-        _checks.integer("batch_multiple", self.batch_multiple, at_least=1)
+        checks.integer("batch_multiple", self.batch_multiple, at_least=1)
         for need in self.needs:
-            _checks.choice("need", need, NEEDS)
+            checks.choice("need", need, NEEDS)
 
 
 def defines(method: Method, *fields: str) -> bool:
@@ -336,4 +322,4 @@ class Augmentation(Record):
     needs: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        _checks.integer("num_buckets", self.num_buckets, at_least=1)
+        checks.integer("num_buckets", self.num_buckets, at_least=1)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from calib_jax.studies import figures, formats, summary, tables
+from calib_jax.studies import formats, study_results, summary, tables
 
 PAGE = Path(__file__).parents[1] / "baselines/cifar/README.md"
 # <!-- FILE means --> or <!-- FILE gains -->, then perhaps `| baseline: A | rows: B; C | metrics: d`
@@ -15,7 +15,7 @@ def rebuilt() -> str:
         opening, name, kind, options, closing = match.groups()
         pairs = (option.split(": ", 1) for option in options.split(" | ")[1:])
         asked = {key: words.split("; ") for key, words in pairs}
-        found = figures.read(PAGE.parent / f"figures/{name}.json", asked.get("metrics"))
+        found = study_results.read(PAGE.parent / f"figures/{name}.json", asked.get("metrics"))
         blocks = summary.summarize(found, *asked.get("baseline", []))
         table = list(tables.tables(blocks))[kind == "gains"]
         if "rows" in asked:

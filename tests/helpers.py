@@ -13,10 +13,10 @@ from PIL import Image
 from scipy import special
 
 import calib_jax
-from calib_jax import _nested
+from calib_jax._utils import nested
 from calib_jax.config.fields import plain
 from calib_jax.data.run_data import RunData
-from calib_jax.experiment.configuring import freeze
+from calib_jax.experiment.configuration import freeze
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
@@ -46,7 +46,7 @@ SMALL = {
 def config_with(name, changes):
     config = plain(calib_jax.get_config(name))
     for path, value in changes.items():
-        section, key = _nested.locate(config, path)
+        section, key = nested.locate(config, path)
         section[key] = value
     return config
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import special
 
 import calib_jax
-from calib_jax import Augmentation, Batch, DataInfo, _devices, augmentations, methods
+from calib_jax import Augmentation, Batch, DataInfo, augmentations, methods
+from calib_jax._jax import placement
 from calib_jax.autolabel import soft_labels, update_table
 from calib_jax.data import from_arrays
 from calib_jax.data.order import TrainingOrder
@@ -141,7 +142,7 @@ def test_the_loop_follows_algorithm_1():
     labels = (inputs + 0.5 * rng.normal(size=inputs.shape)).argmax(axis=1)
     data = from_arrays(inputs[:120], labels[:120], validation=(inputs[120:], labels[120:]))
     method = methods.autolabel(Augmentation(num_buckets=3, apply=shift), step_size=0.5)
-    optimizer, mesh = optax.sgd(2.0), _devices.all_devices()
+    optimizer, mesh = optax.sgd(2.0), placement.all_devices()
     state = init_state(
         Linear(), method, optimizer, DataInfo(num_classes=3, input_shape=(3,)), num_steps=12
     )

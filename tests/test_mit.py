@@ -13,7 +13,7 @@ from user_code import Transformer
 from calib_jax import Batch, DataInfo, Method, methods, models
 from calib_jax.methods import mit_training
 from calib_jax.mit import decouple, mixup_inference, sample_lambdas
-from calib_jax.models.calling import TrainingPass
+from calib_jax.models.forward_pass import TrainingPass
 from calib_jax.training import init_state, make_train_step
 
 RNG = np.random.default_rng(0)

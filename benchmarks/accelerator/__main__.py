@@ -16,7 +16,7 @@ from typing import Any
 
 from benchmarks import records
 from benchmarks.accelerator import parts, sections
-from calib_jax import _files
+from calib_jax._utils import storage
 
 
 def main() -> int:
@@ -40,7 +40,7 @@ def main() -> int:
         if report["parts"].get(name, {}).get("status") not in ("passed", "measured"):
             print(f"{name}...", flush=True)
             report["parts"][name] = _run_part(name, flags.tiny, deadline - time.monotonic())
-            _files.write_atomically(_files.absolute(path), json.dumps(report, indent=1).encode())
+            storage.write_atomically(storage.absolute(path), json.dumps(report, indent=1).encode())
     print(sections.render(report))
     if path == default and machine["platform"] != "cpu" and not flags.tiny:
         records.write_section(sections.NAME, sections.from_saved())

@@ -11,8 +11,9 @@ from scipy import special
 
 import calib_jax
 from benchmarks import check_methods, records
-from calib_jax import _platform, calibrators, images, metrics
-from calib_jax.results import definitions
+from calib_jax import calibrators, images, metrics
+from calib_jax._jax import platforms
+from calib_jax.metrics import definitions
 
 FAMILIES = (
     "deterministic",
@@ -40,7 +41,7 @@ def learning(tiny: bool) -> dict[str, Any]:
     for config in configs.values():
         config.num_epochs, config.data.test_size = 1 if tiny else 2, 500
         config.dtype = "float32" if platform == "cpu" else "bfloat16"
-    workers = 1 if platform == "tpu" else _platform.num_cores()
+    workers = 1 if platform == "tpu" else platforms.num_cores()
     with concurrent.futures.ProcessPoolExecutor(
         workers, multiprocessing.get_context("spawn")
     ) as pool:

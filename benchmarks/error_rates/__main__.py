@@ -16,8 +16,8 @@ from tabulate import tabulate
 
 from benchmarks import records
 from benchmarks.error_rates import designs, rates
-from calib_jax._files import Json
-from calib_jax.results.definitions import METRICS
+from calib_jax._utils.storage import Json
+from calib_jax.metrics.definitions import METRICS
 
 _NAME, _CURRENT = "error_rates", "This version"
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from calib_jax.results.predictions import Predictions, numbered
-from calib_jax.tabular.spellings import Categories
+from calib_jax.predictions.record import Predictions, numbered
+from calib_jax.predictions.tables.spellings import Categories
 
 Design = Callable[[np.random.Generator], Predictions]
 

@@ -10,12 +10,12 @@ from scipy import special
 
 from benchmarks.error_rates.designs import Design, predictions
 from calib_jax import metrics
-from calib_jax._files import Json
+from calib_jax._utils.storage import Json
 from calib_jax.audit import analysis, decisions, groups
 from calib_jax.audit.request import Settings
-from calib_jax.metrics import significance
-from calib_jax.metrics.assessment import Assessment
-from calib_jax.results.predictions import Predictions
+from calib_jax.metrics.statistics import significance
+from calib_jax.metrics.statistics.assessment import Assessment
+from calib_jax.predictions.record import Predictions
 
 CALIBRATION_ERRORS = (
     *("ece", "ace", "adaptive_ece", "thresholded_ece", "maximum_calibration_error"),

@@ -12,12 +12,13 @@ from jax.sharding import Mesh
 
 from benchmarks.training import workload
 from benchmarks.training.workload import NUM_CLASSES, Epoch, Workload
-from calib_jax import Batch, Context, _devices, _platform, augmentations, get_config, models
+from calib_jax import Batch, Context, augmentations, get_config, models
+from calib_jax._jax import placement, platforms
 from calib_jax.cli import process
 from calib_jax.data import from_arrays
 from calib_jax.data.run_data import RunData
 from calib_jax.experiment import preflight
-from calib_jax.experiment.configuring import freeze
+from calib_jax.experiment.configuration import freeze
 from calib_jax.images.pixels import to_model_inputs
 from calib_jax.training.assembly import build_loop
 
@@ -41,7 +42,7 @@ def loop(
         validation=work.split("validation") if work.validation_size else None,
         class_names=[str(label) for label in range(NUM_CLASSES)],
     )
-    mesh = Mesh(np.array(jax.devices()[:1]), (_devices.AXIS,))
+    mesh = Mesh(np.array(jax.devices()[:1]), (placement.AXIS,))
     frozen = freeze(config)
     data, method = (
         RunData(frozen.data, mesh, dataset, None, False),
@@ -76,9 +77,9 @@ def bare_step(work: Workload) -> Epoch:
         updates, optimizer_state = optimizer.update(grads, optimizer_state, params)
         return optax.apply_updates(params, updates), updated["batch_stats"], optimizer_state
 
-    count = work.num_steps if _platform.is_accelerator() else 1
+    count = work.num_steps if platforms.is_accelerator() else 1
 
-    @functools.partial(_devices.jit, donate_argnums=0)
+    @functools.partial(placement.jit, donate_argnums=0)
     def steps(state: Any, batch: Batch) -> Any:
         return jax.lax.fori_loop(0, count, lambda _, x: step(x, batch), state, unroll=count == 1)
 
@@ -110,7 +111,7 @@ def bare_input_gradients(work: Workload) -> Epoch:
     """Ten for each training step. Each waits for the one before, as an attack's must."""
     model, variables, batch = _fixed(work)
 
-    @_devices.jit
+    @placement.jit
     def gradient(variables: Any, inputs: jax.Array, batch: Batch) -> jax.Array:
         return inputs + jax.grad(lambda x: _loss(model.apply(variables, x, False), batch))(inputs)
 
@@ -146,7 +147,7 @@ def _augmix(number: jax.Array, batch: Batch) -> jax.Array:
 
 
 def _repeated(function: Any, numbers: range, *arguments: Any) -> Epoch:
-    compiled = _devices.jit(function)
+    compiled = placement.jit(function)
 
     def epoch() -> None:
         for number in numbers:

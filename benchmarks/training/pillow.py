@@ -15,7 +15,7 @@ from benchmarks.training.workload import (
     Epoch,
     Workload,
 )
-from calib_jax._platform import num_cores
+from calib_jax._jax.platforms import num_cores
 
 
 def augmix(pixels: np.ndarray, bucket: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from benchmarks.training.workload import (
     SIDE,
     Workload,
 )
-from calib_jax._platform import num_cores
+from calib_jax._jax.platforms import num_cores
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 Batches = Iterator[list[torch.Tensor]]

@@ -6,20 +6,20 @@ import warnings
 import numpy as np
 
 from calib_jax import calibrators
-from calib_jax._files import Json
-from calib_jax._text import listed
-from calib_jax.audit import verdicts
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import listed
+from calib_jax.audit.reports import verdicts
 from calib_jax.audit.request import Settings
 from calib_jax.calibrators import Calibrator, Cutoff, Temperature
-from calib_jax.calibrators.choosing import FITS
+from calib_jax.calibrators.selection import FITS
 from calib_jax.errors import InputError
-from calib_jax.metrics import significance
 from calib_jax.metrics.arrays import ratio
-from calib_jax.metrics.assessment import Assessment, assess
-from calib_jax.metrics.class_tests import ClassCounts
-from calib_jax.metrics.dependence import heaviest_class
-from calib_jax.metrics.sample import Sample
-from calib_jax.results.predictions import Predictions, numbered
+from calib_jax.metrics.statistics import significance
+from calib_jax.metrics.statistics.assessment import Assessment, assess
+from calib_jax.metrics.statistics.class_tests import ClassCounts
+from calib_jax.metrics.statistics.dependence import heaviest_class
+from calib_jax.metrics.statistics.sample import Sample
+from calib_jax.predictions.record import Predictions, numbered
 
 _VALUES_AT_ONCE = 2**21
 _CURVES = ("histogram", "beta", "isotonic")

@@ -4,13 +4,15 @@ import dataclasses
 import os
 from typing import Any
 
-from calib_jax import _checks, _outputs
-from calib_jax._text import warn
-from calib_jax.audit import findings, in_memory, paragraphs
+from calib_jax._utils import checks, output_files
+from calib_jax._utils.text import warn
+from calib_jax.audit import findings
 from calib_jax.audit.findings import Findings
-from calib_jax.audit.read_options import ReadOptions
+from calib_jax.audit.reports import paragraphs
 from calib_jax.audit.request import Request, Settings
 from calib_jax.calibrators import Calibrator
+from calib_jax.predictions.readers import in_memory
+from calib_jax.predictions.readers.options import ReadOptions
 
 
 class Audit:
@@ -45,13 +47,13 @@ class Audit:
         Args:
           path: the file to write. Only another report is ever replaced.
         """
-        _outputs.write(page_output(self._findings, path))
+        output_files.write(page_output(self._findings, path))
 
 
-def page_output(found: Findings, path: str | os.PathLike) -> _outputs.Output:
-    from calib_jax.audit import audit_page  # Matplotlib is slow to import
+def page_output(found: Findings, path: str | os.PathLike) -> output_files.Output:
+    from calib_jax.audit.reports import audit_page
 
-    return _outputs.Output(path, _outputs.PAGE, audit_page.render(found))
+    return output_files.Output(path, output_files.PAGE, audit_page.render(found))
 
 
 def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Audit:
@@ -75,7 +77,7 @@ def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Aud
     """
     known = [x.name for kind in (Request, ReadOptions, Settings) for x in dataclasses.fields(kind)]
     for name in options:
-        _checks.choice("option", name, [x for x in known if x != "has_labels"])
+        checks.choice("option", name, [x for x in known if x != "has_labels"])
     if options.get("split") is True:
         options["split"] = 0.5
     for name in ("logit_columns", "prob_columns"):

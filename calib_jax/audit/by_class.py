@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calib_jax._files import Json
+from calib_jax._utils.storage import Json
 from calib_jax.calibrators import Cutoff
 from calib_jax.metrics.arrays import ratio, widen
 from calib_jax.metrics.bins import bin_index
-from calib_jax.metrics.class_tests import binomial_cdf
 from calib_jax.metrics.classwise import class_gaps
-from calib_jax.metrics.dependence import Design
-from calib_jax.results.predictions import Predictions
+from calib_jax.metrics.statistics.class_tests import binomial_cdf
+from calib_jax.metrics.statistics.dependence import Design
+from calib_jax.predictions.record import Predictions
 
 _MAX_CLASSES_IN_A_MATRIX = 1000
 _NUM_CONFUSIONS = 10

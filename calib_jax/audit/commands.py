@@ -4,19 +4,21 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 
-from calib_jax import _files, _outputs
-from calib_jax._files import Json
-from calib_jax._text import printable, warn
-from calib_jax.audit import analysis, display, dividing, findings, opening, paragraphs, plausibility
+from calib_jax._utils import output_files, storage
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import printable, warn
+from calib_jax.audit import analysis, findings, readers, splits
 from calib_jax.audit.api import from_options, page_output
-from calib_jax.audit.read_options import ReadOptions
+from calib_jax.audit.reports import display, paragraphs
 from calib_jax.audit.request import Request, Settings
 from calib_jax.calibrators import Temperature
 from calib_jax.calibrators.base import as_output
 from calib_jax.errors import InputError
-from calib_jax.results.pairing import aligned
-from calib_jax.results.scoring import calibrator_of
+from calib_jax.predictions.pairing import aligned
+from calib_jax.predictions.readers import plausibility
+from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.scoring import calibrator_of
 
 _GATE_FAILED = 3  # the exit status
 
@@ -26,14 +28,14 @@ def evaluate(flags: Namespace, options: ReadOptions, settings: Settings) -> int:
     inputs = [*flags.files, *(flags.validation or []), flags.load_calibrator]
     inputs = list(filter(None, [*inputs, flags.labels, flags.validation_labels]))
     for path, kind in (
-        (flags.save_calibrator, _outputs.CALIBRATOR),
-        (flags.plot, _outputs.PLOT),
-        (flags.report, _outputs.PAGE),
+        (flags.save_calibrator, output_files.CALIBRATOR),
+        (flags.plot, output_files.PLOT),
+        (flags.report, output_files.PAGE),
     ):
         if path:
-            _outputs.require_replaceable(path, kind, inputs)
+            output_files.require_replaceable(path, kind, inputs)
     found = findings.audit(flags.files, flags.validation or [], request, options, settings)
-    _outputs.write(*_files_to_write(flags, found), inputs=inputs)
+    output_files.write(*_files_to_write(flags, found), inputs=inputs)
     warn(found.record["warnings"])
     _show(flags, found.record, paragraphs.as_text(found))
     if not (failures := found.record.get("failures")):
@@ -45,7 +47,7 @@ def evaluate(flags: Namespace, options: ReadOptions, settings: Settings) -> int:
     return _GATE_FAILED
 
 
-def _files_to_write(flags: Namespace, found: findings.Findings) -> Iterator[_outputs.Output]:
+def _files_to_write(flags: Namespace, found: findings.Findings) -> Iterator[output_files.Output]:
     if flags.save_calibrator:
         if not (found.fit.calibrator and found.fit.fitted_on):
             remedy = " in place of --load_calibrator" if flags.load_calibrator else ""
@@ -60,7 +62,7 @@ def _files_to_write(flags: Namespace, found: findings.Findings) -> Iterator[_out
         samples = {name: saved.sample for name, saved in stages.items() if saved}
         file_format = flags.plot.suffix[1:].lower()
         plot = display.plot_file(file_format, found.raw.name, samples, found.settings.num_bins)
-        yield _outputs.Output(flags.plot, _outputs.PLOT, plot)
+        yield output_files.Output(flags.plot, output_files.PLOT, plot)
     if flags.report:
         yield page_output(found, flags.report)
 
@@ -68,13 +70,13 @@ def _files_to_write(flags: Namespace, found: findings.Findings) -> Iterator[_out
 def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
     """The weights and the clusters are those of the first file."""
     files = [flags.a, flags.b]
-    first = opening.read_scored(flags.a, options, files)
-    second = opening.read_scored(
+    first = readers.read_scored(flags.a, options, files)
+    second = readers.read_scored(
         flags.b, options.replace(weight_column=None, cluster_column=None), files
     )
     (b,) = aligned(first, [second])
     b = b.replace(weights=first.weights, clusters=first.clusters, positive=first.positive)
-    a, b = map(dividing.without_weightless_rows, (first, b))
+    a, b = map(splits.without_weightless_rows, (first, b))
     record = {"num_examples": len(a.labels), **analysis.compare(a, b, settings)}
     runs = [RunDirectory(path).read_results().values for path in files if path.is_dir()]
     if len(fitted := [x for run in runs if (x := calibrator_of(run))]) == 2:
@@ -92,16 +94,16 @@ def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
     )
     warnings = [*plausibility.warnings_about(a), *plausibility.warnings_about(b)]
     if flags.report:
-        from calib_jax.audit import comparison_page
+        from calib_jax.audit.reports import comparison_page
 
         page = comparison_page.render(a, b, record, settings, [*introduction, *warnings], footnote)
-        _outputs.write(_outputs.Output(flags.report, _outputs.PAGE, page), inputs=files)
+        output_files.write(output_files.Output(flags.report, output_files.PAGE, page), inputs=files)
     warn(warnings)
     table = display.comparison_table(record, settings.level)
     _show(flags, record, paragraphs.joined([introduction, table, [footnote]]))
 
 
 def _show(flags: Namespace, record: Json, text: str) -> None:
-    print(_files.to_json(record).strip() if flags.json else text)
+    print(storage.to_json(record).strip() if flags.json else text)
     if flags.report and not flags.json:
         print(f"\nReport: {printable(str(flags.report))}")

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax import _checks, calibrators
-from calib_jax._files import Json
+from calib_jax import calibrators
+from calib_jax._utils import checks
+from calib_jax._utils.storage import Json
 from calib_jax.audit import analysis
 from calib_jax.errors import InputError
-from calib_jax.metrics.dependence import Design
 from calib_jax.metrics.outcomes import reaches
-from calib_jax.metrics.standard_errors import proportion
-from calib_jax.results.predictions import Predictions
+from calib_jax.metrics.statistics.dependence import Design
+from calib_jax.metrics.statistics.standard_errors import proportion
+from calib_jax.predictions.record import Predictions
 
 RATES = ("sensitivity", "specificity", "precision")
 _SYNONYMS = {"recall": "sensitivity", "ppv": "precision", "cost": "costs"}
@@ -35,7 +36,7 @@ def parse(value: Any) -> float | Json:
             "positive and of a false negative, as in costs=1,20."
         )
     if name != "costs":
-        _checks.number("--decision_threshold", numbers[0], at_least=0, at_most=1)
+        checks.number("--decision_threshold", numbers[0], at_least=0, at_most=1)
     return {name: numbers if name == "costs" else numbers[0]} if name else numbers[0]
 
 

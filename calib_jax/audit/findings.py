@@ -6,32 +6,32 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from calib_jax import metrics
-from calib_jax._files import Json
+from calib_jax._utils.storage import Json
 from calib_jax.audit import (
     analysis,
     by_class,
-    calibrating,
+    calibration,
     decisions,
-    dividing,
-    explanations,
     gates,
     groups,
     held_out_rows,
-    opening,
-    plausibility,
     prediction_sets,
     priors,
+    readers,
+    splits,
 )
-from calib_jax.audit.calibrating import Fit
-from calib_jax.audit.opening import Source
-from calib_jax.audit.read_options import ReadOptions
+from calib_jax.audit.calibration import Fit
+from calib_jax.audit.readers import Source
+from calib_jax.audit.reports import explanations
 from calib_jax.audit.request import Request, Settings
 from calib_jax.calibrators import Calibrator, Cutoff, Temperature
 from calib_jax.conformal import PredictionSets
 from calib_jax.errors import InputError
 from calib_jax.metrics.rows import pick
-from calib_jax.results.pairing import ensemble
-from calib_jax.results.predictions import Predictions
+from calib_jax.predictions.pairing import ensemble
+from calib_jax.predictions.readers import plausibility
+from calib_jax.predictions.readers.options import ReadOptions
+from calib_jax.predictions.record import Predictions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,21 +63,21 @@ def audit(
     limits = [*gates.parse("above", request.fail_above), *gates.parse("below", request.fail_below)]
     if sum(map(bool, (validation, request.split, request.load_calibrator))) > 1:
         raise InputError("Give only one of --validation, --split and --load_calibrator.")
-    all_rows = ensemble([opening.read_scored(x, options, [*sources, *validation]) for x in sources])
+    all_rows = ensemble([readers.read_scored(x, options, [*sources, *validation]) for x in sources])
     if request.per_class and not all_rows.has_classes:
         raise InputError(
             f"--per_class needs each row's true and predicted class, and {all_rows.name} says only "
             "whether each prediction was right."
         )
-    raw, warnings = dividing.without_weightless_rows(all_rows), list[str]()
-    held_out: opening.FittingData | None
+    raw, warnings = splits.without_weightless_rows(all_rows), list[str]()
+    held_out: readers.FittingData | None
     if request.split:
         raw, held_out = held_out_rows.split(raw, request.split, settings.seed)
     else:
         held_out, warnings = held_out_rows.read(raw, sources, validation, request, options)
     all_rows = all_rows.replace(values=np.empty(0))  # a split has copied them, so free the memory
     warnings = [*plausibility.warnings_about(raw), *warnings]
-    fit = calibrating.fit(raw, held_out, request, options, settings)
+    fit = calibration.fit(raw, held_out, request, options, settings)
     record = _what_was_read(raw)
     if fit.prior:
         record |= {

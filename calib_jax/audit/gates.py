@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from calib_jax import _checks
-from calib_jax._files import Json
+from calib_jax._utils import checks
+from calib_jax._utils.storage import Json
 from calib_jax.errors import InputError
-from calib_jax.results.definitions import METRICS
+from calib_jax.metrics.definitions import METRICS
 
 _IN_EVERY_GROUP = "groups/"
 _SYNONYMS = {
@@ -37,7 +37,7 @@ def parse(side: str, limits: Any) -> Iterator[Gate]:
             limit = float(number.removesuffix("%")) / (100 if "%" in number else 1)
         except ValueError:
             raise InputError(f"{flag} takes METRIC=VALUE, as in ece=0.05, got {text!r}.") from None
-        _checks.number(f"The limit of {flag} {name}", limit)
+        checks.number(f"The limit of {flag} {name}", limit)
         metric = METRICS.get(name.removeprefix(_IN_EVERY_GROUP).removeprefix("calibrated_"))
         if metric and metric.unit == "fraction" and limit > 1:
             raise InputError(
@@ -62,7 +62,7 @@ def failures(gates: list[Gate], record: Json) -> Iterator[str]:
             for key, y in x.items()
             if y is None or isinstance(y, int | float)
         ]
-        _checks.choice(f"metric for --fail_{gate.side}", name, dict.fromkeys(known))
+        checks.choice(f"metric for --fail_{gate.side}", name, dict.fromkeys(known))
         for where, results in records.items():
             if (value := results.get(name)) is None or math.isnan(value):
                 yield f"{name}{where} couldn't be measured, which counts as a failure."

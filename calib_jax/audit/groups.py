@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from calib_jax._files import Json
-from calib_jax._text import listed
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import listed
 from calib_jax.audit import analysis
 from calib_jax.audit.request import Settings
-from calib_jax.metrics.assessment import Assessment
-from calib_jax.results.predictions import Predictions
+from calib_jax.metrics.statistics.assessment import Assessment
+from calib_jax.predictions.record import Predictions
 
 
 def rows_of_each(saved: Predictions) -> Iterator[tuple[str, np.ndarray]]:

@@ -3,18 +3,19 @@
 import sys
 from collections.abc import Sequence
 
-from calib_jax.audit import dividing, opening, overlap, plausibility
-from calib_jax.audit.opening import FittingData, Source
-from calib_jax.audit.read_options import ReadOptions
+from calib_jax.audit import overlap, readers, splits
+from calib_jax.audit.readers import FittingData, Source
 from calib_jax.audit.request import Request
 from calib_jax.errors import InputError
-from calib_jax.results.pairing import ensemble
-from calib_jax.results.predictions import Predictions
+from calib_jax.predictions.pairing import ensemble
+from calib_jax.predictions.readers import plausibility
+from calib_jax.predictions.readers.options import ReadOptions
+from calib_jax.predictions.record import Predictions
 
 
 def split(saved: Predictions, fraction: float, seed: int) -> tuple[Predictions, FittingData]:
     """Returns the rows to score, and the `fraction` of each class to fit on."""
-    fitted, scored = dividing.split_rows(saved, fraction, seed)
+    fitted, scored = splits.split_rows(saved, fraction, seed)
     if not (len(fitted) and len(scored)):
         raise InputError(
             f"--split={fraction} of {len(saved.labels)} rows leaves one of the two parts empty."
@@ -33,8 +34,8 @@ def read(
     """The validation files' predictions, or else the runs' own, and any warnings about them."""
     if request.load_calibrator:
         return None, []
-    if not (validation or all(map(opening.is_run, sources))):
-        if any(map(opening.is_run, sources)):
+    if not (validation or all(map(readers.is_run, sources))):
+        if any(map(readers.is_run, sources)):
             print(
                 "No calibrator is fitted, because only some of the members are runs. Give "
                 "--validation for each, or --split.",
@@ -43,7 +44,7 @@ def read(
         return None, []
     options, places = options.replace(labels=request.validation_labels), validation or sources
     members = [
-        x for place in places if (x := opening.read_held_out(place, options, [*sources, *places]))
+        x for place in places if (x := readers.read_held_out(place, options, [*sources, *places]))
     ]
     if len(members) < len(places):
         if validation:
@@ -58,5 +59,5 @@ def read(
         fitted = overlap.without_scored_rows(fitted, saved)
     warnings = plausibility.warnings_about(fitted)
     is_unseen = all(member.unseen for member in members)
-    fitted = dividing.without_weightless_rows(fitted)
+    fitted = splits.without_weightless_rows(fitted)
     return members[0]._replace(saved=fitted, unseen=is_unseen), warnings

@@ -5,8 +5,8 @@ import numpy as np
 from calib_jax.audit import shared_rows
 from calib_jax.calibrators import Calibrator
 from calib_jax.errors import InputError
-from calib_jax.results import pairing
-from calib_jax.results.predictions import Predictions
+from calib_jax.predictions import pairing
+from calib_jax.predictions.record import Predictions
 
 _MOST_LEFT_OUT = 0.5  # with more, the wrong file was probably given
 _NEGLIGIBLE = 0.02

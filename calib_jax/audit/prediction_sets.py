@@ -3,15 +3,15 @@
 import numpy as np
 
 from calib_jax import conformal, metrics
-from calib_jax._files import Json
+from calib_jax._utils.storage import Json
 from calib_jax.audit import analysis
 from calib_jax.audit.request import Request
 from calib_jax.calibrators import Calibrator
 from calib_jax.conformal import PredictionSets
 from calib_jax.metrics.rows import pick
-from calib_jax.metrics.standard_errors import proportion
-from calib_jax.results.independence import independent_rows
-from calib_jax.results.predictions import Predictions
+from calib_jax.metrics.statistics.standard_errors import proportion
+from calib_jax.predictions.independence import independent_rows
+from calib_jax.predictions.record import Predictions
 
 _VALUES_AT_ONCE = 2**21
 

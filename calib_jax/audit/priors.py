@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calib_jax import label_shift
-from calib_jax._text import listed
-from calib_jax.audit import analysis, dividing, in_memory, opening
-from calib_jax.audit.read_options import ReadOptions
-from calib_jax.audit.unlabelled import read_unlabelled
+from calib_jax._utils.text import listed
+from calib_jax.audit import analysis, readers, splits
 from calib_jax.calibrators import Calibrator
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import ratio
-from calib_jax.results.predictions import Predictions
-from calib_jax.tabular.spellings import name_key
+from calib_jax.predictions.readers import in_memory
+from calib_jax.predictions.readers.options import ReadOptions
+from calib_jax.predictions.readers.unlabelled import read_unlabelled
+from calib_jax.predictions.record import Predictions
+from calib_jax.predictions.tables.spellings import name_key
 
 _OF_THE_SCORED_ROWS = ("estimate", "em")
 _FORMS = (
@@ -73,7 +74,7 @@ def estimated(
     rows, is_own = scored, isinstance(value, str) and value.lower() in _OF_THE_SCORED_ROWS
     if not is_own:
         options = options.replace(has_labels=False, labels=None)
-        table = opening.read_table(in_memory.as_source(value, "prior", options), options)
+        table = readers.read_table(in_memory.as_source(value, "prior", options), options)
         new = read_unlabelled(table, options, scored.class_names, scored.positive)
         if new.form == "confidence":
             raise InputError(
@@ -91,7 +92,7 @@ def reweighted(saved: Predictions, frequencies: np.ndarray) -> Predictions:
         raise InputError(
             f"{saved.name} has no row of any class to which --prior gives a frequency."
         )
-    return dividing.without_weightless_rows(saved.replace(weights=weights))
+    return splits.without_weightless_rows(saved.replace(weights=weights))
 
 
 def unrepresented(saved: Predictions, frequencies: np.ndarray) -> list[str]:

@@ -4,12 +4,12 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from calib_jax import _checks
-from calib_jax.calibrators.choosing import FITS
+from calib_jax._utils import checks
+from calib_jax._utils.records import Record
+from calib_jax.calibrators.selection import FITS
 from calib_jax.calibrators.temperature import OBJECTIVES
 from calib_jax.conformal import SCORES
 from calib_jax.errors import InputError
-from calib_jax.types import Record
 
 _MAX_BINS = 1000
 _DEFAULT_COVERAGE = 0.9
@@ -25,10 +25,10 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        _checks.integer("--num_bins", self.num_bins, at_least=1, at_most=_MAX_BINS)
-        _checks.number("--threshold", self.threshold, at_least=0, at_most=1)
-        _checks.number("--level", self.level, above=0, below=1)
-        _checks.integer("--seed", self.seed, at_least=0, below=2**32)
+        checks.integer("--num_bins", self.num_bins, at_least=1, at_most=_MAX_BINS)
+        checks.number("--threshold", self.threshold, at_least=0, at_most=1)
+        checks.number("--level", self.level, above=0, below=1)
+        checks.integer("--seed", self.seed, at_least=0, below=2**32)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,14 +59,14 @@ class Request(Record):
                 raise InputError("--coverage and --per_class_coverage give different rates.")
         for name, rate in rates.items():
             if rate is not None:
-                _checks.number(f"--{name}", rate, above=0, below=1)
+                checks.number(f"--{name}", rate, above=0, below=1)
         for name, choices in (
             ("calibrator", (*FITS, "auto")),
             ("objective", OBJECTIVES),
             ("set_score", SCORES),
         ):
             if getattr(self, name) is not None:
-                _checks.choice(f"--{name}", getattr(self, name), choices)
+                checks.choice(f"--{name}", getattr(self, name), choices)
         if self.set_score and not self.set_coverage:
             raise InputError("--set_score needs --coverage or --per_class_coverage.")
         if self.objective == "ece" and self.calibrator in (

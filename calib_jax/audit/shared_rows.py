@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from calib_jax.errors import InputError
-from calib_jax.results.predictions import Predictions
+from calib_jax.predictions.record import Predictions
 
 _DIGEST_SIZE = 200  # hashes at each precision
 _MAX_TIED_FRACTION = 0.01

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from calib_jax import _checks
-from calib_jax._image_checks import require_channels_last, require_floats
-from calib_jax._mixing import mix, random_partners
+from calib_jax._jax.image_checks import require_channels_last, require_floats
+from calib_jax._jax.mixing import mix, random_partners
+from calib_jax._utils import checks
 from calib_jax.augmentations import buckets as bucketing
 from calib_jax.images.boxes import random_boxes
 from calib_jax.types import Augmentation, Batch, Context
@@ -34,9 +34,9 @@ def mixup(
       >>> mixup(num_buckets=2).bucket_names
       ('minor weight 0 to 0.25', 'minor weight 0.25 to 0.5')
     """
-    _checks.number("concentration", concentration, above=0)
-    _checks.boolean("per_example", per_example)
-    _checks.integer("num_buckets", num_buckets, at_least=1)
+    checks.number("concentration", concentration, above=0)
+    checks.boolean("per_example", per_example)
+    checks.integer("num_buckets", num_buckets, at_least=1)
 
     def apply(context: Context, batch: Batch, bucket: ArrayLike | None = None) -> Batch:
         size = len(batch.labels)
@@ -82,10 +82,10 @@ def cutmix(
     Returns:
       An `Augmentation` for `[B, H, W, C]` images.
     """
-    _checks.number("concentration", concentration, above=0)
-    _checks.number("probability", probability, at_least=0, at_most=1)
-    _checks.boolean("per_example", per_example)
-    _checks.integer("num_buckets", num_buckets, at_least=1)
+    checks.number("concentration", concentration, above=0)
+    checks.number("probability", probability, at_least=0, at_most=1)
+    checks.boolean("per_example", per_example)
+    checks.integer("num_buckets", num_buckets, at_least=1)
 
     def apply(context: Context, batch: Batch, bucket: ArrayLike | None = None) -> Batch:
         require_channels_last(batch.inputs)

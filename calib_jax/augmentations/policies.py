@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from calib_jax import _checks, images
-from calib_jax._mixing import mix, per_example
+from calib_jax import images
+from calib_jax._jax.mixing import mix, per_example
+from calib_jax._utils import checks
 from calib_jax.augmentations import buckets as bucketing
 from calib_jax.images.boxes import random_boxes
 from calib_jax.images.wide_operations import WIDE_OPERATIONS, apply_wide
@@ -40,10 +41,10 @@ def augmix(
       >>> augmix(max_depth=3, num_weight_buckets=5).num_buckets
       15
     """
-    _checks.number("severity", severity, at_least=0.1, at_most=10)
-    _checks.integer("max_depth", max_depth, at_least=1)
-    _checks.integer("width", width, at_least=1)
-    _checks.integer("num_weight_buckets", num_weight_buckets, at_least=1)
+    checks.number("severity", severity, at_least=0.1, at_most=10)
+    checks.integer("max_depth", max_depth, at_least=1)
+    checks.integer("width", width, at_least=1)
+    checks.integer("num_weight_buckets", num_weight_buckets, at_least=1)
     names = bucketing.range_names("clean weight", num_weight_buckets)
     if width == 1:
         names = tuple(f"depth {d + 1}, {weights}" for d in range(max_depth) for weights in names)
@@ -125,9 +126,9 @@ def trivialaugment(
       >>> trivialaugment().num_buckets, trivialaugment(all_operations=True).num_buckets
       (33, 42)
     """
-    _checks.number("cutout", cutout, at_least=0, at_most=1)
-    _checks.integer("num_strength_buckets", num_strength_buckets, at_least=1, at_most=31)
-    _checks.boolean("all_operations", all_operations)
+    checks.number("cutout", cutout, at_least=0, at_most=1)
+    checks.integer("num_strength_buckets", num_strength_buckets, at_least=1, at_most=31)
+    checks.boolean("all_operations", all_operations)
     used = WIDE_OPERATIONS[: None if all_operations else WIDE_OPERATIONS.index("contrast")]
     ranges = bucketing.range_names("strength", num_strength_buckets)
     names = tuple(f"{operation}, {strengths}" for operation in used for strengths in ranges)

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from calib_jax import _checks, attacks
+from calib_jax import attacks
+from calib_jax._utils import checks
 from calib_jax.augmentations import buckets as bucketing
 from calib_jax.errors import InputError
 from calib_jax.types import Augmentation, Batch, Context
@@ -37,7 +38,7 @@ def from_function(
       >>> from_function(add_noise, num_buckets=2).bucket_names
       ('strength 0 to 0.5', 'strength 0.5 to 1')
     """
-    _checks.number("max_strength", max_strength, above=0)
+    checks.number("max_strength", max_strength, above=0)
 
     def transform(context: Context, batch: Batch, fractions: jax.Array) -> jax.Array:
         inputs = function(context.key, batch.inputs, fractions * max_strength)
@@ -73,10 +74,10 @@ def pgd(
     Returns:
       An `Augmentation` for inputs in [0, 1].
     """
-    _checks.number("eps", eps, at_least=0, at_most=1)
-    _checks.boolean("uniform_eps", uniform_eps)
-    _checks.integer("num_steps", num_steps, at_least=1)
-    _checks.number("step_fraction", step_fraction, above=0)
+    checks.number("eps", eps, at_least=0, at_most=1)
+    checks.boolean("uniform_eps", uniform_eps)
+    checks.integer("num_steps", num_steps, at_least=1)
+    checks.number("step_fraction", step_fraction, above=0)
 
     def transform(context: Context, batch: Batch, fractions: jax.Array) -> jax.Array:
         return attacks.pgd(
@@ -101,7 +102,7 @@ def _by_strength(
     train_at_max: bool = False,
 ) -> Augmentation:
     """Builds an augmentation whose `transform` takes strengths as fractions of `upper_limit`."""
-    _checks.integer("num_buckets", num_buckets, at_least=1)
+    checks.integer("num_buckets", num_buckets, at_least=1)
 
     def apply(context: Context, batch: Batch, bucket: ArrayLike | None = None) -> Batch:
         bucket_key, fraction_key, key = jax.random.split(context.key, 3)

@@ -6,7 +6,6 @@ values which of the two you have.
 
 from calib_jax.calibrators.base import Calibrator, load
 from calib_jax.calibrators.biased_temperature import BiasedTemperature, fit_biased_temperature
-from calib_jax.calibrators.choosing import Choice, choose
 from calib_jax.calibrators.curves import (
     BetaCalibration,
     HistogramBinning,
@@ -16,6 +15,7 @@ from calib_jax.calibrators.curves import (
     fit_isotonic,
 )
 from calib_jax.calibrators.cutoff import Cutoff, fit_cutoff
+from calib_jax.calibrators.selection import Choice, choose
 from calib_jax.calibrators.structured import (
     StructuredMatrixScaling,
     StructuredVectorScaling,

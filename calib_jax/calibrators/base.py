@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from etils import epath
 
-from calib_jax import _checks, _files, _outputs
+from calib_jax._utils import checks, output_files, storage
 from calib_jax.calibrators.cutoff import Cutoff
 from calib_jax.conformal import PredictionSets
 from calib_jax.errors import InputError
@@ -82,15 +82,17 @@ class Calibrator:
         Args:
           path: the file to write. Only another calibrator is ever replaced.
         """
-        _outputs.write(as_output(self, path))
+        output_files.write(as_output(self, path))
 
     def _apply(self, form: str, values: Array) -> Array:
         raise NotImplementedError
 
 
-def as_output(calibrator: Calibrator, path: epath.PathLike) -> _outputs.Output:
+def as_output(calibrator: Calibrator, path: epath.PathLike) -> output_files.Output:
     record = {"kind": calibrator.kind, **dataclasses.asdict(calibrator)}
-    return _outputs.Output(path, _outputs.CALIBRATOR, _files.to_json(record, indent=1).encode())
+    return output_files.Output(
+        path, output_files.CALIBRATOR, storage.to_json(record, indent=1).encode()
+    )
 
 
 def load(path: epath.PathLike) -> Calibrator:
@@ -105,14 +107,14 @@ def load(path: epath.PathLike) -> Calibrator:
     Raises:
       InputError: if the file is not a valid calibrator.
     """
-    path = _files.absolute(path)
-    record = _files.from_json(path.read_bytes(), path)
+    path = storage.absolute(path)
+    record = storage.from_json(path.read_bytes(), path)
     kinds = {kind.kind: kind for kind in _all_subclasses(Calibrator) if hasattr(kind, "kind")}
     try:
         if any(_is_nested_deeper(value, _MAX_NESTING) for value in record.values()):
             raise InputError("its values are nested too deeply.")
         _require_keys(record, ["kind"], "it")
-        _checks.choice("kind", record["kind"], kinds)
+        checks.choice("kind", record["kind"], kinds)
         _require_keys(record, _required_fields(kinds[record["kind"]]), "it")
         fields = {name: frozen(value) for name, value in record.items() if name != "kind"}
         for name, record_type in _RECORDS.items():
@@ -209,9 +211,9 @@ def _require_keys(record: Any, keys: list[str], subject: str) -> None:
 
 
 def _check_shared_fields(calibrator: Calibrator) -> None:
-    _checks.integer("positive_class", calibrator.positive_class, at_least=0, at_most=1)
+    checks.integer("positive_class", calibrator.positive_class, at_least=0, at_most=1)
     if calibrator.decision_threshold is not None:
-        _checks.number("decision_threshold", calibrator.decision_threshold, at_least=0, at_most=1)
+        checks.number("decision_threshold", calibrator.decision_threshold, at_least=0, at_most=1)
 
 
 def _all_subclasses(parent: Any) -> list[Any]:

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.calibrators.base import (
     Calibrator,
     as_logits,
@@ -42,7 +42,7 @@ class BiasedTemperature(Calibrator):
     converged: bool = True
 
     def __post_init__(self) -> None:
-        _checks.number("temperature", self.temperature, above=0)
+        checks.number("temperature", self.temperature, above=0)
         finite_array("biases", self.biases, ndim=1)
 
     def _apply(self, form: str, values: Array) -> Array:

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax import _checks, metrics
+from calib_jax import metrics
+from calib_jax._utils import checks
 from calib_jax.calibrators.base import (
     Calibrator,
     finite_array,
@@ -52,7 +53,7 @@ class _Curves(Calibrator):
         for curve in self.curves:
             self._check(curve)
         for index in self.uncalibrated_classes:
-            _checks.integer("An uncalibrated class", index, at_least=0, below=len(self.curves))
+            checks.integer("An uncalibrated class", index, at_least=0, below=len(self.curves))
 
     @property
     def top_label(self) -> bool:

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, widen
 from calib_jax.metrics.outcomes import from_confidence
@@ -36,9 +36,9 @@ class Cutoff:
     level: float = 0.95
 
     def __post_init__(self) -> None:
-        _checks.number("raw_confidence", self.raw_confidence, at_least=0)
-        _checks.number("target_risk", self.target_risk, above=0, below=1)
-        _checks.number("level", self.level, above=0, below=1)
+        checks.number("raw_confidence", self.raw_confidence, at_least=0)
+        checks.number("target_risk", self.target_risk, above=0, below=1)
+        checks.number("level", self.level, above=0, below=1)
 
     def accepts(self, confidence: Array) -> Array:
         """Decides which predictions to accept.
@@ -116,13 +116,13 @@ def rows_needed(target_risk: float, level: float) -> int:
       >>> rows_needed(0.02, 0.95)
       149
     """
-    _checks.number("target_risk", target_risk, above=0, below=1)
+    checks.number("target_risk", target_risk, above=0, below=1)
     if target_risk < _MIN_TARGET_RISK:
         raise InputError(
             f"target_risk must be at least {_MIN_TARGET_RISK}, got {target_risk!r}. Guaranteeing a "
             "lower error rate would take billions of rows."
         )
-    _checks.confidence_level(level)
+    checks.confidence_level(level)
     return _rows_needed(target_risk, level)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calib_jax._lbfgs import minimize
+from calib_jax._utils.lbfgs import minimize
 from calib_jax.metrics.arrays import transposed_blocks
 
 _OPTIONS = {"maxiter": 500, "ftol": 1e-10, "gtol": 1e-6, "maxcor": 10}

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.calibrators.base import (
     Calibrator,
     as_logits,
@@ -44,8 +44,8 @@ class StructuredVectorScaling(Calibrator):
     converged: bool = True
 
     def __post_init__(self) -> None:
-        _checks.number("temperature", self.temperature, above=0)
-        _checks.number("smoothing", self.smoothing, above=0, below=1)
+        checks.number("temperature", self.temperature, above=0)
+        checks.number("smoothing", self.smoothing, above=0, below=1)
         finite_array("scales and biases", [self.scales, self.biases], ndim=2)
 
     def _apply(self, form: str, values: Array) -> Array:

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.calibrators.base import Calibrator, as_logits, fitting_rows, one_of
 from calib_jax.metrics.arrays import Array, softmax, transposed_blocks, widen
 from calib_jax.metrics.bins import equal_width
@@ -38,7 +38,7 @@ class Temperature(Calibrator):
     converged: bool = True
 
     def __post_init__(self) -> None:
-        _checks.number("temperature", self.temperature, above=0)
+        checks.number("temperature", self.temperature, above=0)
 
     def _apply(self, form: str, values: Array) -> Array:
         return softmax(widen(as_logits(form, values, self.kind)) / self.temperature)
@@ -73,8 +73,8 @@ def fit_temperature(
       >>> round(fit_temperature([[2.0, 0.0]] * 4, [0, 0, 0, 1]).temperature, 5)
       1.82048
     """
-    _checks.choice("objective", objective, OBJECTIVES)
-    _checks.num_bins(num_bins)
+    checks.choice("objective", objective, OBJECTIVES)
+    checks.num_bins(num_bins)
     form, values = one_of(logits=logits, probs=probs)
     values, labels, weights = fitting_rows(form, values, labels, weights)
     logits = np.asarray(as_logits(form, values, "temperature"))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, ratio, widen
 from calib_jax.metrics.classwise import positive_rows
@@ -58,7 +58,7 @@ def fit_decision_threshold(
     if costs is not None:
         return _cheapest(thresholds, alarms, hits[0] - hits, hits[0], costs)
     ((name, target),) = targets.items()
-    _checks.number(name, target, above=0, at_most=1)
+    checks.number(name, target, above=0, at_most=1)
     rates = {
         "sensitivity": hits / hits[0],
         "specificity": 1 - alarms / alarms[0],
@@ -82,7 +82,7 @@ def _cheapest(
     if len(costs) != 2:
         raise InputError("costs must be two numbers: a false positive's and a false negative's.")
     for cost in costs:
-        _checks.number("A cost", cost, above=0)
+        checks.number("A cost", cost, above=0)
     totals = costs[0] * alarms + costs[1] * misses
     is_best_to_call_none = thresholds[-1] < 1 and costs[1] * num_positive < totals.min()
     return 1.0 if is_best_to_call_none else float(thresholds[totals.argmin()])

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.calibrators.base import (
     Calibrator,
     as_logits,
@@ -41,7 +41,7 @@ class VectorScaling(Calibrator):
 
     def __post_init__(self) -> None:
         finite_array("weights and biases", [self.weights, self.biases], ndim=2)
-        _checks.choice("fitted_on", self.fitted_on, ("logits", "probs"))
+        checks.choice("fitted_on", self.fitted_on, ("logits", "probs"))
 
     def _apply(self, form: str, values: Array) -> Array:
         if form == "logits" and self.fitted_on == "probs":

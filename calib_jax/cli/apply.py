@@ -35,8 +35,8 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     audit_flags.refuse(others)
     audit_flags.require_suffix("--output", flags.output, ".csv", ".jsonl", ".parquet")
 
-    from calib_jax.audit import applying
+    from calib_jax.audit import calibrated_table
 
-    applying.apply(
+    calibrated_table.apply(
         flags.calibrator, flags.predictions, flags.output, audit_flags.read_options(flags)
     )

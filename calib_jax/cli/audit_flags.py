@@ -5,12 +5,12 @@ import csv
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from calib_jax.audit.read_options import ReadOptions
     from calib_jax.audit.request import Settings
+    from calib_jax.predictions.readers.options import ReadOptions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -147,9 +147,9 @@ def parse(flags: argparse.Namespace, others: list[str]) -> tuple["ReadOptions", 
 
 def read_options(flags: argparse.Namespace) -> "ReadOptions":
     from calib_jax.audit.api import from_options
-    from calib_jax.audit.read_options import ReadOptions
+    from calib_jax.predictions.readers.options import ReadOptions
 
-    _checks.number("--limit_factor", flags.limit_factor, above=0, at_most=1e6)
+    checks.number("--limit_factor", flags.limit_factor, above=0, at_most=1e6)
     return from_options(ReadOptions, vars(flags))
 
 

@@ -8,8 +8,8 @@ import sys
 import traceback
 from collections.abc import Callable, Collection, Iterator
 
-from calib_jax import _tracebacks
-from calib_jax._text import LOGGER, printable
+from calib_jax._utils import tracebacks
+from calib_jax._utils.text import LOGGER, printable
 from calib_jax.cli import hosts
 from calib_jax.errors import (
     DivergenceError,
@@ -88,17 +88,17 @@ class Console(logging.Handler):
 
     def _explained(self, error: Exception) -> tuple[str, int]:
         if isinstance(error, InputError | DivergenceError | OSError):
-            _tracebacks.print_if_from_user_code(error)
+            tracebacks.print_if_from_user_code(error)
             return f"{error}{self._remedy(error)}", 2 if isinstance(error, InputError) else 1
-        if isinstance(error, ModuleNotFoundError) and not _tracebacks.is_from_user_code(error):
+        if isinstance(error, ModuleNotFoundError) and not tracebacks.is_from_user_code(error):
             return (
                 f"This needs the package {str(error.name).partition('.')[0]!r}, which isn't "
                 "installed. The light install only audits. For everything else, run `pip install .`"
                 " in the calib_jax checkout.",
                 2,
             )
-        if _tracebacks.is_out_of_device_memory(error):
-            return _tracebacks.summary(error), 1
+        if tracebacks.is_out_of_device_memory(error):
+            return tracebacks.summary(error), 1
         if not hosts.have_joined():
             raise error
         traceback.print_exception(error)

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.cli import audit_flags, process
 from calib_jax.cli.console import Console
 
@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     audit_flags.refuse(others)
-    _checks.number("--level", flags.level, above=0, below=1)
+    checks.number("--level", flags.level, above=0, below=1)
     process.set_up()
 
     from calib_jax.audit.api import from_options

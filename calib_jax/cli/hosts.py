@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING, NoReturn
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -80,12 +80,10 @@ def _check(flags: "FlagValues") -> None:
         missing := [x for x in _MANUAL_FLAGS if getattr(flags, x) is None]
     ):
         raise InputError(f"--{missing[0]} is missing. Give it, or add --distributed to detect it.")
-    _checks.integer("--coordinator_timeout", flags.coordinator_timeout, at_least=1)
+    checks.integer("--coordinator_timeout", flags.coordinator_timeout, at_least=1)
     if flags.num_processes is not None:
-        _checks.integer("--num_processes", flags.num_processes, at_least=1)
-        _checks.integer(
-            "--process_id", flags.process_id or 0, at_least=0, below=flags.num_processes
-        )
+        checks.integer("--num_processes", flags.num_processes, at_least=1)
+        checks.integer("--process_id", flags.process_id or 0, at_least=0, below=flags.num_processes)
     host, _, port = (flags.coordinator_address or "host:1").rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):
         raise InputError(

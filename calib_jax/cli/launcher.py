@@ -131,14 +131,15 @@ def _train_or_evaluate(words: Sequence[str], adjust: Callable[["ConfigDict"], No
 
     from ml_collections import ConfigDict
 
-    from calib_jax import _hosts, experiment
-    from calib_jax.experiment.configuring import freeze_stored, override
+    from calib_jax import experiment
+    from calib_jax._jax import multihost
+    from calib_jax.experiment.configuration import freeze_stored, override
     from calib_jax.runs.directory import RunDirectory
 
     if name:
         base = experiment.get_config(name)
     else:
-        with _hosts.together():
+        with multihost.together():
             base = freeze_stored(RunDirectory(FLAGS.output_dir).read_config())
     config: Any = override(base, overrides)
     if adjust:

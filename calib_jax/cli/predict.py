@@ -2,7 +2,7 @@
 
 import argparse
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.cli import audit_flags, process
 from calib_jax.cli.console import Console
 from calib_jax.errors import InputError
@@ -54,18 +54,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     if others:
         raise InputError(f"Unexpected argument {others[0]!r}. Give the IMAGES together, after RUN.")
-    _checks.number("--level", flags.level, above=0, below=1)
+    checks.number("--level", flags.level, above=0, below=1)
     process.set_up()
 
     from calib_jax.audit.api import from_options
     from calib_jax.audit.request import Request
-    from calib_jax.evaluation import classifying
+    from calib_jax.cli import prediction_table
+    from calib_jax.evaluation import classification
     from calib_jax.experiment import load
-    from calib_jax.reports import classified
     from calib_jax.runs.directory import RunDirectory
 
     request = from_options(Request, vars(flags))
-    result = classifying.classify(
+    result = classification.classify(
         RunDirectory(flags.run_dir),
         load(flags.run_dir, max_image_pixels=flags.max_image_pixels),
         flags.images,
@@ -77,5 +77,8 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
         set_score=request.set_score or "lac",
     )
     print(
-        classified.as_csv(result) if flags.format == "csv" else classified.as_table(result), end=""
+        prediction_table.as_csv(result)
+        if flags.format == "csv"
+        else prediction_table.as_table(result),
+        end="",
     )

@@ -16,7 +16,7 @@ def set_up(*, several_hosts: bool = False) -> None:
 
     import jax
 
-    from calib_jax import _files
+    from calib_jax._utils import storage
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name can hold any bytes
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -28,7 +28,7 @@ def set_up(*, several_hosts: bool = False) -> None:
     sys.path.append(str(Path.cwd()))  # for a config's module:factory
     # Only process 0 writes the cache. If it alone skipped compiling, a GPU job would hang.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ and not several_hosts:
-        jax.config.update("jax_compilation_cache_dir", str(_files.cache_folder() / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder() / "compiled"))
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -6,8 +6,8 @@ import sys
 
 from absl.flags import BooleanParser
 
-from calib_jax import _checks, _files
-from calib_jax._text import printable
+from calib_jax._utils import checks, storage
+from calib_jax._utils.text import printable
 from calib_jax.cli import process, training_flags
 from calib_jax.cli.console import Console
 
@@ -38,24 +38,22 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     overrides = training_flags.config_overrides(others, known_flags=list(vars(flags)))
     process.set_up()
 
-    from calib_jax.studies import figures, formats, page, planning, summary, sweeping
+    from calib_jax.studies import formats, page, plans, study_results, summary, sweeps
 
-    plan = planning.plan(flags.study, overrides).as_begun(_files.absolute(flags.output_dir))
+    plan = plans.plan(flags.study, overrides).as_begun(storage.absolute(flags.output_dir))
     runs = plan.runs
     if flags.index is not None:
-        _checks.integer("--index", flags.index, at_least=0, below=len(runs))
+        checks.integer("--index", flags.index, at_least=0, below=len(runs))
         runs = [runs[flags.index]]
     set_up = functools.partial(_set_up_subprocess, list(vars(flags)))
-    sweep = sweeping.Sweep(
-        plan, flags.output_dir, flags.data_dir, bool(flags.download_data), set_up
-    )
+    sweep = sweeps.Sweep(plan, flags.output_dir, flags.data_dir, bool(flags.download_data), set_up)
     if flags.dry_run:
         for command in sweep.commands(runs):  # piped commands must stay exact, to be runnable
             print(printable(command) if sys.stdout.isatty() else command)
         return 0
     failed = sweep.run(runs)
     if flags.index is None:
-        results = figures.read(flags.output_dir)
+        results = study_results.read(flags.output_dir)
         print("\n" + formats.render(summary.summarize(results), "terminal"))
         console.show(f"Report: {page.write_report(flags.output_dir, results)}")
     for folder, cause in failed.items():

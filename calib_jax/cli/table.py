@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from calib_jax._text import warn
+from calib_jax._utils.text import warn
 from calib_jax.cli import audit_flags, process
 from calib_jax.cli.console import Console
 from calib_jax.errors import InputError
@@ -52,17 +52,17 @@ def configure_rows(parser: argparse.ArgumentParser, study_help: str) -> None:
 
 
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
-    from calib_jax.studies import figures, formats, summary
+    from calib_jax.studies import formats, study_results, summary
 
     if flags.merge_figures and not flags.metrics:
-        flags.metrics = figures.read_for_merging(flags.merge_figures)["metrics"]
+        flags.metrics = study_results.read_for_merging(flags.merge_figures)["metrics"]
     results = read_figures(flags, others)
     if flags.merge_figures:
-        results = figures.merged(results, flags.merge_figures)
+        results = study_results.merged(results, flags.merge_figures)
     blocks = summary.summarize(results, flags.baseline)
     if flags.save_figures:  # it may be the file of --merge_figures, whose runs it keeps
         added = [file for _, *files in flags.predictions for file in files]
-        figures.save(results, flags.save_figures, inputs=[flags.study_dir, *added])
+        study_results.save(results, flags.save_figures, inputs=[flags.study_dir, *added])
     print(formats.render(blocks, flags.format), end="")
     if flags.format == "csv":  # the other formats print them under the table
         warn(note for block in blocks for note in block.notes)
@@ -74,9 +74,9 @@ def read_figures(flags: argparse.Namespace, others: list[str]) -> dict:
         raise InputError("--predictions takes a NAME, a test FILE and perhaps a validation FILE.")
     process.set_up()
 
-    from calib_jax.studies import added_rows, figures
+    from calib_jax.studies import added_rows, study_results
 
-    results = figures.read(
+    results = study_results.read(
         flags.study_dir, flags.metrics, final_epoch_only=bool(flags.ensembles or flags.predictions)
     )
     if flags.ensembles:

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Sequence
 
-from calib_jax._text import notify
+from calib_jax._utils.text import notify
 from calib_jax.errors import InputError
 
 OVERRIDES_HELP = "--config.KEY=VALUE sets any key, as in --config.optimizer.learning_rate=0.05."

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.config import user_modules
 from calib_jax.errors import InputError
 
@@ -35,7 +35,7 @@ class Registry:
             return user_modules.resolve_function(f"{path}.name", name)
         if not isinstance(name, str) or name not in self.built_in:
             raise InputError(
-                f"Unknown {path}.name {name!r}. {_checks.suggestion(str(name), self.built_in)} Or "
+                f"Unknown {path}.name {name!r}. {checks.suggestion(str(name), self.built_in)} Or "
                 "name your own as module:factory."
             )
         return self.built_in[name]
@@ -70,7 +70,7 @@ class Registry:
         factory = self.find(path, name)
         if unknown := self.unaccepted_keys(factory, arguments):
             choices = [x for x in self.accepted_keys(factory) or [] if x not in self.reserved]
-            advice = _checks.suggestion(unknown[0], choices) if choices else "It takes no keys."
+            advice = checks.suggestion(unknown[0], choices) if choices else "It takes no keys."
             raise InputError(f"Unknown config key '{path}.{unknown[0]}' for {name!r}. {advice}")
         wanted = {key: x for key, x in (offered or {}).items() if key in _named(factory)}
         keywords = {**wanted, **arguments, **(supplied or {})}

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from calib_jax import _checks
-from calib_jax._files import Json
+from calib_jax._utils import checks
+from calib_jax._utils.storage import Json
 from calib_jax.errors import InputError
 
 Check = Callable[[str, Any], None]  # takes a dotted key and its value, and raises InputError
@@ -95,15 +95,15 @@ def plain(config: Any) -> Json:
 
 
 def integer(**bounds: float) -> Check:
-    return lambda name, value: _checks.integer(name, value, **bounds)
+    return lambda name, value: checks.integer(name, value, **bounds)
 
 
 def number(**bounds: float) -> Check:
-    return lambda name, value: _checks.number(name, value, **bounds)
+    return lambda name, value: checks.number(name, value, **bounds)
 
 
 def choice(*options: str) -> Check:
-    return functools.partial(_checks.choice, options=options)
+    return functools.partial(checks.choice, options=options)
 
 
 def optional(check: Check) -> Check:
@@ -127,7 +127,7 @@ def text(name: str, value: Any) -> None:
         raise InputError(f"{name} must be a name, got {value!r}.")
 
 
-boolean = _checks.boolean
+boolean = checks.boolean
 SEED = integer(at_least=0, below=2**32)
 COUNT = integer(at_least=1)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 
 
@@ -60,6 +60,6 @@ def _packaged(location: str, kind: str) -> Path:
     name = location.removeprefix("configs/").removeprefix("studies/").removesuffix(".py")
     if name not in known:
         raise InputError(
-            f"There is no {kind} file or name {location!r}. {_checks.suggestion(name, known)}"
+            f"There is no {kind} file or name {location!r}. {checks.suggestion(name, known)}"
         )
     return known[name]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from calib_jax import augmentations, methods
-from calib_jax._files import Json
+from calib_jax._utils.storage import Json
 from calib_jax.config.factories import Registry, exported_factories
 from calib_jax.errors import InputError
 from calib_jax.types import Augmentation, Method

@@ -4,8 +4,8 @@ import ast
 from collections.abc import Mapping
 from typing import Any
 
-from calib_jax import _nested
-from calib_jax._files import Json
+from calib_jax._utils import nested
+from calib_jax._utils.storage import Json
 from calib_jax.config.factories import Registry
 from calib_jax.config.fields import plain
 from calib_jax.config.sections import Config
@@ -21,7 +21,7 @@ def apply(config: Any, texts: Mapping[str, str], registries: Mapping[str, Regist
     config = plain(config)
     # Names go first, so that they drop only the old factory's keys and none typed beside them.
     for path in sorted(texts, key=lambda path: (not path.endswith(".name"), path.count("."))):
-        section, key = _nested.locate(config, path)
+        section, key = nested.locate(config, path)
         value = texts[path] if _is_text(path, texts[path]) else _parse(texts[path])
         if key == "name" and "." in path:
             for stale in _keys_to_drop(path.removesuffix(".name"), section, value, registries):

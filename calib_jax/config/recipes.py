@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from calib_jax import _checks, _nested
-from calib_jax._files import Json
+from calib_jax._utils import checks, nested
+from calib_jax._utils.storage import Json
 from calib_jax.config.fields import plain
 from calib_jax.errors import InputError
 
@@ -157,7 +157,7 @@ class Variant:
 
 def assemble(dataset: str, variants: Mapping[str, Mapping[str, Any] | Variant], words: str) -> Json:
     """The keys that a data set, a variant and a recipe set. `words` chooses the last two."""
-    _checks.choice("data set", dataset, _DATASETS)
+    checks.choice("data set", dataset, _DATASETS)
     default_recipe, data_keys = _DATASETS[dataset]
     chosen = [word.strip().lower() for word in words.split(",") if word.strip()]
     for word in chosen:
@@ -181,7 +181,7 @@ def assemble(dataset: str, variants: Mapping[str, Mapping[str, Any] | Variant], 
         config["data"]["max_image_size"] = 64
     changes = plain({**_CHANGES.get((dataset, recipe), {}), **entry.by_recipe[recipe]})
     for path, value in changes.items():
-        section, name = _nested.locate(config, path)
+        section, name = nested.locate(config, path)
         section[name] = value
     return config
 

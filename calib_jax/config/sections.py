@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, Self
 
-from calib_jax import _nested
-from calib_jax._files import Json
+from calib_jax._utils import nested
+from calib_jax._utils.storage import Json
 from calib_jax.calibrators.temperature import OBJECTIVES
 from calib_jax.config import fields, user_modules
 from calib_jax.config.fields import COUNT, SEED, FactorySection, Section, key
@@ -245,7 +245,7 @@ class Config(Section):
         first, second = (
             x.to_dict() | {"method": in_effect(x.method.to_dict())} for x in (self, other)
         )
-        return _nested.differences(first, second, _SCORING_KEYS + _FREE_KEYS)
+        return nested.differences(first, second, _SCORING_KEYS + _FREE_KEYS)
 
     def scoring_sections(self) -> Json:
         return {"evaluation": self.evaluation.to_dict(), "inference": self.inference.to_dict()}
@@ -253,7 +253,7 @@ class Config(Section):
     def training_references(self) -> Iterator[str]:
         """Every `module:factory` that training calls."""
         for section in (self.method, self.model, self.optimizer, self.schedule, self.data):
-            for path, value in _nested.flatten(section.to_dict()):
+            for path, value in nested.flatten(section.to_dict()):
                 is_name = path.rpartition(".")[2] in ("name", "augmentation")
                 is_part = section is self.method and self.method.name == "combine"
                 if (is_name or is_part) and user_modules.is_reference(value):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from calib_jax._files import Json
+from calib_jax._utils.storage import Json
 
 PAPERS_NUM_UPDATES = 200
 NOISE_TEST_BELOW = 1000  # the default of `methods.autolabel`

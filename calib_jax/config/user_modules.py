@@ -13,9 +13,9 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from calib_jax import _tracebacks
-from calib_jax._files import Json
-from calib_jax._text import printable
+from calib_jax._utils import tracebacks
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import printable
 from calib_jax.config import user_reads
 from calib_jax.errors import InputError
 
@@ -151,7 +151,7 @@ def _find_own(name: str) -> ModuleSpec | None:
         top = importlib.util.find_spec(name.partition(".")[0])
         places = [*(top.submodule_search_locations or [top.origin or ""])] if top else []
         paths = [Path(place) for place in places]
-        if any(x.is_absolute() and not _tracebacks.is_library(x.resolve()) for x in paths):
+        if any(x.is_absolute() and not tracebacks.is_library(x.resolve()) for x in paths):
             return importlib.util.find_spec(name)
     return None
 

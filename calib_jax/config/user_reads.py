@@ -11,7 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from calib_jax import _files, _tracebacks
+from calib_jax._utils import storage, tracebacks
 
 _NOT_INPUTS = (".py", ".pyc")  # code has fingerprints of its own
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/etc")
@@ -55,9 +55,9 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     path = Path(os.fsdecode(name)).absolute()
     is_ignored = (
         path.suffix in _NOT_INPUTS
-        or _tracebacks.is_library(path)
+        or tracebacks.is_library(path)
         or any(map(path.is_relative_to, _SYSTEM_FOLDERS))
-        or path.is_relative_to(_files.cache_folder())
+        or path.is_relative_to(storage.cache_folder())
     )
     if not is_ignored and _is_for_user_code(callers):
         (opened.written if flags & (os.O_WRONLY | os.O_RDWR) else opened.read).add(str(path))
@@ -70,7 +70,7 @@ def _is_for_user_code(callers: set[FrameType]) -> bool:
         if frame in callers or package in ("importlib", "jax"):
             return False
         file = Path(frame.f_code.co_filename)
-        is_own_file = file.is_absolute() and not _tracebacks.is_library(file.resolve())
+        is_own_file = file.is_absolute() and not tracebacks.is_library(file.resolve())
         if is_own_file or package in _WATCHED_PACKAGES - {"calib_jax"}:
             return True
     return False

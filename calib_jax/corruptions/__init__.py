@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.corruptions import blur, digital, noise, weather
 from calib_jax.errors import InputError
 
@@ -71,9 +71,9 @@ def corrupt(images: Any, name: str, severity: int, *, seed: int = 0) -> np.ndarr
       >>> int(corrupt(grey, "brightness", 4).mean())
       151
     """
-    _checks.choice("corruption", name, TYPES)
-    _checks.integer("severity", severity, at_least=1, at_most=5)
-    _checks.integer("seed", seed, at_least=0)
+    checks.choice("corruption", name, TYPES)
+    checks.integer("severity", severity, at_least=1, at_most=5)
+    checks.integer("seed", seed, at_least=0)
     images = np.asarray(images)
     if images.dtype != np.uint8 or images.ndim != 4 or min(images.shape[1:3]) < 4:
         raise InputError(

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from calib_jax._utils.records import Record
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
-from calib_jax.types import Record
 
 PARTS = ("train", "validation", "test")
 SAMPLE_SIZE = 1024

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax._files import Json
-from calib_jax._text import listed
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import listed
 from calib_jax.data.dataset import Dataset
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
-from calib_jax.tabular import headers, spellings
+from calib_jax.predictions.tables import headers, spellings
 
 _IDENTIFIERS = "id|uid|uuid|instance ?uid|no|nr|num|number|idx|index"
 # These nouns name a group by themselves.

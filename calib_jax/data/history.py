@@ -8,12 +8,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from calib_jax._files import Json
-from calib_jax.data import grouping
+from calib_jax._utils.storage import Json
+from calib_jax._utils.stratification import stratified_order
+from calib_jax.data import group_splits
 from calib_jax.data.dataset import Dataset, Examples
-from calib_jax.data.splits import Rows, stratified_order
+from calib_jax.data.splits import Rows
 from calib_jax.errors import InputError
-from calib_jax.tabular.spellings import name_key
+from calib_jax.predictions.tables.spellings import name_key
 
 _DIGEST = np.dtype("<u8")
 
@@ -104,7 +105,7 @@ class Exposure:
         for name, part in dataset.parts.items():
             copies = identities[name].images[:, 1] if keeps_copies_together else None
             alone = np.arange(len(part)) if copies is None else copies
-            self._units[name] = grouping.joined(
+            self._units[name] = group_splits.joined(
                 alone if part.groups is None else part.groups, copies
             )
 

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from calib_jax import _files
+from calib_jax._utils import storage
+from calib_jax._utils.records import Record
 from calib_jax.data import decoding, intensities
 from calib_jax.errors import InputError
 from calib_jax.images.pixels import with_pillow
-from calib_jax.types import Record
 
 Source = bytes | np.ndarray  # an image file's content, or [H, W, C] pixels
 Box = tuple[float, float, float, float]  # left, top, right, bottom
@@ -55,7 +55,7 @@ class Preprocessing(Record):
     def from_stored(cls, fields: dict[str, Any]) -> Self:
         """Reads the record from a run's config.json. The first release stored fewer fields."""
         required = [f"preprocessing.{name}" for name in ("height", "width", "channels")]
-        _files.require_keys({"preprocessing": fields}, required, "The run's config.json")
+        storage.require_keys({"preprocessing": fields}, required, "The run's config.json")
         return cls(**{"pillow_only": True, **fields})
 
     @property

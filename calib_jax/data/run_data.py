@@ -8,13 +8,14 @@ import numpy as np
 from etils import epath
 from jax.sharding import Mesh
 
-from calib_jax import _files, _hosts
-from calib_jax._files import Json
-from calib_jax._text import listed
+from calib_jax._jax import multihost
+from calib_jax._utils import storage
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import listed
 from calib_jax.config import user_modules, user_reads
 from calib_jax.config.factories import Registry
 from calib_jax.config.sections import DataConfig
-from calib_jax.data import Dataset, Examples, fitting, group_columns, intensities, read_dataset
+from calib_jax.data import Dataset, Examples, group_columns, input_shapes, intensities, read_dataset
 from calib_jax.data.history import History
 from calib_jax.data.order import TrainingOrder
 from calib_jax.data.preprocessing import Preprocessing
@@ -32,7 +33,7 @@ from calib_jax.data.statistics import channel_moments
 from calib_jax.data.stored import Files, StoredImages
 from calib_jax.data.streamed_sources import Stream, StreamedEvaluationSource, StreamedTrainingSource
 from calib_jax.errors import InputError, UnreadableImageError
-from calib_jax.tabular import table_files
+from calib_jax.predictions.tables import table_files
 
 MAX_BYTES_ON_A_DEVICE = 2**31  # of one split
 _FEW_TO_CALIBRATE = 10
@@ -100,8 +101,8 @@ class RunData:
         }
         is_tidy = dataset.is_benchmark and keys.imbalance_ratio == 1
         warnings = [*grouping.warnings, *self._missing_classes(stored), *drawn.warnings()]
-        _hosts.warn(warnings := [*warnings, *(() if is_tidy else self._scarce_classes(counts))])
-        self.preprocessing = fitting.choose_preprocessing(
+        multihost.warn(warnings := [*warnings, *(() if is_tidy else self._scarce_classes(counts))])
+        self.preprocessing = input_shapes.choose_preprocessing(
             dataset.train if stored["train"] is drawn.examples["train"] else stored["train"],
             max_image_pixels=self._keys.max_image_pixels,
             pillow_only=self._pillow_only,
@@ -157,7 +158,7 @@ class RunData:
     def require_unchanged(self, run_path: epath.PathLike) -> None:
         """Refuses data that differs between hosts, or from what an existing run was trained on."""
         identity = {key: self.description[key] for key in _IDENTITY}
-        _hosts.require_same_everywhere(identity, "data set")
+        multihost.require_same_everywhere(identity, "data set")
         before = identity | self._before  # the first release kept no full fingerprints
         if changed := [
             key.removeprefix("full_") for key in identity if identity[key] != before[key]
@@ -214,9 +215,9 @@ class RunData:
                 examples = examples.replace(inputs=np.stack(pixels))
             elif inputs.dtype == np.uint16:
                 examples = examples.replace(inputs=inputs / np.float32(intensities.FULL_16_BITS))
-        if self.preprocessing and not fitting.is_pixels(examples):
+        if self.preprocessing and not input_shapes.is_pixels(examples):
             raise InputError(f"{name} must be images: [N, H, W, C], uint8 or floats in [0, 1].")
-        examples = fitting.fitted(examples, view or self.preprocessing, name)
+        examples = input_shapes.fitted(examples, view or self.preprocessing, name)
         theirs, ours = examples.inputs, self.splits["train"].inputs
         if not self.preprocessing and (theirs.dtype, theirs.shape[1:]) != (
             ours.dtype,
@@ -230,7 +231,7 @@ class RunData:
     def require_readable_held_out(self) -> None:
         """Streamed splits that are first read after the last epoch are tried before the first."""
         for name in {"calibration", "test"} & self.splits.keys():
-            _, faults = fitting.without_unreadable(
+            _, faults = input_shapes.without_unreadable(
                 self.splits[name], self._keys.max_image_pixels, self._pillow_only
             )
             if faults:
@@ -253,8 +254,8 @@ class RunData:
                 raise InputError("Only images can be cropped. Set data.min_crop_area to 1.")
             if isinstance(examples.inputs, np.ndarray):
                 examples = examples.replace(inputs=StoredImages.in_memory(examples.inputs, name))
-            return fitting.fitted(examples, self.preprocessing, name)
-        examples = fitting.fitted(examples, self.preprocessing, name)
+            return input_shapes.fitted(examples, self.preprocessing, name)
+        examples = input_shapes.fitted(examples, self.preprocessing, name)
         return examples if self._streams(examples) else examples.decoded()
 
     def _readable(self, dataset: Dataset) -> tuple[Dataset, list[str]]:
@@ -280,16 +281,16 @@ class RunData:
 
     @property
     def _absolute_data_dir(self) -> str | None:
-        return str(_files.absolute(self.data_dir)) if self.data_dir else None
+        return str(storage.absolute(self.data_dir)) if self.data_dir else None
 
     def _without_unreadable(self, examples: Examples) -> tuple[Examples, list[str]]:
         if not self._keys.skip_unreadable:
             return examples, []
-        examples, faults = fitting.without_unreadable(
+        examples, faults = input_shapes.without_unreadable(
             examples, self._keys.max_image_pixels, self._pillow_only
         )
         if faults:
-            _hosts.warn([f"Skipping {len(faults):,} unreadable files:", *faults[:10]])
+            multihost.warn([f"Skipping {len(faults):,} unreadable files:", *faults[:10]])
         return examples, faults
 
     def _missing_classes(self, splits: dict[str, Examples]) -> Iterator[str]:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from calib_jax._files import Json
+from calib_jax._utils.storage import Json
 from calib_jax.config.sections import DataConfig
 from calib_jax.data import Dataset, Examples, intensities, surveys
 from calib_jax.data.copies import describe_copies
 from calib_jax.data.history import Exposure, History, Identities
-from calib_jax.data.perturbing import long_tailed_rows, with_label_noise
+from calib_jax.data.perturbations import long_tailed_rows, with_label_noise
 from calib_jax.data.splits import Rows, split_rows, with_train_size
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError

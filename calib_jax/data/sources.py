@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from calib_jax import _devices, images
-from calib_jax._keys import step_key
+from calib_jax import images
+from calib_jax._jax import placement
+from calib_jax._jax.random_keys import step_key
 from calib_jax.data.dataset import Examples
 from calib_jax.data.order import PADDING, TrainingOrder, evaluation_rows
 from calib_jax.errors import InputError
@@ -58,8 +59,8 @@ class BatchGroup:
             return function(_padded_batch(self.arrays, rows, self.num_classes, self.mesh), index)
 
         indices = self.first_index + jnp.arange(len(self.rows), dtype="int32")
-        return _devices.constrain(
-            jax.lax.map(call, (self.rows, indices)), self.mesh, _devices.REPLICATED
+        return placement.constrain(
+            jax.lax.map(call, (self.rows, indices)), self.mesh, placement.REPLICATED
         )
 
 
@@ -133,7 +134,7 @@ class DeviceTrainingSource:
         view: TrainingView,
     ):
         # The seed is an argument and no constant, so that all seeds share their compiled code.
-        seed = _devices.replicate(np.uint32(order.seed), mesh)
+        seed = placement.replicate(np.uint32(order.seed), mesh)
         self.order, self.arrays = order, (_on_devices(examples, mesh), seed)
         self._num_classes, self._mesh, self._view = num_classes, mesh, view
         self._draw = jax.jit(self.draw)
@@ -149,14 +150,14 @@ class DeviceTrainingSource:
         if self.order.partners:
             partners = _gather(split, rows[1], self._num_classes, self._mesh)
             batch = batch.with_extras(partner=partners.inputs)
-        return _devices.constrain(self._view(batch, seed, step), self._mesh, _devices.SHARDED)
+        return placement.constrain(self._view(batch, seed, step), self._mesh, placement.SHARDED)
 
     def epoch_rows(self, step: int) -> Any:
         """The rows of every step in this step's epoch, which go to the devices once."""
         size = self.order.steps_per_epoch
         if (epoch := step // size) != self._epoch:
             rows = np.stack([self.order.rows(epoch * size + x) for x in range(size)])
-            self._epoch, self._epoch_rows = epoch, _devices.replicate(rows, self._mesh)
+            self._epoch, self._epoch_rows = epoch, placement.replicate(rows, self._mesh)
         return self._epoch_rows
 
     def close(self) -> None:
@@ -170,11 +171,11 @@ def make_batch(arrays: Arrays, rows: jax.Array, num_classes: int) -> Batch:
 
 
 def _on_devices(examples: Examples, mesh: Mesh) -> Arrays:
-    return _devices.replicate((np.asarray(examples.inputs), examples.labels, examples.ids), mesh)
+    return placement.replicate((np.asarray(examples.inputs), examples.labels, examples.ids), mesh)
 
 
 def _gather(arrays: Arrays, rows: jax.Array, num_classes: int, mesh: Mesh) -> Batch:
-    rows = _devices.constrain(rows, mesh, _devices.SHARDED)
+    rows = placement.constrain(rows, mesh, placement.SHARDED)
     return make_batch(jax.tree.map(lambda array: array[rows], arrays), rows, num_classes)
 
 
@@ -182,4 +183,4 @@ def _gather(arrays: Arrays, rows: jax.Array, num_classes: int, mesh: Mesh) -> Ba
 def _padded_batch(arrays: Arrays, rows: jax.Array, num_classes: int, mesh: Mesh) -> Batch:
     batch = _gather(arrays, rows, num_classes, mesh)
     batch = batch.replace(inputs=to_model_inputs(batch.inputs))
-    return _devices.constrain(batch, mesh, _devices.SHARDED)
+    return placement.constrain(batch, mesh, placement.SHARDED)

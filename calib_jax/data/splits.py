@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from calib_jax._utils.stratification import stratified_order
 from calib_jax.data.dataset import Dataset, Examples
-from calib_jax.data.grouping import GroupPool, require_groups_within_parts
+from calib_jax.data.group_splits import GroupPool, require_groups_within_parts
 from calib_jax.errors import InputError
 
 Size = int | float | None  # a count, a fraction of the part that it comes from, or all there is
@@ -136,18 +137,3 @@ def _count(name: str, size: Size, total: int, available: int) -> int:
             "Lower it, or give a fraction such as 0.1."
         )
     return count
-
-
-def stratified_order(labels: np.ndarray, seed: int, sizes: np.ndarray | None = None) -> np.ndarray:
-    """Returns a permutation in which every contiguous slice has the classes in proportion.
-
-    An entry may stand for several examples, as many as its `sizes` says.
-    """
-    # RandomState, because NumPy promises that its stream will never change.
-    shuffled = np.random.RandomState(seed).permutation(len(labels))
-    position = np.empty(len(labels))
-    for label in np.unique(labels):
-        members = np.flatnonzero(labels[shuffled] == label)
-        weights = np.ones(len(members)) if sizes is None else sizes[shuffled[members]]
-        position[members] = (np.cumsum(weights) - weights / 2) / weights.sum()
-    return shuffled[np.argsort(position, kind="stable")]

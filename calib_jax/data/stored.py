@@ -9,13 +9,14 @@ from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 import numpy as np
 from etils import epath
 
-from calib_jax import _files, _platform
+from calib_jax._jax import platforms
+from calib_jax._utils import storage
+from calib_jax._utils.records import Record
 from calib_jax.data.preprocessing import Preprocessing, Source
 from calib_jax.errors import InputError, UnreadableImageError
-from calib_jax.types import Record
 
 T = TypeVar("T")
-NUM_THREADS = min(_platform.num_cores(), 32)
+NUM_THREADS = min(platforms.num_cores(), 32)
 _ROWS_PER_TASK = 16
 
 
@@ -40,7 +41,7 @@ class Versioned(Protocol):
 def file_version(path: str) -> str:
     """Changes whenever the file does: a copy can keep the old mtime, but not the old ctime."""
     try:
-        if _files.is_local(path):
+        if storage.is_local(path):
             status = os.stat(path)  # noqa: PTH116, since a Path for each of a million files is slow
             return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
         remote = epath.Path(path).stat()

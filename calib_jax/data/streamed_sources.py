@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from calib_jax import _devices
+from calib_jax._jax import placement
 from calib_jax.data.dataset import Examples
 from calib_jax.data.order import TrainingOrder, evaluation_rows
 from calib_jax.data.sources import TrainingView, make_batch
@@ -52,7 +52,7 @@ class Stream:
         """Batches of stored pixels. `rows_of(step)` is as `TrainingOrder.rows` gives it."""
         import grain
 
-        shard = _devices.host_shard(rows_of(steps.start).shape[1], self.mesh)
+        shard = placement.host_shard(rows_of(steps.start).shape[1], self.mesh)
         size = max(n for n in range(1, _MAX_ROWS_A_PIECE + 1) if len(shard) % n == 0)
         places = [shard[start : start + size] for start in range(0, len(shard), size)]
         read = _PieceReader(self.examples, rows_of, places, self.min_crop_area, self.seed)
@@ -66,7 +66,7 @@ class Stream:
                 _delay_stop_signals,
             )
         )
-        sharding = NamedSharding(self.mesh, _devices.SHARDED)
+        sharding = NamedSharding(self.mesh, placement.SHARDED)
         transfer = functools.partial(jax.make_array_from_process_local_data, sharding)
         # A background thread sends the next batches to the devices while this step runs.
         transferred = grain.experimental.ThreadPrefetchIterDataset(
@@ -93,7 +93,7 @@ class StreamedEvaluationSource:
 class StreamedTrainingSource:
     def __init__(self, stream: Stream, order: TrainingOrder, view: TrainingView, num_steps: int):
         self.order, self._stream, self._num_steps = order, stream, num_steps
-        self._view = jax.jit(view, out_shardings=NamedSharding(stream.mesh, _devices.SHARDED))
+        self._view = jax.jit(view, out_shardings=NamedSharding(stream.mesh, placement.SHARDED))
         self._batches: Generator[Batch, None, None] | None = None
         self._next_step = 0
 

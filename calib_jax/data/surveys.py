@@ -12,7 +12,7 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
-from calib_jax import _files
+from calib_jax._utils import storage
 from calib_jax.data import decoding, intensities
 from calib_jax.data.preprocessing import Source
 from calib_jax.data.stored import StoredImages, Versioned, in_threads
@@ -39,7 +39,7 @@ def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray
     if isinstance(store, Versioned):
         variant = f"{_CACHE_VERSION} {decode and max_pixels} {store.location}"
         cache = (
-            _files.cache_folder() / "surveys" / f"{_digest(variant.encode(errors='replace'))}.npz"
+            storage.cache_folder() / "surveys" / f"{_digest(variant.encode(errors='replace'))}.npz"
         )
         versions = in_threads(store.version, rows, per_task=256)
         keys = np.array([_digest(x.encode(errors="backslashreplace")) for x in versions], _DIGEST)
@@ -58,7 +58,7 @@ def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray
         order, buffer = np.argsort(keys), io.BytesIO()
         np.savez(buffer, keys=keys[order], surveys=records[order])
         with contextlib.suppress(OSError):  # a read-only cache only costs time
-            _files.write_atomically(epath.Path(cache), buffer.getvalue())
+            storage.write_atomically(epath.Path(cache), buffer.getvalue())
     return records
 
 

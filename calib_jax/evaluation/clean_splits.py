@@ -4,16 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from calib_jax import _hosts
-from calib_jax._files import Json
+from calib_jax._jax import multihost
+from calib_jax._utils.storage import Json
 from calib_jax.config.sections import Config
 from calib_jax.data.dataset import SAMPLE_SIZE
 from calib_jax.errors import InputError
 from calib_jax.evaluation.held_out import HeldOut
-from calib_jax.models.calling import Variables
-from calib_jax.results.predictions import Predictions
-from calib_jax.results.scoring import BIASES, Scorer, prefixed
+from calib_jax.models.forward_pass import Variables
+from calib_jax.predictions.record import Predictions
 from calib_jax.runs.directory import HELD_OUT_SPLITS, RunDirectory
+from calib_jax.runs.scoring import BIASES, Scorer, prefixed
 
 NAME = "splits"
 # Fractions of the logits' spread. Accelerators multiply in less than float32 by default.
@@ -45,7 +45,7 @@ def score(
     return results | prefixed("test_last_epochs", means)
 
 
-@_hosts.first_host_only
+@multihost.first_host_only
 def require_kept_epochs(run: RunDirectory, config: Config, epochs_done: int) -> None:
     """Earlier epochs' weights are gone, so their predictions can't be made again."""
     for epoch in range(config.earlier_kept_epochs.start, min(epochs_done + 1, config.num_epochs)):
@@ -71,7 +71,7 @@ def require_unchanged_files(
     large = [split for split in HELD_OUT_SPLITS if sizes.get(split, 0) > SAMPLE_SIZE]
     fresh = held_out.without_dropout().predict(variables, large)
 
-    @_hosts.first_host_only
+    @multihost.first_host_only
     def compare(split: str) -> None:
         saved = run.load_predictions(split)
         if saved.full_fingerprint:  # a later release has replaced them

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax import _hosts
-from calib_jax._files import Json
+from calib_jax._jax import multihost
+from calib_jax._utils.storage import Json
 from calib_jax.config.fields import Section
 from calib_jax.config.sections import Config
 from calib_jax.data import Examples
@@ -16,12 +16,12 @@ from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
 from calib_jax.evaluation.given_images import checked_pixels
 from calib_jax.evaluation.held_out import HeldOut
+from calib_jax.metrics.definitions import Metric
 from calib_jax.models import Classifier
-from calib_jax.models.calling import Variables
-from calib_jax.results import Metric
-from calib_jax.results.predictions import Predictions
-from calib_jax.results.scoring import RunCalibrator, Scorer
+from calib_jax.models.forward_pass import Variables
+from calib_jax.predictions.record import Predictions
 from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.scoring import RunCalibrator, Scorer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -102,7 +102,7 @@ class TrainedModel:
         self, name: str, logits: np.ndarray, examples: Examples, fingerprint: str = ""
     ) -> None:
         """Saves `predictions/NAME.npz`, if `evaluation.save_logits` is set."""
-        if self.saves_to and _hosts.is_first():
+        if self.saves_to and multihost.is_first():
             fingerprint = fingerprint or examples.fingerprint()
             predictions = self.held_out.as_predictions(name, logits, examples, fingerprint)
             self.saves_to.write_predictions({name: predictions})

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from calib_jax import _hosts
-from calib_jax._files import Json
+from calib_jax._jax import multihost
+from calib_jax._utils.storage import Json
 from calib_jax.config import fields
 from calib_jax.config.fields import COUNT, SEED, key
 from calib_jax.config.sections import Config
@@ -21,7 +21,7 @@ from calib_jax.data.splits import stratified_sample
 from calib_jax.errors import InputError
 from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel, required_split
 from calib_jax.images.pixels import to_pixels
-from calib_jax.results import corruption_scores, scoring
+from calib_jax.runs import corruption_scores, scoring
 
 SetName = tuple[str, int]  # a type and a severity
 _CHUNK_BYTES = 2**26
@@ -69,7 +69,7 @@ def _plan_published(keys: Keys, dataset: str, data: RunData) -> Evaluation:
             {corruption_scores.ORIGIN: corruption_scores.TFDS},
         )
     chosen = _chosen(keys, list(readers), f"this copy of {name}")
-    _hosts.require_same_everywhere({"sets": chosen}, name)
+    multihost.require_same_everywhere({"sets": chosen}, name)
     means: dict[str, Sequence[str]] = {"mean": published.STANDARD_TYPES}
     if dataset == "cifar100":
         means["mean17"] = published.SEVENTEEN_TYPES
@@ -93,7 +93,7 @@ def _plan_published(keys: Keys, dataset: str, data: RunData) -> Evaluation:
         return logits, examples
 
     def score(trained: TrainedModel) -> Json:
-        _hosts.say(f"Scoring {len(chosen)} sets of {name}")
+        multihost.say(f"Scoring {len(chosen)} sets of {name}")
         by_set = _score_sets(trained, chosen, predict)
         # Sets of unequal sizes, or sampled by corruptions_size, make no benchmark's mean.
         return _results("test", by_set, means if len(sizes) == 1 else {}, min(sizes)) | origin
@@ -128,7 +128,7 @@ def _plan_generated(keys: Keys, data: RunData) -> Evaluation:
         return logits, test
 
     def score(trained: TrainedModel) -> Json:
-        _hosts.say(f"Scoring {len(chosen)} generated corruptions of {len(test):,} test images")
+        multihost.say(f"Scoring {len(chosen)} generated corruptions of {len(test):,} test images")
         by_set = _score_sets(trained, chosen, predict)
         return _results("generated", by_set, {"mean": corruptions.TYPES}, len(test))
 
@@ -153,7 +153,7 @@ def _score_sets(
 ) -> corruption_scores.BySet:
     by_set = {}
     for set_name in tqdm(
-        chosen, unit="set", leave=False, disable=None if _hosts.is_first() else True
+        chosen, unit="set", leave=False, disable=None if multihost.is_first() else True
     ):
         logits, examples = predict(trained, set_name)
         by_set[set_name] = corruption_scores.score_set(

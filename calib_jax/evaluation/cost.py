@@ -5,8 +5,8 @@ import dataclasses
 import jax
 import numpy as np
 
-from calib_jax import _platform
-from calib_jax._files import Json
+from calib_jax._jax import platforms
+from calib_jax._utils.storage import Json
 from calib_jax.config import fields
 from calib_jax.config.fields import key
 from calib_jax.config.sections import Config
@@ -29,7 +29,7 @@ def _count(trained: TrainedModel) -> Json:
     shape = trained.held_out.data.description["input_shape"]
     variables = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), trained.variables)
     inputs = jax.ShapeDtypeStruct((_BATCH_SIZE, *shape), np.float32)
-    with _platform.without_compiled_loops():  # XLA counts a loop's body once
+    with platforms.without_compiled_loops():  # XLA counts a loop's body once
         lowered = jax.jit(trained.classifier.logits).lower(variables, inputs)
     counts = lowered.cost_analysis() or lowered.compile().cost_analysis() or {}
     return {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from calib_jax._text import listed
+from calib_jax._utils.text import listed
 from calib_jax.data import decoding, intensities
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.stored import Files, StoredImages

@@ -5,13 +5,13 @@ import warnings
 import numpy as np
 
 from calib_jax import conformal
-from calib_jax._text import listed
+from calib_jax._utils.text import listed
 from calib_jax.calibrators import BiasedTemperature, Calibrator, Cutoff, fit_cutoff
 from calib_jax.calibrators.cutoff import rows_needed
 from calib_jax.conformal import PredictionSets
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import softmax
-from calib_jax.results.independence import independent_rows
+from calib_jax.predictions.independence import independent_rows
 from calib_jax.runs.directory import RunDirectory
 
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax import _platform
+from calib_jax._jax import platforms
 from calib_jax.config.sections import Config
 from calib_jax.data import Examples
 from calib_jax.data.run_data import RunData
 from calib_jax.data.sources import EvaluationSource
 from calib_jax.evaluation.passes import Pass
 from calib_jax.models import Classifier
-from calib_jax.models.calling import Variables
 from calib_jax.models.family import is_plain
-from calib_jax.results.predictions import Predictions, as_clusters
+from calib_jax.models.forward_pass import Variables
+from calib_jax.predictions.record import Predictions, as_clusters
 from calib_jax.runs.directory import HELD_OUT_SPLITS
 from calib_jax.runs.preemption import StopRequest
 from calib_jax.types import Batch
@@ -42,7 +42,7 @@ class HeldOut:
     def __init__(self, classifier: Classifier, data: RunData, config: Config):
         self.classifier, self.data, self._config = classifier, data, config
         self._batch_size = config.evaluation.batch_size
-        per_dispatch = _platform.batches_per_dispatch(config.steps_per_dispatch)
+        per_dispatch = platforms.batches_per_dispatch(config.steps_per_dispatch)
         self._group_size = per_dispatch if per_dispatch > 1 else None
         self.stop = StopRequest()
         self._plain_logits = Pass(classifier, data.mesh)

@@ -7,8 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from calib_jax import _devices, _hosts, _nested, mit
-from calib_jax._files import Json
+from calib_jax import mit
+from calib_jax._jax import multihost, placement
+from calib_jax._utils import nested
+from calib_jax._utils.storage import Json
 from calib_jax.attacks import Predict
 from calib_jax.config import fields
 from calib_jax.config.fields import key
@@ -37,7 +39,7 @@ class Keys(EvaluationKeys):
 
 
 def _score(keys: Keys, config: Config, name: str, trained: TrainedModel) -> Json:
-    _hosts.say(f"Running Mixup Inference with {keys.mixup_draws} draws")
+    multihost.say(f"Running Mixup Inference with {keys.mixup_draws} draws")
     held_out, classifier = trained.held_out, trained.classifier
     mesh, splits = held_out.data.mesh, held_out.data.splits
     if config.dtype != "float32":  # decoupling amplifies rounding errors
@@ -55,7 +57,7 @@ def _score(keys: Keys, config: Config, name: str, trained: TrainedModel) -> Json
     def infer(key: jax.Array, predict: Predict, batch: Batch, pool: dict[str, Any]) -> jax.Array:
         return mit.mixup_inference(key, predict, batch.inputs, **pool, **settings)
 
-    run = functools.partial(Pass(classifier, mesh, infer), shared=_devices.replicate(pool, mesh))
+    run = functools.partial(Pass(classifier, mesh, infer), shared=placement.replicate(pool, mesh))
     predictions = held_out.predict(trained.variables, compute_logits=run)
     for split, predicted in predictions.items():
         fingerprint = predicted.fingerprint or ""
@@ -66,5 +68,5 @@ def _score(keys: Keys, config: Config, name: str, trained: TrainedModel) -> Json
 
 def _training_concentration(config: Config) -> float:
     """The concentration that the method trained with, or 1 if it has none."""
-    keys = _nested.flatten(config.method.to_dict())
+    keys = nested.flatten(config.method.to_dict())
     return next((value for key, value in keys if key.endswith("concentration")), 1.0)

@@ -7,8 +7,9 @@ import re
 import numpy as np
 from scipy import special
 
-from calib_jax import _files, _hosts
-from calib_jax._files import Json
+from calib_jax._jax import multihost
+from calib_jax._utils import storage
+from calib_jax._utils.storage import Json
 from calib_jax.config import fields
 from calib_jax.config.fields import COUNT, key
 from calib_jax.config.sections import Config
@@ -34,14 +35,14 @@ class Keys(EvaluationKeys):
         folder, evaluations = self.ood_dir or (None if is_custom else data.data_dir), {}
         for source in self.ood:
             required_split(data, "test", "evaluation.ood")
-            name = re.sub(r"[^\w.-]+", "_", _files.absolute(source).name.removesuffix(".npz"))
+            name = re.sub(r"[^\w.-]+", "_", storage.absolute(source).name.removesuffix(".npz"))
             if name in evaluations:
                 raise InputError(f"evaluation.ood has two sets called {name}. Rename one.")
             examples = read_other_distribution(source, folder, download=data.download)
             examples = data.foreign(stratified_sample(examples, self.ood_size), source)
             examples.sample().decoded()  # so that a set of the wrong kind is refused now
             identity = {"fingerprint": examples.fingerprint()}
-            _hosts.require_same_everywhere({name: identity}, "evaluation.ood")
+            multihost.require_same_everywhere({name: identity}, "evaluation.ood")
             evaluations[name] = Evaluation(
                 name=f"ood/{name}",
                 run=functools.partial(_score, name, examples),
@@ -52,7 +53,7 @@ class Keys(EvaluationKeys):
 
 
 def _score(name: str, examples: Examples, trained: TrainedModel) -> Json:
-    _hosts.say(f"Telling the test set from {len(examples):,} images of {name}")
+    multihost.say(f"Telling the test set from {len(examples):,} images of {name}")
     logits = trained.logits(examples)
     trained.save_logits(f"ood/{name}", logits, examples)
     scores = detection_scores(trained.predictions["test"].logits, logits)

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from calib_jax import _devices
-from calib_jax._devices import AXIS, REPLICATED, SHARDED
-from calib_jax._keys import device_key, step_key
+from calib_jax._jax import placement
+from calib_jax._jax.placement import AXIS, REPLICATED, SHARDED
+from calib_jax._jax.random_keys import device_key, step_key
 from calib_jax.attacks import Predict
 from calib_jax.data.sources import BatchGroup
 from calib_jax.models import Classifier
-from calib_jax.models.calling import Variables
+from calib_jax.models.forward_pass import Variables
 from calib_jax.types import Batch
 
 PerExample = Callable[[jax.Array, Predict, Batch, Any], Any]
@@ -45,7 +45,7 @@ class Pass:
             values = function(key, functools.partial(output, variables), batch, shared)
             return jax.lax.all_gather((values, batch.mask), AXIS, tiled=True)
 
-        mapped = _devices.over_shards(run, mesh, (REPLICATED, SHARDED, REPLICATED, REPLICATED))
+        mapped = placement.over_shards(run, mesh, (REPLICATED, SHARDED, REPLICATED, REPLICATED))
 
         def run_any(variables: Variables, batch: Any, index: jax.Array, shared: Any) -> Any:
             if not isinstance(batch, BatchGroup):
@@ -53,13 +53,13 @@ class Pass:
             stacked = batch.map(lambda one, index: mapped(variables, one, index, shared))
             return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), stacked)
 
-        self._run = _devices.jit(run_any)
+        self._run = placement.jit(run_any)
 
     def __call__(
         self, variables: Variables, batches: Iterable[Batch | BatchGroup], shared: Any = None
     ) -> Any:
         """The function's `[B, ...]` results as NumPy arrays, joined and without the padding."""
-        results = _devices.prefetched(
+        results = placement.prefetched(
             self._run(variables, batch, np.int32(index), shared)
             for index, batch in enumerate(batches)
         )

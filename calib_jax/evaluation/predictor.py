@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from PIL import Image
 
-from calib_jax import _devices
-from calib_jax._text import warn
+from calib_jax._jax import placement
+from calib_jax._utils.text import warn
 from calib_jax.calibrators import BiasedTemperature, Calibrator, Temperature
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.stored import StoredImages
@@ -19,7 +19,7 @@ from calib_jax.errors import InputError
 from calib_jax.evaluation.given_images import GivenImages, as_stored, checked_pixels
 from calib_jax.images.pixels import to_model_inputs
 from calib_jax.models import Classifier
-from calib_jax.models.calling import Variables
+from calib_jax.models.forward_pass import Variables
 
 _MAX_EXAMPLES, _MAX_VALUES = 256, 2**23  # in one batch
 
@@ -53,9 +53,9 @@ class Predictor:
         self.class_names, self.temperature = tuple(class_names), temperature
         self.input_shape, self._takes_pixels = tuple(input_shape), takes_pixels
         self.preprocessing, self.biases = preprocessing, biases
-        self._logits, self._features = map(_devices.jit, (classifier.logits, classifier.features))
-        self._uncertainties = _devices.jit(classifier.uncertainties)
-        self._member_logits = _devices.jit(
+        self._logits, self._features = map(placement.jit, (classifier.logits, classifier.features))
+        self._uncertainties = placement.jit(classifier.uncertainties)
+        self._member_logits = placement.jit(
             lambda variables, inputs: classifier.member_logits(variables, inputs).swapaxes(0, 1)
         )
 

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from calib_jax import _devices, _hosts, _platform, attacks
-from calib_jax._files import Json
-from calib_jax._keys import step_key
+from calib_jax import attacks
+from calib_jax._jax import multihost, placement, platforms
+from calib_jax._jax.random_keys import step_key
+from calib_jax._utils.storage import Json
 from calib_jax.config import fields
 from calib_jax.config.fields import COUNT, key
 from calib_jax.config.sections import Config
@@ -23,7 +24,7 @@ from calib_jax.data.statistics import require_unit_range
 from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel, required_split
 from calib_jax.metrics.arrays import softmax
 from calib_jax.models import Classifier
-from calib_jax.models.calling import Variables
+from calib_jax.models.forward_pass import Variables
 from calib_jax.types import Batch
 
 _STEP_FRACTION = 0.25
@@ -69,7 +70,7 @@ class Keys(EvaluationKeys):
         ]
 
     def _attack(self, trained: TrainedModel, test: Examples) -> dict[float, np.ndarray]:
-        _hosts.say(f"Attacking {len(test):,} test examples at eps {list(self.attack_eps)}")
+        multihost.say(f"Attacking {len(test):,} test examples at eps {list(self.attack_eps)}")
         return worst_case_logits(
             trained.classifier,
             trained.variables,
@@ -99,12 +100,12 @@ def worst_case_logits(
     A wrong prediction is worse than a right one, and then the higher wrong probability is worse.
     """
     radii = sorted({0.0, *radii})
-    logits_of = _devices.jit(classifier.logits)
+    logits_of = placement.jit(classifier.logits)
     start, worse = jax.jit(attacks.uniform_start), jax.jit(_worse)
     # On a CPU, a compiled loop is slow and an unrolled one compiles slowly.
-    steps_per_call = num_steps if _platform.is_accelerator() else 1
+    steps_per_call = num_steps if platforms.is_accelerator() else 1
 
-    @functools.partial(_devices.jit, static_argnames="objective")
+    @functools.partial(placement.jit, static_argnames="objective")
     def advance(variables: Variables, carry: Any, batch: Batch, eps: float, objective: str) -> Any:
         frozen = functools.partial(classifier.logits, variables)
 
@@ -131,7 +132,7 @@ def worst_case_logits(
         worst = logits_of(variables, batch.inputs)
         for eps in radii:
             worst = attack(index, batch, eps, worst) if eps else worst
-            rows, mask = _devices.gather((worst, batch.mask))
+            rows, mask = placement.gather((worst, batch.mask))
             parts[eps].append(rows[mask])
     return {eps: np.concatenate(rows) for eps, rows in parts.items()}
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax import _hosts
-from calib_jax._files import Json
-from calib_jax._text import listed
+from calib_jax._jax import multihost
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import listed
 from calib_jax.config import user_modules, user_reads
 from calib_jax.config.fields import plain
 from calib_jax.config.sections import Config
@@ -17,13 +17,13 @@ from calib_jax.errors import DivergenceError, InputError
 from calib_jax.evaluation import clean_splits, user_defined
 from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel
 from calib_jax.evaluation.held_out import HeldOut
-from calib_jax.models.calling import Variables
-from calib_jax.results import definitions
-from calib_jax.results.predictions import Predictions
-from calib_jax.results.record import Results
-from calib_jax.results.scoring import Scorer, calibrator_of
+from calib_jax.metrics import definitions
+from calib_jax.models.forward_pass import Variables
+from calib_jax.predictions.record import Predictions
 from calib_jax.runs import inputs
 from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.results import Results
+from calib_jax.runs.scoring import Scorer, calibrator_of
 
 # The modules of this package that define `Keys`, in the order that they run. Add a new one here.
 _MODULES = (
@@ -81,7 +81,7 @@ class Suite:
         config, may_reuse = self._config, self._may_reuse(results)
         self._remove_incomparable(results)
         with user_reads.recording(self._opened):
-            clean = _hosts.on_first(
+            clean = multihost.on_first(
                 lambda: clean_splits.score(config, self.scorer, predictions, directory)
             )
         last_epochs = {"last_epochs": config.evaluation.last_epochs}
@@ -108,7 +108,7 @@ class Suite:
         described = [*self.scorer.user_metrics, *(m for x in self._evaluations for m in x.metrics)]
         results.metrics |= {metric.name: definitions.to_json(metric) for metric in described}
         results.config, results.user_code = config.scoring_sections(), self._user_code
-        results.user_inputs = _hosts.on_first(lambda: self._inputs(results, directory))
+        results.user_inputs = multihost.on_first(lambda: self._inputs(results, directory))
 
     def _inputs(self, results: Results, run: RunDirectory) -> Json:
         """Fingerprints of what the user's metrics and evaluations read, now or for kept results."""
@@ -136,14 +136,14 @@ class Suite:
             and tuple(before.get("metrics", ())) == now.metrics
             and (before.get("save_logits") or not now.save_logits)
             and not user_modules.changed(results.user_code, self._user_code)
-            and not _hosts.on_first(lambda: inputs.changed(results.user_inputs))
+            and not multihost.on_first(lambda: inputs.changed(results.user_inputs))
         )
 
     def _remove_incomparable(self, results: Results) -> None:
         removed = results.remove_incomparable(self._shared_settings())
         planned = {clean_splits.NAME, *(evaluation.name for evaluation in self._evaluations)}
         if dropped := [name for name in removed if name not in planned]:
-            _hosts.say(
+            multihost.say(
                 f"The results of {listed(dropped)} are removed, because they used other bins, "
                 "another temperature or other samples, and the config no longer asks for them."
             )

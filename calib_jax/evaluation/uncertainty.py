@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from calib_jax._files import Json
+from calib_jax._utils.storage import Json
 from calib_jax.config.sections import Config
 from calib_jax.data.run_data import RunData
 from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel

@@ -12,8 +12,8 @@ from calib_jax.config.sections import Config, EvaluationConfig
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
 from calib_jax.evaluation.contract import Evaluation, EvaluationKeys
-from calib_jax.results import definitions
-from calib_jax.results.definitions import METRICS, RUN_METRICS, Metric
+from calib_jax.metrics import definitions
+from calib_jax.metrics.definitions import METRICS, RUN_METRICS, Metric
 
 _EVALUATIONS = Registry(built_in={}, product=Evaluation)
 _RESERVED_NAMES = ("test", "validation", "calibration", "train", "test_last_epochs")

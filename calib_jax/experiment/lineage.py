@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 from etils import epath
 
-from calib_jax import _devices, _hosts, _text
-from calib_jax._files import Json
+from calib_jax._jax import multihost, placement
+from calib_jax._utils import text
+from calib_jax._utils.storage import Json
 from calib_jax.config import user_modules
 from calib_jax.data import Dataset
 from calib_jax.data.history import History
@@ -45,15 +46,15 @@ class Lineage:
             found = [x for run in runs for x in self._histories(RunDirectory(run), ())]
             return History.merged(found).to_json() if found else None
 
-        stored = _hosts.on_first(merged)
+        stored = multihost.on_first(merged)
         return History.from_json(stored) if stored else None
 
     def require_unseen(self, data: RunData, runs: Sequence[str]) -> None:
         """Checks any of the runs that the user's code first opened after the splits were drawn."""
-        later = _hosts.on_first(lambda: [run for run in runs if run not in self._considered])
+        later = multihost.on_first(lambda: [run for run in runs if run not in self._considered])
         if (history := self.seen_by(later)) and (splits := data.splits_seen_by(history)):
             raise InputError(
-                f"Your code reads {_text.listed(later)}, which has used images of this run's "
+                f"Your code reads {text.listed(later)}, which has used images of this run's "
                 f"{' and '.join(splits)} data. Load it in your method's factory, or name it in a "
                 "key of that, and a run in a new --output_dir will hold out other images."
             )
@@ -85,8 +86,8 @@ class Lineage:
             places = []
         for data, data_dir in places:
             for select in _earlier_states(before):
-                with contextlib.suppress(InputError), _text.collecting_warnings(quiet=True):
-                    mesh = _devices.all_devices()
+                with contextlib.suppress(InputError), text.collecting_warnings(quiet=True):
+                    mesh = placement.all_devices()
                     found = RunData(keys, mesh, data, data_dir, False, before, select=select)
                     fingerprints = {"fingerprints", "full_fingerprints"} & before.keys()
                     if all(found.description[key] == before[key] for key in fingerprints):

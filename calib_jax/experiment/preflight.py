@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import flax.linen as nn
 from etils import epath
 
-from calib_jax import _files, _hosts
-from calib_jax._files import Json
+from calib_jax._jax import multihost
+from calib_jax._utils import storage
+from calib_jax._utils.storage import Json
 from calib_jax.config import step_sizes
 from calib_jax.config.method_factories import build_method
 from calib_jax.config.sections import Config, MethodConfig
@@ -14,11 +15,11 @@ from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.evaluation.suite import Suite
-from calib_jax.experiment.configuring import freeze_stored
-from calib_jax.models import calling, from_config
+from calib_jax.experiment.configuration import freeze_stored
+from calib_jax.models import forward_pass, from_config
 from calib_jax.models.family import family_of
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.training import network_inputs, probing, requirements
+from calib_jax.training import linear_probe, network_inputs, requirements
 from calib_jax.types import Method
 
 
@@ -35,7 +36,7 @@ class Parts:
     ):
         requirements.require_enough_data(config, method, data)
         if config.probe.enabled:
-            probing.require_suitable(config, method, "validation" in data.splits)
+            linear_probe.require_suitable(config, method, "validation" in data.splits)
         self.suite = Suite(config, data)
         self.dataset = network_inputs.with_normalization(
             config, model, data.description, stored.get("dataset")
@@ -52,7 +53,7 @@ class Parts:
             shapes = from_config.variable_shapes(classifier, self.dataset["input_shape"])
             if (
                 method.warning_without_stages
-                and calling.count_stages(classifier.model, shapes) == 1
+                and forward_pass.count_stages(classifier.model, shapes) == 1
             ):
                 self.warnings.append(method.warning_without_stages)
 
@@ -67,7 +68,7 @@ def as_begun(stored: Json, config: Config) -> Config:
     """A run keeps the AutoLabel update that it began with, though the default has changed."""
     section = step_sizes.as_begun(config.method.to_dict(), stored["method"])
     if section != config.method.to_dict():
-        _hosts.say(
+        multihost.say(
             "This run keeps the AutoLabel update that it began with, in place of today's default."
         )
     return config.replace(method=MethodConfig.parse(section, "method."))
@@ -90,7 +91,7 @@ def require_outside_the_data(
     run: RunDirectory, config: Config, data_dir: epath.PathLike | None
 ) -> None:
     is_class_folders = config.data.name == "custom" and data_dir
-    if is_class_folders and run.path.is_relative_to(_files.absolute(data_dir or "")):
+    if is_class_folders and run.path.is_relative_to(storage.absolute(data_dir or "")):
         raise InputError(
             f"The run directory {run.path} is inside --data_dir, where it would count as a class. "
             "Give an --output_dir outside it."
@@ -98,7 +99,7 @@ def require_outside_the_data(
 
 
 def names_other_data(stored: Json, data_dir: epath.PathLike | None) -> bool:
-    return data_dir is not None and str(_files.absolute(data_dir)) != stored["dataset"]["data_dir"]
+    return data_dir is not None and str(storage.absolute(data_dir)) != stored["dataset"]["data_dir"]
 
 
 def unchecked_source_warnings(config: Config, stored: Json) -> Iterator[str]:

@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from calib_jax import _hosts
-from calib_jax._files import Json
-from calib_jax._text import listed
+from calib_jax._jax import multihost
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import listed
 from calib_jax.config import user_modules, user_reads
 from calib_jax.config.sections import Config
 from calib_jax.errors import InputError
@@ -29,7 +29,7 @@ class Provenance:
         self._sections = [section.to_dict() for section in sections]
         self._references = [x for x in config.training_references() if x != config.data.name]
 
-    @_hosts.first_host_only
+    @multihost.first_host_only
     def inputs(self, known: Json | None = None) -> Json:
         """Fingerprints of what the user's factories have read, as it was when first noticed.
 
@@ -49,20 +49,20 @@ class Provenance:
             if path not in self._opened.written and not Path(path).is_relative_to(self._run.path)
         }
 
-    @_hosts.first_host_only
+    @multihost.first_host_only
     def earlier_runs(self, known: Json | None = None) -> list[str]:
         """The runs that this one learns from."""
         first = [self._config.init_from] if self._config.init_from else []
         return first + [path for path in self.inputs(known) if inputs.is_run(path)]
 
-    @_hosts.first_host_only
+    @multihost.first_host_only
     def starting_weights(self) -> Json:
         source = self._config.init_from or self._config.model.arguments.get("pretrained")
         if not isinstance(source, str):
             return {}
         return inputs.fingerprints([str(RunDirectory(source).path)])
 
-    @_hosts.first_host_only
+    @multihost.first_host_only
     def require_unchanged(self, stored: Json, has_checkpoint: bool) -> None:
         """Refuses to resume with other inputs. After a checkpoint, starting weights don't count."""
         pairs = [(stored.get("user_inputs", {}), self.inputs())]
@@ -107,7 +107,7 @@ def change_warnings(run: RunDirectory, stored: Json, config: Config) -> Iterator
         f"The code of {x}" for x in user_modules.changed(stored.get("user_code", {}), current)
     ]
     if run.is_finished():  # an unfinished run is refused instead
-        changes += _hosts.on_first(lambda: inputs.changed(stored.get("user_inputs", {})))
+        changes += multihost.on_first(lambda: inputs.changed(stored.get("user_inputs", {})))
     for change in changes:
         yield (
             f"{change} has changed since the run in {run.path} began. To train with the new "

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from calib_jax import _hosts
-from calib_jax._files import Json
+from calib_jax._jax import multihost
+from calib_jax._utils.storage import Json
 from calib_jax.config.sections import Config
 from calib_jax.experiment.provenance import Provenance
 from calib_jax.runs import environment
@@ -28,11 +28,11 @@ class RunRecord:
 
     def update(self) -> None:
         """Stores what has come up, so that it survives a kill. Only the first host does so."""
-        if not _hosts.is_first():
+        if not multihost.is_first():
             return
         latest = with_warnings(self.content, self._warnings)
         if "user_inputs" in latest:  # what a run of an earlier release began with is unknown
-            with _hosts.together(False):
+            with multihost.together(False):
                 latest["user_inputs"] = self._origins.inputs(latest["user_inputs"])
         if latest != self.content:
             self.content = latest

@@ -1,5 +1,5 @@
 """Saves a finished run as one file that runs without calib_jax: ONNX or StableHLO."""
 
-from calib_jax.export.exporting import export_run
+from calib_jax.export.exporter import export_run
 
 __all__ = ["export_run"]

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from etils import epath
 
-from calib_jax import _files
-from calib_jax._files import Json
+from calib_jax._utils import storage
+from calib_jax._utils.storage import Json
 from calib_jax.calibrators import BiasedTemperature
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.evaluation import guarantees
@@ -76,7 +76,7 @@ def stablehlo_record(folder: epath.Path, format: str) -> Json | None:
         }
     # Both formats share one model.json, so an ONNX export keeps the other file's record.
     if (folder / "model.stablehlo").exists() and (path := folder / "model.json").exists():
-        return _files.from_json(path.read_bytes(), path).get("stablehlo")
+        return storage.from_json(path.read_bytes(), path).get("stablehlo")
     return None
 
 

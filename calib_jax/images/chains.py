@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from calib_jax import _platform
-from calib_jax._image_checks import check_unit_range, require_channels_last
+from calib_jax._jax import platforms
+from calib_jax._jax.image_checks import check_unit_range, require_channels_last
 from calib_jax.images.operations import apply_operation
 from calib_jax.images.pixels import to_eight_bits
 
@@ -29,7 +29,7 @@ def apply_chains(
     """
     require_channels_last(images)
     in_range = check_unit_range(images)
-    pixels = _platform.choose(
+    pixels = platforms.choose(
         to_eight_bits(images), operations, levels, depths, cpu=one_by_one, accelerator=all_at_once
     )
     # The division comes last: XLA fuses it with what follows, and results depend on that rounding.

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from calib_jax._image_checks import require_channels_last
+from calib_jax._jax.image_checks import require_channels_last
 
 
 def random_crop(key: jax.Array, images: jax.Array, padding: int) -> jax.Array:

@@ -8,8 +8,8 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from calib_jax import _platform
-from calib_jax._image_checks import check_unit_range, require_channels_last
+from calib_jax._jax import platforms
+from calib_jax._jax.image_checks import check_unit_range, require_channels_last
 from calib_jax.images import operations as narrow
 from calib_jax.images.pixels import to_eight_bits
 
@@ -24,7 +24,7 @@ def apply_wide(images: jax.Array, operations: jax.Array, strengths: jax.Array) -
     """Applies `WIDE_OPERATIONS[operations[i]]` to image i of a batch of floats in [0, 1]."""
     require_channels_last(images)
     in_range = check_unit_range(images)
-    pixels = _platform.choose(
+    pixels = platforms.choose(
         to_eight_bits(images),
         operations,
         strengths,

@@ -2,8 +2,9 @@
 
 import jax.numpy as jnp
 
-from calib_jax import _checks, attacks
-from calib_jax._mixing import mix
+from calib_jax import attacks
+from calib_jax._jax.mixing import mix
+from calib_jax._utils import checks
 from calib_jax.types import Batch, Context, Method
 
 
@@ -25,10 +26,10 @@ def ccat(
     Returns:
       A `Method`. It needs inputs in [0, 1], and an even batch size on each device.
     """
-    _checks.number("eps", eps, at_least=0, at_most=1)
-    _checks.integer("num_steps", num_steps, at_least=1)
-    _checks.number("attack_step_size", attack_step_size, above=0)
-    _checks.number("power", power, above=0)
+    checks.number("eps", eps, at_least=0, at_most=1)
+    checks.integer("num_steps", num_steps, at_least=1)
+    checks.number("attack_step_size", attack_step_size, above=0)
+    checks.number("power", power, above=0)
 
     def prepare(context: Context, batch: Batch) -> Batch:
         num_clean = len(batch.labels) // 2

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from calib_jax import _checks, losses
+from calib_jax import losses
+from calib_jax._utils import checks
 from calib_jax.methods.combination import combine
 from calib_jax.methods.objectives import label_smoothing
 from calib_jax.types import Augmentation, Batch, Context, Info, Method, Stage, forward
@@ -43,7 +44,7 @@ def jsd(augmentation: Augmentation, *, weight: float = 12.0) -> Method:
     Returns:
       A `Method`, which logs the divergence as "penalty".
     """
-    _checks.number("weight", weight, at_least=0)
+    checks.number("weight", weight, at_least=0)
 
     def prepare(context: Context, batch: Batch) -> Batch:
         first, second = (augmentation.apply(context.fold_in(i), batch).inputs for i in range(2))

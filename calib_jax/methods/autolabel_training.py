@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from calib_jax import _checks
-from calib_jax._keys import subkey
+from calib_jax._jax.random_keys import subkey
+from calib_jax._utils import checks
 from calib_jax.autolabel import soft_labels, update_table
 from calib_jax.errors import InputError
 from calib_jax.methods.one_bucket import BucketSums, balanced_buckets
@@ -58,12 +58,12 @@ def autolabel(
       15
     """
     if step_size is not None:
-        _checks.number("step_size", step_size, at_least=0)
-    _checks.number("total_step_size", total_step_size, at_least=0)
-    _checks.integer("noise_test_below", noise_test_below, at_least=0)
-    _checks.num_bins(num_bins)
-    _checks.choice("update", update, ("every_bucket", "one_bucket"))
-    _checks.number("carry", carry, at_least=0, below=1)
+        checks.number("step_size", step_size, at_least=0)
+    checks.number("total_step_size", total_step_size, at_least=0)
+    checks.integer("noise_test_below", noise_test_below, at_least=0)
+    checks.num_bins(num_bins)
+    checks.choice("update", update, ("every_bucket", "one_bucket"))
+    checks.number("carry", carry, at_least=0, below=1)
     num_buckets = augmentation.num_buckets
 
     def init(data_info: DataInfo) -> jax.Array:

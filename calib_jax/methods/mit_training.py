@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
-from calib_jax import _checks
-from calib_jax._mixing import mix, random_partners
+from calib_jax._jax.mixing import mix, random_partners
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.losses import cross_entropy
 from calib_jax.mit import decouple, sample_lambdas
@@ -47,10 +47,10 @@ def mit(
     Returns:
       A `Method`.
     """
-    _checks.number("concentration", concentration, above=0)
-    _checks.number("margin", margin, at_least=0, below=1)
-    _checks.boolean("every_stage", every_stage)
-    _checks.choice("pairing", pairing, ("permutation", "halves"))
+    checks.number("concentration", concentration, above=0)
+    checks.number("margin", margin, at_least=0, below=1)
+    checks.boolean("every_stage", every_stage)
+    checks.choice("pairing", pairing, ("permutation", "halves"))
     needs_float32 = margin < _LOW_PRECISION_MARGIN
     sample = jax.vmap(functools.partial(sample_lambdas, concentration=concentration, margin=margin))
 

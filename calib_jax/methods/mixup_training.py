@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from calib_jax import _checks, augmentations, losses
-from calib_jax._mixing import mix
+from calib_jax import augmentations, losses
+from calib_jax._jax.mixing import mix
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.types import Batch, Context, DataInfo, Info, Method, Stage, forward
 
@@ -47,7 +48,7 @@ def mixup(*, concentration: float = 1.0, ablation: str | None = None) -> Method:
         "sc": Method(prepare=same_class, needs=("partner",)),
         "io": Method(prepare=inputs_only),
     }
-    _checks.choice("ablation", ablation, ablations)
+    checks.choice("ablation", ablation, ablations)
     return ablations[ablation]
 
 

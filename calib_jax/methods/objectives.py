@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import jax
 
-from calib_jax import _checks, losses
+from calib_jax import losses
+from calib_jax._utils import checks
 from calib_jax.types import Batch, Context, Info, Method, Stage, forward
 
 
@@ -26,7 +27,7 @@ def label_smoothing(*, smoothing: float = 0.05) -> Method:
     Returns:
       A `Method`.
     """
-    _checks.number("smoothing", smoothing, at_least=0, below=1)
+    checks.number("smoothing", smoothing, at_least=0, below=1)
 
     def prepare(context: Context, batch: Batch) -> Batch:
         return batch.replace(targets=losses.smooth_labels(batch.targets, smoothing))
@@ -43,7 +44,7 @@ def focal(*, gamma: float = 3.0) -> Method:
     Returns:
       A `Method`.
     """
-    _checks.number("gamma", gamma, at_least=0)
+    checks.number("gamma", gamma, at_least=0)
     return _with_loss(lambda logits, targets: losses.focal(logits, targets, gamma=gamma))
 
 
@@ -88,7 +89,7 @@ def _with_loss(function: Callable[[jax.Array, jax.Array], jax.Array]) -> Method:
 
 
 def _with_penalty(function: Callable[..., jax.Array], weight: float) -> Method:
-    _checks.number("weight", weight, at_least=0)
+    checks.number("weight", weight, at_least=0)
 
     def loss(context: Context, stages: Sequence[Stage], batch: Batch) -> tuple[jax.Array, Info]:
         logits = forward(stages, batch.inputs)

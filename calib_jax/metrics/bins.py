@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.metrics.arrays import Array, namespace, ratio, segment_sum, widen
 
 _MAX_BINS_FOR_LINEAR_SEARCH = 32  # with so few, comparing with every edge beats a binary search
@@ -54,7 +54,7 @@ class Bins(NamedTuple):
 
 def bin_edges(num_bins: int, dtype: Any) -> np.ndarray:
     """Returns the inner edges, rounded to the confidences' dtype so that 0.6 always equals 9/15."""
-    _checks.num_bins(num_bins)
+    checks.num_bins(num_bins)
     return widen((np.arange(1, num_bins) / num_bins).astype(dtype))
 
 
@@ -75,7 +75,7 @@ def equal_width(confidence: Array, correct: Array, counts: Array, num_bins: int)
 
 def equal_count(confidence: Array, correct: Array, counts: Array, num_bins: int) -> Bins:
     """Computes the sums over bins of equal count: rank i is in bin `floor(i * num_bins / N)`."""
-    _checks.num_bins(num_bins)
+    checks.num_bins(num_bins)
     xp = namespace(confidence)
     confidence, correct, counts = sort_averaging_ties(confidence, correct, counts)
     if counts.dtype != bool:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.metrics import ranking, smoothing
 from calib_jax.metrics.arrays import Array, max_and_argmax, namespace, widen
@@ -286,5 +286,5 @@ def counts_of(top: TopLabel) -> Array:
 
 def reaches(confidence: Array, threshold: float) -> Array:
     """Computes `confidence >= threshold`, with the threshold rounded to the confidences' dtype."""
-    _checks.number_or_array("threshold", threshold, at_least=0, at_most=1)
+    checks.number_or_array("threshold", threshold, at_least=0, at_most=1)
     return widen(confidence) >= widen(as_array(threshold).astype(confidence.dtype))

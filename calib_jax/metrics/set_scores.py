@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, ratio
 from calib_jax.metrics.rows import checked, pick
@@ -51,7 +51,7 @@ def set_metrics(
       >>> set_metrics([[True, True], [True, False]], [1, 1])[:2]
       (0.5, 1.5)
     """
-    _checks.number("coverage", coverage, above=0, below=1)
+    checks.number("coverage", coverage, above=0, below=1)
     sets, labels = np.asarray(sets), np.asarray(labels)
     if sets.dtype != bool or sets.ndim != 2 or labels.shape != sets.shape[:1]:
         raise InputError(

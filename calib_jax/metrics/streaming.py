@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, is_traced, namespace, ratio, softmax, widen
 from calib_jax.metrics.bins import Bins
@@ -50,12 +50,12 @@ class Streaming:
         Returns:
           The empty state.
         """
-        _checks.num_bins(num_bins)
-        _checks.number("threshold", threshold, at_least=0, at_most=1)
+        checks.num_bins(num_bins)
+        checks.number("threshold", threshold, at_least=0, at_most=1)
         # The binned sums have two rows: one for all examples, and one for the confident ones.
         shapes = {"gap": (2, num_bins), "nll": (), "brier": ()}
         if num_classes is not None:
-            _checks.integer("num_classes", num_classes, at_least=2)
+            checks.integer("num_classes", num_classes, at_least=2)
             shapes["class_gaps"] = (num_classes, num_bins)
         counted = {"count": shapes["gap"], "correct": shapes["gap"], "bad_batches": ()}
         counts = {name: np.zeros(shape, np.int32) for name, shape in counted.items()}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.models.family import Family, repeat_rows
 from calib_jax.types import Batch, Context, Method
 
@@ -28,9 +28,9 @@ class BatchEnsemble(Family):
     gradient_factor: float = 0.5
 
     def __post_init__(self) -> None:
-        _checks.integer("num_members", self.num_members, at_least=1)
-        _checks.number("init_deviation", self.init_deviation, at_least=0)
-        _checks.number("gradient_factor", self.gradient_factor, at_least=0)
+        checks.integer("num_members", self.num_members, at_least=1)
+        checks.number("init_deviation", self.init_deviation, at_least=0)
+        checks.number("gradient_factor", self.gradient_factor, at_least=0)
 
     @property
     def size(self) -> int:

@@ -10,11 +10,13 @@ import jax.numpy as jnp
 from flax import traverse_util
 from jax.typing import ArrayLike
 
-from calib_jax import _checks, _platform, metrics
-from calib_jax._keys import step_key
+from calib_jax import metrics
+from calib_jax._jax import platforms
+from calib_jax._jax.random_keys import step_key
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
-from calib_jax.models.calling import Variables, predict
 from calib_jax.models.family import family_of, is_plain
+from calib_jax.models.forward_pass import Variables, predict
 from calib_jax.models.network import log_mean_probability
 
 WEIGHTS = ("last", "best", "averaged")
@@ -51,8 +53,8 @@ class Classifier:
     weights: str = "last"
 
     def __post_init__(self) -> None:
-        _checks.integer("num_samples", self.num_samples, at_least=1)
-        _checks.choice("weights", self.weights, WEIGHTS)
+        checks.integer("num_samples", self.num_samples, at_least=1)
+        checks.choice("weights", self.weights, WEIGHTS)
 
     def member_logits(
         self, variables: Variables, inputs: ArrayLike, key: jax.Array | None = None
@@ -80,7 +82,7 @@ class Classifier:
             return jax.vmap(lambda x: self._with_dropout(variables, x[None], sample_key)[0])(inputs)
 
         numbers = jnp.arange(self.num_samples)
-        if _platform.is_accelerator():
+        if platforms.is_accelerator():
             return jax.lax.map(sample, numbers, batch_size=_SAMPLES_AT_ONCE)
         several = jax.jit(jax.vmap(sample))  # so that it is traced once for each size
         starts = range(0, self.num_samples, _SAMPLES_AT_ONCE)

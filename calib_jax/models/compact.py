@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.models.network import Head, Layers, Network, Part
 
 
@@ -63,5 +63,5 @@ def compact(num_classes: int, *, width: int = 64, **options: Any) -> Network:
     Returns:
       A Linen module from `[B, H, W, C]` images to `[B, K]` logits.
     """
-    _checks.integer("width", width, at_least=1)
+    checks.integer("width", width, at_least=1)
     return Compact(num_classes, width=width, **options)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from calib_jax.models.calling import Variables
+from calib_jax.models.forward_pass import Variables
 from calib_jax.types import Method
 
 

@@ -7,16 +7,17 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from calib_jax import _devices, models
-from calib_jax._files import Json
+from calib_jax import models
+from calib_jax._jax import placement
+from calib_jax._utils.storage import Json
 from calib_jax.config.baseline_variants import SMALL_FEATURE_SCALE
 from calib_jax.config.factories import Registry, exported_factories
 from calib_jax.config.sections import Config, ModelConfig, UncertaintyConfig
 from calib_jax.errors import InputError
 from calib_jax.models import Classifier, Network
 from calib_jax.models.batchensemble import BatchEnsemble
-from calib_jax.models.calling import Variables
 from calib_jax.models.family import Family
+from calib_jax.models.forward_pass import Variables
 from calib_jax.models.mimo import Mimo
 from calib_jax.models.network import channel_values
 from calib_jax.models.resnet import ResNet
@@ -52,7 +53,7 @@ def build_classifier(config: Config, dataset: Json, model: nn.Module | None = No
     if config.dtype != "float32":
         model = _with_field(model, "dtype", jnp.dtype(config.dtype), f"dtype={config.dtype}")
     if config.sync_batch_norm:
-        model = _with_field(model, "axis_name", _devices.AXIS, "sync_batch_norm=True")
+        model = _with_field(model, "axis_name", placement.AXIS, "sync_batch_norm=True")
     return Classifier(
         model, num_samples=config.inference.samples, seed=config.seed, weights=config.weights
     )

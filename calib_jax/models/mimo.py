@@ -7,8 +7,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from calib_jax import _checks
-from calib_jax._keys import subkey
+from calib_jax._jax.random_keys import subkey
+from calib_jax._utils import checks
 from calib_jax.models.family import Family
 from calib_jax.types import Batch, Context, LossResult, Method, Stage
 
@@ -28,9 +28,9 @@ class Mimo(Family):
     aligned_fraction: float = 0.0
 
     def __post_init__(self) -> None:
-        _checks.integer("num_members", self.num_members, at_least=1)
-        _checks.integer("batch_repetitions", self.batch_repetitions, at_least=1)
-        _checks.number("aligned_fraction", self.aligned_fraction, at_least=0, at_most=1)
+        checks.integer("num_members", self.num_members, at_least=1)
+        checks.integer("batch_repetitions", self.batch_repetitions, at_least=1)
+        checks.number("aligned_fraction", self.aligned_fraction, at_least=0, at_most=1)
 
     @property
     def size(self) -> int:

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.models.family import Family, repeat_rows
 
@@ -134,10 +134,10 @@ class Network(nn.Module):
     family: Family = _PLAIN
 
     def __post_init__(self) -> None:
-        _checks.integer("num_classes", self.num_classes, at_least=2)
-        _checks.boolean("stage_per_block", self.stage_per_block)
-        _checks.boolean("remat", self.remat)
-        _checks.integer("frozen_stages", self.frozen_stages)
+        checks.integer("num_classes", self.num_classes, at_least=2)
+        checks.boolean("stage_per_block", self.stage_per_block)
+        checks.boolean("remat", self.remat)
+        checks.integer("frozen_stages", self.frozen_stages)
         super().__post_init__()
 
     def setup(self) -> None:
@@ -205,7 +205,7 @@ def channel_values(name: str, values: Any, channels: int | None = None) -> tuple
     values = values.ravel().tolist() if hasattr(values, "ravel") else values
     values = values if isinstance(values, list | tuple) and values else [values]
     for value in values:
-        _checks.number(name, value, **({"above": 0} if name.endswith("std") else {}))
+        checks.number(name, value, **({"above": 0} if name.endswith("std") else {}))
     if channels and len(values) not in (1, channels):
         raise InputError(
             f"{name} has {len(values)} values. Give one, or one for each of the {channels} "

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 
-from calib_jax._text import warn
+from calib_jax._utils.text import warn
 from calib_jax.errors import InputError
-from calib_jax.models.calling import Variables
+from calib_jax.models.forward_pass import Variables
 from calib_jax.models.resnet import ResNet
 from calib_jax.models.transformer import VisionTransformer
 from calib_jax.models.transformer_weights import with_transformer_weights

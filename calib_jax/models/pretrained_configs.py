@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calib_jax import _checks
-from calib_jax._files import Json
+from calib_jax._utils import checks
+from calib_jax._utils.storage import Json
 from calib_jax.errors import InputError
 from calib_jax.models import weight_files
 from calib_jax.models.network import channel_values
@@ -50,7 +50,7 @@ class PretrainedConfig:
         if values.get("do_normalize") is False:
             given = {"mean": 0, "std": 1}
         factor = 1 if values.get("do_rescale") is False else values.get("rescale_factor", 1 / 255)
-        _checks.number(f"{self._place}: rescale_factor", factor, above=0)
+        checks.number(f"{self._place}: rescale_factor", factor, above=0)
         scale = 1 if math.isclose(255 * factor, 1, rel_tol=1e-6) else 255 * factor
         moments = {
             name: tuple(x / scale for x in channel_values(f"{self._place}: {name}", value, 3))
@@ -204,10 +204,10 @@ def _sides(size: Any) -> tuple[int, int]:
 def _view(height: int, width: int, shorter_side: int | None, resample: str) -> Json:
     """Without a `shorter_side`, the whole image is stretched."""
     for side in (height, width):
-        _checks.integer("size", side, at_least=1, at_most=8192)
-    _checks.choice("resample", resample, _FILTERS)
+        checks.integer("size", side, at_least=1, at_most=8192)
+    checks.choice("resample", resample, _FILTERS)
     view = {"height": height, "width": width, "resample": resample}
     if shorter_side is None:
         return view | {"resizing": "stretch"}
-    _checks.integer("shorter_side", shorter_side, at_least=max(height, width), at_most=8192)
+    checks.integer("shorter_side", shorter_side, at_least=max(height, width), at_most=8192)
     return view | {"resizing": "shorter_side", "center_crop": min(height, width) / shorter_side}

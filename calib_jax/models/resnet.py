@@ -7,7 +7,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from calib_jax import _checks, _devices
+from calib_jax._jax import placement
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.models.network import Convolution, Head, Layers, Network, Part
 
@@ -21,7 +22,7 @@ class ImageNetStem(nn.Module):
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         x = nn.relu(self.layers.norm(self.layers.conv(x, 64, 7, stride=2), train))
         # A GPU's repeatable kernel for max_pool's gradient is a serial loop.
-        if _devices.is_deterministic():
+        if placement.is_deterministic():
             return max_pool_by_slices(x)
         return nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
 
@@ -187,7 +188,7 @@ def _resnet(
     pretrained: str | bool | None,
     options: dict[str, Any],
 ) -> Network:
-    _checks.boolean("imagenet_stem", imagenet_stem)
+    checks.boolean("imagenet_stem", imagenet_stem)
     if not isinstance(pretrained, str | bool | None):
         raise InputError(f"pretrained must be a file, a name or True, got {pretrained!r}.")
     if pretrained:

@@ -5,7 +5,7 @@ from typing import Any
 
 import flax.linen as nn
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.models.network import Convolution, Head, Layers, Network, Part
 
 
@@ -46,8 +46,8 @@ def small(
     Returns:
       A Linen module from `[B, H, W, C]` images to `[B, K]` logits.
     """
-    _checks.integer("width", width, at_least=1)
-    _checks.number("dropout_rate", dropout_rate, at_least=0, below=1)
-    _checks.number("channel_dropout_rate", channel_dropout_rate, at_least=0, below=1)
+    checks.integer("width", width, at_least=1)
+    checks.number("dropout_rate", dropout_rate, at_least=0, below=1)
+    checks.number("channel_dropout_rate", channel_dropout_rate, at_least=0, below=1)
     options |= {"dropout_rate": dropout_rate, "channel_dropout_rate": channel_dropout_rate}
     return Small(num_classes, width=width, **options)

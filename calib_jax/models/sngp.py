@@ -11,9 +11,9 @@ import numpy as np
 from flax import traverse_util
 from scipy import special
 
-from calib_jax import _checks
-from calib_jax.models.calling import Variables
+from calib_jax._utils import checks
 from calib_jax.models.family import Family, FinalPass
+from calib_jax.models.forward_pass import Variables
 
 _POSTERIOR, _SINGULAR_VECTORS = "posterior", "singular_vectors"  # collections of variables
 _CANDIDATE_FACTORS = np.append(0, np.logspace(-3, 3, 49))
@@ -39,11 +39,11 @@ class Sngp(Family):
     mean_field_factor: float | None = None
 
     def __post_init__(self) -> None:
-        _checks.number("norm_bound", self.norm_bound, above=0)
-        _checks.integer("num_features", self.num_features, at_least=1, at_most=16_384)
-        _checks.number("feature_scale", self.feature_scale, above=0)
+        checks.number("norm_bound", self.norm_bound, above=0)
+        checks.integer("num_features", self.num_features, at_least=1, at_most=16_384)
+        checks.number("feature_scale", self.feature_scale, above=0)
         if self.mean_field_factor is not None:
-            _checks.number("mean_field_factor", self.mean_field_factor, at_least=0)
+            checks.number("mean_field_factor", self.mean_field_factor, at_least=0)
 
     @property
     def needs_validation(self) -> bool:

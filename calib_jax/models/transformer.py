@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.models.network import Network, Part, dropout
 from calib_jax.models.resnet import IMAGENET_MOMENTS
@@ -152,18 +152,18 @@ def vit(
         name = architecture or "dinov2-small"
         pretrained = f"facebook/{name}" if name.startswith("dinov2") else f"google/{name}-224"
     architecture = architecture or _architecture_in(pretrained or "")
-    _checks.choice("architecture", architecture, ARCHITECTURES)
+    checks.choice("architecture", architecture, ARCHITECTURES)
     given = {"width": width, "depth": depth, "num_heads": num_heads, "patch_size": patch_size}
     sizes: dict[str, Any] = ARCHITECTURES[architecture] | {
         name: x for name, x in given.items() if x is not None
     }
     for name, size in sizes.items():
-        _checks.integer(name, size, at_least=1)
+        checks.integer(name, size, at_least=1)
     if sizes["width"] % sizes["num_heads"]:
         raise InputError(
             f"width is {sizes['width']}, which the {sizes['num_heads']} heads don't divide."
         )
-    _checks.number("dropout_rate", dropout_rate, at_least=0, below=1)
+    checks.number("dropout_rate", dropout_rate, at_least=0, below=1)
     is_dinov2 = architecture.startswith("dinov2")
     if pretrained:
         options = {**usual_moments(is_dinov2), **options, "pretrained": pretrained}

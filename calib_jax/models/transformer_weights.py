@@ -7,7 +7,7 @@ import numpy as np
 from flax import traverse_util
 
 from calib_jax.errors import InputError
-from calib_jax.models.calling import Variables
+from calib_jax.models.forward_pass import Variables
 from calib_jax.models.transformer import ARCHITECTURES, VisionTransformer
 
 _ATTENTION = {name: f"attention.attention.{name}" for name in ("query", "key", "value")}

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
-from calib_jax._files import Json
+from calib_jax._utils.storage import Json
 from calib_jax.errors import InputError
 
 _FILE = "model.safetensors"

@@ -6,7 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.models.network import (
     Convolution,
@@ -88,10 +88,10 @@ def wide_resnet(
     Returns:
       A Linen module from `[B, H, W, C]` images to `[B, K]` logits.
     """
-    _checks.number("dropout_rate", dropout_rate, at_least=0, below=1)
-    _checks.number("channel_dropout_rate", channel_dropout_rate, at_least=0, below=1)
-    _checks.integer("depth", depth, at_least=10)
-    _checks.integer("width", width, at_least=1)
+    checks.number("dropout_rate", dropout_rate, at_least=0, below=1)
+    checks.number("channel_dropout_rate", channel_dropout_rate, at_least=0, below=1)
+    checks.integer("depth", depth, at_least=10)
+    checks.integer("width", width, at_least=1)
     if (depth - 4) % 6:
         raise InputError(f"depth must be 6n + 4, such as 16, 22, 28 or 40, got {depth}.")
     options |= {"dropout_rate": dropout_rate, "channel_dropout_rate": channel_dropout_rate}

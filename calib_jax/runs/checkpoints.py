@@ -16,9 +16,9 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from calib_jax import _files
-from calib_jax._files import Json
-from calib_jax._text import warn
+from calib_jax._utils import storage
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import warn
 from calib_jax.errors import InputError
 
 Items = Mapping[str, Any]  # trees of NumPy arrays, by name
@@ -63,7 +63,7 @@ class Writer:
         if step in saved_steps(self._folder):
             return
         about = {
-            "format_version": _files.FORMAT_VERSION,
+            "format_version": storage.FORMAT_VERSION,
             "progress": progress,
             "checksums": {
                 name: _checksum(x) for name, x in {**items, "progress": progress}.items()
@@ -126,7 +126,7 @@ def restore(folder: epath.Path, step: int, like: Items) -> tuple[Items, Json]:
         with _checkpointer() as checkpointer:
             about = checkpointer.restore(path, ocp.args.Composite(about=ocp.args.JsonRestore()))
             about = about["about"]
-            _files.check_version(int(about["format_version"]), path)
+            storage.check_version(int(about["format_version"]), path)
             trees = {name: ocp.args.StandardRestore(tree) for name, tree in targets.items()}
             restored = checkpointer.restore(path, ocp.args.Composite(**trees))
         items = jax.tree.map(np.asarray, {name: restored[name] for name in targets})

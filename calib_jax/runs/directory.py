@@ -11,14 +11,14 @@ import jax
 import numpy as np
 from etils import epath
 
-from calib_jax import _files, _hosts
-from calib_jax._files import Json
+from calib_jax._jax import multihost
+from calib_jax._utils import storage
+from calib_jax._utils.storage import Json
 from calib_jax.errors import InputError
-from calib_jax.results import first_release
-from calib_jax.results.predictions import Predictions
-from calib_jax.results.record import PROVENANCE, Results
-from calib_jax.runs import prediction_files
+from calib_jax.predictions.record import Predictions
+from calib_jax.runs import first_release, prediction_files
 from calib_jax.runs.log import Log
+from calib_jax.runs.results import PROVENANCE, Results
 
 HELD_OUT_SPLITS = ("validation", "calibration", "test")
 # What config.json holds beside the config's keys.
@@ -52,7 +52,7 @@ class RunDirectory:
     """Under `_hosts.together`, every host must call its methods in the same order."""
 
     def __init__(self, path: epath.PathLike):
-        self.path = _files.absolute(path)  # as Orbax needs it
+        self.path = storage.absolute(path)  # as Orbax needs it
         self.checkpoints = self.path / "checkpoints"
         self.report = self.path / "report.html"
         self.log = Log(self.path)
@@ -61,15 +61,15 @@ class RunDirectory:
         self._results = self.path / "results.json"
         self._predictions = self.path / "predictions"
 
-    @_hosts.first_host_only
+    @multihost.first_host_only
     def exists(self) -> bool:
         return self._config.exists()
 
-    @_hosts.first_host_only
+    @multihost.first_host_only
     def is_finished(self) -> bool:
         return self._results.exists()
 
-    @_hosts.first_host_only
+    @multihost.first_host_only
     def require_unused(self) -> None:
         ours = (self._config, self._results, self.report, self.checkpoints, self._predictions)
         for path in (*ours, self._history, self.log.lines, self.log.summaries):
@@ -85,35 +85,35 @@ class RunDirectory:
         with self.locked():
             self.require_unused()
             files = {self._history: _encode(history), self._config: _encode(config)}
-            _hosts.on_first(lambda: _files.write_together(files))
+            multihost.on_first(lambda: storage.write_together(files))
             yield
 
     def rewrite_config(self, config: Json) -> None:
         """Updates the `RECORDS` of an unfinished run. Only the first host calls this."""
-        _files.write_atomically(self._config, _encode(config))
+        storage.write_atomically(self._config, _encode(config))
 
-    @_hosts.first_host_only
+    @multihost.first_host_only
     def read_history(self) -> Json:
         """The examples that the run has seen. It is empty for a run of an earlier release."""
         if not self._history.exists():
             return {}
-        history = _files.from_json(self._history.read_bytes(), self._history)
-        _files.require_keys(history, ["own.trained", "inherited"], self._history)
+        history = storage.from_json(self._history.read_bytes(), self._history)
+        storage.require_keys(history, ["own.trained", "inherited"], self._history)
         return history
 
-    @_hosts.first_host_only
+    @multihost.first_host_only
     def add_missing_history(self, history: Callable[[], Json]) -> None:
         if not self._history.exists():
-            _files.write_atomically(self._history, _encode(history()))
+            storage.write_atomically(self._history, _encode(history()))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other launches out of a local directory. Everything that writes holds this lock."""
         with contextlib.ExitStack() as stack:
-            _hosts.on_first(lambda: self._lock(stack))
+            multihost.on_first(lambda: self._lock(stack))
             yield
 
-    @_hosts.first_host_only
+    @multihost.first_host_only
     def read_config(self) -> Json:
         """The config and the `RECORDS`. A finished run's results have the last word on scoring."""
         config = self._read_config_file()
@@ -138,7 +138,7 @@ class RunDirectory:
             or self.load_predictions(split).num_samples != fresh.num_samples
         }
         files |= {self.report: report, self._results: _encode(results.to_json())}
-        _files.write_together(files | {self._config: _encode(config)})
+        storage.write_together(files | {self._config: _encode(config)})
 
     def predictions_file(self, name: str, epoch: int | None = None) -> epath.Path:
         """The file of the final predictions, or of those after an earlier epoch."""
@@ -148,9 +148,9 @@ class RunDirectory:
     def write_predictions(
         self, predictions: Mapping[str, Predictions], epoch: int | None = None
     ) -> None:
-        for name, predicted in predictions.items() if _hosts.is_first() else ():
+        for name, predicted in predictions.items() if multihost.is_first() else ():
             path = self.predictions_file(name, epoch)
-            _files.write_atomically(path, prediction_files.encode(predicted))
+            storage.write_atomically(path, prediction_files.encode(predicted))
 
     def load_predictions(self, split: str, epoch: int | None = None) -> Predictions:
         """The saved predictions as they are. Only the first host calls this."""
@@ -178,7 +178,7 @@ class RunDirectory:
     def model_fingerprint(self) -> str:
         """A digest of a finished run's weights and temperature, from the checkpoint's checksums."""
         about = self.checkpoints / str(self.final_step()) / "about" / "metadata"
-        checksums = _files.from_json(about.read_bytes(), about)["checksums"]
+        checksums = storage.from_json(about.read_bytes(), about)["checksums"]
         parts = [checksums.get(item) for item in _CHECKPOINT_ITEMS.values()]
         if (temperature := self.read_results().values.get("temperature")) is not None:
             parts.append(f"{temperature:.3g}")  # scoring on other hardware changes the last digits
@@ -194,8 +194,10 @@ class RunDirectory:
         # Never an earlier checkpoint: the temperature and the results belong to the last.
         step, item = self.final_step(), _CHECKPOINT_ITEMS[weights]
         items = {item: jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)}
-        _hosts.on_first(lambda: items.update(checkpoints.restore(self.checkpoints, step, items)[0]))
-        return items[item] if shapes is None else _hosts.arrays_of_first(items[item])
+        multihost.on_first(
+            lambda: items.update(checkpoints.restore(self.checkpoints, step, items)[0])
+        )
+        return items[item] if shapes is None else multihost.arrays_of_first(items[item])
 
     def _read_config_file(self) -> Json:
         if not self._config.exists():
@@ -203,11 +205,11 @@ class RunDirectory:
                 f"{self.path} is not a run directory: it has no config.json. Give the "
                 "--output_dir of a finished run."
             )
-        config = _files.from_json(self._config.read_bytes(), self._config)
-        _files.require_keys(config, _REQUIRED_CONFIG, self._config)
+        config = storage.from_json(self._config.read_bytes(), self._config)
+        storage.require_keys(config, _REQUIRED_CONFIG, self._config)
         return config
 
-    @_hosts.first_host_only
+    @multihost.first_host_only
     def _read_results_file(self) -> Json:
         config = self._read_config_file()
         if not self._results.exists():
@@ -215,11 +217,11 @@ class RunDirectory:
                 f"The run in {self.path} didn't finish: it has no results.json. Run its command "
                 "again to resume it."
             )
-        stored = _files.from_json(self._results.read_bytes(), self._results)
+        stored = storage.from_json(self._results.read_bytes(), self._results)
         splits = config["dataset"]["sizes"].keys() - {"train"}
         required = [f"{split}/{name}" for split in sorted(splits) for name in ("accuracy", "ece")]
         required += ["temperature"] if splits - {"test"} else []
-        _files.require_keys(stored, required, self._results)
+        storage.require_keys(stored, required, self._results)
         if PROVENANCE in stored:
             return stored
         return first_release.with_provenance(stored, config["evaluation"])
@@ -227,12 +229,12 @@ class RunDirectory:
     def _lock(self, stack: contextlib.ExitStack) -> None:
         import filelock
 
-        if not _files.is_local(self.path):
+        if not storage.is_local(self.path):
             return
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._require_no_links_out()
-            stack.enter_context(_files.locked(self.path / ".lock", wait=False))
+            stack.enter_context(storage.locked(self.path / ".lock", wait=False))
         except filelock.Timeout as error:
             raise InputError(
                 f"Another launch is using {self.path} right now. Stop it or wait for it, or "
@@ -257,4 +259,4 @@ class RunDirectory:
 
 
 def _encode(record: Json) -> bytes:
-    return _files.to_json(record, indent=2).encode()
+    return storage.to_json(record, indent=2).encode()

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import jax
 
-from calib_jax import _tracebacks
-from calib_jax._files import Json
+from calib_jax._utils import tracebacks
+from calib_jax._utils.storage import Json
 
 _PACKAGES = ("calib-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _NVIDIA_DEVICES = Path("/dev")
@@ -55,6 +55,6 @@ def explaining_memory_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if _tracebacks.is_out_of_device_memory(error):
+        if tracebacks.is_out_of_device_memory(error):
             error.add_note(_MEMORY_ADVICE)
         raise

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from calib_jax import _files
-from calib_jax._files import Json
+from calib_jax._utils import storage
+from calib_jax._utils.storage import Json
 from calib_jax.config.user_reads import Opened
 from calib_jax.errors import InputError
 from calib_jax.runs.directory import RunDirectory
@@ -23,7 +23,7 @@ def named_in(arguments: Any) -> Iterator[str]:
     elif isinstance(arguments, str) and arguments:
         path = os.path.expanduser(arguments)  # noqa: PTH111, since any text may stand here
         if os.path.isfile(path) or is_run(path):  # noqa: PTH113
-            yield str(Path(path).absolute()) if _files.is_local(path) else path
+            yield str(Path(path).absolute()) if storage.is_local(path) else path
 
 
 def read_by(opened: Opened) -> set[str]:

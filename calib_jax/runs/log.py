@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from etils import epath
 
-from calib_jax import _files, _hosts
-from calib_jax._files import Json
+from calib_jax._jax import multihost
+from calib_jax._utils import storage
+from calib_jax._utils.storage import Json
 
 _EVENTS = "events.out.tfevents."
 
@@ -22,23 +23,23 @@ class Log:
 
     def read(self) -> list[Json]:
         lines = self.lines.read_bytes().splitlines() if self.lines.exists() else []
-        records = [_files.from_json(line, self.lines) for line in lines if line.strip()]
+        records = [storage.from_json(line, self.lines) for line in lines if line.strip()]
         for record in records:
-            _files.require_keys(record, ["epoch", "seconds"], self.lines)
+            storage.require_keys(record, ["epoch", "seconds"], self.lines)
         return records
 
     def write(self, history: Sequence[Json]) -> None:
         """Makes both logs hold these epochs, and no others. Only the first host writes."""
-        if not _hosts.is_first():
+        if not multihost.is_first():
             return
-        _files.write_atomically(self.lines, "".join(map(_files.to_json, history)).encode())
+        storage.write_atomically(self.lines, "".join(map(storage.to_json, history)).encode())
         wanted = {f"{_EVENTS}{record['epoch']:010}.calib_jax": record for record in history}
         paths = self.summaries.iterdir() if self.summaries.exists() else []
         present = {path.name for path in paths if path.name.endswith(".calib_jax")}
         for name in present - wanted.keys():
             (self.summaries / name).unlink()
         for name in sorted(wanted.keys() - present):
-            _files.write_atomically(self.summaries / name, _events(wanted[name]))
+            storage.write_atomically(self.summaries / name, _events(wanted[name]))
 
 
 def _events(record: Json) -> bytes:

@@ -6,9 +6,9 @@ import zipfile
 import numpy as np
 from etils import epath
 
-from calib_jax import _files
+from calib_jax._utils import storage
 from calib_jax.errors import InputError
-from calib_jax.results.predictions import Predictions, Reading, as_clusters
+from calib_jax.predictions.record import Predictions, Reading, as_clusters
 
 COLUMN_PREFIX = "column."  # so that a manifest's column is never mistaken for one of ours
 _REQUIRED = ("logits", "labels", "ids", "class_names", "fingerprint")
@@ -23,7 +23,7 @@ def encode(predictions: Predictions) -> bytes:
     if predictions.clusters:
         arrays["groups"] = np.array(predictions.clusters.names)[predictions.clusters.codes]
     arrays |= {COLUMN_PREFIX + name: x.astype(str) for name, x in predictions.columns.items()}
-    np.savez(buffer := io.BytesIO(), format_version=_files.FORMAT_VERSION, **arrays)
+    np.savez(buffer := io.BytesIO(), format_version=storage.FORMAT_VERSION, **arrays)
     return buffer.getvalue()
 
 
@@ -32,8 +32,8 @@ def load(path: epath.Path, name: str) -> Predictions:
         arrays = dict(np.load(io.BytesIO(path.read_bytes())))
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
-    _files.check_version(np.asarray(arrays.get("format_version")).item(), path)
-    _files.require_keys(arrays, _REQUIRED, path)
+    storage.check_version(np.asarray(arrays.get("format_version")).item(), path)
+    storage.require_keys(arrays, _REQUIRED, path)
     logits, labels = arrays["logits"], arrays["labels"]
     shape = (labels.size, arrays["class_names"].size)
     if logits.shape != shape or not np.isin(labels, np.arange(shape[1])).all():

@@ -6,23 +6,25 @@ from pathlib import Path
 
 from etils import epath
 
-from calib_jax import _files, metrics
-from calib_jax._files import Json
-from calib_jax._text import warn
-from calib_jax.audit import analysis, opening, overlap, plausibility
-from calib_jax.audit.read_options import ReadOptions
+from calib_jax import metrics
+from calib_jax._utils import storage
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import warn
+from calib_jax.audit import analysis, overlap, readers
 from calib_jax.config import user_modules
 from calib_jax.config.sections import EvaluationConfig
 from calib_jax.errors import InputError
 from calib_jax.evaluation.user_defined import load_metrics
-from calib_jax.experiment.configuring import freeze_stored
-from calib_jax.results import Metric
-from calib_jax.results.keys import describe
-from calib_jax.results.pairing import aligned, ensemble
-from calib_jax.results.predictions import Predictions
-from calib_jax.results.scoring import score_user_metric
+from calib_jax.experiment.configuration import freeze_stored
+from calib_jax.metrics.definitions import Metric
+from calib_jax.predictions.pairing import aligned, ensemble
+from calib_jax.predictions.readers import plausibility
+from calib_jax.predictions.readers.options import ReadOptions
+from calib_jax.predictions.record import Predictions
 from calib_jax.runs.directory import RunDirectory
-from calib_jax.studies import rescoring, summary
+from calib_jax.runs.keys import describe
+from calib_jax.runs.scoring import score_user_metric
+from calib_jax.studies import derived_scores, summary
 
 
 def add_ensembles(study: Json, study_dir: epath.PathLike) -> None:
@@ -32,7 +34,7 @@ def add_ensembles(study: Json, study_dir: epath.PathLike) -> None:
             if len(row.runs) > 1 and not row.is_scaled:
                 runs = [_directory(study_dir, run) for run in row.runs]
                 test = ensemble([run.read_predictions("test") for run in runs])
-                members = [x.saved for run in runs if (x := opening.held_out_of(run))]
+                members = [x.saved for run in runs if (x := readers.held_out_of(run))]
                 name = f"{row.title}, ensemble of {len(runs)}"
                 held_out = ensemble(members) if members else None
                 _add(study, name, row.runs[0], runs[0], test, held_out)
@@ -50,11 +52,11 @@ def add_predictions(
     """The row joins each table whose test examples these are."""
     if name in {*study["study"]["variants"], *(run["variant"] for run in study["runs"])}:
         raise InputError(f"The table already has a row named {name!r}. Choose another name.")
-    test = opening.read_scored(files[0], options, files)
+    test = readers.read_scored(files[0], options, files)
     options = dataclasses.replace(options, labels=validation_labels)
     fitted_on = files[1:] or [file for file in files if file.is_dir()]
     validation = [
-        x.saved for file in fitted_on if (x := opening.read_held_out(file, options, files))
+        x.saved for file in fitted_on if (x := readers.read_held_out(file, options, files))
     ]
     warn(plausibility.warnings_about(test))
     if test.form != "confidence":
@@ -66,7 +68,7 @@ def add_predictions(
     for run in (row.runs[0] for row in rows if row):
         directory = _directory(study_dir, run)
         try:
-            own = opening.of_run(directory.read_predictions("test"), options, are_optional=True)
+            own = readers.of_run(directory.read_predictions("test"), options, are_optional=True)
             (ours,) = aligned(own, [test])
         except InputError as error:
             causes.append(str(error))
@@ -81,9 +83,9 @@ def add_predictions(
 
 
 def _directory(study_dir: epath.PathLike, run: Json) -> RunDirectory:
-    if not _files.absolute(study_dir).is_dir():
+    if not storage.absolute(study_dir).is_dir():
         raise InputError("Added rows need the runs' predictions: give the study's directory.")
-    return RunDirectory(_files.absolute(study_dir) / run["folder"])
+    return RunDirectory(storage.absolute(study_dir) / run["folder"])
 
 
 def _add(
@@ -112,14 +114,14 @@ def _add(
             ).column: y
             for x, y in _unbinned(analysis.calibrated(test, fit), user_metrics).items()
         }
-    views = list(rescoring.views(study["metrics"], test, held_out, keys, fit))
+    views = list(derived_scores.views(study["metrics"], test, held_out, keys, fit))
     record = {
         **{key: beside[key] for key in ("setting", "status", "data")},
         "variant": name,
         "swept": {},
         "seed": None,
-        "values": values | {x: rescoring.value(base, top, keys) for x, base, top in views},
-        "noise_floors": {x: rescoring.noise_floor(base, top, keys) for x, base, top in views},
+        "values": values | {x: derived_scores.value(base, top, keys) for x, base, top in views},
+        "noise_floors": {x: derived_scores.noise_floor(base, top, keys) for x, base, top in views},
     }
     study["runs"].append(record)
 

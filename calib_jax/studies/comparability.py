@@ -7,14 +7,14 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from calib_jax._files import Json
+from calib_jax._utils.storage import Json
 from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
-from calib_jax.reports import text
-from calib_jax.results.keys import ResultKey
-from calib_jax.results.record import Results
+from calib_jax.experiment.reports import text
 from calib_jax.runs import inputs
 from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.keys import ResultKey
+from calib_jax.runs.results import Results
 
 
 class FinishedRun(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax import _checks
-from calib_jax._files import Json
+from calib_jax._utils import checks
+from calib_jax._utils.storage import Json
 from calib_jax.config import fields
 from calib_jax.errors import InputError
 
@@ -51,7 +51,7 @@ def checked(study: Any) -> Json:
     for setting in study["settings"].values():
         for row, figures in setting["published"].items():
             for metric, value in figures.items() if isinstance(figures, dict) else [("", None)]:
-                _checks.number(f"published[{row!r}][{metric or 'METRIC'!r}]", value)
+                checks.number(f"published[{row!r}][{metric or 'METRIC'!r}]", value)
     variants = study["variants"] = {
         name: _variant(name, variant) for name, variant in study["variants"].items()
     }
@@ -59,9 +59,9 @@ def checked(study: Any) -> Json:
     study["baseline"] = study["baseline"] or next(iter(variants))
     for variant in variants.values():
         variant["baseline"] = variant["baseline"] or study["baseline"]
-        _checks.choice("baseline", variant["baseline"], variants)
+        checks.choice("baseline", variant["baseline"], variants)
         if variant["scaled"]:
-            _checks.choice("variant to scale", variant["scaled"], trained)
+            checks.choice("variant to scale", variant["scaled"], trained)
     return study
 
 
@@ -104,7 +104,7 @@ def _filled(what: str, given: Any, defaults: Json) -> Json:
     for key, value in given.items():
         if key not in defaults:
             raise InputError(
-                f"{what} has an unknown key {key!r}. {_checks.suggestion(key, defaults)}"
+                f"{what} has an unknown key {key!r}. {checks.suggestion(key, defaults)}"
             )
         if not isinstance(value, kind := type(defaults[key])):
             raise InputError(f"{what} needs {_KINDS[kind]} as its {key}, got {value!r}.")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pylatexenc.latexencode import unicode_to_latex
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
-from calib_jax._text import csv_text, printable
-from calib_jax.reports.text import Table
+from calib_jax._utils.text import csv_text, printable
+from calib_jax.experiment.reports.text import Table
 from calib_jax.studies import tables
 from calib_jax.studies.summary import Block
 

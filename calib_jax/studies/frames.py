@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from etils import epath
 
-from calib_jax.studies import added_rows, figures, summary, tables
+from calib_jax.studies import added_rows, study_results, summary, tables
 
 if TYPE_CHECKING:
     import pandas
@@ -33,7 +33,7 @@ def table(
       that a method's code has changed, are in `attrs["notes"]`.
     """
     metrics = [metrics] if isinstance(metrics, str) else metrics
-    study = figures.read(study_dir, metrics, final_epoch_only=ensembles)
+    study = study_results.read(study_dir, metrics, final_epoch_only=ensembles)
     if ensembles:
         added_rows.add_ensembles(study, study_dir)
     return tables.data_frame(summary.summarize(study, baseline))

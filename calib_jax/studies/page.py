@@ -13,16 +13,17 @@ from etils import epath
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from calib_jax import _files, metrics, plots
-from calib_jax._files import Json
-from calib_jax._text import printable
+from calib_jax import metrics, plots
+from calib_jax._utils import storage
+from calib_jax._utils.pages import new_figure, render_page, require_replaceable
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import printable
 from calib_jax.errors import InputError
-from calib_jax.experiment.configuring import freeze_stored
+from calib_jax.experiment.configuration import freeze_stored
 from calib_jax.metrics.arrays import softmax
-from calib_jax.reports.pages import new_figure, render_page, require_replaceable
-from calib_jax.results import corruption_scores
-from calib_jax.results.scoring import BIASES
+from calib_jax.runs import corruption_scores
 from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.scoring import BIASES
 from calib_jax.studies import summary, tables
 from calib_jax.studies.summary import Block, Row
 
@@ -32,7 +33,7 @@ _THRESHOLDS = np.arange(20) / 20
 
 
 def write_report(study_dir: epath.PathLike, study: Json, baseline: str | None = None) -> epath.Path:
-    root, blocks = _files.absolute(study_dir), summary.summarize(study, baseline)
+    root, blocks = storage.absolute(study_dir), summary.summarize(study, baseline)
     if not root.is_dir():
         raise InputError(
             f"A report needs the runs' predictions. Give the study's directory, not {root}."
@@ -44,14 +45,14 @@ def write_report(study_dir: epath.PathLike, study: Json, baseline: str | None = 
         for title, figure in _Drawing(root, block).figures()
     )
     page = render_page(
-        "study.html",
+        "studies/templates/study.html",
         figures,
         name=study["study"]["name"],
         description=study["study"]["description"],
         tables=list(tables.tables(blocks)),
         commands=[run["command"] for run in study["runs"] if "command" in run],
     )
-    _files.write_atomically(root / "report.html", page)
+    storage.write_atomically(root / "report.html", page)
     return root / "report.html"
 
 

@@ -6,11 +6,11 @@ import importlib.resources
 from collections.abc import Sequence
 from typing import Any
 
-from calib_jax import _checks
-from calib_jax._files import Json
+from calib_jax._utils import checks
+from calib_jax._utils.storage import Json
 from calib_jax.config.recipes import RECIPES
 from calib_jax.errors import InputError
-from calib_jax.results.keys import describe
+from calib_jax.runs.keys import describe
 
 SMALL_IMAGES = ("svhn", "cifar10", "cifar100")
 MIT_METRICS = [
@@ -104,7 +104,7 @@ def study(
     chosen = {word.strip().lower() for word in words.split(",") if word.strip()}
     datasets, networks = (dict.fromkeys(part) for part in zip(*settings, strict=True))
     for word in chosen:
-        _checks.choice("word for this study", word, dict.fromkeys([*datasets, *networks, *RECIPES]))
+        checks.choice("word for this study", word, dict.fromkeys([*datasets, *networks, *RECIPES]))
     if len(recipes := chosen & RECIPES.keys() - datasets.keys()) > 1:
         raise InputError(f"Choose one recipe, not {' and '.join(sorted(recipes))}.")
     used = recipes.pop() if recipes else recipe

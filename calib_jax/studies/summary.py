@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from calib_jax import _checks
-from calib_jax._files import Json
-from calib_jax.results import keys
-from calib_jax.studies.figures import FINISHED
-from calib_jax.studies.planning import title
+from calib_jax._utils import checks
+from calib_jax._utils.storage import Json
+from calib_jax.runs import keys
+from calib_jax.studies.plans import title
+from calib_jax.studies.study_results import FINISHED
 
 LEVEL = 0.95
 _TIE = 1e-9  # differences this close are equal but for rounding
@@ -133,7 +133,7 @@ def summarize(results: Json, baseline: str | None = None) -> list[Block]:
     if baseline is not None:
         titles = [title(run["variant"], run["swept"]) for run in results["runs"]]
         titles += [row.title for block in summarize(results) for row in block.rows]
-        _checks.choice("--baseline", baseline, dict.fromkeys([*study["variants"], *titles]))
+        checks.choice("--baseline", baseline, dict.fromkeys([*study["variants"], *titles]))
     for setting in study["settings"]:
         groups = list(_by_data([run for run in results["runs"] if run["setting"] == setting]))
         for data, runs in groups:

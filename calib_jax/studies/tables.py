@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from calib_jax._files import Json
-from calib_jax.reports.text import Table
+from calib_jax._utils.storage import Json
+from calib_jax.experiment.reports.text import Table
 from calib_jax.studies.summary import LEVEL, Block, Row
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ import functools
 import jax
 import numpy as np
 
-from calib_jax import _devices
-from calib_jax._files import Json
+from calib_jax._jax import placement
+from calib_jax._utils.storage import Json
 from calib_jax.config.sections import Config
 from calib_jax.data.statistics import data_info
 from calib_jax.evaluation.held_out import HeldOut
@@ -36,7 +36,7 @@ def build_loop(
     )
     state = initialize(seed=np.uint32(config.seed))
     if is_fresh:
-        fresh = _devices.to_host(state.variables)
+        fresh = placement.to_host(state.variables)
         if variables := load_starting_weights(config, model, dataset, fresh):
             state = state.with_variables(variables)
             state = state.replace(optimizer_state=jax.jit(optimizer.init)(state.params))

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax import _devices, _hosts
-from calib_jax._files import Json
+from calib_jax._jax import multihost, placement
+from calib_jax._utils.storage import Json
 from calib_jax.config.sections import Config
 from calib_jax.errors import DivergenceError, Stopped
 from calib_jax.evaluation.held_out import HeldOut
-from calib_jax.models.calling import Variables
-from calib_jax.results.predictions import Predictions
-from calib_jax.results.scoring import Scorer, prefixed
+from calib_jax.models.forward_pass import Variables
+from calib_jax.predictions.record import Predictions
 from calib_jax.runs import checkpoints
 from calib_jax.runs.directory import HELD_OUT_SPLITS, RunDirectory
-from calib_jax.training.finishing import Finisher
+from calib_jax.runs.scoring import Scorer, prefixed
+from calib_jax.training.final_passes import Finisher
 from calib_jax.training.loop import EpochSums, Loop
 from calib_jax.training.progress import Progress, epoch_line
 
@@ -48,13 +48,13 @@ class Epochs:
         self._finisher = Finisher(loop, held_out, is_swa=config.averaging.name == "swa")
         self.history: list[Json] = []
         self.outcome: Json = {}
-        self._best = _devices.to_host(loop.state.variables) if config.keep_best else None
+        self._best = placement.to_host(loop.state.variables) if config.keep_best else None
 
     @property
     def variables(self) -> Variables:
         """The variables that the run's results describe."""
         mesh = self._held_out.data.mesh
-        return _devices.replicate(self._best, mesh) if self._best else self._current_variables
+        return placement.replicate(self._best, mesh) if self._best else self._current_variables
 
     @property
     def step(self) -> int:
@@ -71,23 +71,23 @@ class Epochs:
             items.update(restored)
             return progress
 
-        if progress := _hosts.on_first(read):
-            items = _hosts.arrays_of_first(items)
+        if progress := multihost.on_first(read):
+            items = multihost.arrays_of_first(items)
             state = self._loop.state.with_variables(items["variables"])
             averaged = items.get("averaged")
             self._loop.set_state(state.replace(**items["training"], averaged_variables=averaged))
             self._loop.sums, self._best = EpochSums(**progress["sums"]), items.get("best")
             self.history, self.outcome = progress["history"], progress["outcome"]
         self._run.log.write(self.history)
-        _hosts.say(f"Resuming from step {int(self._loop.state.step)}")
+        multihost.say(f"Resuming from step {int(self._loop.state.step)}")
 
     def train(self) -> None:
         """Trains the remaining epochs, and saves the final checkpoint."""
-        seconds = self._config.checkpoint_seconds if _hosts.is_first() else None
+        seconds = self._config.checkpoint_seconds if multihost.is_first() else None
         state = self._loop.state
         with (
             checkpoints.Writer(self._run.checkpoints, seconds) as writer,
-            Progress(int(state.num_steps), int(state.step), shown=_hosts.is_first()) as progress,
+            Progress(int(state.num_steps), int(state.step), shown=multihost.is_first()) as progress,
         ):
             try:
                 while len(self.history) < self._config.num_epochs:
@@ -142,7 +142,7 @@ class Epochs:
         if not self._config.keep_best:
             self.outcome = adapted
         elif max(self.history, key=self._merit) is self.history[-1]:
-            self._best = _devices.to_host(finished or self._current_variables)
+            self._best = placement.to_host(finished or self._current_variables)
             self.outcome = {"best_epoch": record["epoch"], **adapted}
         self._run.log.write(self.history)
 
@@ -156,8 +156,8 @@ class Epochs:
 
     def _call_back(self, writer: checkpoints.Writer) -> None:
         try:
-            for callback in self._callbacks if _hosts.is_first() else ():
-                with _hosts.together(False):
+            for callback in self._callbacks if multihost.is_first() else ():
+                with multihost.together(False):
                     callback(copy.deepcopy(self.history[-1]))
         except BaseException:  # a callback may well end the run on purpose
             self._save(writer)
@@ -168,7 +168,7 @@ class Epochs:
         return accuracy, -record["validation/negative_log_likelihood"]
 
     def _save(self, writer: checkpoints.Writer) -> None:
-        if _hosts.is_first():
+        if multihost.is_first():
             sums = dataclasses.asdict(self._loop.sums)
             progress = {"history": self.history, "outcome": self.outcome, "sums": sums}
             writer.save(int(self._loop.state.step), self._checkpoint_items(), progress)
@@ -176,11 +176,11 @@ class Epochs:
     def _save_and_wait(self, writer: checkpoints.Writer) -> None:
         """Every host waits, since one that left would end the first in mid-write."""
         self._save(writer)
-        _hosts.on_first(writer.wait)
+        multihost.on_first(writer.wait)
 
     def _checkpoint_items(self) -> dict[str, Any]:
         """Each set of variables is an item of its own, so that it opens without the method."""
-        state = _devices.to_host(self._loop.state)
+        state = placement.to_host(self._loop.state)
         names = _ALWAYS_SAVED + (() if state.method_params is None else _SAVED_IF_USED)
         optional = {"best": self._best, "averaged": state.averaged_variables}
         return {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calib_jax._lbfgs import minimize
+from calib_jax._utils.lbfgs import minimize
 
 _OPTIONS = {"maxiter": 300, "ftol": 1e-7, "gtol": 1e-5}
 

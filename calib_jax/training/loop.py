@@ -14,9 +14,9 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from calib_jax import _devices, _platform
-from calib_jax._devices import AXIS, REPLICATED, SHARDED
-from calib_jax._files import Json
+from calib_jax._jax import placement, platforms
+from calib_jax._jax.placement import AXIS, REPLICATED, SHARDED
+from calib_jax._utils.storage import Json
 from calib_jax.config.sections import AveragingConfig
 from calib_jax.data.sources import (
     BatchGroup,
@@ -64,12 +64,12 @@ class Loop:
         sam_rho: float = 0.0,
     ):
         self.state, self.sums, self.source, self._mesh = state, EpochSums(), source, mesh
-        self.set_state(_devices.to_host(state))
+        self.set_state(placement.to_host(state))
         self._validation, self._num_probes = validation, method.num_probes
-        self._passes_per_dispatch = _platform.batches_per_dispatch(steps_per_dispatch)
+        self._passes_per_dispatch = platforms.batches_per_dispatch(steps_per_dispatch)
         self.steps_per_dispatch, steps_per_epoch = 1, source.order.steps_per_epoch
         if isinstance(source, DeviceTrainingSource):
-            self.steps_per_dispatch = _platform.steps_per_dispatch(
+            self.steps_per_dispatch = platforms.steps_per_dispatch(
                 steps_per_dispatch, steps_per_epoch
             )
         example = source.batch(0)
@@ -84,26 +84,26 @@ class Loop:
         self._mapped_step = jax.jit(self.make_step())
         measure = make_measure_step(model, method, axis_name=AXIS)
         specs = (REPLICATED, SHARDED, REPLICATED, REPLICATED)
-        self._mapped_measure = _devices.over_shards(measure, mesh, specs)
+        self._mapped_measure = placement.over_shards(measure, mesh, specs)
         num_epochs = int(state.num_steps) // steps_per_epoch
         adapt = make_adapt_step(model, method, num_classes, num_epochs=num_epochs)
-        adapt = _devices.over_shards(adapt, mesh, REPLICATED)
+        adapt = placement.over_shards(adapt, mesh, REPLICATED)
 
-        self._step = _devices.jit(self._one_step, donate_argnums=0)
-        self._steps = _devices.jit(self._several_steps, donate_argnums=0, static_argnums=3)
-        self._measure = _devices.jit(self._mapped_measure)
-        self._measure_group = _devices.jit(self._every_probe)
-        self._adapt = _devices.jit(adapt, donate_argnums=0)
+        self._step = placement.jit(self._one_step, donate_argnums=0)
+        self._steps = placement.jit(self._several_steps, donate_argnums=0, static_argnums=3)
+        self._measure = placement.jit(self._mapped_measure)
+        self._measure_group = placement.jit(self._every_probe)
+        self._adapt = placement.jit(adapt, donate_argnums=0)
         # A mistake in a user's method shows here, before a run directory is made.
         self._info_names = list(self._mapped_step.eval_shape(self.state, example)[1])
 
     def make_step(self) -> Step:
         """The step of a global batch, as a new function, which JAX will trace afresh."""
         step = functools.partial(self._device_step)
-        return _devices.over_shards(step, self._mesh, (REPLICATED, SHARDED))
+        return placement.over_shards(step, self._mesh, (REPLICATED, SHARDED))
 
     def set_state(self, on_host: TrainState) -> None:
-        self.state = _devices.from_host(on_host, self.state, self._mesh)
+        self.state = placement.from_host(on_host, self.state, self._mesh)
 
     def train_epoch(
         self,
@@ -116,7 +116,7 @@ class Loop:
         """
         started, step, sums = time.perf_counter(), int(self.state.step), self.sums
         order = self.source.order
-        for infos in _devices.prefetched(self._dispatches(step, sums.steps, should_pause)):
+        for infos in placement.prefetched(self._dispatches(step, sums.steps, should_pause)):
             for values in infos.tolist():
                 step, info = step + 1, dict(zip(self._info_names, values, strict=True))
                 if not math.isfinite(info["loss"]):
@@ -172,7 +172,7 @@ class Loop:
             return self._one_step(state, draw(rows, state.step))
 
         state, infos = jax.lax.scan(advance, state, length=count)
-        return _devices.constrain((state, infos[:, 0]), self._mesh, REPLICATED)
+        return placement.constrain((state, infos[:, 0]), self._mesh, REPLICATED)
 
     def _every_probe(self, state: TrainState, group: BatchGroup) -> Any:
         def measure(batch: Batch, index: jax.Array) -> Any:
@@ -207,6 +207,6 @@ class Loop:
             rows = np.concatenate(parts)
             return rows.reshape(-1, self._num_probes, *rows.shape[1:]).sum(axis=0)
 
-        fetched = _devices.prefetched(dispatches())
+        fetched = placement.prefetched(dispatches())
         parts = [jax.tree.map(functools.partial(as_rows, count=n), sums) for sums, n in fetched]
         return jax.tree.map(total, *parts)

@@ -2,8 +2,8 @@
 
 import flax.linen as nn
 
-from calib_jax import _hosts
-from calib_jax._files import Json
+from calib_jax._jax import multihost
+from calib_jax._utils.storage import Json
 from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
 from calib_jax.errors import InputError
@@ -75,7 +75,7 @@ def with_normalization(
 
 def _own_config(model: Pretrained) -> PretrainedConfig | None:
     # Only the first host needs to have the weights' folder.
-    files = _hosts.on_first(lambda: pretrained_configs.read_files(str(model.pretrained)))
+    files = multihost.on_first(lambda: pretrained_configs.read_files(str(model.pretrained)))
     return pretrained_configs.interpret(model, Files(*files))
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from calib_jax import _checks
+from calib_jax._utils import checks
 from calib_jax.config import user_modules
 from calib_jax.config.factories import Registry
 from calib_jax.config.sections import Config, OptimizerConfig
@@ -114,10 +114,10 @@ def _outside_norm_layers(params: Any, in_norm_layer: bool = False) -> Any:
 
 
 def _check(momentum: float, nesterov: bool, weight_decay: float, decay_norm_layers: bool) -> None:
-    _checks.number("momentum", momentum, at_least=0, below=1)
-    _checks.boolean("nesterov", nesterov)
-    _checks.number("weight_decay", weight_decay, at_least=0)
-    _checks.boolean("decay_norm_layers", decay_norm_layers)
+    checks.number("momentum", momentum, at_least=0, below=1)
+    checks.boolean("nesterov", nesterov)
+    checks.number("weight_decay", weight_decay, at_least=0)
+    checks.boolean("decay_norm_layers", decay_norm_layers)
 
 
 def _built_in_schedule(

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
-from calib_jax._text import say
+from calib_jax._utils.text import say
 
 _SECONDS_BETWEEN_LINES = 30
 

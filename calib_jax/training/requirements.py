@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from calib_jax import _devices
+from calib_jax._jax import placement
 from calib_jax.config.sections import MAX_STEPS, Config
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
 from calib_jax.images.pixels import to_model_inputs
-from calib_jax.models.calling import TrainingPass
 from calib_jax.models.family import family_of, is_plain
+from calib_jax.models.forward_pass import TrainingPass
 from calib_jax.training.state import TrainState
 from calib_jax.types import Method, forward
 
@@ -79,7 +79,7 @@ def require_optimizer_without_weights(
     if params is None:
         return
     states = (
-        jax.tree.leaves(_devices.to_host(optimizer.init(fill(params))))
+        jax.tree.leaves(placement.to_host(optimizer.init(fill(params))))
         for fill in (optax.tree.zeros_like, optax.tree.ones_like)
     )
     if not all(map(np.array_equal, *states)):
@@ -105,12 +105,12 @@ def require_averageable_state(model: nn.Module, state: TrainState, data: RunData
 
     def averaged_over(count: int) -> list[jax.Array]:
         shards = jnp.reshape(inputs, (count, -1, *inputs.shape[1:]))
-        updated = jax.jit(jax.vmap(after, axis_name=_devices.AXIS))(shards)
-        return jax.tree.map(lambda x: np.mean(_devices.to_host(x), axis=0), updated)
+        updated = jax.jit(jax.vmap(after, axis_name=placement.AXIS))(shards)
+        return jax.tree.map(lambda x: np.mean(placement.to_host(x), axis=0), updated)
 
     for name, whole, halved in zip(names, averaged_over(1), averaged_over(2), strict=True):
         for old, right, got in zip(
-            *map(jax.tree.leaves, (_devices.to_host(before[name]), whole, halved)), strict=True
+            *map(jax.tree.leaves, (placement.to_host(before[name]), whole, halved)), strict=True
         ):
             allowed = _AVERAGING_TOLERANCE * np.linalg.norm(right - old) + 1e-5 * np.sqrt(old.size)
             if np.linalg.norm(got - right) > allowed:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from calib_jax import _platform
+from calib_jax._jax import platforms
 from calib_jax.errors import InputError
 from calib_jax.types import Batch
 
@@ -29,7 +29,7 @@ def gradient_over_slices(
         raise InputError(
             f"micro_batch_size is {size}, which doesn't divide a device's {shard_size} examples."
         )
-    width = _platform.slices_at_once(at_once, count, size, batch.inputs.shape[1:])
+    width = platforms.slices_at_once(at_once, count, size, batch.inputs.shape[1:])
 
     def group_loss(params: Any, slices: Batch, numbers: jax.Array) -> tuple[jax.Array, Any]:
         if width == 1:
@@ -60,7 +60,7 @@ def gradient_over_slices(
     # Under shard_map a barrier marks its results as varying by device, so the start needs one too.
     zeros = jax.tree.map(jnp.zeros_like, differentiate.eval_shape(*first)[0])
     zeros, groups = jax.lax.optimization_barrier((zeros, groups))
-    total, rows = jax.lax.scan(add, zeros, (groups, numbers), unroll=not _platform.is_accelerator())
+    total, rows = jax.lax.scan(add, zeros, (groups, numbers), unroll=not platforms.is_accelerator())
     means = jax.tree.map(lambda x: (x / len(numbers)).astype(x.dtype), total)
     return means, _merge_first_axes(rows)
 

@@ -3,14 +3,14 @@
 import flax.linen as nn
 from flax import traverse_util
 
-from calib_jax import _hosts
-from calib_jax._files import Json
-from calib_jax.config import freezing
+from calib_jax._jax import multihost
+from calib_jax._utils.storage import Json
+from calib_jax.config import validation
 from calib_jax.config.sections import Config
 from calib_jax.errors import InputError
 from calib_jax.models import from_config
-from calib_jax.models.calling import Variables
 from calib_jax.models.classifier import head_path
+from calib_jax.models.forward_pass import Variables
 from calib_jax.models.pretrained import with_pretrained_weights
 from calib_jax.runs.directory import RECORDS, RunDirectory
 
@@ -29,8 +29,8 @@ def load_starting_weights(
         else:
             variables.update(with_pretrained_weights(model, fresh))  # type: ignore[arg-type]
 
-    _hosts.on_first(load)
-    return _hosts.arrays_of_first(variables)
+    multihost.on_first(load)
+    return multihost.arrays_of_first(variables)
 
 
 def read_source(run: RunDirectory) -> tuple[Config, Json]:
@@ -40,7 +40,7 @@ def read_source(run: RunDirectory) -> tuple[Config, Json]:
     except InputError as error:
         raise InputError(f"init_from must name a finished run. {error}") from error
     training = {k: x for k, x in stored.items() if k not in (*RECORDS, "evaluation")}
-    return freezing.freeze(training, ()), stored["dataset"]
+    return validation.freeze(training, ()), stored["dataset"]
 
 
 def _from_run(run: RunDirectory, model: nn.Module, dataset: Json, fresh: Variables) -> Variables:
@@ -51,7 +51,7 @@ def _from_run(run: RunDirectory, model: nn.Module, dataset: Json, fresh: Variabl
     head = None
     if source_dataset["class_names"] != dataset["class_names"]:
         head = head_path(model, fresh, dataset["input_shape"], "init_from with other classes")
-        _hosts.say(f"The run in {run.path} had other classes, so the last layer starts fresh.")
+        multihost.say(f"The run in {run.path} had other classes, so the last layer starts fresh.")
     for path in sorted(saved.keys() | result.keys()):
         if path[1:-1] == head and path in saved and path in result:
             continue

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-from calib_jax._keys import step_key
+from calib_jax._jax.random_keys import step_key
+from calib_jax._utils.records import Record
 from calib_jax.errors import InputError
-from calib_jax.models.calling import Variables, predict
-from calib_jax.types import DataInfo, Method, Record
+from calib_jax.models.forward_pass import Variables, predict
+from calib_jax.types import DataInfo, Method
 
 
 @jax.tree_util.register_dataclass

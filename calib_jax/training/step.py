@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-from calib_jax import _checks
-from calib_jax._keys import device_key, step_key, subkey
+from calib_jax._jax.random_keys import device_key, step_key, subkey
+from calib_jax._utils import checks
 from calib_jax.errors import InputError
-from calib_jax.models.calling import TrainingPass, predict
 from calib_jax.models.family import Family, family_of
+from calib_jax.models.forward_pass import TrainingPass, predict
 from calib_jax.models.network import frozen_parts
 from calib_jax.training.sharpness import sharpness_aware
 from calib_jax.training.slices import gradient_over_slices
@@ -52,8 +52,8 @@ def make_train_step(
     """
     for name, value in (("micro_batch_size", micro_batch_size), ("slices_at_once", slices_at_once)):
         if value is not None:
-            _checks.integer(name, value, at_least=1)
-    _checks.number("sam_rho", sam_rho, at_least=0)
+            checks.integer(name, value, at_least=1)
+    checks.number("sam_rho", sam_rho, at_least=0)
     family = family_of(model)
     has_update, method = defines(method, "update"), family.around(method)
 

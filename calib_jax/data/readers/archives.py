@@ -12,7 +12,7 @@ from typing import IO
 
 from etils import epath
 
-from calib_jax._text import printable
+from calib_jax._utils.text import printable
 from calib_jax.data.readers.cache import cached_folder
 from calib_jax.errors import InputError
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from etils import epath
 
-from calib_jax import _files
+from calib_jax._utils import storage
 from calib_jax.errors import InputError
 
 _LOCATION_VARIABLE = "CALIB_JAX_DATA_CACHE"
@@ -32,9 +32,9 @@ def cached_folder(
       expected_files: the names of all the files that `fill` writes, if they are known in advance.
         The first release wrote no manifest, and its folders are reused only if they hold these.
     """
-    stats = [(str(_files.absolute(path)), path.stat()) for path in sources]
+    stats = [(str(storage.absolute(path)), path.stat()) for path in sources]
     identity = [
-        _files.FORMAT_VERSION,
+        storage.FORMAT_VERSION,
         variant,
         *((name, stat.length, stat.mtime) for name, stat in stats),
     ]
@@ -42,7 +42,7 @@ def cached_folder(
     folder = _root() / f"{sources[0].name}-{digest}"
     if not _is_complete(folder, expected_files):
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with _files.locked(f"{folder}.lock"):
+        with storage.locked(f"{folder}.lock"):
             if not _is_complete(folder, expected_files):  # another process may have built it
                 _build(folder, fill)
     return epath.Path(folder)
@@ -60,9 +60,9 @@ def require_space(folder: Path, num_bytes: int, purpose: str) -> None:
 
 def _root() -> Path:
     named = os.environ.get(_LOCATION_VARIABLE)
-    if named and not _files.is_local(named):
+    if named and not storage.is_local(named):
         raise InputError(f"{_LOCATION_VARIABLE} must be a local or mounted folder, got {named}.")
-    return Path(named).expanduser().absolute() if named else _files.cache_folder() / "data"
+    return Path(named).expanduser().absolute() if named else storage.cache_folder() / "data"
 
 
 def _is_complete(folder: Path, expected_files: Sequence[str]) -> bool:

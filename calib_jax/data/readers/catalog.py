@@ -8,7 +8,7 @@ import shlex
 import numpy as np
 from etils import epath
 
-from calib_jax import _checks, _files
+from calib_jax._utils import checks, storage
 from calib_jax.data.dataset import PARTS, Dataset, Examples
 from calib_jax.data.readers import folders, imagenet, manifests, npz, tfds
 from calib_jax.data.readers.cifar import CIFAR10, CIFAR100
@@ -16,7 +16,7 @@ from calib_jax.data.readers.manifests import ManifestKeys
 from calib_jax.data.readers.search import Search
 from calib_jax.data.readers.svhn import find_svhn
 from calib_jax.errors import InputError
-from calib_jax.tabular import table_files
+from calib_jax.predictions.tables import table_files
 
 _FASHION_CLASSES = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
 _UNPACKED = {
@@ -81,7 +81,7 @@ def read_dataset(
     if name == "quickstart":
         return _read_quickstart()
     if not isinstance(name, str) or not name:
-        raise InputError(f"data.name must name a data set. {_checks.suggestion('', NAMES)}")
+        raise InputError(f"data.name must name a data set. {checks.suggestion('', NAMES)}")
     search = Search(data_dir)
     finders = [_UNPACKED[name]] if name in _UNPACKED else []
     finders.append(
@@ -110,7 +110,7 @@ def _remedy(name: str, root: epath.Path) -> str:
     command = shlex.join(["tfds", "build", name, f"--data_dir={root}"])
     return (
         f"If it is a TFDS set, prepare it with `{command}`, which needs TensorFlow. "
-        f"{_checks.suggestion(name, NAMES)}"
+        f"{checks.suggestion(name, NAMES)}"
     )
 
 
@@ -126,7 +126,7 @@ def _read_custom(data_dir: epath.PathLike | None, keys: ManifestKeys) -> Dataset
     )
     if not data_dir:
         raise InputError(f"The custom configs need --data_dir: {expected}.")
-    path = _files.absolute(data_dir)
+    path = storage.absolute(data_dir)
     if not path.exists():
         raise InputError(f"--data_dir {path} doesn't exist. It should be {expected}.")
     if path.is_dir():
@@ -160,7 +160,7 @@ def read_other_distribution(
     name: str, data_dir: epath.PathLike | None, *, download: bool = False
 ) -> Examples:
     """Reads out-of-distribution images, labelled -1: a named test set, or all under a path."""
-    path = _files.absolute(name)
+    path = storage.absolute(name)
     if name in NAMES or not path.exists():
         if name.startswith((".", "/", "~")) or "://" in name or name.lower().endswith(".npz"):
             raise InputError(f"evaluation.ood names {path}, which doesn't exist.")

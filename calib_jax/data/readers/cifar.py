@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from calib_jax._text import decoded
+from calib_jax._utils.text import decoded
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.readers.search import Search
 from calib_jax.errors import InputError

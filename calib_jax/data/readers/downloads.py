@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from etils import epath
 
-from calib_jax import _files
+from calib_jax._utils import storage
 from calib_jax.data.readers import archives, transfers
 from calib_jax.errors import InputError
 
@@ -73,14 +73,14 @@ DOWNLOADS = {
 
 def fetch(download: Download, data_dir: epath.Path) -> None:
     """Downloads and verifies a file, unpacks any archive, and moves it into place atomically."""
-    if not _files.is_local(data_dir):
+    if not storage.is_local(data_dir):
         raise InputError(
             f"--download_data needs a local folder, not {data_dir}. Download to one, and copy it."
         )
     root = Path(data_dir)
     root.mkdir(parents=True, exist_ok=True)
     target = root / (download.folder or download.file_name)
-    with _files.locked(root / f".{download.file_name}.lock"):
+    with storage.locked(root / f".{download.file_name}.lock"):
         if target.exists():
             return
         file = root / download.file_name

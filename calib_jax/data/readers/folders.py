@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from calib_jax._text import listed, warn
+from calib_jax._utils.text import listed, warn
 from calib_jax.data import decoding, unread_formats
 from calib_jax.data.dataset import Dataset, Examples
-from calib_jax.data.readers.passed_over import PassedOver
+from calib_jax.data.readers.skipped_files import PassedOver
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 

@@ -6,7 +6,7 @@ import re
 
 from etils import epath
 
-from calib_jax._text import decoded
+from calib_jax._utils.text import decoded
 from calib_jax.data.dataset import Dataset
 from calib_jax.data.readers import folders
 from calib_jax.data.readers.search import Search

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from etils import epath
 
-from calib_jax import _files
+from calib_jax._utils import storage
 from calib_jax.data.readers import folders
-from calib_jax.data.readers.passed_over import PassedOver
+from calib_jax.data.readers.skipped_files import PassedOver
 from calib_jax.errors import InputError
 
 
@@ -51,11 +51,11 @@ class FileFinder:
         return by_key
 
     def _joined(self, text: str) -> epath.Path:
-        if not _files.is_local(text):
+        if not storage.is_local(text):
             return epath.Path(text)
         # Unlike Path.expanduser, this leaves a name such as ~1.png alone.
         path = self.root / os.path.expanduser(text)  # noqa: PTH111
-        return epath.Path(os.path.normpath(path)) if _files.is_local(path) else path
+        return epath.Path(os.path.normpath(path)) if storage.is_local(path) else path
 
     def _spelled_like(self, path: epath.Path) -> list[epath.Path]:
         parent = path.parent
@@ -66,9 +66,9 @@ class FileFinder:
 
 
 def _image_root(folder: Path, image_dir: str) -> epath.Path:
-    places = [_files.absolute(image_dir)]
-    if _files.is_local(image_dir):
-        places.insert(0, _files.absolute(folder / Path(image_dir).expanduser()))
+    places = [storage.absolute(image_dir)]
+    if storage.is_local(image_dir):
+        places.insert(0, storage.absolute(folder / Path(image_dir).expanduser()))
     for place in places:
         if place.is_dir():
             return place

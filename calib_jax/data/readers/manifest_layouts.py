@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from calib_jax._text import listed
+from calib_jax._utils.text import listed
 from calib_jax.data.readers import folders
 from calib_jax.data.readers.manifest_files import FileFinder
 from calib_jax.errors import InputError
-from calib_jax.tabular import headers, spellings, table_files
-from calib_jax.tabular.headers import ColumnTypes, TableOptions
-from calib_jax.tabular.named_columns import Column, Table
+from calib_jax.predictions.tables import headers, spellings, table_files
+from calib_jax.predictions.tables.headers import ColumnTypes, TableOptions
+from calib_jax.predictions.tables.named_columns import Column, Table
 
 _LABEL_PREFIX = re.compile(r"(labels?|class|category|target|y)[\W_]+", re.IGNORECASE)
 _FLAGS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "": 0}

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from etils import epath
 
-from calib_jax import _files
-from calib_jax._text import listed, warn
+from calib_jax._utils import storage
+from calib_jax._utils.text import listed, warn
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.readers import manifest_layouts
 from calib_jax.data.readers.folders import PART_NAMES, has_image_suffix
 from calib_jax.data.readers.manifest_files import FileFinder
 from calib_jax.data.stored import StoredImages, in_threads
 from calib_jax.errors import InputError
-from calib_jax.tabular import headers, spellings, table_files
-from calib_jax.tabular.headers import ColumnTypes, TableOptions
-from calib_jax.tabular.named_columns import Table
+from calib_jax.predictions.tables import headers, spellings, table_files
+from calib_jax.predictions.tables.headers import ColumnTypes, TableOptions
+from calib_jax.predictions.tables.named_columns import Table
 
 # The names that each column usually has. An earlier group of them outranks a later one.
 _USUAL_NAMES = {
@@ -91,7 +91,7 @@ class Manifest(NamedTuple):
 
 def read_manifest(file: epath.PathLike, keys: ManifestKeys, required: Sequence[str]) -> Manifest:
     """`required` lists the roles that must have a column."""
-    if not _files.is_local(file):
+    if not storage.is_local(file):
         raise InputError(
             f"A manifest must be a local file, and {file} isn't. Its paths may be remote."
         )

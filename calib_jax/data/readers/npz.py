@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from calib_jax._text import listed, warn
+from calib_jax._utils.text import listed, warn
 from calib_jax.data import group_columns
 from calib_jax.data.dataset import MAX_UNNAMED_CLASSES, Dataset, from_arrays
 from calib_jax.data.intensities import FULL_16_BITS

@@ -11,7 +11,7 @@ from calib_jax.data.dataset import Examples
 from calib_jax.data.readers import folders, tfds, tfrecords
 from calib_jax.data.readers.search import Search
 from calib_jax.errors import InputError
-from calib_jax.results.corruption_scores import SEVERITIES
+from calib_jax.runs.corruption_scores import SEVERITIES
 
 STANDARD_TYPES = (
     *("gaussian_noise", "shot_noise", "impulse_noise"),

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from etils import epath
 
-from calib_jax import _files
+from calib_jax._utils import storage
 from calib_jax.data.readers import archives, downloads
 from calib_jax.errors import InputError
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 def data_root(data_dir: epath.PathLike | None) -> epath.Path:
     """`--data_dir`, or else where TFDS keeps its data."""
     chosen = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
-    return _files.absolute(chosen)
+    return storage.absolute(chosen)
 
 
 class Search:

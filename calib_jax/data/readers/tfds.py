@@ -13,7 +13,7 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
-from calib_jax._text import printable
+from calib_jax._utils.text import printable
 from calib_jax.data import group_columns
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.preprocessing import Preprocessing

@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from calib_jax._text import warn
+from calib_jax._utils.text import warn
 
 PAUSES = (1, 2, 4, 8)  # seconds, between attempts that get no further
 _TIMEOUT_SECONDS = 60

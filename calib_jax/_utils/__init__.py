@@ -1,0 +1,1 @@
+"""Checks, files, text and pages, for both halves of the package. None of it needs JAX."""

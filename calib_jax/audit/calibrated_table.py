@@ -1,0 +1,173 @@
+"""`calib-jax apply`: takes a saved calibrator to new predictions."""
+
+import functools
+import itertools
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from calib_jax._utils import output_files
+from calib_jax._utils.text import class_list, csv_text, listed, printable, warn
+from calib_jax.audit import analysis, calibration, decisions, readers
+from calib_jax.calibrators import Calibrator, Temperature
+from calib_jax.errors import InputError
+from calib_jax.predictions.readers import columns
+from calib_jax.predictions.readers.options import ReadOptions
+from calib_jax.predictions.readers.unlabelled import Unlabelled, read_unlabelled
+from calib_jax.predictions.record import Predictions
+from calib_jax.predictions.tables import table_files, writers
+from calib_jax.predictions.tables.headers import (
+    CLASS_LISTS,
+    ColumnTypes,
+    TableOptions,
+    matching,
+    squeezed,
+)
+from calib_jax.predictions.tables.named_columns import Table
+from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.prediction_files import COLUMN_PREFIX
+
+# A column with such a name would be mistaken for the calibrated answer.
+_STALE = ("predlabel", "confidence")
+_OF_RULES = ("ask_a_person", "raw_pred_label", "decision", "prediction_set", "set_size")
+
+
+def apply(calibrator_file: Path, source: Path, output: Path | None, options: ReadOptions) -> None:
+    calibrator, options = calibration.load(calibrator_file), options.replace(has_labels=False)
+    if source.is_dir():
+        source = Path(RunDirectory(source).predictions_file("test"))
+    table = readers.read_table(source, options)
+    new = read_unlabelled(table, options, calibrator.class_names, calibrator.positive_class)
+    _require_a_clear_reading(table, new, calibrator, options)
+    added = _new_columns(new, calibrator, source)
+    result = _kept_columns(table, new, added) | added
+    warn(new.warnings)
+    scores = "logits" if new.form == "logits" else "probabilities"
+    notes = [f"Calibrated {len(new.values):,} rows, from the {scores} in {table.named(new.used)}."]
+    if "raw_pred_label" in added:
+        notes.append(
+            "The cut-off's guarantee is about raw_pred_label, the class before calibration."
+        )
+    if output:
+        recognizes = functools.partial(_is_an_earlier_output, list(result), options.limit_factor)
+        kind = output_files.Kind("an earlier output of apply", recognizes)
+        content = writers.file_content(result, output.suffix.lower())
+        output_files.write(
+            output_files.Output(output, kind, content), inputs=[calibrator_file, source]
+        )
+    print(*map(printable, notes), sep="\n", file=sys.stderr)
+    if not output:
+        print(csv_text(writers.csv_rows(result)), end="")
+
+
+def _require_a_clear_reading(
+    table: Table, new: Unlabelled, calibrator: Calibrator, options: ReadOptions
+) -> None:
+    """A calibrator that was fitted on confidences knows of no positive class."""
+    is_one_probability = new.form == "probs" and not table.columns[new.used[0]].is_wide
+    is_clear = calibrator.class_names or options.prob_columns or len(new.used) > 1
+    if is_one_probability and analysis.is_top_label(calibrator) and not is_clear:
+        raise InputError(
+            f"{table.path}: {table.named(new.used)} could be the predicted label's probability or "
+            "the positive class's. Name it with --confidence_column or with --prob_columns."
+        )
+
+
+def _new_columns(new: Unlabelled, calibrator: Calibrator, source: Path) -> dict[str, Any]:
+    raw = Predictions(
+        name=str(source),
+        form=new.form,
+        values=new.values,
+        labels=new.predicted,
+        predicted=new.predicted,
+        class_names=new.class_names,
+    )
+    names = np.array(new.class_names, object)
+    probs = None
+    if analysis.is_top_label(calibrator):
+        predicted, confidence = (
+            new.predicted,
+            calibrator.apply(confidence=raw.sample.top.confidence),
+        )
+    elif new.form == "confidence":
+        raise InputError(
+            f"This {calibrator.kind} calibrator needs every class's logit or probability, and "
+            f"{source} has only the top one."
+        )
+    else:
+        probs = analysis.calibrated_probs(raw, calibrator)
+        predicted, confidence = probs.argmax(axis=1), probs.max(axis=1)
+    added: dict[str, Any] = (
+        {"pred_label": names[predicted]} if raw.has_classes else {"input_confidence": new.values}
+    )
+    added["confidence"] = confidence
+    if calibrator.cutoff:
+        added["ask_a_person"] = ~calibrator.cutoff.accepts(raw.sample.top.confidence)
+        if probs is not None and (calibrator.prior or not isinstance(calibrator, Temperature)):
+            added["raw_pred_label"] = names[new.predicted]
+    if probs is None:
+        return added
+    if (threshold := calibrator.decision_threshold) is not None:
+        is_called = decisions.is_called_positive(probs, calibrator.positive_class, threshold)
+        added["decision"] = names[
+            np.where(is_called, calibrator.positive_class, 1 - calibrator.positive_class)
+        ]
+    if calibrator.prediction_sets:
+        sets = calibrator.prediction_sets.sets(probs)
+        added["prediction_set"] = [
+            class_list(new.class_names, *row) for row in zip(sets, probs, strict=True)
+        ]
+        added["set_size"] = sets.sum(axis=1)
+    return added | {f"prob_{name}": probs[:, k] for k, name in enumerate(new.class_names)}
+
+
+def _kept_columns(table: Table, new: Unlabelled, added: dict[str, Any]) -> dict[str, Any]:
+    """Every column but the scores. One whose name is taken gets `input_` before it."""
+    kept, size, left_out = dict[str, Any](), len(new.values), []
+    for index, column in enumerate(table.columns):
+        is_a_class_list = table.class_names is not None and squeezed(column.name) in CLASS_LISTS
+        if index in new.used or is_a_class_list:
+            continue
+        if column.num_rows != size:
+            left_out += [] if table.fingerprint else [column.name]  # a run's own bookkeeping
+            continue
+        table.require_within_limits([index])
+        name = column.name.removeprefix(COLUMN_PREFIX)
+        name = f"input_{name}" if squeezed(name) in _STALE else name
+        while name in kept or name in added:
+            name = f"input_{name}"
+        kept[name] = column.stored() if column.stored else column.values
+    if left_out:
+        warn(
+            [f"{table.path}: {listed(left_out)} don't have a value for each row, and are left out."]
+        )
+    return kept
+
+
+def _is_an_earlier_output(names: Sequence[str], limit_factor: float, path: Any) -> bool:
+    """Whether the file's columns are as `apply` writes them. `names` are about to be written."""
+    any_table = TableOptions(
+        column_types=lambda header: ColumnTypes((), ()),
+        are_column_names=lambda header: True,
+        limit_factor=limit_factor,
+    )
+    try:
+        header = table_files.read_table(Path(path), any_table).header
+    except InputError:
+        return False
+    found, expected = ([x for x in each if x not in _OF_RULES] for each in (header, names))
+    if found == expected:
+        return True
+    rest = list(itertools.dropwhile(lambda name: name.startswith("prob_"), reversed(found)))
+    if rest[:2] not in (["confidence", "pred_label"], ["confidence", "input_confidence"]):
+        return False
+    if {"ask_a_person", "set_size", "input_pred_label", "input_confidence"} & {*header}:
+        return True
+    # A model's raw predictions can end in the same columns. Those have labels, or look as the
+    # input does.
+    is_like_the_input = {"input_pred_label", "input_confidence"} & {*names}
+    has_labels = matching(header, columns.LABEL_NAMES)
+    return len(rest) < len(found) and not (is_like_the_input or has_labels)

@@ -1,0 +1,131 @@
+"""Opens a command's input: a prediction file of any format, or a run directory."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from calib_jax.errors import InputError
+from calib_jax.predictions.readers import columns, labelled_rows, numpy_files, row_ids
+from calib_jax.predictions.readers.in_memory import table_of
+from calib_jax.predictions.readers.labels import positive_index
+from calib_jax.predictions.readers.options import ReadOptions
+from calib_jax.predictions.readers.row_columns import with_row_columns
+from calib_jax.predictions.record import Predictions
+from calib_jax.predictions.tables import table_files
+from calib_jax.predictions.tables.named_columns import Table
+from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.scoring import BIASES
+
+Source = Path | Table
+
+_COLUMN_FLAGS = (
+    *("label_column", "prediction_column", "confidence_column", "logit_columns", "prob_columns"),
+    "id_column",
+)
+
+
+class FittingData(NamedTuple):
+    """Predictions to fit on.
+
+    Attributes:
+      unseen: false for a run's validation split, which training may have learned from.
+      objective: what the run's own temperature minimised.
+      calibrator: the kind that the run itself fitted, if it isn't a plain temperature.
+    """
+
+    saved: Predictions
+    unseen: bool = True
+    objective: str = "nll"
+    calibrator: str | None = None
+
+
+def read_scored(
+    source: Source,
+    options: ReadOptions,
+    among: Sequence[Source] = (),
+    *,
+    are_optional: bool = False,
+) -> Predictions:
+    """A file's predictions, or a run's on its test split.
+
+    Args:
+      among: all the files of the command. If some are tables, the flags that name columns are
+        theirs, and a NumPy file that lacks those columns is read by its own arrays' names.
+      are_optional: whether the columns of weights and of clusters may be missing.
+    """
+    if isinstance(source, Path) and source.is_dir():
+        if options.labels and all(map(is_run, among)):
+            raise InputError(
+                f"A run has labels of its own. To score it against {options.labels}, give its file "
+                f"of predictions, {RunDirectory(source).predictions_file('test')}."
+            )
+        return of_run(RunDirectory(source).read_predictions("test"), options, are_optional)
+    table = read_table(source, options)
+    try:
+        return labelled_rows.read(table, options, are_optional=are_optional)
+    except columns.NoSuchColumn:
+        if not _is_numpy(source) or all(is_run(x) or _is_numpy(x) for x in among):
+            raise
+        options = options.replace(**dict.fromkeys(_COLUMN_FLAGS))
+        return labelled_rows.read(table, options, are_optional=are_optional)
+
+
+def read_table(source: Source, options: ReadOptions) -> Table:
+    if isinstance(source, Table):
+        return source
+    if not source.exists():
+        raise InputError(f"There is no file or run directory {source}.")
+    if _is_numpy(source):
+        is_archive = source.suffix.lower() == ".npz"
+        return (numpy_files.read_npz if is_archive else numpy_files.read_npy)(source, options)
+    if source.suffix.lower() in table_files.PICKLES:
+        raise InputError(
+            f"{source} is a pickle, and those are never loaded. Save the predictions with "
+            "numpy.savez(path, logits=..., labels=...)."
+        )
+    return table_files.read_table(source, columns.table_options(options))
+
+
+def is_run(source: Source) -> bool:
+    return isinstance(source, Path) and source.is_dir()
+
+
+def of_run(saved: Predictions, options: ReadOptions, are_optional: bool) -> Predictions:
+    table = table_of({"id": saved.ids, **saved.columns}, saved.name, options.limit_factor)
+    if len(saved.class_names) == 2:
+        saved = saved.replace(positive=positive_index(saved.class_names, options.positive_class))
+    saved = with_row_columns(saved, table, options, are_optional=are_optional)
+    return row_ids.with_ids(saved, table, options, are_optional=True)
+
+
+def _is_numpy(source: Source) -> bool:
+    return isinstance(source, Path) and source.suffix.lower() in (".npz", ".npy")
+
+
+def read_held_out(
+    source: Source, options: ReadOptions, among: Sequence[Source] = ()
+) -> FittingData | None:
+    """A file's predictions, or a run's calibration split, else its validation split, else None."""
+    options = options.replace(group_column=None)
+    if isinstance(source, Path) and source.is_dir():
+        held_out = held_out_of(RunDirectory(source))
+        return held_out and held_out._replace(saved=of_run(held_out.saved, options, True))
+    is_a_runs_validation = (
+        isinstance(source, Path)
+        and source.name == "validation.npz"
+        and (source.resolve().parent.parent / "config.json").exists()
+    )
+    saved = read_scored(source, options, among, are_optional=True)
+    return FittingData(saved, unseen=not is_a_runs_validation)
+
+
+def held_out_of(run: RunDirectory, epoch: int | None = None) -> FittingData | None:
+    """What the run's temperature was fitted on."""
+    objective = run.read_config()["evaluation"]["temperature_objective"]
+    kind = "biased_temperature" if BIASES in run.read_results().values else None
+    for split in ("calibration", "validation"):
+        if run.predictions_file(split, epoch).exists():
+            return FittingData(
+                run.read_predictions(split, epoch), split == "calibration", objective, kind
+            )
+    return None

@@ -1,0 +1,234 @@
+"""An audit's results as tables, for the terminal and the page alike, and its saved plots."""
+
+import io
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tabulate import tabulate
+
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import listed, printable
+from calib_jax.metrics.definitions import AUDIT_METRICS, METRICS, RUN_METRICS
+from calib_jax.metrics.statistics.sample import Sample
+from calib_jax.predictions.record import Predictions
+
+STAGES = {"": "Raw", "calibrated_": "Calibrated"}  # by the prefix of their keys
+OUTCOMES = {True: "Miscalibrated", False: "None found", None: "Too few rows"}
+MAX_CLASSES_IN_A_MATRIX = 12
+
+_SHOWN = ("accuracy", "mean_confidence", *(x.name for x in (*RUN_METRICS, *AUDIT_METRICS)))
+_TITLES = {name: METRICS[name].title for name in _SHOWN}
+_COUNTS = {
+    "num_examples": "Rows",
+    "num_predicted": "Predicted",
+    "effective_num_examples": "Effective rows",
+}
+_BY_CLASS = (
+    *("num_examples", "recall", "num_predicted", "precision", "mean_confidence", "ece"),
+    *("classwise_ece", "frequency", "mean_probability", "coverage", "accepted_error"),
+)
+_DECISIONS_BY_GROUP = (
+    *("sensitivity", "specificity", "precision", "coverage", "accepted_error"),
+    *("set_coverage", "set_size"),
+)
+
+
+class Grid(NamedTuple):
+    """A table of text. Its first column holds names, and the others numbers."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def __str__(self) -> str:
+        alignment = ["left", *["right"] * (len(self.header) - 1)]
+        rows = [list(map(printable, row)) for row in self.rows]
+        header = list(map(printable, self.header))
+        table = tabulate(rows, header, disable_numparse=True, colalign=alignment if rows else None)
+        return f"{printable(self.title)}:\n{table}" if self.title else table
+
+
+def format_metric(name: str, value: float) -> str:
+    return METRICS[name].format(value)
+
+
+def with_interval(record: Json, name: str, prefix: str = "") -> str:
+    """Such as "4.10% (3.20% to 5.00%)"."""
+    key = prefix + name
+    if math.isnan(record.get(key, math.nan)):
+        return "n/a"
+    return f"{format_metric(name, record[key])} ({_range(name, record[f'{key}_interval'])})"
+
+
+def what_was_read(saved: Predictions) -> list[str]:
+    content = "each with a confidence and whether it was right"
+    if saved.has_classes:
+        content = f"{len(saved.class_names):,} classes: {listed(saved.class_names)}"
+    return [f"{saved.name}: {len(saved.labels):,} rows, {content}", " ".join(saved.reading.remarks)]
+
+
+def stages_of(record: Json) -> dict[str, str]:
+    return {prefix: title for prefix, title in STAGES.items() if f"{prefix}verdict" in record}
+
+
+def metrics_table(record: Json, level: float) -> Grid:
+    stages = stages_of(record)
+    header = [
+        "",
+        *(cell for title in stages.values() for cell in (title, f"{100 * level:g}% interval")),
+    ]
+
+    def cells(name: str, prefix: str) -> list[str]:
+        if prefix + name not in record:
+            return ["", ""]
+        return [
+            format_metric(name, record[prefix + name]),
+            _range(name, record[f"{prefix}{name}_interval"]),
+        ]
+
+    rows = [
+        [title, *(cell for prefix in stages for cell in cells(name, prefix))]
+        for name, title in _TITLES.items()
+        if name in record
+    ]
+    floors = ([f"{record[prefix + 'noise_floor']:.2%}", ""] for prefix in stages)
+    return Grid(
+        "", header, [*rows, ["ECE's noise floor", *(cell for pair in floors for cell in pair)]]
+    )
+
+
+def group_tables(record: Json, column: str) -> list[Grid]:
+    """The main results of each group. With two classes, the ECE is the positive class's."""
+    groups, tables = record["groups"], []
+    ece, floor = "ece", "noise_floor"
+    if "positive_class_noise_floor" in record:
+        ece, floor = "positive_class_ece", "positive_class_noise_floor"
+    sizes = [name for name in ("num_examples", "effective_num_examples") if name in record]
+    for prefix, stage in stages_of(record).items():
+        rows = [
+            [
+                name,
+                OUTCOMES[results[f"{prefix}miscalibrated"]],
+                *(_cell(size, results.get(size, 0)) for size in sizes),
+                _cell("accuracy", results.get(f"{prefix}accuracy", math.nan)),
+                with_interval(results, ece, prefix),
+                _cell("ece", results.get(prefix + floor, math.nan)),
+            ]
+            for name, results in groups.items()
+        ]
+        header = [column, "Verdict", *map(_title, sizes), "Accuracy", _title(ece), "Noise floor"]
+        tables.append(Grid(f"{stage}, by group", header, rows))
+    if names := [name for name in _DECISIONS_BY_GROUP if name in record]:
+        rows = [
+            [key, *(_cell(x, results.get(x, math.nan)) for x in names)]
+            for key, results in groups.items()
+        ]
+        tables.append(
+            Grid(
+                "Decisions by group, where no guarantee applies",
+                [column, *map(_title, names)],
+                rows,
+            )
+        )
+    return tables
+
+
+def class_tables(classes: Sequence[Json]) -> list[Grid]:
+    """Returns a per-class table of the raw results, and another of any calibrated results."""
+    tables = []
+    for prefix, stage in STAGES.items():
+        if names := [name for name in _BY_CLASS if prefix + name in classes[0]]:
+            rows = [
+                [row["class"], *(_cell(name, row[prefix + name]) for name in names)]
+                for row in classes
+            ]
+            header = ["Class", *(f"{stage} recall" if x == "recall" else _title(x) for x in names)]
+            tables.append(Grid(f"{stage}, by class", header, rows))
+    return tables
+
+
+def confusion_table(record: Json, class_names: Sequence[str]) -> Grid:
+    """The whole matrix for a few classes, and the most frequent mistakes for many."""
+
+    def count(value: float) -> str:
+        return (
+            f"{value:,}"
+            if isinstance(value, int)
+            else f"{value:,.0f}"
+            if value >= 100
+            else f"{value:.3g}"
+        )
+
+    weighted = " of weighted rows" if "effective_num_examples" in record else ""
+    if len(class_names) > MAX_CLASSES_IN_A_MATRIX:
+        rows = [[x["true"], x["predicted"], count(x["count"])] for x in record["confusions"]]
+        return Grid(
+            f"The most frequent raw mistakes{weighted}", ["True class", "Predicted", "Rows"], rows
+        )
+    rows = [
+        [name, *map(count, row)]
+        for name, row in zip(class_names, record["confusion_matrix"], strict=True)
+    ]
+    return Grid(
+        f"Raw confusion matrix{weighted}, with a column for each predicted class",
+        ["True class", *class_names],
+        rows,
+    )
+
+
+def comparison_table(record: Json, level: float) -> Grid:
+    rows = []
+    for prefix, stage in STAGES.items():
+        for name, title in _TITLES.items():
+            if comparison := record.get(prefix + name):
+                values = [format_metric(name, comparison[key]) for key in ("a", "b", "difference")]
+                interval, p_value = (
+                    _range(name, (comparison["low"], comparison["high"])),
+                    comparison["p_value"],
+                )
+                mark = "*" if p_value <= 1 - level else ""
+                rows.append([f"{stage} {title}", *values, interval, _p_text(p_value), mark])
+    return Grid("", ["", "A", "B", "A - B", f"{100 * level:g}% interval", "p", ""], rows)
+
+
+def plot_file(file_format: str, title: str, samples: Mapping[str, Sample], num_bins: int) -> bytes:
+    """The plots, in a row for each named set of predictions. Two classes get a fourth."""
+    from matplotlib.figure import Figure
+
+    from calib_jax import plots
+
+    positives = {name: sample.positive_class() for name, sample in samples.items()}
+    width = 4 if all(positives.values()) else 3
+    figure = Figure((4.3 * width, 4.2 * len(samples)), layout="constrained")
+    figure.suptitle(printable(title), parse_math=False, wrap=False)
+    draw = (plots.reliability_diagram, plots.confidence_histogram, plots.thresholded_ece_curve)
+    for axes, name in zip(
+        figure.subplots(len(samples), width, squeeze=False), samples, strict=True
+    ):
+        for ax, plot in zip(axes[-3:], draw, strict=True):
+            plot(samples[name].top, num_bins=num_bins, ax=ax).set_title(name, fontsize="medium")
+        if width == 4 and (outcomes := positives[name]):
+            arrays = outcomes.confidence, outcomes.correct
+            plots.positive_class_diagram(*arrays, weights=outcomes.weights, ax=axes[0])
+            axes[0].set_title(name, fontsize="medium")
+    figure.savefig(buffer := io.BytesIO(), format=file_format, dpi=110)
+    return buffer.getvalue()
+
+
+def _range(name: str, ends: Iterable[float]) -> str:
+    return " to ".join(format_metric(name, end) for end in ends)
+
+
+def _title(name: str) -> str:
+    return _COUNTS.get(name) or METRICS[name].title
+
+
+def _cell(name: str, value: Any) -> str:
+    return f"{value:,.0f}" if name in _COUNTS else format_metric(name, value)
+
+
+def _p_text(p_value: float) -> str:
+    if math.isnan(p_value):
+        return "n/a"
+    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"

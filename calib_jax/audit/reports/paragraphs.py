@@ -1,0 +1,217 @@
+"""An audit's results in sentences, for the terminal and the page alike."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from calib_jax import conformal
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import listed, printable
+from calib_jax.audit.decisions import RATES
+from calib_jax.audit.findings import Findings
+from calib_jax.audit.reports import display
+from calib_jax.audit.reports.display import format_metric, with_interval
+from calib_jax.calibrators.cutoff import rows_needed
+
+Lines = list[str]  # a paragraph
+_MAX_CLASSES_NAMED = 5
+
+
+def as_text(findings: Findings) -> str:
+    """What `calib-jax evaluate` prints."""
+    record, raw = findings.record, findings.raw
+    blocks: list[Lines | display.Grid] = [
+        what_was_scored(findings),
+        display.metrics_table(record, findings.settings.level),
+        [f"Raw: {record['verdict']}"],
+    ]
+    if "calibrator" in record:
+        blocks.append(
+            [*calibrator(findings), f"With it, calibrated: {record['calibrated_verdict']}"]
+        )
+    blocks += [[note] for note in record["notes"]]
+    blocks += display.group_tables(record, raw.groups.column) if raw.groups else []
+    blocks += [lines for _, lines in decisions(findings)]
+    blocks += display.class_tables(record["per_class"]) if "per_class" in record else []
+    blocks += [display.confusion_table(record, raw.class_names)] if "confusions" in record else []
+    return joined(blocks)
+
+
+def joined(blocks: Sequence[Lines | display.Grid]) -> str:
+    return "\n\n".join(
+        "\n".join(map(printable, x)) if isinstance(x, list) else str(x) for x in blocks
+    )
+
+
+def what_was_scored(findings: Findings) -> Lines:
+    record, everything = findings.record, findings.all_rows
+    lines = display.what_was_read(everything)
+    if count := np.count_nonzero(everything.counts == 0):
+        lines.append(f"{count:,} rows have a weight of 0, and don't count.")
+    if findings.request.split:
+        lines.append(
+            f"Of these rows, {record['num_examples']:,} are scored and the rest are fitted on."
+        )
+    if prior := findings.fit.prior:
+        order = np.argsort(-prior.frequencies, kind="stable")
+        shown = ", ".join(
+            f"{everything.class_names[k]!r} {prior.frequencies[k]:.2%}"
+            for k in order[:_MAX_CLASSES_NAMED]
+        )
+        origin = (
+            f", estimated from {prior.estimated_from} without labels"
+            if prior.estimated_from
+            else ""
+        )
+        lines.append(f"Prior{origin}: {shown}{', ...' if len(order) > _MAX_CLASSES_NAMED else '.'}")
+        if not prior.is_of_scored_rows:
+            lines.append("Every result weights the rows so that the classes occur at those rates.")
+        if not findings.fit.fitted_on:
+            lines.append(
+                "To adjust the probabilities to that prior too, give --validation or --split."
+            )
+    if "effective_num_examples" in record:
+        lines.append(
+            f"With their weights, the {record['num_examples']:,} scored rows are as informative as "
+            f"{record['effective_num_examples']:,.0f} unweighted ones (the effective number of "
+            "rows)."
+        )
+    return lines
+
+
+def calibrator(findings: Findings) -> Lines:
+    record, fit = findings.record, findings.fit
+    line = f"Calibrator: {record['calibrator']}"
+    line += f" {record['temperature']:.4g}" if "temperature" in record else ""
+    if fit.fitted_on:
+        line += f", fitted on {len(fit.fitted_on.labels):,} rows of {fit.fitted_on.name}"
+    line += "" if record.get("converged", True) else " (the fit found no optimum)"
+    line += ", then adjusted to the prior" if fit.calibrator and fit.calibrator.prior else ""
+    return [f"{line}.", *([record["calibrator_reason"]] if "calibrator_reason" in record else [])]
+
+
+def decisions(findings: Findings) -> Iterator[tuple[str, Lines]]:
+    """A title and a paragraph for each rule that turns the probabilities into actions."""
+    record = findings.record
+    if "decision_threshold" in record:
+        yield "The decision threshold", _threshold(record)
+    if "target_risk" in record:
+        yield "When to ask a person", _cutoff(record) + _thinning(findings)
+    if "set_coverage" in record:
+        yield "Prediction sets", _sets(findings) + _thinning(findings)
+
+
+def sacrifices(record: Json) -> Iterator[str]:
+    """Says where a promise holds over all rows, but at one class's expense."""
+    yield from _sacrificed_by_cutoff(record)
+    yield from _sacrificed_by_sets(record)
+
+
+def _threshold(record: Json) -> Lines:
+    stage = "calibrated" if "calibrator" in record else "raw"
+    line = (
+        f"Call a row {record['decision_class']!r} if its {stage} probability is at least "
+        f"{record['decision_threshold']:.6g}."
+    )
+    for name, value in record.get("decision_target", {}).items():
+        if name == "costs":
+            aim = (
+                f"costs least, at {value[0]:g} for a false positive and {value[1]:g} for a false "
+                "negative"
+            )
+        else:
+            aim = f"just reaches a {name} of {100 * value:g}%"
+        line += f" On the held-out rows, that {aim}."
+    rates = ", ".join(f"{name} {with_interval(record, name)}" for name in RATES)
+    return [line, f"On the scored rows: {rates}."]
+
+
+def _cutoff(record: Json) -> Lines:
+    risk, level = (f"{100 * record[key]:g}%" for key in ("target_risk", "cutoff_level"))
+    if record["cutoff"] is None:
+        needed = rows_needed(record["target_risk"], record["cutoff_level"])
+        return [
+            f"No cut-off keeps the error under {risk} with {level} confidence. That takes at least "
+            f"{needed:,} confident rows with no error, and there were {record['cutoff_rows']:,} in "
+            "all."
+        ]
+    error = format_metric("accepted_error", record["accepted_error"])
+    return [
+        f"Accept a raw confidence above {record['cutoff']!r}, and ask a person about the rest.",
+        f"With {level} confidence, at most {risk} of accepted raw predictions are wrong, over all "
+        "classes together.",
+        f"On the scored rows it accepts {record['coverage']:.2%}, with an error of {error}.",
+        *_sacrificed_by_cutoff(record),
+    ]
+
+
+def _sacrificed_by_cutoff(record: Json) -> Iterator[str]:
+    if names := record.get("cutoff_sacrificed_classes"):
+        worst = next(x for x in record["per_class"] if x["class"] == names[0])
+        others = f" It fails {listed(names[1:])} too." if names[1:] else ""
+        yield (
+            f"The cut-off sacrifices the class {names[0]!r}: it accepts {worst['coverage']:.0%} of "
+            f"that class's rows, and {worst['accepted_error']:.0%} of those wrongly.{others} For a "
+            "promise to every class, use prediction sets with --per_class_coverage."
+        )
+
+
+def _sets(findings: Findings) -> Lines:
+    record = findings.record
+    rate, lacking = (
+        f"{100 * record['set_target_coverage']:g}%",
+        record["set_classes_with_too_few_rows"],
+    )
+    needed, rows = (
+        conformal.rows_needed(record["set_target_coverage"]),
+        record["set_threshold_rows"],
+    )
+    if lacking and not record["set_per_class"]:
+        return [
+            "There are too few rows for prediction sets, so every set holds every class. A "
+            f"coverage of {rate} needs a threshold from {needed:,} rows, and there were {rows:,} "
+            "beside the calibrator's."
+        ]
+    scope = "for each class" if record["set_per_class"] else "over all classes together"
+    lines = [
+        f"Prediction sets ({record['set_score'].upper()}) hold the true class at least {rate} of "
+        f"the time on average, {scope}. Their threshold comes from {rows:,} rows that the "
+        "calibrator didn't see.",
+        f"On {record['set_num_examples']:,} scored rows they hold it "
+        f"{with_interval(record, 'set_coverage')} of the time. A set has {record['set_size']:.2f} "
+        f"classes on average, and {record['set_empty']:.2%} are empty.",
+    ]
+    if findings.fit.is_free_for_sets is not None:
+        lines.append(
+            "Training may have learned from the validation split, so the threshold took half of "
+            "the test rows, and the sets are scored on the other half."
+        )
+    if lacking:
+        lines.append(
+            f"These classes have too few rows for a threshold of their own (under {needed:,}), so "
+            f"they are in every set, and the sets say nothing about them: {listed(lacking)}."
+        )
+    return [*lines, *_sacrificed_by_sets(record)]
+
+
+def _sacrificed_by_sets(record: Json) -> Iterator[str]:
+    if names := record.get("set_sacrificed_classes"):
+        coverage = record["set_coverage_by_class"][record["set_class_names"].index(names[0])]
+        others = f" They fail {listed(names[1:])} too." if names[1:] else ""
+        remedy = "For a promise to every class, add --per_class_coverage."
+        if record["set_per_class"]:
+            remedy = "Its threshold came from few rows, or from rows unlike the scored ones."
+        yield (
+            f"The sets hold the class {names[0]!r} for only {coverage:.0%} of its rows.{others} "
+            f"{remedy}"
+        )
+
+
+def _thinning(findings: Findings) -> Lines:
+    rows = findings.fit.fitted_on
+    if rows and (rows.weights is not None or rows.clusters or findings.fit.prior):
+        return [
+            "The guarantee needs independent, unweighted rows, so it rests on a random sample of "
+            "the held-out rows that follows their weights, with at most one from each cluster."
+        ]
+    return []

@@ -1,0 +1,150 @@
+"""Classifies image files with a finished run."""
+
+import contextlib
+import dataclasses
+import itertools
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from etils import epath
+
+from calib_jax._utils import storage
+from calib_jax._utils.storage import Json
+from calib_jax._utils.text import printable
+from calib_jax.data import Examples, input_shapes
+from calib_jax.data.readers import folders
+from calib_jax.data.readers.manifests import Manifest, ManifestKeys, read_manifest
+from calib_jax.data.stored import StoredImages
+from calib_jax.errors import InputError
+from calib_jax.evaluation import guarantees
+from calib_jax.evaluation.predictor import Predictor
+from calib_jax.predictions.tables import table_files
+from calib_jax.runs.directory import RunDirectory
+
+
+class Classified(NamedTuple):
+    paths: Sequence[str]
+    class_names: Sequence[str]
+    probs: np.ndarray
+    ask_a_person: np.ndarray | None
+    sets: np.ndarray | None
+    columns: dict[str, np.ndarray]  # the manifest's, if there is one
+
+
+def classify(
+    run: RunDirectory,
+    predictor: Predictor,
+    places: Sequence[str],
+    *,
+    target_risk: float | None,
+    level: float,
+    skip_unreadable: bool,
+    coverage: float | None = None,
+    per_class: bool = False,
+    set_score: str = "lac",
+) -> Classified:
+    paths, columns = _listed_images(run, places)
+    if skip_unreadable and (view := predictor.preprocessing):
+        files = Examples.numbered(StoredImages.in_files(paths), np.zeros(len(paths)))
+        readable, faults = input_shapes.without_unreadable(files, view.max_pixels, view.pillow_only)
+        paths = [paths[row] for row in readable.ids]
+        columns = {name: values[readable.ids] for name, values in columns.items()}
+        if faults:
+            heading = f"Skipping {len(faults):,} unreadable files:"
+            _note("\n  ".join([heading, *map(printable, faults)]))
+    if predictor.temperature is None:
+        _note("The run has no validation set, so these probabilities are raw, not calibrated.")
+    else:
+        biases = "" if predictor.biases is None else " and a bias for each class"
+        _note(
+            "The probabilities are calibrated, by a temperature of "
+            f"{predictor.temperature:.3f}{biases}."
+        )
+    calibrator, cutoff, rule = predictor.calibrator, None, None
+    if target_risk:
+        cutoff, sentence = guarantees.cutoff_of(run, calibrator, target_risk, level)
+        _note(sentence)
+    if coverage:
+        rule, sentence = guarantees.sets_of(
+            run, calibrator, coverage=coverage, per_class=per_class, score=set_score
+        )
+        _note(printable(sentence))
+    logits, ask = predictor.logits(paths), None
+    probs = np.asarray(calibrator.apply(logits))
+    if target_risk:
+        ask = (
+            ~cutoff.accepts(guarantees.cutoff_confidence(logits, calibrator))
+            if cutoff
+            else np.ones(len(paths), bool)
+        )
+    sets, shown = rule.sets(probs) if rule else None, columns.pop("path", paths)
+    return Classified(list(shown), predictor.class_names, probs, ask, sets, columns)
+
+
+def _listed_images(
+    run: RunDirectory, places: Sequence[str]
+) -> tuple[list[str], dict[str, np.ndarray]]:
+    """The files, and any manifest's columns, among which are `path` and perhaps `label`."""
+    tables = [x for x in places if table_files.is_table(x) and Path(x).expanduser().is_file()]
+    if not tables:
+        return _image_files(places), {}
+    others = [x for x in places if x != tables[0]]
+    if len(others) > 1 or not all(epath.Path(x).expanduser().is_dir() for x in others):
+        raise InputError(
+            f"{tables[0]} is taken as a manifest, so give no other IMAGES beside it but the folder "
+            "that holds its files."
+        )
+    image_dir = str(storage.absolute(others[0])) if others else None
+    manifest = _read_manifest(storage.absolute(tables[0]), image_dir, run.read_config())
+    own = {
+        role: manifest.text(manifest.roles[role])
+        for role in ("path", "label")
+        if role in manifest.roles
+    }
+    kept = {
+        f"input_{x}" if x in own else x: y for x, y in manifest.columns("path", "label").items()
+    }
+    return manifest.paths, own | kept
+
+
+def _read_manifest(file: epath.Path, image_dir: str | None, stored: Json) -> Manifest:
+    """Tries the run's own column names before the usual ones, and its image folder last."""
+    data, errors = stored["data"], []
+    own = ManifestKeys(path_column=data.get("path_column"), label_column=data.get("label_column"))
+    places = dict.fromkeys([image_dir, image_dir or data.get("image_dir")])
+    for place, keys in itertools.product(places, dict.fromkeys([own, ManifestKeys()])):
+        try:
+            manifest = read_manifest(file, dataclasses.replace(keys, image_dir=place), ["path"])
+        except InputError as error:
+            errors.append((place == image_dir, error))
+            continue
+        if place != image_dir:
+            _note(printable(f"The images are taken from the run's data.image_dir, {place}."))
+        with contextlib.suppress(InputError):  # other 0/1 columns are only kept
+            labelled = manifest.with_labels(keys.label_column)
+            if (index := labelled.roles.get("label")) is not None and {*labelled.text(index)} <= {
+                *stored["dataset"]["class_names"]
+            }:
+                return labelled
+        return manifest
+    raise [error for is_given, error in errors if is_given][-1]
+
+
+def _image_files(places: Sequence[str]) -> list[str]:
+    paths = []
+    with folders.reporting() as passed_over:
+        for place in places:
+            path = epath.Path(place).expanduser()
+            if not path.exists():
+                raise InputError(f"There is no file or folder {place}.")
+            if not (files := folders.image_files(path, passed_over) if path.is_dir() else [place]):
+                raise InputError(f"There are no images in {place}.")
+            paths += files
+    return paths
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)

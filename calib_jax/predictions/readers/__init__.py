@@ -1,0 +1,1 @@
+"""Works out what a table's columns mean, and reads them as `Predictions`."""

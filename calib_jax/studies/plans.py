@@ -1,0 +1,238 @@
+"""Lists a study's runs, each with its folder, its flags and its checked config."""
+
+import contextlib
+import itertools
+import re
+import shlex
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from etils import epath
+
+from calib_jax._utils import checks, nested, storage
+from calib_jax._utils.storage import Json
+from calib_jax.config import lookup, step_sizes
+from calib_jax.config import overrides as overriding
+from calib_jax.config.sections import Config
+from calib_jax.errors import InputError
+from calib_jax.evaluation.user_defined import load_metrics
+from calib_jax.experiment.configuration import freeze, override
+from calib_jax.metrics import definitions
+from calib_jax.runs import keys
+from calib_jax.runs.directory import RunDirectory
+from calib_jax.studies import definition
+from calib_jax.studies.comparability import scoring_keys
+
+PLAN_FILE, FAILURE_FILE = "study.json", "failure.txt"
+_RAW_KEYS = [keys.describe(metric.name) for metric in definitions.RUN_METRICS]
+# What every run has on each split, raw and calibrated.
+PLAIN_METRICS = list(
+    dict.fromkeys(x.column for x in (*_RAW_KEYS, *(k.after_scaling() for k in _RAW_KEYS)))
+)
+
+
+class Run(NamedTuple):
+    """`swept` holds this run's value of each key that its variant sweeps."""
+
+    setting: str
+    variant: str
+    swept: Json
+    seed: int
+    folder: str
+    flags: list[str]
+    config: Json
+
+    def command(self, root: Any, *more_flags: str) -> str:
+        words = ["calib-jax", "train", *self.flags, f"--output_dir={root}/{self.folder}"]
+        return shlex.join([*words, *more_flags])
+
+
+class Plan(NamedTuple):
+    study: Json
+    runs: list[Run]
+
+    def save(self, root: epath.Path) -> None:
+        record = {"study": self.study, "runs": [run._asdict() for run in self.runs]}
+        storage.write_atomically(root / PLAN_FILE, storage.to_json(record).encode())
+
+    def as_begun(self, root: epath.Path) -> "Plan":
+        """Where a row's runs began with another default step size, its other seeds take it too."""
+        begun = {
+            epath.Path(run.folder).parent: directory.read_config()["method"]
+            for run in self.runs
+            if (directory := RunDirectory(root / run.folder)).exists()
+        }
+
+        def kept(run: Run) -> Run:
+            asked = run.config["method"]
+            method = step_sizes.as_begun(asked, begun.get(epath.Path(run.folder).parent, {}))
+            changed = nested.flatten(method, "method.")
+            before = dict(nested.flatten(asked, "method."))
+            flags = [f"--config.{key}={x}" for key, x in changed if before[key] != x]
+            return run._replace(flags=run.flags + flags, config=run.config | {"method": method})
+
+        return self._replace(runs=[kept(run) for run in self.runs])
+
+    @staticmethod
+    def exists(root: epath.Path) -> bool:
+        return root.is_dir() and (root / PLAN_FILE).exists()
+
+    @classmethod
+    def load(cls, root: epath.Path) -> "Plan":
+        if not cls.exists(root):
+            raise InputError(
+                f"{root} is not a study's directory: it has no {PLAN_FILE}. Give the --output_dir "
+                "of calib-jax sweep. If you ran its --dry_run commands, run the sweep itself once."
+            )
+        record = storage.from_json((root / PLAN_FILE).read_bytes(), root / PLAN_FILE)
+        study_keys = ("name", "settings", "variants", "metrics", "baseline", "description")
+        storage.require_keys(
+            record, ["runs", *(f"study.{x}" for x in study_keys)], root / PLAN_FILE
+        )
+        for run in record["runs"]:
+            storage.require_keys(run, Run._fields, root / PLAN_FILE)
+        return cls(record["study"], [Run(**run) for run in record["runs"]])
+
+
+def plan(name: str, overrides: Mapping[str, str]) -> Plan:
+    """Lists the runs seed by seed, so that a study cut short still has a value in every cell.
+
+    `overrides` holds the text of each `--config.KEY=VALUE` flag, by key.
+    """
+    returned, file = lookup.call_file(name, "study")
+    study = {"name": Path(name).name.replace(".py", ""), **definition.checked(returned)}
+    for variant_name, variant in study["variants"].items():
+        if fixed := sorted(overrides.keys() & variant["sweep"].keys()):
+            raise InputError(f"--config.{fixed[0]} would undo the sweep of {variant_name!r}.")
+    cells = [
+        run
+        for setting in study["settings"]
+        for variant in study["variants"]
+        for run in _runs_of(study, setting, variant, overrides, file)
+    ]
+    _require_own_folders(cells)
+    _require_possible_metrics(study, cells)
+    runs = [
+        run._replace(
+            seed=seed,
+            folder=f"{run.folder}/seed_{seed}",
+            flags=[*run.flags, f"--config.seed={seed}"],
+            config={**run.config, "seed": seed},
+        )
+        for seed in study["seeds"]
+        for run in cells
+    ]
+    return Plan(study, runs)
+
+
+def title(variant: str, swept: Json) -> str:
+    """A row's title, which also names its folder and finds its published results."""
+    values = ", ".join(f"{key.rpartition('.')[2]} {value}" for key, value in swept.items())
+    return f"{variant} ({values})" if values else variant
+
+
+@contextlib.contextmanager
+def blaming(setting: str, variant: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        place = f" in the setting {setting!r}" if setting else ""
+        raise InputError(f"The variant {variant!r}{place}: {error}") from error
+
+
+def _runs_of(
+    study: Json, setting_name: str, name: str, overrides: Mapping[str, str], file: Path
+) -> Iterator[Run]:
+    setting, variant = study["settings"][setting_name], study["variants"][name]
+    if not variant["config"]:
+        return
+    if bool(setting["data"]) != ("{data}" in variant["config"]):
+        raise InputError(
+            f"A setting's data takes the place of {{data}} in a config's name, so give both or "
+            f"neither. The setting {setting_name!r} has {setting['data']!r}, and the variant "
+            f"{name!r} has {variant['config']!r}."
+        )
+    config_name = variant["config"].replace("{data}", setting["data"])
+    if (file.parent / config_name.partition(":")[0]).is_file():  # beside the study's own file
+        config_name = str(file.parent / config_name)
+    for values in itertools.product(*variant["sweep"].values()):
+        swept = dict(zip(variant["sweep"], values, strict=True))
+        layers = (study["keys"], setting["keys"], variant["keys"], swept)
+        own = {
+            key: overriding.spelled(key, x)
+            for layer in layers
+            for key, x in nested.flatten(layer)
+            if x != {}
+        }
+        if "seed" in own or "seed" in overrides:
+            raise InputError("A study's runs take their seeds from its `seeds`. Change those.")
+        with blaming(setting_name, name):
+            base = lookup.get_config(config_name)
+            config = freeze(override(base, own | dict(overrides)))
+            if overrides and _changes_the_results(override(base, own), config):
+                setting["published"] = {}
+        flags = [f"--config.{key}={text}" for key, text in (own | dict(overrides)).items()]
+        folder = "/".join(_slug(part) for part in (setting_name, title(name, swept)) if part)
+        yield Run(
+            setting_name,
+            name,
+            swept,
+            0,
+            folder,
+            [f"--config={config_name}", *flags],
+            config.to_dict(),
+        )
+
+
+def _changes_the_results(studys_own: Json, config: Config) -> bool:
+    """Whether the user's keys take a run away from the setting that a paper measured."""
+    own = freeze(studys_own)
+    is_scored_alike = (
+        scoring_keys(own) == scoring_keys(config) and own.inference == config.inference
+    )
+    return bool(own.training_differences(config)) or not is_scored_alike
+
+
+def _require_possible_metrics(study: Json, runs: Sequence[Run]) -> None:
+    """Catches a misspelled column before any run has results to check it against."""
+    user_metrics: dict[str, definitions.Metric] = {}
+    for run in runs:
+        with blaming(run.setting, run.variant):
+            own = {x.name: x for x in load_metrics(run.config["evaluation"]["metrics"])}
+        user_metrics |= own
+        if selected := study["variants"][run.variant]["select"]:
+            checks.choice(
+                f"metric for {run.variant} to select by", selected, [*PLAIN_METRICS, *own]
+            )
+            if selected in own and own[selected].higher_is_better is None:
+                raise InputError(
+                    f"{run.variant} can't select by {selected}, which doesn't say whether higher "
+                    "is better. Define it as a calib_jax.Metric with higher_is_better."
+                )
+    recalibrated = [metric.name for metric in definitions.RECALIBRATED_METRICS]
+    own_names = [prefix + name for name in user_metrics for prefix in ("", "calibrated_")]
+    for name in (str(name).removeprefix("test/") for name in study["metrics"]):
+        if "/" not in name and not keys.describe(name).corruption:
+            others = [*recalibrated, "temperature", *definitions.UNCERTAINTIES, *own_names]
+            checks.choice("metric", name, [*PLAIN_METRICS, *others])
+
+
+def _slug(name: str) -> str:
+    """Stored studies find their runs by it, so it never changes."""
+    words = re.findall(r"\w+(?:\.\w+)*", re.sub(r"(?<!\w)-(?=\d)", "minus ", name.lower()))
+    return "_".join(words)[:120] or f"{zlib.crc32(name.encode()):08x}"
+
+
+def _require_own_folders(runs: Sequence[Run]) -> None:
+    owners: dict[str, Run] = {}
+    for run in runs:
+        if (other := owners.setdefault(run.folder, run)) is not run:
+            first, second = (
+                f"{x.setting} {title(x.variant, x.swept)}".strip() for x in (other, run)
+            )
+            raise InputError(
+                f"{first!r} and {second!r} would share the folder {run.folder}. Give them names "
+                "that differ by a letter or a digit."
+            )

@@ -1,0 +1,247 @@
+"""Checks a study's runs, then finishes each in a subprocess.
+
+A crash then ends only its own run, and this process never holds an accelerator.
+"""
+
+import contextlib
+import dataclasses
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from etils import epath
+
+from calib_jax import experiment
+from calib_jax._jax import placement
+from calib_jax._utils import storage, tracebacks
+from calib_jax._utils.text import printable, warn
+from calib_jax.config import user_modules
+from calib_jax.config.sections import Config
+from calib_jax.data.history import History
+from calib_jax.data.run_data import RunData
+from calib_jax.errors import DivergenceError, InputError, Stopped
+from calib_jax.evaluation import user_defined
+from calib_jax.experiment import lineage, preflight, provenance
+from calib_jax.experiment.configuration import freeze, freeze_stored
+from calib_jax.models.from_config import build_model
+from calib_jax.runs import inputs
+from calib_jax.runs.directory import RunDirectory
+from calib_jax.studies.plans import FAILURE_FILE, Plan, Run, blaming
+from calib_jax.training import network_inputs, optimizers, requirements
+from calib_jax.training.assembly import build_loop
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """`set_up` is called first in each new process."""
+
+    plan: Plan
+    output_dir: str
+    data_dir: str | None
+    download_data: bool
+    set_up: Callable[[], None]
+
+    def commands(self, runs: Sequence[Run]) -> list[str]:
+        self._check_configs()
+        more = [f"--data_dir={self.data_dir}"] if self.data_dir else []
+        more += ["--download_data"] if self.download_data else []
+        return [run.command(self.output_dir, *more) for run in runs]
+
+    def run(self, runs: Sequence[Run]) -> dict[str, str]:
+        """Returns the cause of each failure, by folder."""
+        if Plan.exists(root := storage.absolute(self.output_dir)):
+            Plan.load(root)  # refuses another tool's study.json before the slow checks
+        done = {run.folder for run in self.plan.runs if self._is_done(run)}
+        waiting = [run for run in runs if run.folder not in done]
+        unchecked = [run for run in runs if run.folder not in done or self._has_moved(run)]
+        if unchecked and (cause := self._in_subprocess(self._check, unchecked)):
+            raise InputError(cause)
+        self._save_plan()
+        print(f"{len(runs) - len(waiting)} of {len(runs)} runs have finished already.", flush=True)
+        failed = {}
+        for number, run in enumerate(waiting, 1):
+            print(f"\nRun {number} of {len(waiting)}: {run.folder}", flush=True)
+            note = self._directory(run).path / FAILURE_FILE
+            note.unlink(missing_ok=True)
+            if cause := self._in_subprocess(self._finish, run):
+                print(printable(f"{run.folder} failed: {cause}"), file=sys.stderr, flush=True)
+                storage.write_atomically(note, f"{cause}\n".encode(errors="backslashreplace"))
+                failed[run.folder] = printable(cause)
+        return failed
+
+    def _directory(self, run: Run) -> RunDirectory:
+        return RunDirectory(epath.Path(self.output_dir) / run.folder)
+
+    def _is_done(self, run: Run) -> bool:
+        directory = self._directory(run)
+        if not directory.exists():
+            return False
+        stored, config = directory.read_config(), freeze(run.config)
+        advice = "rename the variant" if directory.is_finished() else "delete this unfinished run"
+        remedy = f"Choose another --output_dir, or {advice}."
+        preflight.require_same_training(directory, stored, config, remedy)
+        if not directory.is_finished():
+            return False
+        warn(provenance.change_warnings(directory, stored, config))
+        results = directory.read_results()
+        scoring_code = user_modules.fingerprints(user_defined.references(config.evaluation))
+        changed = [
+            f"The code of {x}" for x in user_modules.changed(results.user_code, scoring_code)
+        ]
+        changed += inputs.changed(results.user_inputs)
+        warn(f"{change} has changed, so {run.folder} is scored again." for change in changed)
+        return not changed and freeze_stored(stored).scoring_sections() == config.scoring_sections()
+
+    def _has_moved(self, run: Run) -> bool:
+        """Whether --data_dir is new, so that the data there must be checked against the run."""
+        return preflight.names_other_data(self._directory(run).read_config(), self.data_dir)
+
+    def _save_plan(self) -> None:
+        root = storage.absolute(self.output_dir)
+        # The tasks of a SLURM array all write it.
+        with storage.locked(root / ".lock") if storage.is_local(root) else contextlib.nullcontext():
+            earlier = Plan.load(root).runs if Plan.exists(root) else []
+            if dropped := {run.folder for run in earlier} - {run.folder for run in self.plan.runs}:
+                print(
+                    f"warning: {len(dropped)} runs of the last sweep here aren't in this study. "
+                    "Their folders stay, but its table leaves them out.",
+                    file=sys.stderr,
+                )
+            self.plan.save(root)
+
+    def _check_configs(self) -> None:
+        for run in self.plan.runs:
+            with blaming(run.setting, run.variant):
+                config = freeze(run.config)
+                preflight.checked_method(config)
+                build_model(config.model, num_classes=2)
+                optimizers.build_optimizer(
+                    config.optimizer, optimizers.build_schedule(config, 1000)
+                )
+
+    def _check(self, runs: Sequence[Run]) -> None:
+        """Also reads each data set once, for the mistakes that only it or the devices show."""
+        self._check_configs()
+        mesh, by_data, tried = placement.all_devices(), dict[str, list[Run]](), set()
+        for run in runs:
+            with blaming(run.setting, run.variant):
+                view = network_inputs.view(freeze(run.config), None, self._data_before(run))
+            learns_from = run.config["init_from"], list(inputs.named_in(run.config["method"]))
+            key = json.dumps(
+                [run.config["data"], self._data_before(run), view, learns_from], sort_keys=True
+            )
+            by_data.setdefault(key, []).append(run)
+        for sharing in by_data.values():
+            data = None
+            for run in sharing:
+                with blaming(run.setting, run.variant):
+                    data = data or RunData(
+                        freeze(run.config).data,
+                        mesh,
+                        None,
+                        self.data_dir,
+                        self.download_data,
+                        self._data_before(run),
+                        network_inputs.view(freeze(run.config), None, self._data_before(run)),
+                        inherited=self._inherited(run),
+                    )
+                    data.require_unchanged(self._directory(run).path)
+                    if (run.setting, run.variant, str(run.swept)) not in tried:
+                        tried.add((run.setting, run.variant, str(run.swept)))
+                        self._try(run, freeze(run.config), data)
+
+    def _data_before(self, run: Run) -> storage.Json | None:
+        """What an existing run says of its data, whose splits and scaling it keeps."""
+        directory = self._directory(run)
+        return directory.read_config()["dataset"] if directory.exists() else None
+
+    def _inherited(self, run: Run) -> History | None:
+        directory = self._directory(run)
+        if directory.exists():
+            return lineage.inherited_by(directory)
+        with provenance.tracking(freeze(run.config), directory) as origins:
+            return lineage.Lineage(None, self.data_dir).seen_by(origins.earlier_runs())
+
+    def _try(self, run: Run, config: Config, data: RunData) -> None:
+        directory, method = self._directory(run), preflight.checked_method(config)
+        stored = directory.read_config() if directory.exists() else {}
+        requirements.require_even_shards(config, method, data.mesh.size)
+        parts = preflight.Parts(config, method, None, data, stored)
+        if self.plan.study["variants"][run.variant]["select"] and "validation" not in data.splits:
+            raise InputError("Selection needs a validation set. Raise data.validation_size.")
+        if config.on_epoch:
+            user_modules.resolve_function("on_epoch", config.on_epoch)
+        # It takes seconds, so only where users' code or a file of weights can be at fault.
+        loads_weights = config.init_from or config.model.arguments.get("pretrained")
+        if not config.probe.enabled and (loads_weights or any(config.training_references())):
+            build_loop(config, method, parts.held_out, parts.dataset, is_fresh=not stored)
+
+    def _finish(self, run: Run) -> None:
+        directory = self._directory(run)
+        data: Any = {"data_dir": self.data_dir, "download_data": self.download_data}
+        if directory.is_finished():  # with other evaluation keys
+            experiment.evaluate_run(directory.path, run.config, **data)
+        else:
+            experiment.train(run.config, directory.path, **data)
+
+    def _in_subprocess(self, work: Callable[[Any], None], argument: Any) -> str | None:
+        """Calls `work` in a new process. Returns the cause if it fails."""
+        context = multiprocessing.get_context("spawn")
+        outcomes, sender = context.Pipe(duplex=False)
+        child = context.Process(target=_attempt, args=(self.set_up, work, argument, sender))
+        child.start()
+        sender.close()
+        received = []
+
+        def pass_on(number: int, frame: Any) -> None:
+            received.append(number)
+            child.terminate()
+
+        before = {x: signal.signal(x, pass_on) for x in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            child.join()
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+        if received:
+            raise Stopped(received[0])
+        if child.exitcode == 0:
+            return None
+        with contextlib.suppress(EOFError):
+            if outcomes.poll():
+                return outcomes.recv()
+        return f"Its process ended with status {child.exitcode}. With -9, memory may have run out."
+
+
+def _attempt(
+    set_up: Callable[[], None], work: Callable[[Any], None], argument: Any, outcomes: Connection
+) -> None:
+    def stop_with_the_sweep() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=stop_with_the_sweep, daemon=True).start()
+    try:
+        set_up()
+        work(argument)
+        return
+    except KeyboardInterrupt:
+        cause = "A signal stopped it."
+    except (InputError, DivergenceError, OSError) as error:
+        tracebacks.print_if_from_user_code(error)
+        cause = str(error)
+    except Exception as error:
+        traceback.print_exc()
+        cause = f"{type(error).__name__}: {tracebacks.summary(error)}"
+    with contextlib.suppress(BrokenPipeError):
+        outcomes.send(cause[:2000])  # short enough never to wait for the reader
+    sys.exit(1)

@@ -1,0 +1,109 @@
+"""Runs the Python examples of the manual, as written."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+from helpers import ROOT, examples, simulated, slow
+
+from benchmarks import records, scaling
+from benchmarks.accelerator import sections
+from benchmarks.training import tables
+from calib_jax import calibrators
+from calib_jax.cli import main
+from calib_jax.cli.training_flags import REPLACEMENTS
+from calib_jax.experiment.configuration import DEFAULTS
+from calib_jax.studies import plans
+from scripts import write_results
+
+
+def run(code):
+    names = {"__name__": "example"}
+    exec(code, names)
+    return names
+
+
+@pytest.mark.parametrize(
+    "index",
+    [0, slow(1), slow(2)],
+    ids=["plain JAX", "Linen", "NNX"],
+)
+def test_each_own_loop_learns_and_moves_its_table(index):
+    names = run(examples("docs/own-loop.md")[index])
+    assert names["accuracy"] > 0.75
+    assert names["table"].min() < 0.999
+
+
+def test_every_config_key_is_in_the_manual():
+    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    assert [key for key in DEFAULTS if f"`{key}`" not in manual] == []
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("baselines/**/*.md")]:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_metrics_examples():
+    names = run("".join(examples("docs/metrics.md")))
+    assert names["streamed"]["ece"] == pytest.approx(names["error"], abs=1e-6)
+    assert names["noise"].p_value < 0.01
+
+
+def test_the_audits_python_examples():
+    names = run("".join(examples("docs/evaluate.md")))
+    assert names["audit"].results["miscalibrated"] and -0.1 < names["scores"].mean() < 0
+
+
+def commands(page):
+    lines = (ROOT / page).read_text().splitlines()
+    return [shlex.split(line)[1:] for line in lines if line.startswith("calib-jax ")]
+
+
+def test_the_walk_from_an_audit_to_apply(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(*examples("docs/before-a-release.md"))
+    assert [main(words) for words in commands("docs/before-a-release.md")] == [0, 0, 0]
+    header = (tmp_path / "calibrated.csv").read_text().partition("\n")[0].split(",")
+    assert {"id", "size", "decision", "prediction_set", "prob_malignant"} <= set(header)
+
+
+def test_serving_with_numpy_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    probs, labels = simulated(0, 2000, 3, sharpen=2)
+    np.savez("validation.npz", logits=np.log(probs), labels=labels)
+    flags = ["--split", "--target_risk=0.1", "--save_calibrator=calibrator.json"]
+    assert main(["evaluate", "validation.npz", *flags]) == 0
+    code = examples("docs/calibrators.md")[-1]
+    assert "calib_jax" not in code
+    calibrated, ask_a_person = run(code)["serve"](np.log(probs))
+    calibrator = calibrators.load("calibrator.json")
+    np.testing.assert_allclose(calibrated, calibrator.apply(probs=probs))
+    np.testing.assert_array_equal(ask_a_person, ~calibrator.cutoff.accepts(probs.max(axis=1)))
+
+
+def test_the_results_tables_are_those_of_the_committed_figures():
+    assert write_results.rebuilt() == write_results.PAGE.read_text()
+    assert "±" in write_results.PAGE.read_text()
+
+
+def test_the_performance_tables_are_those_of_the_committed_figures():
+    for name, text in {
+        **tables.sections(),
+        "scaling": scaling.section(),
+        sections.NAME: sections.from_saved(),
+    }.items():
+        assert f"<!-- {name} -->\n{text}\n<!-- end -->" in records.PAGE.read_text()
+
+
+def test_the_example_study_plans_its_runs(tmp_path):
+    (tmp_path / "mine.py").write_text(examples("docs/studies.md")[0])
+    runs = plans.plan(str(tmp_path / "mine.py"), {}).runs
+    assert [run.config["method"].get("gamma") for run in runs] == [None, 1, 2, 3] * 3
+
+
+def test_every_flag_of_uncertainty_baselines_is_mapped():
+    page = (ROOT / "docs/from-uncertainty-baselines.md").read_text()
+    assert [name for name in REPLACEMENTS if f"`--{name}" not in page] == []
