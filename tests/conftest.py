@@ -1,5 +1,9 @@
-"""Tests run on four simulated CPU devices, and never look for a cluster or a cloud."""
+"""Tests run on four simulated CPU devices, and never look for a cluster or a cloud.
 
+The core's tests also run without JAX. There, a test skips if it uses the `jax` fixture.
+"""
+
+import importlib.util
 import json
 import os
 from pathlib import Path
@@ -13,12 +17,14 @@ os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pyte
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 import hypothesis
-import jax
 import pytest
 
-jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of the tests' time
-jax.config.update("jax_numpy_rank_promotion", "raise")
+if importlib.util.find_spec("jax"):
+    from jax import config
+
+    config.update("jax_num_cpu_devices", 4)
+    config.update("jax_disable_most_optimizations", True)  # compiling is most of the tests' time
+    config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
 
@@ -40,8 +46,20 @@ def printed_messages():
         yield
 
 
+@pytest.fixture(scope="session")
+def jax():
+    """The JAX module, for those of the core's tests that need it."""
+    return pytest.importorskip("jax")
+
+
+@pytest.fixture(params=["numpy", "jit"])
+def maybe_jit(request):
+    """Runs a test twice: with a function as it is, and with it compiled by `jax.jit`."""
+    return request.getfixturevalue("jax").jit if request.param == "jit" else lambda f, **_: f
+
+
 @pytest.fixture
-def optimized():
+def optimized(jax):
     """Compiles as users' runs do, for tests of exact rounding or of long loops."""
     jax.config.update("jax_disable_most_optimizations", False)
     yield
@@ -49,7 +67,7 @@ def optimized():
 
 
 @pytest.fixture
-def compilations():
+def compilations(jax):
     """A list that gains an entry whenever XLA is asked to compile."""
     seen = []
 
@@ -63,7 +81,7 @@ def compilations():
 
 
 @pytest.fixture(scope="session")
-def finished_run(tmp_path_factory):
+def finished_run(tmp_path_factory, jax):
     """A small AutoLabel run and its results. Copy it before changing it."""
     from helpers import tiny_config
 

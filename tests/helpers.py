@@ -1,31 +1,20 @@
-"""Small configs, batches and comparisons that several test files use."""
+"""Small configs, batches and comparisons for the tests of the half that trains."""
 
 import functools
 import json
 import re
-from pathlib import Path
 
 import jax
 import numpy as np
-import pytest
 import tifffile
+from core_helpers import FIXTURES, ROOT, SHARED, needs_shared, simulated, slow  # noqa: F401
 from PIL import Image
-from scipy import special
 
 import calib_jax
 from calib_jax._utils import nested
 from calib_jax.config.fields import plain
 from calib_jax.data.run_data import RunData
 from calib_jax.experiment.configuration import freeze
-
-ROOT = Path(__file__).parents[1]
-FIXTURES = ROOT / "tests/fixtures"
-SHARED = ROOT.parent / "shared"
-needs_shared = pytest.mark.skipif(
-    not SHARED.is_dir(), reason="needs the reference data in ../shared"
-)
-
-slow = functools.partial(pytest.param, marks=pytest.mark.slow)  # marks one case of a test
 
 TINY = {
     "num_epochs": 2,
@@ -168,20 +157,6 @@ def assert_trees_close(actual, expected, atol=0.0, rtol=0.0):
     check = functools.partial(np.testing.assert_allclose, atol=atol, rtol=rtol, equal_nan=False)
     assert jax.tree.leaves(actual)
     jax.tree.map(check, actual, expected)
-
-
-def binary_predictions(confidence, correct, dtype=np.float64):
-    """Two-class probabilities and labels with these confidences, right where `correct` is 1."""
-    confidence = np.asarray(confidence, dtype)
-    return np.stack([confidence, 1 - confidence], axis=1), 1 - np.asarray(correct, int)
-
-
-def simulated(seed, size, num_classes, sharpen=1.0):
-    """Probabilities and labels drawn from them; `sharpen` above 1 makes them overconfident."""
-    rng = np.random.default_rng(seed)
-    logits = 2 * rng.normal(size=(size, num_classes))
-    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    return special.softmax(sharpen * logits, axis=1), labels
 
 
 def save_untidy_scans(root):

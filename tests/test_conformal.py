@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from helpers import simulated
+from core_helpers import simulated
 from scipy import stats
 
 from calib_jax import conformal, metrics

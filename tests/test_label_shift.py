@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from helpers import simulated
+from core_helpers import simulated
 from scipy import optimize, special
 
 from calib_jax import calibrators, conformal, label_shift

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import FIXTURES, simulated
+from core_helpers import FIXTURES, simulated
 
 import calib_jax
 from calib_jax import calibrators

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FIXTURES, simulated
+from core_helpers import FIXTURES, simulated
 
 from calib_jax import calibrators
 from calib_jax.cli import main

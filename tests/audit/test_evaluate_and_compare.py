@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import SHARED, needs_shared, simulated
+from core_helpers import SHARED, needs_shared, simulated
 from matplotlib.figure import Figure
 
 from calib_jax import calibrators, metrics, plots

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SHARED, needs_shared
+from core_helpers import SHARED, needs_shared
 from scipy import special
 from sklearn import datasets, linear_model, model_selection, naive_bayes
 from sklearn import metrics as reference

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import simulated
+from core_helpers import simulated
 from scipy import special
 
 from calib_jax.audit import shared_rows

@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import SHARED, needs_shared, simulated
+from core_helpers import SHARED, needs_shared, simulated
 from scipy import special, stats
 
 from benchmarks.error_rates import designs, rates

@@ -4,7 +4,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from helpers import simulated
+from core_helpers import simulated
 from scipy import optimize, special
 from sklearn.calibration import calibration_curve
 from sklearn.isotonic import IsotonicRegression

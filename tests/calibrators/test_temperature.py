@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from core_helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special

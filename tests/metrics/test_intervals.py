@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import binary_predictions, simulated
+from core_helpers import binary_predictions, simulated
 from scipy import stats
 
 from calib_jax import calibrators, metrics

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import binary_predictions, replicate, simulated
+from core_helpers import binary_predictions, simulated
+from helpers import replicate
 from hypothesis import given
 from hypothesis import strategies as st
 

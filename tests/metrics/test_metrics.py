@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SHARED, binary_predictions, needs_shared, simulated
+from core_helpers import SHARED, binary_predictions, needs_shared, simulated
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 

@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
-from helpers import simulated
+from core_helpers import simulated
 from scipy import special
 from sklearn import linear_model
 from sklearn import metrics as reference

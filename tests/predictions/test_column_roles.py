@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SHARED, needs_shared, simulated
+from core_helpers import SHARED, needs_shared, simulated
 
 from calib_jax import metrics
 from calib_jax.cli import main

@@ -11,7 +11,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from helpers import simulated
+from core_helpers import simulated
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

@@ -7,7 +7,7 @@ import unicodedata
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FIXTURES, simulated
+from core_helpers import FIXTURES, simulated
 from scipy import special
 
 import calib_jax

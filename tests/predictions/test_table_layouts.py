@@ -8,7 +8,7 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import simulated
+from core_helpers import simulated
 from pyarrow import parquet
 
 from calib_jax import metrics
