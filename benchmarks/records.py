@@ -36,7 +36,8 @@ def _describe() -> dict[str, Any]:
     named = (
         re.search(r"model name\s*: (.*)", processors.read_text()) if processors.exists() else None
     )
-    host = f"{num_cores()} cores of {named[1] if named else platform.processor()}"
+    cores = "1 core" if num_cores() == 1 else f"{num_cores()} cores"
+    host = f"{cores} of {named[1] if named else platform.processor()}"
     versions = [
         f"{name} {found.version}"
         for name in ("jax", "flax", "torch", "pillow")

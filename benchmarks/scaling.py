@@ -153,10 +153,9 @@ def _spread(seconds: Sequence[float]) -> str:
 
 def section() -> str:
     saved = records.load("scaling").values()
-    lines = [line for part in saved for line in part["lines"]]
-    return tabulate(lines, ["", "Measured"], "github", disable_numparse=True) + records.machines(
-        saved
-    )
+    lines = [[*line, part["machine"]["hardware"]] for part in saved for line in part["lines"]]
+    table = tabulate(lines, ["", "Measured", "On"], "github", disable_numparse=True)
+    return table + records.machines(saved)
 
 
 def main() -> None:

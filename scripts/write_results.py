@@ -1,8 +1,11 @@
-"""Rebuilds the tables of baselines/cifar/README.md from the figures beside it."""
+"""Rebuilds the tables of baselines/cifar/README.md and docs/performance.md from saved results."""
 
 import re
 from pathlib import Path
 
+from benchmarks import records, scaling
+from benchmarks.accelerator import sections as accelerator
+from benchmarks.training import tables as throughput
 from calib_jax.studies import formats, study_results, summary, tables
 
 PAGE = Path(__file__).parents[1] / "baselines/cifar/README.md"
@@ -26,5 +29,15 @@ def rebuilt() -> str:
     return _SECTION.sub(fill, PAGE.read_text())
 
 
+def performance_sections() -> dict[str, str]:
+    return {
+        **throughput.sections(),
+        "scaling": scaling.section(),
+        accelerator.NAME: accelerator.from_saved(),
+    }
+
+
 if __name__ == "__main__":
     PAGE.write_text(rebuilt())
+    for name, text in performance_sections().items():
+        records.write_section(name, text)

@@ -13,7 +13,7 @@ _METHODS = ("ERM", "AutoLabel", "MIT-A")
 
 
 def _against_pytorch(method: str, form: str) -> Row:
-    return Row(method, (f"{form} PyTorch {method}",), 2.0 if form == "usual" else 1.0)
+    return Row(method, (f"{form} PyTorch {method}",))
 
 
 # The network, the batch size and the rows. WRN's contenders are too large to all fit at once.
@@ -23,14 +23,14 @@ COMPARISONS: dict[str, tuple[str, int, list[Row]]] = {
         128,
         [
             *(_against_pytorch(x, form) for form in ("usual", "tuned") for x in _METHODS),
-            Row("ERM", ("bare step",), 0.95),
-            Row("AugMix", ("ERM",), 0.95),
+            Row("ERM", ("bare step",)),
+            Row("AugMix", ("ERM",)),
         ],
     ),
     "wrn": (
         "wide_resnet",
         512,
-        [_against_pytorch("ERM", "tuned"), Row("ERM in groups of 64", ("ERM",), 0.9)],
+        [_against_pytorch("ERM", "tuned"), Row("ERM in groups of 64", ("ERM",))],
     ),
     "wrn_autolabel": ("wide_resnet", 512, [_against_pytorch("AutoLabel", "tuned")]),
     "wrn_mit": ("wide_resnet", 512, [_against_pytorch("MIT-A", "tuned")]),

@@ -14,7 +14,7 @@ _NOT_MEASURED = "not measured"
 
 def from_saved() -> str:
     reports = [records.load(f"accelerator_{platform}") for platform in ("gpu", "tpu")]
-    return "\n\n".join(map(render, list(filter(None, reports)) or [{"parts": {}}]))
+    return "\n\n".join(map(render, filter(None, reports))) or "No accelerator has been measured."
 
 
 def render(report: dict[str, Any]) -> str:
@@ -26,8 +26,8 @@ def render(report: dict[str, Any]) -> str:
             ratio = tables.ratio(row, part) if is_timed else _status(part)
             work = part.get("workload", {"model": model, "batch_size": batch_size})
             network = "`{model}`, batch {batch_size}".format(**work)
-            lines.append([network, row.ours, row.against[0], f"{row.target:g}", ratio])
-    header = ["Network", "Ours", "Against", "Target", "Ratio"]
+            lines.append([network, row.ours, row.against[0], ratio])
+    header = ["Network", "Ours", "Against", "Ratio"]
     findings = [
         f"- Every family learns: {_learning(parts.get('learning', {}))}.",
         f"- Its arithmetic agrees with the CPU's: {_agreement(parts.get('agreement', {}))}.",

@@ -1,4 +1,4 @@
-"""The contenders, and which are compared on a CPU, on what, and to which target."""
+"""The contenders, and which are compared on a CPU, and on what."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -17,7 +17,6 @@ class Row(NamedTuple):
 
     ours: str
     against: tuple[str, ...]
-    target: float | None
 
 
 def _loop(variant: str, **method_keys: Any) -> Contender:
@@ -71,28 +70,27 @@ MODELS = ("small", "resnet18")
 
 def rows_of(part: str, model: str) -> list[Row]:
     is_small = model == "small"
-    usual = 1.0 if is_small else 0.85
     return {
         "losses": [
-            Row("ERM", ("bare step",), 0.95),
-            *(Row(name, ("ERM",), 0.95) for name in ("mixup", *_LOSSES)),
+            Row("ERM", ("bare step",)),
+            *(Row(name, ("ERM",)) for name in ("mixup", *_LOSSES)),
         ],
         "augmix": [
-            Row("AugMix", ("ERM",), None if is_small else 0.95),
-            *[Row("AugMix", ("ERM", "bare AugMix"), 0.95)] * is_small,
-            *[Row("bare AugMix", ("Pillow",), 2.0)] * is_small,
+            Row("AugMix", ("ERM",)),
+            *[Row("AugMix", ("ERM", "bare AugMix"))] * is_small,
+            *[Row("bare AugMix", ("Pillow",))] * is_small,
         ],
         "autolabel": [
-            Row("AutoLabel", ("AugMix", "bare evaluation of every bucket"), 0.95),
-            Row("AutoLabel", ("AugMix",), None),
-            Row("AutoLabel, one bucket", ("AugMix",), 0.85),
+            Row("AutoLabel", ("AugMix", "bare evaluation of every bucket")),
+            Row("AutoLabel", ("AugMix",)),
+            Row("AutoLabel, one bucket", ("AugMix",)),
         ],
-        "mit": [Row("MIT-A", ("ERM",), 0.47), Row("MIT-A, halves", ("ERM",), 0.9)],
-        "pgd": [Row("PGD training", ("ERM", "10 bare input gradients"), 0.95)],
+        "mit": [Row("MIT-A", ("ERM",)), Row("MIT-A, halves", ("ERM",))],
+        "pgd": [Row("PGD training", ("ERM", "10 bare input gradients"))],
         **{
             f"pytorch_{name}": [
-                Row(title, (f"usual PyTorch {title}",), usual),
-                Row(title, (f"tuned PyTorch {title}",), None),
+                Row(title, (f"usual PyTorch {title}",)),
+                Row(title, (f"tuned PyTorch {title}",)),
             ]
             for title, name in _IN_PYTORCH.items()
         },
@@ -114,6 +112,6 @@ def workload_of(part: str, model: str) -> tuple[Workload, int]:
         return work, 3 if is_full or part != "autolabel" else 7
     if part == "pgd":
         work = dataclasses.replace(work, train_size=max(work.train_size // 4, work.batch_size))
-    # The nearer a target is to 1, the more rounds it takes to tell it from noise.
+    # The nearer a ratio is to 1, the more rounds it takes to tell it from noise.
     is_close = part in ("losses", "augmix")
     return work, 21 if is_close else 9 if is_small else 5

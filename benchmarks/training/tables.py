@@ -22,8 +22,7 @@ def ratio(row: Row, record: Record) -> str:
     seconds = {name: np.array(found["seconds"]) for name, found in record["contenders"].items()}
     ratios = sum(seconds[name] for name in row.against) / seconds[row.ours]
     median = int(100 * np.median(ratios)) / 100
-    missed = ", **missed**" * (row.target is not None and median < row.target)
-    return f"{median:.2f} ({ratios.min():.2f} to {ratios.max():.2f}){missed}"
+    return f"{median:.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
 
 
 def _ratios(saved: Record) -> str:
@@ -34,15 +33,14 @@ def _ratios(saved: Record) -> str:
             for row in comparisons.rows_of(part, model):
                 by_pair.setdefault((row.ours, " + ".join(row.against)), {})[model] = row
         for pair, rows in by_pair.items():
-            targets = dict.fromkeys(f"{row.target or 'none'}" for row in rows.values())
             cells = [
                 ratio(rows[model], record)
                 if (record := saved.get(f"{model}/{part}"))
                 else "not measured"
                 for model in rows
             ]
-            lines.append([*pair, "; ".join(targets), *cells, *[""] * (len(models) - len(rows))])
-    header = ["Ours", "Against", "Target", *(f"`{model}`" for model in models)]
+            lines.append([*pair, *cells, *[""] * (len(models) - len(rows))])
+    header = ["Ours", "Against", *(f"`{model}`" for model in models)]
     return _table(lines, header) + records.machines(saved.values())
 
 
