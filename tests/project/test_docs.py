@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, examples, simulated, slow
 
-from benchmarks import records, scaling
-from benchmarks.accelerator import sections
-from benchmarks.training import tables
+from benchmarks import records
 from calib_jax import calibrators
 from calib_jax.cli import main
 from calib_jax.cli.training_flags import REPLACEMENTS
@@ -40,10 +38,24 @@ def test_every_config_key_is_in_the_manual():
     assert [key for key in DEFAULTS if f"`{key}`" not in manual] == []
 
 
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("baselines/**/*.md")]:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("baselines/**/*.md")]:
+        for link in re.findall(r"\]\((?!https?:)([^)]+)", page.read_text()):
+            file, _, anchor = link.partition("#")
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {link}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {link}"
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [x.name for x in ROOT.glob("docs/*.md") if f"(docs/{x.name})" not in readme] == []
 
 
 def test_the_metrics_examples():
@@ -53,7 +65,8 @@ def test_the_metrics_examples():
 
 
 def test_the_audits_python_examples():
-    names = run("".join(examples("docs/evaluate.md")))
+    _needs_pytorch, *others = examples("docs/evaluate.md")
+    names = run("".join(others))
     assert names["audit"].results["miscalibrated"] and -0.1 < names["scores"].mean() < 0
 
 
@@ -90,11 +103,7 @@ def test_the_results_tables_are_those_of_the_committed_figures():
 
 
 def test_the_performance_tables_are_those_of_the_committed_figures():
-    for name, text in {
-        **tables.sections(),
-        "scaling": scaling.section(),
-        sections.NAME: sections.from_saved(),
-    }.items():
+    for name, text in write_results.performance_sections().items():
         assert f"<!-- {name} -->\n{text}\n<!-- end -->" in records.PAGE.read_text()
 
 
