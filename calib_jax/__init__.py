@@ -6,6 +6,8 @@ Names load on first use, so that `import calib_jax.metrics` and `calib-jax --hel
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from calib_jax import errors
+
 if TYPE_CHECKING:
     from calib_jax.evaluation import Evaluation
     from calib_jax.experiment import get_config, load, train
@@ -59,11 +61,13 @@ _PUBLIC_MODULES = (
 
 
 def __getattr__(name: str) -> Any:
-    if name in _PUBLIC_MODULES:
-        return importlib.import_module(f"calib_jax.{name}")
-    if name in __all__:
-        home = _HOMES.get(name, "types")
-        return getattr(importlib.import_module(f"calib_jax.{home}"), name)
+    try:
+        if name in _PUBLIC_MODULES:
+            return importlib.import_module(f"calib_jax.{name}")
+        if name in __all__:
+            return getattr(importlib.import_module(f"calib_jax.{_HOMES.get(name, 'types')}"), name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(errors.what_to_install(error), name=error.name) from error
     raise AttributeError(f"module 'calib_jax' has no attribute {name!r}")
 
 

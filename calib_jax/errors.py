@@ -39,3 +39,14 @@ class Stopped(KeyboardInterrupt):
     def __init__(self, signal_number: int):
         super().__init__(signal_number)
         self.signal_number = signal_number
+
+
+def what_to_install(error: ModuleNotFoundError) -> str:
+    """Says how to get a package that the light install, requirements/audit.txt, leaves out."""
+    module = str(error.name).partition(".")[0]
+    if package := {"pyarrow": "pyarrow", "sklearn": "scikit-learn"}.get(module):
+        return f"This needs {package}, which isn't installed. Run `pip install {package}`."
+    return (
+        f"This needs the full install of calib_jax, and {module} isn't installed. Run "
+        "`pip install .` in the calib_jax checkout, without --no-deps."
+    )

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 import pytest
 from core_helpers import simulated
@@ -23,13 +22,12 @@ def gaussians(size, prior=EVEN, distance=2.0, seed=0):
     ), labels
 
 
-def test_adjusting_is_bayes_rule_and_works_under_jit():
+def test_adjusting_is_bayes_rule_and_works_under_jit(maybe_jit):
     logits, target = gaussians(5)[0], np.array([0.7, 0.3, 0.0])
     with np.errstate(divide="ignore"):
         expected = special.softmax(logits + np.log(target)[None], axis=1)
-    for adjust in (label_shift.adjust, jax.jit(label_shift.adjust)):
-        adjusted = adjust(special.softmax(logits, axis=1), EVEN, target)
-        np.testing.assert_allclose(adjusted, expected, atol=1e-6)
+    adjusted = maybe_jit(label_shift.adjust)(special.softmax(logits, axis=1), EVEN, target)
+    np.testing.assert_allclose(adjusted, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +84,7 @@ def test_absent_impossible_and_separated_classes_are_safe(kind):
 
 
 @pytest.mark.parametrize("has_matrix", [False, True])
-def test_structured_scaling_minimises_its_published_objective(has_matrix):
+def test_structured_scaling_minimises_its_published_objective(has_matrix, maybe_jit):
     logits, labels = gaussians(200, [0.6, 0.3, 0.1])
     temperature = calibrators.fit_temperature(logits, labels).temperature
     x = np.log(special.softmax(logits / temperature, axis=1) * 200 / 201 + 1 / 201 / 3)
@@ -101,7 +99,7 @@ def test_structured_scaling_minimises_its_published_objective(has_matrix):
 
     expected = corrected(optimize.minimize(objective, np.zeros(15)).x)
     fit = (calibrators.fit_sms if has_matrix else calibrators.fit_svs)(logits, labels)
-    np.testing.assert_allclose(jax.jit(fit.apply)(logits), expected, atol=1e-4)
+    np.testing.assert_allclose(maybe_jit(fit.apply)(logits), expected, atol=1e-4)
 
 
 def test_auto_takes_a_bias_only_where_one_is_needed():

@@ -17,10 +17,13 @@ from calib_jax.errors import (
     InputError,
     Stopped,
     UnreadableImageError,
+    what_to_install,
 )
 
 # The library writes a keyword as `name` or `name='value'`, and a config key as `config.KEY=VALUE`.
-_KEYWORD = re.compile(r"`(config\.[\w.]+|\w+)(?:=(?:'([^`]*)'|([^`]*)))?`")
+_KEYWORD = r"`(config\.[\w.]+|\w+)(?:=(?:'([^`]*)'|([^`]*)))?`"
+# A user's text, as `repr` quotes it. It is matched too, so that no keyword is found inside it.
+_QUOTED = r"""(?<!\w)(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
 
 
 class Console(logging.Handler):
@@ -47,14 +50,14 @@ class Console(logging.Handler):
 
     def with_flags(self, text: str) -> str:
         def as_flag(match: re.Match[str]) -> str:
-            name, value = match[1], match[2] or match[3]
+            name, value = match[1] or "", match[2] or match[3]
             if name.startswith("config."):
                 return f"--{name}={value}" if value else f"--{name}"
             if name not in self._flag_names:
                 return match[0]
             return f"--{name}" if value in (None, "True") else f"--{name}={value}"
 
-        return _KEYWORD.sub(as_flag, text)
+        return re.sub(f"{_KEYWORD}|{_QUOTED}", as_flag, text)
 
     def attach(self, level: int = logging.INFO, *, propagate: bool = False) -> None:
         """With `propagate`, the root logger's handlers get the library's messages too."""
@@ -91,12 +94,7 @@ class Console(logging.Handler):
             tracebacks.print_if_from_user_code(error)
             return f"{error}{self._remedy(error)}", 2 if isinstance(error, InputError) else 1
         if isinstance(error, ModuleNotFoundError) and not tracebacks.is_from_user_code(error):
-            return (
-                f"This needs the package {str(error.name).partition('.')[0]!r}, which isn't "
-                "installed. The light install only audits. For everything else, run `pip install .`"
-                " in the calib_jax checkout.",
-                2,
-            )
+            return what_to_install(error), 2
         if tracebacks.is_out_of_device_memory(error):
             return tracebacks.summary(error), 1
         if not hosts.have_joined():

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from calib_jax.errors import InputError
@@ -117,7 +116,7 @@ def checked_probs(
     """Validates the input. Returns the probabilities (NumPy unless traced) and the labels' Rows."""
     probs = as_floats(probs)
     rows = read(only_labels, "probs", probs, labels, mask, weights=weights)
-    return jnp.asarray(probs) if is_traced(rows.values[0]) else np.asarray(probs), rows
+    return namespace(rows.values[0]).asarray(probs), rows
 
 
 def class_gaps(probs: Array, labels: Array, counts: Array, num_bins: int) -> Array:
@@ -126,8 +125,9 @@ def class_gaps(probs: Array, labels: Array, counts: Array, num_bins: int) -> Arr
     if not is_traced(probs, labels, counts):
         one_group = np.zeros(kept.sum(), int)
         return class_gaps_by_group(probs[kept], labels[kept], one_group, counts[kept], num_bins)[0]
-    classes = jnp.arange(probs.shape[1])[None]
-    gaps = jnp.where(kept[:, None], widen(probs) - (labels[:, None] == classes), 0)
+    xp = namespace(probs, labels, counts)
+    classes = xp.arange(probs.shape[1])[None]
+    gaps = xp.where(kept[:, None], widen(probs) - (labels[:, None] == classes), 0)
     cells = classes * num_bins + bin_index(probs, num_bins)
     chunk = 1024 * probs.shape[1]
     sums = segment_sum(

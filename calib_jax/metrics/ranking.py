@@ -1,9 +1,8 @@
 """Measures how well confidence ranks correct predictions above wrong ones."""
 
-import jax
 import numpy as np
 
-from calib_jax.metrics.arrays import Array, namespace, ratio, widen
+from calib_jax.metrics.arrays import Array, digamma, namespace, ratio, widen
 from calib_jax.metrics.bins import sort_averaging_ties
 
 _NEARLY_ONE = 1 - 1e-4
@@ -48,10 +47,7 @@ def aurc(confidence: Array, correct: Array, counts: Array) -> Array:
     errors, accepted = xp.cumsum(error_rate * counts), xp.cumsum(counts)
     if counts.dtype == bool:
         return ratio(ratio(errors, accepted, empty=0).sum(), counts.sum())
-    from scipy import special
-
     # The risk summed over a row's copies, with the sum of 1 / k as a difference of digammas.
-    digamma = special.digamma if xp is np else jax.scipy.special.digamma
     harmonic = digamma(accepted + 1) - digamma(accepted - counts + 1)
     risks = error_rate * counts + (errors - error_rate * accepted) * harmonic
     return ratio(risks.sum(), counts.sum())

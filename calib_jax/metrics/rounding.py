@@ -1,9 +1,8 @@
 """Recognises probabilities that were rounded or quantised before they were saved."""
 
-import jax.numpy as jnp
 import numpy as np
 
-from calib_jax.metrics.arrays import ratio, row_blocks, widen
+from calib_jax.metrics.arrays import epsilon, ratio, row_blocks, widen
 
 # Predictions saved as text or in half precision sum to 1 only roughly.
 SUM_TOLERANCE = 0.01
@@ -19,7 +18,7 @@ _MAX_SLACK = 0.01
 
 def rounding_step(probs: np.ndarray) -> float:
     """Returns the largest common rounding step that divides every value, or 0 if none does."""
-    precision = float(jnp.finfo(probs.dtype).eps)
+    precision = epsilon(probs)
 
     def is_multiple(block: np.ndarray, step: float) -> bool:
         values = widen(block)
@@ -36,7 +35,7 @@ def resolution(probs: np.ndarray) -> float:
     """The step that the values were rounded to, as text or by a 16-bit format, or else 0."""
     if step := rounding_step(probs):
         return step if np.any((probs > 0) & (probs < 1)) else 0.0  # hard labels aren't rounded
-    return float(jnp.finfo(probs.dtype).eps) / 2 if probs.dtype.itemsize <= 2 else 0.0
+    return epsilon(probs) / 2 if probs.dtype.itemsize <= 2 else 0.0
 
 
 def slack(probability: np.ndarray, step: float) -> np.ndarray:

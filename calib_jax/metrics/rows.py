@@ -4,12 +4,19 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from calib_jax.errors import InputError
-from calib_jax.metrics.arrays import Array, is_traced, namespace, ratio, widen
+from calib_jax.metrics.arrays import (
+    Array,
+    is_floating,
+    is_jax_array,
+    is_traced,
+    jitted,
+    namespace,
+    ratio,
+    widen,
+)
 from calib_jax.metrics.rounding import SUM_TOLERANCE, unexplained_sums
 
 Problems = dict[str, Array]  # maps a problem's description to `[N]` booleans: the rows that have it
@@ -66,8 +73,8 @@ def read(
     _require_one_per_row("labels", labels, len(scores))
     if labels.dtype.kind in "OSU":
         raise InputError("labels must be class numbers from 0, not names.")
-    if is_traced(labels, mask, weights) or isinstance(scores, jax.Array):
-        values, problems = _jitted_reduce(reduce, kind, scores, labels)
+    if is_traced(labels, mask, weights) or is_jax_array(scores):
+        values, problems = jitted(_reduce, static_argnums=(0, 1))(reduce, kind, scores, labels)
     else:
         with np.errstate(all="ignore"):
             values, problems = _reduce(reduce, kind, scores, np.asarray(labels))
@@ -87,7 +94,7 @@ def checked(
     size = len(values[0])
     mask = np.ones(size, bool) if mask is None else as_array(mask).astype(bool)
     _require_one_per_row("mask", mask, size)
-    xp: Any = jnp if is_traced(*values, mask, weights) else np
+    xp = namespace(*filter(is_traced, (*values, mask, weights)))  # NumPy, unless under `jit`
     mask = xp.asarray(mask)
     if weights is not None:
         if as_array(weights).dtype.kind in "SU":
@@ -109,7 +116,7 @@ def checked(
             raise InputError(f"Row {bad.argmax()} {description} ({bad.sum()} of {size} rows do).")
         valid &= ~bad.any()
     values = tuple(map(xp.asarray, values))
-    if xp is jnp or not mask.all():
+    if xp is not np or not mask.all():
         values = tuple(xp.where(mask, value, xp.zeros((), value.dtype)) for value in values)
     counts = None if weights is None else as_counts(xp.where(mask, weights, 0))
     return Rows(values, mask, valid, counts)
@@ -135,12 +142,12 @@ def checked_probabilities(probs: Array) -> np.ndarray:
 
 
 def as_array(array: Any) -> Array:
-    return array if isinstance(array, jax.Array) else np.asarray(array)
+    return array if is_jax_array(array) else np.asarray(array)
 
 
 def as_floats(array: Any) -> Array:
     array = as_array(array)
-    return array if jnp.issubdtype(array.dtype, jnp.floating) else widen(array)
+    return array if is_floating(array) else widen(array)
 
 
 def only_labels(scores: Array, labels: Array) -> tuple[Array]:
@@ -164,7 +171,7 @@ def _reduce(
     xp = namespace(scores)
     last = scores.shape[1] - 1
     is_valid_label = (labels >= 0) & (labels <= last)
-    if jnp.issubdtype(labels.dtype, jnp.floating):
+    if is_floating(labels):
         is_valid_label &= labels == xp.floor(labels)
     problems = {
         **(_probability_problems(scores) if kind == "probs" else _logit_problems(scores)),
@@ -173,12 +180,9 @@ def _reduce(
     return reduce(scores, xp.where(is_valid_label, labels, 0).astype(int, copy=False)), problems
 
 
-_jitted_reduce = jax.jit(_reduce, static_argnums=(0, 1))
-
-
 def _probability_problems(probs: Array) -> Problems:
     xp = namespace(probs)
-    total = xp.einsum("nk->n", probs.astype(jnp.promote_types(probs.dtype, "float32"), copy=False))
+    total = xp.einsum("nk->n", probs.astype(xp.promote_types(probs.dtype, "float32"), copy=False))
     # NumPy reduces short rows slowly, so look at the rows only if some value is negative.
     all_valid = xp is np and probs.size and probs.min() >= 0
     negative = np.zeros(len(probs), bool) if all_valid else (probs < 0).any(axis=1)

@@ -1,15 +1,12 @@
 """Accumulates metrics over batches and devices, in a state of fixed size."""
 
-import dataclasses
-from typing import Any, Self
+from typing import NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from calib_jax._utils import checks
 from calib_jax.errors import InputError
-from calib_jax.metrics.arrays import Array, is_traced, namespace, ratio, softmax, widen
+from calib_jax.metrics.arrays import Array, is_traced, namespace, psum, ratio, softmax, widen
 from calib_jax.metrics.bins import Bins
 from calib_jax.metrics.classwise import class_gaps
 from calib_jax.metrics.outcomes import TopLabel, bins_of, confidence_and_correct
@@ -17,12 +14,12 @@ from calib_jax.metrics.rows import Rows, as_floats, read
 from calib_jax.metrics.scores import brier_of_rows, nll_of_logit_rows, nll_of_rows
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Streaming:
+# JAX takes any named tuple for a pytree, so this works even if JAX is imported later.
+class Streaming(NamedTuple):
     """Accumulates metrics batch by batch. It is an immutable pytree of sums, so it works in `jit`.
 
-    The results are exact for up to 2**31 rows, however the rows are split into batches.
+    The results are exact for up to 2**31 rows, however the rows are split into batches. Read them
+    with `compute`, because the fields may change.
 
     Example:
       >>> state = Streaming.empty(num_bins=4).update([[0.75, 0.25]], [0])
@@ -30,10 +27,10 @@ class Streaming:
       0.5625
     """
 
-    _counts: dict[str, Array]
-    _sums: dict[str, Array]
-    _rounding_errors: dict[str, Array]  # the part of each sum that float32 rounded away
-    _threshold: float = dataclasses.field(metadata={"static": True})
+    counts: dict[str, Array]
+    sums: dict[str, Array]
+    rounding_errors: dict[str, Array]  # the part of each sum that float32 rounded away
+    threshold_key: dict[float, None]  # as a dict's key, the threshold is static under `jit`
 
     @classmethod
     def empty(
@@ -60,7 +57,7 @@ class Streaming:
         counted = {"count": shapes["gap"], "correct": shapes["gap"], "bad_batches": ()}
         counts = {name: np.zeros(shape, np.int32) for name, shape in counted.items()}
         sums = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
-        return cls(counts, sums, dict(sums), threshold)
+        return cls(counts, sums, dict(sums), {threshold: None})
 
     def update(
         self,
@@ -115,21 +112,21 @@ class Streaming:
         Returns:
           A state that has seen the rows of both.
         """
-        if jax.tree.map(np.shape, self) != jax.tree.map(np.shape, other):
+        if not isinstance(other, Streaming) or self._settings() != other._settings():
             raise InputError("Only states that were made with the same settings can be merged.")
-        counts = {name: count + other._counts[name] for name, count in self._counts.items()}
+        counts = {name: count + other.counts[name] for name, count in self.counts.items()}
         sums, rounding_errors = {}, {}
-        for name, first in self._sums.items():
-            second = other._sums[name]
+        for name, first in self.sums.items():
+            second = other.sums[name]
             with np.errstate(invalid="ignore"):
                 # Knuth's two-sum gives the rounding error exactly.
                 sums[name] = first + second
                 absorbed = sums[name] - first
                 error = (first - (sums[name] - absorbed)) + (second - absorbed)
             rounding_errors[name] = (
-                self._rounding_errors[name] + other._rounding_errors[name] + _finite_or_zero(error)
+                self.rounding_errors[name] + other.rounding_errors[name] + _finite_or_zero(error)
             )
-        return type(self)(counts, sums, rounding_errors, self._threshold)
+        return self._replace(counts=counts, sums=sums, rounding_errors=rounding_errors)
 
     def compute(self) -> dict[str, Array]:
         """Computes the metrics of all the rows so far.
@@ -138,13 +135,13 @@ class Streaming:
           A dict of scalars by name, including "num_examples". The metrics are all NaN if there were
           no rows, or if an invalid batch was added under `jit`.
         """
-        state = self if is_traced(*jax.tree.leaves(self)) else jax.device_get(self)
-        counts = state._counts
+        parts = [self.counts, self.sums, self.rounding_errors]
+        if not any(is_traced(*part.values()) for part in parts):
+            parts = [{name: np.asarray(x) for name, x in part.items()} for part in parts]
+        counts, sums, rounding_errors = parts
         if counts["count"].ndim != 2:
             raise InputError("This state has a device axis. Take one device's, or merge them.")
-        sums = {
-            name: widen(value) + state._rounding_errors[name] for name, value in state._sums.items()
-        }
+        sums = {name: widen(value) + rounding_errors[name] for name, value in sums.items()}
         all_rows, confident = (
             Bins(counts["count"][i], counts["correct"][i], sums["gap"][i]) for i in range(2)
         )
@@ -174,36 +171,34 @@ class Streaming:
         reduce = _reduce_probs if kind == "probs" else _reduce_logits
         rows = read(reduce, kind, scores, labels, mask, allow_empty=True)
         confidence, correct, nll, brier, labels = rows.values
-        xp = namespace(confidence)
-        top, num_bins = TopLabel(Rows((confidence, correct), rows.mask, rows.valid)), self._num_bins
-        bins = [bins_of(top, num_bins), bins_of(top, num_bins, self._threshold)]
+        xp, num_bins = namespace(confidence), self.sums["gap"].shape[-1]
+        (threshold,) = self.threshold_key
+        top = TopLabel(Rows((confidence, correct), rows.mask, rows.valid))
+        bins = [bins_of(top, num_bins), bins_of(top, num_bins, threshold)]
         count, num_correct, gap = (xp.stack(pair) for pair in zip(*bins, strict=True))
         counts = {"count": count, "correct": num_correct, "bad_batches": ~rows.valid}
         sums = {"gap": gap, "nll": nll.sum(), "brier": brier.sum()}
-        if "class_gaps" in self._sums:
+        if "class_gaps" in self.sums:
             probs = xp.asarray(as_floats(scores))
-            if probs.shape[1] != len(self._sums["class_gaps"]):
+            if probs.shape[1] != len(self.sums["class_gaps"]):
                 raise InputError(f"This state was not made with num_classes={probs.shape[1]}.")
             probs = probs if kind == "probs" else softmax(probs)
             sums["class_gaps"] = class_gaps(probs, labels, rows.mask, num_bins)
         counts = {name: xp.asarray(value).astype(np.int32) for name, value in counts.items()}
         if axis_name is not None:
-            counts, sums = jax.lax.psum((counts, sums), axis_name)
+            counts, sums = psum((counts, sums), axis_name)
         rounded = {name: value.astype(np.float32) for name, value in sums.items()}
         with np.errstate(invalid="ignore"):
-            rounding_errors = {
-                name: _finite_or_zero(value - rounded[name]) for name, value in sums.items()
-            }
-        return self.merge(type(self)(counts, rounded, rounding_errors, self._threshold))
+            errors = {name: _finite_or_zero(value - rounded[name]) for name, value in sums.items()}
+        return self.merge(self._replace(counts=counts, sums=rounded, rounding_errors=errors))
 
-    @property
-    def _num_bins(self) -> int:
-        return self._sums["gap"].shape[-1]
+    def _settings(self) -> tuple[dict, dict]:
+        return self.threshold_key, {name: np.shape(value) for name, value in self.sums.items()}
 
 
 def _finite_or_zero(value: Array) -> Array:
-    xp: Any = namespace(value)
-    return xp.where(xp.isfinite(value), value, 0).astype(jnp.float32)
+    xp = namespace(value)
+    return xp.where(xp.isfinite(value), value, 0).astype(np.float32)
 
 
 def _reduce_probs(probs: Array, labels: Array) -> tuple[Array, ...]:

@@ -59,7 +59,9 @@ def snapshot():
         ("export run --output_dir run/checkpoints", "is reserved for the run"),
     ],
 )
-def test_a_file_that_would_be_missed_is_kept(command, cause, capsys):
+def test_a_file_that_would_be_missed_is_kept(command, cause, capsys, request):
+    if command.startswith(("table", "export")):
+        request.getfixturevalue("jax")
     before = snapshot()
     assert main(command.split()) == 2
     assert cause in capsys.readouterr().err and snapshot() == before

@@ -1,7 +1,6 @@
 import dataclasses
 import json
 
-import jax
 import numpy as np
 import pytest
 from core_helpers import simulated
@@ -24,13 +23,20 @@ CURVES = [fit_histogram, fit_beta, fit_isotonic]
 
 @pytest.mark.parametrize("fit", [fit_temperature, fit_vector, *CURVES])
 @pytest.mark.parametrize("form", ["logits", "probs"])
-def test_each_calibrates_applies_under_jit_and_survives_saving(fit, form, tmp_path):
+def test_each_applies_under_jit(fit, form, jax):
+    convert = np.log if form == "logits" else np.asarray
+    calibrator = fit(**{form: convert(PROBS)}, labels=LABELS)
+    compiled = jax.jit(lambda x: calibrator.apply(**{form: x}))(convert(NEW_PROBS))
+    np.testing.assert_allclose(compiled, calibrator.apply(**{form: convert(NEW_PROBS)}), atol=2e-3)
+
+
+@pytest.mark.parametrize("fit", [fit_temperature, fit_vector, *CURVES])
+@pytest.mark.parametrize("form", ["logits", "probs"])
+def test_each_calibrates_and_survives_saving(fit, form, tmp_path):
     convert = np.log if form == "logits" else np.asarray
     calibrator = fit(**{form: convert(PROBS)}, labels=LABELS)
     calibrated = calibrator.apply(**{form: convert(NEW_PROBS)})
     assert metrics.ece(calibrated, NEW_LABELS) < 0.4 * metrics.ece(NEW_PROBS, NEW_LABELS)
-    compiled = jax.jit(lambda x: calibrator.apply(**{form: x}))(convert(NEW_PROBS))
-    np.testing.assert_allclose(compiled, calibrated, atol=2e-3)
     with_more = dataclasses.replace(
         calibrator, class_names=("é", "b", "c"), cutoff=calibrators.Cutoff(0.9, 0.02)
     )
@@ -198,11 +204,11 @@ def test_the_most_extreme_guarantees_that_are_allowed_work():
     assert calibrators.fit_cutoff(**TOP, target_risk=0.5, level=1e-17) is not None
 
 
-def test_isotonic_regression_interpolates_between_subnormals():
+def test_isotonic_regression_interpolates_between_subnormals(maybe_jit):
     fit = fit_isotonic(probs=[[1, 0], [1, 3e-310], [0, 1]], labels=[0, 1, 1])
     # Class 0's curve is 1/2 at 1, and class 1's is a third of the way from 0 to 1.
     np.testing.assert_allclose(fit.apply(probs=[[1, 1e-310], [0, 1]]), [[0.6, 0.4], [0, 1]])
-    assert np.isfinite(jax.jit(lambda x: fit.apply(probs=x))(np.float32([[1, 1e-40]]))).all()
+    assert np.isfinite(maybe_jit(lambda x: fit.apply(probs=x))(np.float32([[1, 1e-40]]))).all()
 
 
 @pytest.mark.parametrize("fit", [fit_temperature, fit_vector, *CURVES])
@@ -220,14 +226,14 @@ def test_rounded_and_tiny_probabilities_give_distributions(fit, dtype):
 
 
 @pytest.mark.parametrize("fit", CURVES)
-def test_a_class_without_examples_is_named_and_keeps_its_probability(fit, tmp_path):
+def test_a_class_without_examples_is_named_and_keeps_its_probability(fit, maybe_jit, tmp_path):
     with pytest.warns(UserWarning, match="no examples of class 2"):
         calibrator = fit(probs=PROBS[LABELS < 2], labels=LABELS[LABELS < 2])
     calibrated = calibrator.apply(probs=NEW_PROBS)
     np.testing.assert_allclose(calibrated[:, 2], NEW_PROBS[:, 2])
     np.testing.assert_allclose(calibrated.sum(axis=1), 1)
     assert metrics.accuracy(calibrated, NEW_LABELS) > metrics.accuracy(NEW_PROBS, NEW_LABELS) - 0.02
-    compiled = jax.jit(lambda x: calibrator.apply(probs=x))(NEW_PROBS)
+    compiled = maybe_jit(lambda x: calibrator.apply(probs=x))(NEW_PROBS)
     np.testing.assert_allclose(compiled[:, 2], calibrated[:, 2], atol=1e-6)
     calibrator.save(tmp_path / "saved.json")
     assert calibrators.load(tmp_path / "saved.json") == calibrator

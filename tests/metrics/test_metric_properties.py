@@ -2,12 +2,9 @@
 
 import functools
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from core_helpers import binary_predictions, simulated
-from helpers import replicate
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -35,8 +32,18 @@ def all_metrics(probs, labels, mask=None, among=EVERY):
     return {name: metric(probs, labels, mask=mask) for name, metric in among.items()}
 
 
-compiled = jax.jit(all_metrics)
-mapped = jax.jit(jax.vmap(all_metrics, (None, None, 0)))
+@pytest.fixture(scope="module", params=["numpy", "jit"])
+def backend(request):
+    """`all_metrics`, its form for a stack of masks, and their tolerance."""
+    if request.param == "jit":
+        jax = request.getfixturevalue("jax")
+        return jax.jit(all_metrics), jax.jit(jax.vmap(all_metrics, (None, None, 0))), 1e-5
+
+    def for_each_mask(probs, labels, masks):
+        results = [all_metrics(probs, labels, mask) for mask in masks]
+        return {name: [result[name] for result in results] for name in EVERY}
+
+    return all_metrics, for_each_mask, 1e-9
 
 
 def tied(seed, size=60):
@@ -50,38 +57,49 @@ def assert_same(actual, expected, tolerance):
         assert float(actual[name]) == pytest.approx(float(value), abs=tolerance, nan_ok=True), name
 
 
-@given(SEEDS)
-def test_row_order_never_matters(seed):
+@given(seed=SEEDS)
+def test_row_order_never_matters(backend, seed):
+    compute, _, tolerance = backend
     probs, labels = tied(seed)
     order = np.random.default_rng(seed).permutation(len(labels))
-    expected = all_metrics(probs, labels)
-    assert_same(all_metrics(probs[order], labels[order]), expected, 1e-9)
-    assert_same(compiled(probs[order], labels[order]), expected, 1e-5)
+    assert_same(compute(probs[order], labels[order]), all_metrics(probs, labels), tolerance)
 
 
-@given(SEEDS)
-def test_a_mask_is_the_same_as_dropping_rows(seed):
+@given(seed=SEEDS)
+def test_a_mask_is_the_same_as_dropping_rows(backend, seed):
+    _, for_each_mask, tolerance = backend
     probs, labels = tied(seed)
     masks = np.random.default_rng(seed).random((2, len(labels))) < 0.6
     probs[~masks.any(axis=0)], labels[~masks.any(axis=0)] = np.nan, -7
-    by_mask = jax.device_get(mapped(probs, labels, masks))
+    by_mask = {name: np.asarray(x) for name, x in for_each_mask(probs, labels, masks).items()}
     for index, mask in enumerate(masks):
         expected = all_metrics(probs[mask], labels[mask])
-        assert_same(all_metrics(probs, labels, mask), expected, 1e-9)
-        assert_same({name: values[index] for name, values in by_mask.items()}, expected, 1e-5)
+        assert_same({name: values[index] for name, values in by_mask.items()}, expected, tolerance)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16, np.float32, np.float64])
-@given(seed=SEEDS)
-def test_every_dtype_gives_the_float64_result(dtype, seed):
-    # Multiples of 1/128 are exact in all four, and the odd ones round onto no bin's edge.
+def exact_in_any_dtype(seed):
+    """Multiples of 1/128 are exact even in bfloat16, and the odd ones round onto no bin's edge."""
     rng = np.random.default_rng(seed)
     confidence = rng.choice([65, 71, 81, 91, 99, 107, 115, 123, 127], 600) / 128
-    probs, labels = binary_predictions(confidence, rng.random(600) < 0.7)
+    return binary_predictions(confidence, rng.random(600) < 0.7)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@given(seed=SEEDS)
+def test_every_dtype_gives_the_float64_result(dtype, seed):
+    if dtype == "bfloat16":
+        pytest.importorskip("ml_dtypes")
+    probs, labels = exact_in_any_dtype(seed)
+    assert_same(all_metrics(probs.astype(dtype), labels), all_metrics(probs, labels), 1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@given(seed=SEEDS)
+def test_every_dtype_of_jax_gives_the_float64_result(jax, dtype, seed):
+    probs, labels = exact_in_any_dtype(seed)
     expected = all_metrics(probs, labels)
-    assert_same(all_metrics(probs.astype(dtype), labels), expected, 1e-9)
-    assert_same(all_metrics(jnp.asarray(probs.astype(dtype)), labels), expected, 1e-6)
-    assert_same(compiled(probs.astype(dtype), labels), expected, 1e-5)
+    assert_same(all_metrics(jax.numpy.asarray(probs.astype(dtype)), labels), expected, 1e-6)
+    assert_same(jax.jit(all_metrics)(probs.astype(dtype), labels), expected, 1e-5)
 
 
 @given(SEEDS, st.lists(st.integers(0, 200), max_size=5))
@@ -101,7 +119,7 @@ def test_any_batching_and_merging_gives_the_whole(seed, cuts):
 
 
 @pytest.mark.parametrize("devices", [1, 2, 4])
-def test_streaming_under_pmap_with_nan_in_the_padding(devices):
+def test_streaming_under_pmap_with_nan_in_the_padding(devices, jax):
     probs, labels = binary_predictions([0.9] * 5 + [np.nan] * 3, [1, 1, 1, 1, 0, 0, 0, 0])
     mask = np.arange(8) < 5
 
@@ -110,7 +128,7 @@ def test_streaming_under_pmap_with_nan_in_the_padding(devices):
         state = state.update(probs, labels, mask=mask, axis_name="i")
         return state, state.compute()
 
-    state = replicate(Streaming.empty(num_classes=2), devices)
+    state = jax.tree.map(lambda x: np.stack([x] * devices), Streaming.empty(num_classes=2))
     for rows in np.arange(8).reshape(2, devices, -1):
         state, found = jax.device_get(step(state, probs[rows], labels[rows], mask[rows]))
     expected = {"num_examples": 5, "accuracy": 0.8, "ece": 0.1, "positive_class_ece": 0.1}
@@ -121,7 +139,8 @@ def test_streaming_under_pmap_with_nan_in_the_padding(devices):
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
-def test_streaming_does_not_drift_over_thirty_million_rows(shuffled, optimized):
+def test_streaming_does_not_drift_over_thirty_million_rows(shuffled, jax, optimized):
+    jnp = jax.numpy
     probs = jnp.tile(jnp.float32([[0.9, 0.1]]), (500, 1))
 
     def add(index, state):
@@ -135,14 +154,18 @@ def test_streaming_does_not_drift_over_thirty_million_rows(shuffled, optimized):
     assert_same(found, {"num_examples": 3e7, "ece": 0.02, "negative_log_likelihood": nll}, 1e-5)
 
 
-def test_a_bad_batch_raises_or_spoils_the_state_under_jit():
+def test_a_bad_batch_raises_or_spoils_the_state_under_jit(jax):
     bad, good = (np.array([[3.0, -2]]), np.array([0])), binary_predictions([0.9], [1])
     with pytest.raises(ValueError, match="negative"):
         Streaming.empty().update(*bad)
     found = jax.jit(Streaming.update)(Streaming.empty(), *bad).update(*good).compute()
     assert np.isnan([value for name, value in found.items() if name != "num_examples"]).all()
+
+
+@pytest.mark.parametrize("settings", [{"threshold": 0.5}, {"num_bins": 10}, {"num_classes": 2}])
+def test_states_with_different_settings_are_not_merged(settings):
     with pytest.raises(ValueError, match="same settings"):
-        Streaming.empty().merge(Streaming.empty(threshold=0.5))
+        Streaming.empty().merge(Streaming.empty(**settings))
 
 
 def test_an_impossible_label_streams_an_infinite_nll():

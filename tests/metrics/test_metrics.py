@@ -1,11 +1,7 @@
 """The papers' metrics against values worked by hand, with and without jit."""
 
 import functools
-import subprocess
-import sys
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from core_helpers import SHARED, binary_predictions, needs_shared, simulated
@@ -30,9 +26,11 @@ BASIC = [
 
 @pytest.fixture(params=["numpy", "jax", "jit"])
 def call(request):
+    jax = None if request.param == "numpy" else request.getfixturevalue("jax")
+    convert = jax.numpy.asarray if jax else np.asarray
+
     def run(metric, probs, labels, mask=None, **options):
-        convert = np.asarray if request.param == "numpy" else jnp.asarray
-        function = functools.partial(metric, **options)
+        function = functools.partial(metric, **options) if options else metric
         function = jax.jit(function) if request.param == "jit" else function
         return float(function(convert(probs), convert(labels), mask=mask))
 
@@ -77,7 +75,7 @@ def test_nll_from_logits_does_not_underflow(call):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("num_bins", [2, 7, 10, 15, 20, 100])
-def test_every_edge_joins_the_bin_below(dtype, num_bins):
+def test_every_edge_joins_the_bin_below(dtype, num_bins, jax):
     edges = (np.arange(num_bins + 1) / num_bins).astype(dtype)
     expected = [0, *range(num_bins)]
     assert bin_index(edges, num_bins).tolist() == expected
@@ -100,7 +98,7 @@ def test_half_precision_does_not_saturate(call):
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
-def test_float32_sums_do_not_drift(shuffled, optimized):
+def test_float32_sums_do_not_drift(shuffled, jax, optimized):
     rows = np.arange(30_000_000, dtype=np.int32)
     labels = (rows % 100 >= 88 if shuffled else rows >= 26_400_000).astype(np.int8)
     probs = np.broadcast_to(np.float32([0.9, 0.1]), (len(rows), 2))
@@ -131,11 +129,12 @@ def test_masked_rows_are_ignored_whatever_they_hold(call, metric):
         (np.empty((0, 3)), np.empty(0, int), "no rows"),
     ],
 )
-def test_bad_input_raises_or_is_nan_under_jit(metric, probs, labels, cause):
-    for convert in (np.asarray, jnp.asarray):
+def test_bad_input_raises_or_is_nan_under_jit(call, metric, probs, labels, cause, request):
+    if request.node.callspec.params["call"] == "jit":
+        assert np.isnan(call(metric, probs, labels))
+    else:
         with pytest.raises(ValueError, match=cause):
-            metric(convert(probs), convert(labels))
-    assert np.isnan(jax.jit(metric)(jnp.asarray(probs), jnp.asarray(labels)))
+            call(metric, probs, labels)
 
 
 def test_shapes_are_checked():
@@ -218,11 +217,10 @@ def test_smooth_ece_is_the_fixed_point_of_its_integral(call):
     assert value == pytest.approx(integral, abs=1e-5)
 
 
-def test_the_tece_curve_runs_from_ece_to_nan():
+def test_the_tece_curve_runs_from_ece_to_nan(maybe_jit):
     probs, labels = binary_predictions([0.55, 0.9, 0.9, 0.9], [1, 1, 1, 0])
-    for curve in (metrics.thresholded_ece_curve, jax.jit(metrics.thresholded_ece_curve)):
-        values = curve(probs, labels, np.array([0, 0.9, 0.95]))
-        np.testing.assert_allclose(values, [0.2875, 0.233333, np.nan], atol=1e-6)
+    values = maybe_jit(metrics.thresholded_ece_curve)(probs, labels, np.array([0, 0.9, 0.95]))
+    np.testing.assert_allclose(values, [0.2875, 0.233333, np.nan], atol=1e-6)
 
 
 def test_confidence_alone_is_checked():
@@ -230,19 +228,11 @@ def test_confidence_alone_is_checked():
         metrics.from_confidence([0.5, 95], [1, 0])
     with pytest.raises(ValueError, match="0 or 1"):
         metrics.from_confidence([0.5, 0.9], [1, 3])
-    assert np.isnan(
-        jax.jit(lambda c: metrics.from_confidence(c, jnp.ones(1)).ece())(jnp.array([95.0]))
-    )
 
 
-def test_the_algorithms_load_nothing_heavy():
-    code = (
-        "import sys, calib_jax.metrics, calib_jax.calibrators, calib_jax.methods; "
-        "print(*{name.partition('.')[0] for name in sys.modules})"
-    )
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "jax" in loaded
-    assert not {"flax", "orbax", "tensorflow_datasets", "tensorflow", "matplotlib"} & set(loaded)
+def test_a_bad_confidence_is_nan_under_jit(jax):
+    ece = jax.jit(lambda confidence: metrics.from_confidence(confidence, np.ones(1)).ece())
+    assert np.isnan(ece(np.array([95.0])))
 
 
 @pytest.mark.parametrize("num_classes", [4, 64])

@@ -1,6 +1,5 @@
 """Whatever ranks rows does so by their logits, since probabilities tie at 1."""
 
-import jax
 import numpy as np
 import pytest
 from scipy import special
@@ -8,7 +7,6 @@ from sklearn import metrics as reference
 
 from calib_jax import metrics
 from calib_jax.audit import evaluate
-from calib_jax.evaluation.ood_detection import detection_scores, ood_scores
 
 
 def scored(offset, spread):
@@ -33,19 +31,20 @@ def test_the_audit_ranks_by_logits(offset, spread):
         assert found[name] == pytest.approx(expected) and low < expected < high < low + 0.2, name
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
-def test_probabilities_that_tie_at_one_are_ranked_by_the_other_classes(wrap):
+def test_probabilities_that_tie_at_one_are_ranked_by_the_other_classes(maybe_jit):
     logit, labels = scored(50, 1)
     probs = special.softmax(np.c_[np.zeros(400), logit], axis=1).astype(np.float32)
     assert np.all(probs[:, 1] == 1)
     for metric in (metrics.roc_auc, metrics.auroc):
-        assert wrap(metric)(probs, labels) == pytest.approx(
+        assert maybe_jit(metric)(probs, labels) == pytest.approx(
             reference.roc_auc_score(labels, logit), abs=1e-4
         )
 
 
 @pytest.mark.parametrize("offset", [100, 2000])
-def test_ood_scores_rank_confident_predictions(offset):
+def test_ood_scores_rank_confident_predictions(offset, jax):
+    from calib_jax.evaluation.ood_detection import detection_scores
+
     logit, is_own = scored(offset, 1)
     logits = np.c_[logit, np.zeros(400), np.full(400, -3)]
     found = detection_scores(logits[is_own == 1], logits[is_own == 0])
@@ -53,7 +52,9 @@ def test_ood_scores_rank_confident_predictions(offset):
         assert found[f"auroc_{score}"] == pytest.approx(reference.roc_auc_score(is_own, logit))
 
 
-def test_the_entropy_score_is_the_entropys_logarithm():
+def test_the_entropy_score_is_the_entropys_logarithm(jax):
+    from calib_jax.evaluation.ood_detection import ood_scores
+
     logits = 4 * np.random.default_rng(0).normal(size=(50, 4))
     entropy = special.entr(special.softmax(logits, axis=1)).sum(axis=1)
     np.testing.assert_allclose(np.exp(ood_scores(logits)["entropy"]), entropy)

@@ -2,7 +2,6 @@
 
 import functools
 
-import jax
 import numpy as np
 import pytest
 from core_helpers import simulated
@@ -58,7 +57,7 @@ def test_whole_weights_equal_repeated_rows(name):
         np.testing.assert_allclose(metric(probs, labels, weights=weights), expected, atol=1e-9)
 
 
-def test_weights_work_under_jit_and_their_scale_means_nothing():
+def test_weights_work_under_jit_and_their_scale_means_nothing(jax):
     probs, labels, weights = detector(203)
     probs, weights = probs.astype(np.float32), weights * 0.37
 
