@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CORE_TESTS := $(addprefix tests/, _utils metrics calibrators predictions runs audit \
+	test_conformal.py test_label_shift.py test_sklearn.py)
 
-.PHONY: quickstart test test-slow test-lowest lint benchmark accelerator-report check-methods install constraints
+.PHONY: quickstart test test-core test-slow test-lowest lint benchmark accelerator-report check-methods install constraints
 
 quickstart: install
 	$(BIN)/calib-jax train --config=quickstart/autolabel
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
+
+# In the light install, which has no JAX. `make test` also runs the cases that skip here.
+test-core: $(VENV)-core/.installed
+	$(VENV)-core/bin/pytest -n 2 --dist worksteal -m 'not slow' -rfE $(CORE_TESTS)
 
 test-slow: install
 	$(BIN)/pytest -m slow
@@ -31,6 +37,7 @@ benchmark: install
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.metrics_speed
+	$(BIN)/python -m benchmarks.startup
 
 # Flags go in FLAGS, as in FLAGS=--seconds=1200. Without PyTorch, those rows are left out.
 accelerator-report: install
@@ -45,6 +52,12 @@ $(VENV)/.installed: setup.py constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("calib_jax needs Python 3.11 or later: run make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(VENV)-core/.installed: requirements/audit.txt constraints.txt
+	$(PYTHON) -m venv --clear $(VENV)-core
+	$(VENV)-core/bin/python -m pip install --quiet --constraint constraints.txt \
+		--requirement requirements/audit.txt hypothesis pytest pytest-xdist scikit-learn
 	touch $@
 
 # Needs uv. One file serves every supported Python.

@@ -21,6 +21,7 @@ _OWNED_NAMES = {
     "study": ("study.json", "report.html"),
 }
 _START_OF_A_PAGE = b'<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+_STUDY_MARK = b"<summary>Each run's command</summary>"  # every release's study page has it
 
 
 class Kind(NamedTuple):
@@ -29,10 +30,12 @@ class Kind(NamedTuple):
     Attributes:
       description: such as "a saved calibrator", for messages.
       recognizes: whether an existing file is of this kind.
+      owner: "run" or "study", if this is one of the files that such a folder reserves.
     """
 
     description: str
     recognizes: Callable[[epath.Path], bool]
+    owner: str | None = None
 
 
 class Output(NamedTuple):
@@ -52,6 +55,9 @@ def has_json_keys(path: epath.Path, *keys: str) -> bool:
 
 CALIBRATOR = Kind("a saved calibrator", lambda path: has_json_keys(path, "kind"))
 PAGE = Kind("a report from calib_jax", lambda path: path.read_bytes().startswith(_START_OF_A_PAGE))
+STUDY_PAGE = Kind(
+    "a study's report from calib_jax", lambda path: _STUDY_MARK in path.read_bytes(), "study"
+)
 PLOT = Kind("a plot from Matplotlib", lambda path: b"Matplotlib" in path.read_bytes())
 
 
@@ -69,7 +75,8 @@ def require_replaceable(
     """The checks of `write`, for a command to make before any long work."""
     target = storage.absolute(path)
     if reason := _reason_to_keep(target, kind, inputs):
-        raise InputError(f"{path} {reason} Nothing was written. Choose another path.")
+        remedy = "Move or rename it." if kind.owner else "Choose another path."
+        raise InputError(f"{path} {reason} Nothing was written. {remedy}")
 
 
 def _reason_to_keep(target: epath.Path, kind: Kind, inputs: Iterable[epath.PathLike]) -> str | None:
@@ -77,7 +84,11 @@ def _reason_to_keep(target: epath.Path, kind: Kind, inputs: Iterable[epath.PathL
         return "is an input of this command, so writing would overwrite it."
     for entry in (target, *target.parents):
         for owner, names in _OWNED_NAMES.items():
-            if entry.name in names and has_json_keys(entry.parent / names[0]):
+            if (
+                owner != kind.owner
+                and entry.name in names
+                and has_json_keys(entry.parent / names[0])
+            ):
                 return f"is reserved for the {owner} in {entry.parent}."
     if not target.exists():
         return None
