@@ -2,46 +2,36 @@
 
 import numpy as np
 
+from calib_jax.config.sections import DataConfig
 from calib_jax.data import decoding
 from calib_jax.data.dataset import Examples
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.statistics import in_unit_range
 from calib_jax.data.stored import StoredImages, in_threads
-from calib_jax.errors import InputError, UnreadableImageError
+from calib_jax.errors import InputError
 
 Shape = tuple[int, ...]
 
 
 def choose_preprocessing(
-    train: Examples,
-    *,
-    image_size: list[int],
-    min_image_size: int,
-    max_image_size: int | None,
-    channels: int | None,
-    center_crop: float,
-    max_image_pixels: int,
-    pillow_only: bool,
+    train: Examples, config: DataConfig, pillow_only: bool
 ) -> Preprocessing | None:
-    """Chooses the input shape from the config's `data` keys. Returns None for non-image inputs."""
+    """Chooses the input shape. Returns None if the inputs aren't images."""
     if not is_pixels(train):
-        if image_size or channels or center_crop != 1:
+        if config.image_size or config.channels or config.center_crop != 1:
             raise InputError(
                 "data.image_size, channels and center_crop apply only to images: [N, H, W, C], "
                 "as uint8 or as floats in [0, 1]."
             )
         return None
-    shapes = _shapes(train, max_image_pixels, pillow_only)
-    if image_size:
-        height, width = image_size[0], image_size[-1]
-    else:
-        height, width = _natural_size(shapes, min_image_size, max_image_size)
+    shapes = _shapes(train, config.max_image_pixels, pillow_only)
+    size = config.image_size or _natural_size(shapes, config.min_image_size, config.max_image_size)
     return Preprocessing(
-        height=height,
-        width=width,
-        channels=channels or max(shape[2] for shape in shapes),
-        center_crop=center_crop,
-        max_pixels=max_image_pixels,
+        height=size[0],
+        width=size[-1],
+        channels=config.channels or max(shape[2] for shape in shapes),
+        center_crop=config.center_crop,
+        max_pixels=config.max_image_pixels,
         pillow_only=pillow_only,
     )
 
@@ -60,28 +50,6 @@ def fitted(examples: Examples, view: Preprocessing | None, name: str) -> Example
             return examples
         inputs = StoredImages.in_memory(inputs, name)
     return examples.replace(inputs=inputs.replace(preprocessing=view))
-
-
-def without_unreadable(
-    examples: Examples, max_pixels: int, pillow_only: bool
-) -> tuple[Examples, list[str]]:
-    """The examples whose images decode, and what is wrong with each of the others."""
-    images = examples.inputs
-    if isinstance(images, np.ndarray):
-        return examples, []
-    probe = Preprocessing(
-        height=1, width=1, channels=1, max_pixels=max_pixels, pillow_only=pillow_only
-    )
-
-    def fault(index: int) -> str:
-        try:
-            probe.central(*images.source(index))
-        except UnreadableImageError as error:
-            return str(error)
-        return ""
-
-    faults = list(in_threads(fault, range(len(images))))
-    return examples.take(np.flatnonzero([not x for x in faults])), [x for x in faults if x]
 
 
 def _shapes(examples: Examples, max_pixels: int, pillow_only: bool) -> list[Shape]:
@@ -108,3 +76,9 @@ def _natural_size(shapes: list[Shape], min_side: int, max_side: int | None) -> t
     height, width = sizes.pop() if len(sizes) == 1 else (side, side)
     scale = min(max(side, min_side), max_side or np.inf) / side
     return round(height * scale), round(width * scale)
+
+
+def without_unreadable(*args):  # until callers move
+    from calib_jax.data import unreadable
+
+    return unreadable.without_unreadable(*args)

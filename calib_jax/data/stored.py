@@ -121,6 +121,9 @@ class StoredImages(Record):
     def name(self, index: int) -> str:
         return self.store.name(int(self.rows[index]))
 
+    def names(self) -> list[str]:
+        return [self.store.name(row) for row in self.rows.tolist()]
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         view, pixels = self._view(), np.empty(self.shape, np.uint8)
 
