@@ -15,7 +15,7 @@ from tabulate import tabulate
 
 import calib_jax
 from calib_jax import attacks
-from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.stored_run import StoredRun
 
 Predict = Callable[[jax.Array], jax.Array]
 
@@ -43,7 +43,7 @@ def published_attack(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
-    run = RunDirectory(parser.parse_args().run)
+    run = StoredRun.open(parser.parse_args().run)
     predictor, train = calib_jax.load(run.path), calib_jax.data.read_dataset("quickstart").train
     images, labels = np.asarray(train.inputs[:512], np.float32) / 255, train.labels[:512]
 

@@ -12,8 +12,8 @@ from tabulate import tabulate
 import calib_jax
 from calib_jax import metrics
 from calib_jax.cli import process
-from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.scoring import calibrator_of
+from calib_jax.runs.stored_run import StoredRun
 
 KINDS, SEEDS = (None, "sampling", "logit_adjustment"), (0, 1, 2)
 
@@ -21,12 +21,12 @@ KINDS, SEEDS = (None, "sampling", "logit_adjustment"), (0, 1, 2)
 def measure(folder: Path, data_dir: Path, balance: str | None, seed: int) -> list[float]:
     config = calib_jax.get_config("cifar10/deterministic:small")
     config.seed, config.data.imbalance_ratio, config.data.balance = seed, 100, balance
-    run = RunDirectory(folder / f"{balance or 'erm'}_{seed}")
-    results = calib_jax.train(config, run.path, data_dir=data_dir)
-    test, calibrator = run.read_predictions("test"), calibrator_of(results)
+    run = folder / f"{balance or 'erm'}_{seed}"
+    results = calib_jax.train(config, run, data_dir=data_dir)
+    test, calibrator = StoredRun.open(run).read_predictions("test"), calibrator_of(results)
     assert calibrator
     # The test split is balanced, so these weights give it the training prevalence.
-    weights = np.array(run.read_config()["dataset"]["class_counts"]["train"])[test.labels]
+    weights = np.array(StoredRun.open(run).dataset.class_counts["train"])[test.labels]
     raw, calibrated = (
         metrics.nll(x, test.labels, weights=weights)
         for x in (test.probs(), calibrator.apply(test.logits))

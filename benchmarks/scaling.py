@@ -109,7 +109,7 @@ def _time_saves(folder: Path) -> list[tuple[float, float]]:
 
     from calib_jax import models
     from calib_jax._jax import placement
-    from calib_jax.runs.checkpoints import Writer
+    from calib_jax.training.checkpoints import Writer
 
     shapes = jax.eval_shape(
         models.wide_resnet(10).init, jax.random.key(0), np.zeros((1, 32, 32, 3))

@@ -13,14 +13,14 @@ from etils import epath
 from PIL import Image
 
 import calib_jax
+from calib_jax.config.validation import freeze
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.readers import folders
 from calib_jax.evaluation.predictor import Predictor
-from calib_jax.experiment.configuration import freeze
+from calib_jax.experiment import network_inputs
 from calib_jax.models import Classifier, vit
 from calib_jax.models.pretrained import with_pretrained_weights
 from calib_jax.models.transformer import VisionTransformer
-from calib_jax.training import network_inputs
 
 
 def our_outputs(name: str, files: list[str]) -> np.ndarray:

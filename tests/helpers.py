@@ -13,8 +13,8 @@ from PIL import Image
 import calib_jax
 from calib_jax._utils import nested
 from calib_jax.config.fields import plain
-from calib_jax.data.run_data import RunData
-from calib_jax.experiment.configuration import freeze
+from calib_jax.config.validation import freeze
+from calib_jax.data.preparation import prepare_data
 
 TINY = {
     "num_epochs": 2,
@@ -90,7 +90,8 @@ def assert_same_run(actual, expected, atol=0.0):
         records = [flat(json.loads((run / "results.json").read_text())), *untimed(history(run))]
         if expected.is_relative_to(FIXTURES):
             records = map(without_recalls, records)
-        found = [{k: np.array(x, float) for k, x in r.items() if "names" not in k} for r in records]
+        others = ("probe_names", "format_version")
+        found = [{k: np.array(x, float) for k, x in r.items() if k not in others} for r in records]
         return [*found, np.load(run / "predictions/test.npz")["logits"]]
 
     check = functools.partial(np.testing.assert_allclose, atol=atol, rtol=atol)
@@ -122,7 +123,7 @@ def save_classes(root, classes, count=2, suffix="png", **options):
 
 def run_data(folder, name="custom/mit", before=None, data=None, **keys):
     config = freeze(config_with(name, {f"data.{key}": x for key, x in keys.items()}))
-    return RunData(config.data, mesh_of(1), data, folder, False, before)
+    return prepare_data(config.data, mesh_of(1), data, data_dir=folder, stored=before)
 
 
 def mesh_of(count):

@@ -15,12 +15,12 @@ from benchmarks.training.workload import NUM_CLASSES, Epoch, Workload
 from calib_jax import Batch, Context, augmentations, get_config, models
 from calib_jax._jax import placement, platforms
 from calib_jax.cli import process
+from calib_jax.config.validation import freeze
 from calib_jax.data import from_arrays
-from calib_jax.data.run_data import RunData
+from calib_jax.data.preparation import prepare_data
 from calib_jax.experiment import preflight
-from calib_jax.experiment.configuration import freeze
+from calib_jax.experiment.assembly import build_loop
 from calib_jax.images.pixels import to_model_inputs
-from calib_jax.training.assembly import build_loop
 
 process.tune_allocator()  # as our commands do
 
@@ -45,10 +45,10 @@ def loop(
     mesh = Mesh(np.array(jax.devices()[:1]), (placement.AXIS,))
     frozen = freeze(config)
     data, method = (
-        RunData(frozen.data, mesh, dataset, None, False),
+        prepare_data(frozen.data, mesh, dataset),
         preflight.checked_method(frozen),
     )
-    parts = preflight.Parts(frozen, method, None, data, {})
+    parts = preflight.Parts(frozen, method, None, data, None)
     built = build_loop(frozen, method, parts.held_out, parts.dataset)
     return lambda: (built.train_epoch(), built.adapt())
 

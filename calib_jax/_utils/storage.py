@@ -17,7 +17,6 @@ from etils import epath
 from calib_jax._utils import text
 from calib_jax.errors import InputError
 
-FORMAT_VERSION = 1
 Json = dict[str, Any]
 # What file systems without locks answer. The last is Linux's ENOTSUPP, from NFS and Lustre.
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)
@@ -104,17 +103,28 @@ def _copy_permissions(replaced: Path, descriptor: int) -> None:
             os.fchmod(descriptor, status.st_mode & 0o777)
 
 
-def to_json(record: Json, indent: int | None = None) -> str:
-    """The record with its format version, as strict JSON: NaN and infinity become null."""
-    return json.dumps(_finite({"format_version": FORMAT_VERSION, **record}), indent=indent) + "\n"
+def to_json(record: Json, indent: int | None = None, *, version: int = 1) -> str:
+    """The record as strict JSON, in which NaN and infinity become null.
+
+    Each kind of file has its own format `version`, which rises only when its layout changes.
+    """
+    return json.dumps(_finite({"format_version": version, **record}), indent=indent) + "\n"
 
 
-def from_json(content: bytes, path: epath.Path) -> Json:
+def read_versioned(content: bytes, path: epath.Path, *, newest: int) -> Json:
+    """A record with its `format_version`, which is at most `newest`."""
     try:
         record = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
-    check_version(record.pop("format_version", None) if isinstance(record, dict) else None, path)
+    check_version(record.get("format_version") if isinstance(record, dict) else None, path, newest)
+    return record
+
+
+def from_json(content: bytes, path: epath.Path) -> Json:
+    """A record of a kind that has only ever had format 1, without its version."""
+    record = read_versioned(content, path, newest=1)
+    del record["format_version"]
     return record
 
 
@@ -128,12 +138,12 @@ def require_keys(record: Any, keys: Iterable[str], path: epath.PathLike) -> None
             value = value[name]
 
 
-def check_version(version: Any, path: epath.Path) -> None:
+def check_version(version: Any, path: epath.Path, newest: int) -> None:
     if not isinstance(version, int):
         raise InputError(f"{path} has no format_version, so calib_jax didn't write it.")
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise InputError(
-            f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+            f"{path} has format {version}, and this release reads up to {newest}. "
             "Upgrade calib_jax."
         )
 

@@ -27,8 +27,8 @@ from calib_jax.predictions.tables.headers import (
     squeezed,
 )
 from calib_jax.predictions.tables.named_columns import Table
-from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.prediction_files import COLUMN_PREFIX
+from calib_jax.runs.stored_run import StoredRun
 
 # A column with such a name would be mistaken for the calibrated answer.
 _STALE = ("predlabel", "confidence")
@@ -38,7 +38,7 @@ _OF_RULES = ("ask_a_person", "raw_pred_label", "decision", "prediction_set", "se
 def apply(calibrator_file: Path, source: Path, output: Path | None, options: ReadOptions) -> None:
     calibrator, options = calibration.load(calibrator_file), options.replace(has_labels=False)
     if source.is_dir():
-        source = Path(RunDirectory(source).predictions_file("test"))
+        source = Path(StoredRun.open(source).predictions_file("test"))
     table = readers.read_table(source, options)
     new = read_unlabelled(table, options, calibrator.class_names, calibrator.positive_class)
     _require_a_clear_reading(table, new, calibrator, options)

@@ -17,8 +17,8 @@ from calib_jax.errors import InputError
 from calib_jax.predictions.pairing import aligned
 from calib_jax.predictions.readers import plausibility
 from calib_jax.predictions.readers.options import ReadOptions
-from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.scoring import calibrator_of
+from calib_jax.runs.stored_run import StoredRun
 
 _GATE_FAILED = 3  # the exit status
 
@@ -78,7 +78,7 @@ def compare(flags: Namespace, options: ReadOptions, settings: Settings) -> None:
     b = b.replace(weights=first.weights, clusters=first.clusters, positive=first.positive)
     a, b = map(splits.without_weightless_rows, (first, b))
     record = {"num_examples": len(a.labels), **analysis.compare(a, b, settings)}
-    runs = [RunDirectory(path).read_results().values for path in files if path.is_dir()]
+    runs = [StoredRun.open(path).results.values for path in files if path.is_dir()]
     if len(fitted := [x for run in runs if (x := calibrator_of(run))]) == 2:
         scaled = map(analysis.calibrated, (a, b), fitted)
         record |= analysis.compare(next(scaled), next(scaled), settings, "calibrated_")

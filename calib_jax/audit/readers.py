@@ -13,8 +13,8 @@ from calib_jax.predictions.readers.row_columns import with_row_columns
 from calib_jax.predictions.record import Predictions
 from calib_jax.predictions.tables import table_files
 from calib_jax.predictions.tables.named_columns import Table
-from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.scoring import BIASES
+from calib_jax.runs.stored_run import StoredRun
 
 Source = Path | Table
 
@@ -57,9 +57,9 @@ def read_scored(
         if options.labels and all(map(is_run, among)):
             raise InputError(
                 f"A run has labels of its own. To score it against {options.labels}, give its file "
-                f"of predictions, {RunDirectory(source).predictions_file('test')}."
+                f"of predictions, {StoredRun.open(source).predictions_file('test')}."
             )
-        return of_run(RunDirectory(source).read_predictions("test"), options, are_optional)
+        return of_run(StoredRun.open(source).read_predictions("test"), options, are_optional)
     table = read_table(source, options)
     try:
         return labelled_rows.read(table, options, are_optional=are_optional)
@@ -108,7 +108,7 @@ def read_held_out(
     """A file's predictions, or a run's calibration split, else its validation split, else None."""
     options = options.replace(group_column=None)
     if isinstance(source, Path) and source.is_dir():
-        held_out = held_out_of(RunDirectory(source))
+        held_out = held_out_of(StoredRun.open(source))
         return held_out and held_out._replace(saved=of_run(held_out.saved, options, True))
     is_a_runs_validation = (
         isinstance(source, Path)
@@ -119,10 +119,10 @@ def read_held_out(
     return FittingData(saved, unseen=not is_a_runs_validation)
 
 
-def held_out_of(run: RunDirectory, epoch: int | None = None) -> FittingData | None:
+def held_out_of(run: StoredRun, epoch: int | None = None) -> FittingData | None:
     """What the run's temperature was fitted on."""
-    objective = run.read_config()["evaluation"]["temperature_objective"]
-    kind = "biased_temperature" if BIASES in run.read_results().values else None
+    objective = run.config["evaluation"]["temperature_objective"]
+    kind = "biased_temperature" if BIASES in run.results.values else None
     for split in ("calibration", "validation"):
         if run.predictions_file(split, epoch).exists():
             return FittingData(

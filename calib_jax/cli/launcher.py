@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 from absl import logging as absl_logging
+from absl.logging import converter
 
 from calib_jax.cli import hosts, process, training_flags
 from calib_jax.cli.console import Console
-from calib_jax.errors import InputError
+from calib_jax.errors import InputError, what_to_install
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -86,6 +87,9 @@ def parse_flags(argv: Sequence[str], description: str | None = None) -> list[str
     except (flags.Error, ValueError) as error:
         Console(()).show(f"error: {error}", is_error=True)
         sys.exit(2)
+    except ModuleNotFoundError as error:
+        Console(()).show(f"error: {what_to_install(error)}", is_error=True)
+        sys.exit(2)
     except SystemExit as stop:  # absl ends --helpfull with status 1
         raise SystemExit(0) from stop
     # absl would raise the default to INFO, at which Orbax logs every step of every save.
@@ -108,7 +112,7 @@ def run(argv: Sequence[str], adjust: Callable[["ConfigDict"], None] | None = Non
     console = Console([flag.name for flag in FLAGS.get_flags_for_module(__name__)])
     level = logging.INFO
     if FLAGS["verbosity"].present:
-        level = absl_logging.converter.absl_to_standard(FLAGS.verbosity)
+        level = converter.absl_to_standard(FLAGS.verbosity)
     if FLAGS.log_dir:
         Path(FLAGS.log_dir).mkdir(parents=True, exist_ok=True)
         absl_logging.get_absl_handler().use_absl_log_file()
@@ -133,14 +137,15 @@ def _train_or_evaluate(words: Sequence[str], adjust: Callable[["ConfigDict"], No
 
     from calib_jax import experiment
     from calib_jax._jax import multihost
-    from calib_jax.experiment.configuration import freeze_stored, override
-    from calib_jax.runs.directory import RunDirectory
+    from calib_jax.config.validation import freeze
+    from calib_jax.experiment.configuration import override
+    from calib_jax.training.run_writer import open_run
 
     if name:
         base = experiment.get_config(name)
     else:
         with multihost.together():
-            base = freeze_stored(RunDirectory(FLAGS.output_dir).read_config())
+            base = freeze(open_run(FLAGS.output_dir).config)
     config: Any = override(base, overrides)
     if adjust:
         adjust(config := ConfigDict(config, type_safe=False))

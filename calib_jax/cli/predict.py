@@ -60,13 +60,16 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     from calib_jax.audit.api import from_options
     from calib_jax.audit.request import Request
     from calib_jax.cli import prediction_table
+    from calib_jax.config.sections import DataConfig
     from calib_jax.evaluation import classification
     from calib_jax.experiment import load
-    from calib_jax.runs.directory import RunDirectory
+    from calib_jax.runs.stored_run import StoredRun
 
     request = from_options(Request, vars(flags))
+    stored = StoredRun.open(flags.run_dir)
     result = classification.classify(
-        RunDirectory(flags.run_dir),
+        stored,
+        DataConfig.parse(stored.config["data"], "data."),
         load(flags.run_dir, max_image_pixels=flags.max_image_pixels),
         flags.images,
         target_risk=flags.target_risk,

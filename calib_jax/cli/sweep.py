@@ -40,7 +40,9 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
 
     from calib_jax.studies import formats, page, plans, study_results, summary, sweeps
 
-    plan = plans.plan(flags.study, overrides).as_begun(storage.absolute(flags.output_dir))
+    plan = plans.plan(flags.study, overrides).with_the_runs_defaults(
+        storage.absolute(flags.output_dir)
+    )
     runs = plan.runs
     if flags.index is not None:
         checks.integer("--index", flags.index, at_least=0, below=len(runs))

@@ -95,6 +95,13 @@ class Registry:
         return product
 
 
+def name_and_arguments(section: Any) -> tuple[Any, dict[str, Any]]:
+    """A section's name and its other keys. A name alone stands for a section."""
+    if not isinstance(section, dict):
+        return section, {}
+    return section.get("name"), {key: value for key, value in section.items() if key != "name"}
+
+
 def exported_factories(module: ModuleType) -> dict[str, Factory]:
     return {name: getattr(module, name) for name in module.__all__ if name.islower()}
 

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from calib_jax._utils import checks
+from calib_jax._utils.records import Record
 from calib_jax._utils.storage import Json
 from calib_jax.errors import InputError
 
@@ -27,7 +28,7 @@ def key(default: Any, check: Check) -> Any:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Section:
+class Section(Record):
     """A group of config keys."""
 
     @classmethod
@@ -49,8 +50,8 @@ class Section:
     def to_dict(self) -> Json:
         return plain({name: getattr(self, name) for name in self.defaults()})
 
-    def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
+    def pick(self, *keys: str) -> Json:
+        return {key: value for key, value in self.to_dict().items() if key in keys}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -130,6 +131,7 @@ def text(name: str, value: Any) -> None:
 boolean = checks.boolean
 SEED = integer(at_least=0, below=2**32)
 COUNT = integer(at_least=1)
+NAME = optional(text)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -1,10 +1,8 @@
 """Builds a method from its config section, with the augmentations and methods nested in it."""
 
-from typing import Any
-
 from calib_jax import augmentations, methods
 from calib_jax._utils.storage import Json
-from calib_jax.config.factories import Registry, exported_factories
+from calib_jax.config.factories import Registry, exported_factories, name_and_arguments
 from calib_jax.errors import InputError
 from calib_jax.types import Augmentation, Method
 
@@ -20,22 +18,15 @@ AUGMENTATIONS = Registry(
 
 
 def build_method(section: Json, path: str = "method") -> Method:
-    name, arguments = _split(section)
+    name, arguments = name_and_arguments(section)
     factory = METHODS.find(path, name)
     if factory is methods.combine:
         _require_only_parts(path, arguments)
         arguments = {key: build_method(part, f"{path}.{key}") for key, part in arguments.items()}
     elif "augmentation" in arguments and not METHODS.unaccepted_keys(factory, ["augmentation"]):
-        nested = _split(arguments["augmentation"])
+        nested = name_and_arguments(arguments["augmentation"])
         arguments["augmentation"] = AUGMENTATIONS.build(f"{path}.augmentation", *nested)
     return METHODS.build(path, name, arguments)
-
-
-def _split(section: Any) -> tuple[Any, Json]:
-    """A section's name and its other keys. A name alone stands for a section."""
-    if not isinstance(section, dict):
-        return section, {}
-    return section.get("name"), {key: value for key, value in section.items() if key != "name"}
 
 
 def _require_only_parts(path: str, arguments: Json) -> None:

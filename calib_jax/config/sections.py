@@ -6,15 +6,14 @@ from typing import Any, Self
 
 from calib_jax._utils import nested
 from calib_jax._utils.storage import Json
-from calib_jax.calibrators.temperature import OBJECTIVES
 from calib_jax.config import fields, user_modules
-from calib_jax.config.fields import COUNT, SEED, FactorySection, Section, key
+from calib_jax.config.evaluation_keys import EvaluationConfig
+from calib_jax.config.fields import COUNT, NAME, SEED, FactorySection, Section, key
 from calib_jax.config.step_sizes import in_effect
 from calib_jax.errors import InputError
 
 MAX_IMAGE_PIXELS = 80_000_000
 MAX_STEPS = 2**31 - 1  # the step is an int32
-_NAME = fields.optional(fields.text)
 _FRACTION = fields.number(above=0, at_most=1)
 
 # The beginnings of the keys that change a run's results but not its training.
@@ -57,17 +56,17 @@ def _schedule_name(name: str, value: Any) -> None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MethodConfig(FactorySection):
-    name: str | None = key("erm", _NAME)
+    name: str | None = key("erm", NAME)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig(FactorySection):
-    name: str | None = key("small", _NAME)
+    name: str | None = key("small", NAME)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimizerConfig(FactorySection):
-    name: str = key("sgd", _NAME)
+    name: str = key("sgd", NAME)
     learning_rate: float = key(0.1, fields.number(above=0))
     backbone_rate_factor: float = key(1, fields.number(above=0))
 
@@ -83,17 +82,17 @@ class ScheduleConfig(FactorySection):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig(FactorySection):
-    name: str | None = key("quickstart", _NAME)
+    name: str | None = key("quickstart", NAME)
     train_size: float | None = key(None, _split_size)
     validation_size: float | None = key(None, _split_size)
     calibration_size: float | None = key(0, _split_size)
     test_size: float | None = key(None, _split_size)
     split_seed: int = key(0, SEED)
     keep_copies_together: bool | None = key(None, fields.optional(fields.boolean))
-    image_dir: str | None = key(None, _NAME)
-    path_column: str | None = key(None, _NAME)
-    label_column: str | None = key(None, _NAME)
-    group_column: str | None = key(None, _NAME)
+    image_dir: str | None = key(None, NAME)
+    path_column: str | None = key(None, NAME)
+    label_column: str | None = key(None, NAME)
+    group_column: str | None = key(None, NAME)
     group_by_folder: bool = key(False, fields.boolean)
     find_groups: bool = key(True, fields.boolean)
     balance: str | None = key(None, fields.optional(fields.choice("sampling", "logit_adjustment")))
@@ -159,26 +158,8 @@ class InferenceConfig(Section):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EvaluationConfig(Section):
-    """The keys that all evaluations share. `parts` holds each evaluation's own section."""
-
-    batch_size: int = key(256, COUNT)
-    last_epochs: int = key(1, COUNT)
-    num_bins: int = key(15, fields.integer(at_least=1, at_most=100_000))
-    threshold: float = key(0.6, fields.number(at_least=0, at_most=1))
-    temperature_objective: str = key("nll", fields.choice(*OBJECTIVES))
-    save_logits: bool = key(False, fields.boolean)
-    metrics: tuple[str, ...] = key((), fields.list_of(user_modules.require_reference))
-    parts: tuple[Section, ...] = ()
-
-    def to_dict(self) -> Json:
-        own = super().to_dict()
-        return own | {name: x for part in self.parts for name, x in part.to_dict().items()}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(Section):
-    """A run's checked config. Each part of the run is given its own section."""
+class TrainingConfig(Section):
+    """The keys at the top level of a config."""
 
     seed: int = key(0, SEED)
     num_epochs: int = key(15, fields.integer(at_least=1, at_most=MAX_STEPS))
@@ -192,8 +173,19 @@ class Config(Section):
     slices_at_once: int | None = key(None, fields.optional(COUNT))
     deterministic: bool = key(False, fields.boolean)
     sam_rho: float = key(0.0, fields.number(at_least=0))
-    init_from: str | None = key(None, _NAME)
+    init_from: str | None = key(None, NAME)
     on_epoch: str | None = key(None, fields.optional(user_modules.require_reference))
+
+    def slice_size(self, num_devices: int) -> int:
+        """How many examples a device puts through the network at once."""
+        shard_size = self.batch_size // num_devices
+        return min(shard_size, self.micro_batch_size or shard_size)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(TrainingConfig):
+    """A run's checked config. Only experiment/ and studies/ see all of it."""
+
     method: MethodConfig
     model: ModelConfig
     uncertainty: UncertaintyConfig
@@ -229,6 +221,11 @@ class Config(Section):
         )
 
     @property
+    def training(self) -> TrainingConfig:
+        """The top-level keys alone, as a section."""
+        return TrainingConfig(**{name: getattr(self, name) for name in self.defaults()})
+
+    @property
     def weights(self) -> str:
         """Which weights the run's results describe: "best", "averaged" or "last"."""
         if self.keep_best:
@@ -237,8 +234,7 @@ class Config(Section):
 
     @property
     def earlier_kept_epochs(self) -> range:
-        """The epochs before the final one whose predictions are kept."""
-        return range(max(1, self.num_epochs + 1 - self.evaluation.last_epochs), self.num_epochs)
+        return self.evaluation.kept_epochs(self.num_epochs)
 
     def training_differences(self, other: "Config") -> list[str]:
         """Describes the differing keys that would make `other` train other weights."""

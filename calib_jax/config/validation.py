@@ -1,40 +1,30 @@
 """Turns a user's mutable config into a checked, frozen `Config`."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from calib_jax._utils import checks, nested
 from calib_jax._utils.storage import Json
 from calib_jax.config import fields, step_sizes, user_modules
-from calib_jax.config.fields import Section
 from calib_jax.config.sections import Config
 from calib_jax.errors import InputError
 
 
-def freeze(config: Any, evaluation_sections: Sequence[type[Section]]) -> Config:
-    """Checks a `ConfigDict` or dict, and fills in the defaults.
-
-    Each evaluation declares its own `evaluation.*` keys, in one of `evaluation_sections`.
-    """
+def freeze(config: Any) -> Config:
+    """Checks a `ConfigDict` or dict, and fills in the defaults."""
     values = fields.plain(config)
-    _refuse_unknown_keys(values, declared_keys(evaluation_sections))
+    _refuse_unknown_keys(values, declared_keys())
     values["method"] = step_sizes.with_noise_test(values.get("method", {}))
     sections = {
         name: kind.parse(values.get(name, {}), f"{name}.")
         for name, kind in Config.sections().items()
     }
-    parts = [
-        kind.parse(values.get("evaluation", {}), "evaluation.") for kind in evaluation_sections
-    ]
-    sections["evaluation"] = sections["evaluation"].replace(parts=tuple(parts))
     return Config.parse(values, "", **sections)
 
 
-def declared_keys(evaluation_sections: Sequence[type[Section]]) -> Json:
+def declared_keys() -> Json:
     """The default of every key but the factories' arguments, by its dotted path."""
-    sections = [*Config.sections().items(), *(("evaluation", x) for x in evaluation_sections)]
-    nested = {f"{name}.{key}": x for name, kind in sections for key, x in kind.defaults().items()}
-    return fields.plain(Config.defaults() | nested)
+    sections = {name: kind.defaults() for name, kind in Config.sections().items()}
+    return dict(nested.flatten(fields.plain(Config.defaults() | sections)))
 
 
 def _refuse_unknown_keys(values: Json, declared: Json) -> None:

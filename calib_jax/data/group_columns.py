@@ -15,6 +15,7 @@ from calib_jax.data.dataset import Dataset
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 from calib_jax.predictions.tables import headers, spellings
+from calib_jax.runs.data_record import DataRecord
 
 _IDENTIFIERS = "id|uid|uuid|instance ?uid|no|nr|num|number|idx|index"
 # These nouns name a group by themselves.
@@ -66,13 +67,13 @@ class Grouping:
             raise InputError(f"{error} {_origin(self.column)}") from error
 
 
-def find_groups(dataset: Dataset, is_enabled: bool, stored: Json) -> Grouping:
-    """`stored` is an existing run's description of its data, or else empty."""
-    if stored and not stored.get("grouping"):  # the run began before groups were found or merged
+def find_groups(dataset: Dataset, is_enabled: bool, stored: DataRecord | None) -> Grouping:
+    """`stored` is an existing run's description of its data."""
+    if stored and not stored.grouping:
         return Grouping(dataset, None, None, _divided_columns(dataset))
     column, warnings = None, list[str]()
-    if stored:
-        column = stored["grouping"]["column"]
+    if stored and stored.grouping:
+        column = stored.grouping["column"]
     elif is_enabled and dataset.train.groups is None:
         column = _only_candidate(dataset)
     if column:

@@ -76,9 +76,3 @@ def _natural_size(shapes: list[Shape], min_side: int, max_side: int | None) -> t
     height, width = sizes.pop() if len(sizes) == 1 else (side, side)
     scale = min(max(side, min_side), max_side or np.inf) / side
     return round(height * scale), round(width * scale)
-
-
-def without_unreadable(*args):  # until callers move
-    from calib_jax.data import unreadable
-
-    return unreadable.without_unreadable(*args)

@@ -25,6 +25,7 @@ from calib_jax.data.run_splits import RunSplits, draw_splits, survey_dataset
 from calib_jax.data.statistics import channel_moments
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
+from calib_jax.runs.data_record import DataRecord
 
 _USER_DATASETS = Registry(built_in={}, product=Dataset)
 
@@ -36,7 +37,7 @@ def prepare_data(
     *,
     data_dir: epath.PathLike | None = None,
     download: bool = False,
-    stored: Json | None = None,
+    stored: DataRecord | None = None,
     network_view: Json | None = None,
     inherited: History | None = None,
     select: Callable[[Dataset], Dataset] | None = None,
@@ -50,12 +51,11 @@ def prepare_data(
       inherited: what the runs that this one learns from have seen, which is never held out.
       select: narrows the data set before it is split.
     """
-    stored = stored or {}
-    data_dir = data_dir or stored.get("data_dir")
+    data_dir = data_dir or (stored.data_dir if stored else None)
     root = str(storage.absolute(data_dir)) if data_dir else None
-    view = stored.get("preprocessing")
-    pillow_only = bool(view and Preprocessing.from_stored(view).pillow_only)
-    together = stored.get("keeps_copies_together", False) if stored else config.keep_copies_together
+    view = Preprocessing(**stored.preprocessing) if stored and stored.preprocessing else None
+    pillow_only = bool(view and view.pillow_only)
+    together = stored.keeps_copies_together if stored else config.keep_copies_together
 
     dataset = _read(config, data, data_dir, download)
     dataset, skipped = unreadable.readable_dataset(dataset, config, stored, root, pillow_only)
@@ -64,7 +64,7 @@ def prepare_data(
     with grouping.explaining_errors():
         drawn = draw_splits(survey_dataset(dataset, config, together), config, inherited)
 
-    window = (view or {}).get("intensity_range") if stored else _intensity_range(drawn, config)
+    window = (view.intensity_range if view else None) if stored else _intensity_range(drawn, config)
     is_plain_benchmark = dataset.is_benchmark and config.imbalance_ratio == 1
     warnings = [*grouping.warnings, *_warnings(drawn, window, is_plain_benchmark)]
     multihost.warn(warnings)
@@ -75,20 +75,20 @@ def prepare_data(
         preprocessing = _with_network_view(preprocessing, network_view)
     splits = {name: _network_inputs(name, x, config, preprocessing) for name, x in scaled.items()}
 
-    description = {
-        "name": dataset.name,
-        "class_names": list(dataset.class_names),
+    description = DataRecord(
+        name=dataset.name,
+        class_names=list(dataset.class_names),
         **_describe_inputs(splits["train"], scaled["train"], preprocessing),
         **_describe_splits(drawn),
-        "class_counts": None if is_plain_benchmark else _class_counts(drawn),
-        "has_inherited_history": inherited is not None,
-        "grouping": grouping.record,
-        "notes": grouping.notes,
-        "skipped": skipped,
-        "passed_over": dataset.passed_over or {},
-        "warnings": warnings,
-        "data_dir": root,
-    }
+        class_counts=None if is_plain_benchmark else _class_counts(drawn),
+        has_inherited_history=inherited is not None,
+        grouping=grouping.record,
+        notes=grouping.notes,
+        skipped=skipped,
+        passed_over=dataset.passed_over or {},
+        warnings=warnings,
+        data_dir=root,
+    )
     return RunData(
         config=config,
         mesh=mesh,

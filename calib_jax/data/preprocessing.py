@@ -2,12 +2,10 @@
 
 import dataclasses
 import math
-from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
-from calib_jax._utils import storage
 from calib_jax._utils.records import Record
 from calib_jax.data import decoding, intensities
 from calib_jax.errors import InputError
@@ -50,13 +48,6 @@ class Preprocessing(Record):
     pillow_only: bool = False
     resizing: str = "window"
     resample: str | None = None
-
-    @classmethod
-    def from_stored(cls, fields: dict[str, Any]) -> Self:
-        """Reads the record from a run's config.json. The first release stored fewer fields."""
-        required = [f"preprocessing.{name}" for name in ("height", "width", "channels")]
-        storage.require_keys({"preprocessing": fields}, required, "The run's config.json")
-        return cls(**{"pillow_only": True, **fields})
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -17,23 +17,14 @@ from calib_jax.data.run_splits import RunSplits
 from calib_jax.data.stored import Files, StoredImages
 from calib_jax.errors import InputError
 from calib_jax.predictions.tables import table_files
+from calib_jax.runs.data_record import DataRecord
 
 MAX_BYTES_ON_A_DEVICE = 2**31  # of one split
 _IDENTITY = ("class_names", "input_shape", "sizes", "fingerprints", "full_fingerprints")
 
 
-class _UntilCallersMove(type):
-    def __call__(cls, *args, **kwargs):
-        from calib_jax.data.preparation import prepare_data
-
-        if not args:
-            return super().__call__(**kwargs)
-        named = zip(("data_dir", "download", "stored", "network_view"), args[3:], strict=False)
-        return prepare_data(*args[:3], **dict(named), **kwargs)
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunData(metaclass=_UntilCallersMove):
+class RunData:
     """Everything that a config's `data` section decides.
 
     Attributes:
@@ -52,11 +43,11 @@ class RunData(metaclass=_UntilCallersMove):
     splits: dict[str, Examples]
     drawn: RunSplits
     preprocessing: Preprocessing | None
-    description: Json
+    description: DataRecord
     inherited: History | None
     data_dir: epath.PathLike | None
     download: bool
-    stored: Json
+    stored: DataRecord | None
 
     @property
     def has_files(self) -> bool:
@@ -65,7 +56,7 @@ class RunData(metaclass=_UntilCallersMove):
 
     def file_names(self, split: str) -> list[str]:
         """The path of each of a split's images, relative to the data. Arrays have no names."""
-        images, root = self.drawn.examples[split].inputs, self.description["data_dir"] or ""
+        images, root = self.drawn.examples[split].inputs, self.description.data_dir or ""
         if not (isinstance(images, StoredImages) and isinstance(images.store, Files)):
             return []
         root = root.rpartition("/")[0] if table_files.is_table(root) else root
@@ -84,10 +75,12 @@ class RunData(metaclass=_UntilCallersMove):
 
     def require_unchanged(self, run_path: epath.PathLike) -> None:
         """Refuses data that differs between hosts, or from what an existing run was trained on."""
-        identity = {key: self.description[key] for key in _IDENTITY}
+        identity = {key: getattr(self.description, key) for key in _IDENTITY}
         multihost.require_same_everywhere(identity, "data set")
-        before = identity | self.stored  # the first release kept no full fingerprints
-        changed = [key.removeprefix("full_") for key in identity if identity[key] != before[key]]
+        before = {key: getattr(self.stored, key, None) for key in _IDENTITY}  # None if unrecorded
+        changed = [
+            x.removeprefix("full_") for x in _IDENTITY if before[x] not in (None, identity[x])
+        ]
         if changed:
             raise InputError(
                 f"This data is not what the run in {run_path} was trained and scored on: its "
@@ -121,16 +114,6 @@ class RunData(metaclass=_UntilCallersMove):
     def _stream(self, examples: Examples) -> streamed_sources.Stream:
         num_classes = len(self.class_names)
         return streamed_sources.Stream(examples, num_classes, self.mesh, self.config.num_workers)
-
-    def foreign(self, *args):  # until callers move
-        from calib_jax.data.external import preprocess_external
-
-        return preprocess_external(self, *args)
-
-    def require_readable_held_out(self):  # until callers move
-        from calib_jax.data.unreadable import require_readable_held_out
-
-        require_readable_held_out(self)
 
 
 def is_streamed(examples: Examples, config: DataConfig) -> bool:

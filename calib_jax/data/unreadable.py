@@ -1,41 +1,45 @@
 """Finds the image files that can't be decoded, to skip them or to fail before training."""
 
-import re
-
 import numpy as np
 
 from calib_jax._jax import multihost
-from calib_jax._utils.storage import Json
 from calib_jax.config.sections import DataConfig
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.run_data import RunData
 from calib_jax.data.stored import StoredImages, in_threads
 from calib_jax.errors import InputError, UnreadableImageError
+from calib_jax.runs.data_record import DataRecord
 
 
 def readable_dataset(
-    dataset: Dataset, config: DataConfig, stored: Json, root: str | None, pillow_only: bool
-) -> tuple[Dataset, list[str]]:
+    dataset: Dataset,
+    config: DataConfig,
+    stored: DataRecord | None,
+    root: str | None,
+    pillow_only: bool,
+) -> tuple[Dataset, dict[str, str]]:
     """Returns the data set without the files that the run skips, and the error of each of those."""
     parts, errors = {}, {}
     for name, part in dataset.parts.items():
         part = _without_skipped_before(part, stored, root)
         parts[name], errors[name] = skip_if_asked(part, config, pillow_only)
     if not len(parts["train"]):
-        raise InputError(" ".join(["None of the images can be read.", *errors["train"][:1]]))
-    new_errors = [error for part in errors.values() for error in part]
-    return dataset.replace(**parts), [*stored.get("skipped", ()), *new_errors]
+        raise InputError(
+            " ".join(["None of the images can be read.", *[*errors["train"].values()][:1]])
+        )
+    new_errors = {name: error for part in errors.values() for name, error in part.items()}
+    return dataset.replace(**parts), (stored.skipped if stored else {}) | new_errors
 
 
 def skip_if_asked(
     examples: Examples, config: DataConfig, pillow_only: bool
-) -> tuple[Examples, list[str]]:
+) -> tuple[Examples, dict[str, str]]:
     if not config.skip_unreadable:
-        return examples, []
+        return examples, {}
     examples, errors = without_unreadable(examples, config.max_image_pixels, pillow_only)
     if errors:
-        multihost.warn([f"Skipping {len(errors):,} unreadable files:", *errors[:10]])
+        multihost.warn([f"Skipping {len(errors):,} unreadable files:", *[*errors.values()][:10]])
     return examples, errors
 
 
@@ -45,16 +49,16 @@ def require_readable_held_out(data: RunData) -> None:
     for name in sorted({"calibration", "test"} & data.splits.keys()):
         _, errors = without_unreadable(data.splits[name], data.config.max_image_pixels, pillow_only)
         if errors:
-            raise UnreadableImageError(errors[0])
+            raise UnreadableImageError(next(iter(errors.values())))
 
 
 def without_unreadable(
     examples: Examples, max_pixels: int, pillow_only: bool
-) -> tuple[Examples, list[str]]:
-    """Returns the examples whose images decode, and what is wrong with each of the others."""
+) -> tuple[Examples, dict[str, str]]:
+    """Returns the examples whose images decode, and what is wrong with each other one, by name."""
     images = examples.inputs
     if isinstance(images, np.ndarray):
-        return examples, []
+        return examples, {}
     probe = Preprocessing(
         height=1, width=1, channels=1, max_pixels=max_pixels, pillow_only=pillow_only
     )
@@ -67,15 +71,18 @@ def without_unreadable(
         return ""
 
     errors = list(in_threads(error_of, range(len(images))))
-    return examples.take(np.flatnonzero([not x for x in errors])), [x for x in errors if x]
+    by_name = {images.name(row): error for row, error in enumerate(errors) if error}
+    return examples.take(np.flatnonzero([not x for x in errors])), by_name
 
 
-def _without_skipped_before(examples: Examples, stored: Json, root: str | None) -> Examples:
+def _without_skipped_before(
+    examples: Examples, stored: DataRecord | None, root: str | None
+) -> Examples:
     """A file that a run skipped stays out of it, even if it can be read now."""
-    images, errors = examples.inputs, stored.get("skipped")
-    if not (errors and isinstance(images, StoredImages)):
+    images = examples.inputs
+    if not (stored and stored.skipped and isinstance(images, StoredImages)):
         return examples
-    old, new = stored["data_dir"] or "", root or ""
-    skipped = {re.split(" can't be read| is too large", x)[0].removeprefix(old) for x in errors}
+    old, new = stored.data_dir or "", root or ""
+    skipped = {name.removeprefix(old) for name in stored.skipped}
     is_kept = [name.removeprefix(new) not in skipped for name in images.names()]
     return examples.take(np.flatnonzero(is_kept))

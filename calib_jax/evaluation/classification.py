@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,9 +11,9 @@ import numpy as np
 from etils import epath
 
 from calib_jax._utils import storage
-from calib_jax._utils.storage import Json
-from calib_jax._utils.text import printable
-from calib_jax.data import Examples, input_shapes
+from calib_jax._utils.text import notify
+from calib_jax.config.sections import DataConfig
+from calib_jax.data import Examples, unreadable
 from calib_jax.data.readers import folders
 from calib_jax.data.readers.manifests import Manifest, ManifestKeys, read_manifest
 from calib_jax.data.stored import StoredImages
@@ -22,7 +21,7 @@ from calib_jax.errors import InputError
 from calib_jax.evaluation import guarantees
 from calib_jax.evaluation.predictor import Predictor
 from calib_jax.predictions.tables import table_files
-from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.stored_run import StoredRun
 
 
 class Classified(NamedTuple):
@@ -35,7 +34,8 @@ class Classified(NamedTuple):
 
 
 def classify(
-    run: RunDirectory,
+    run: StoredRun,
+    data_keys: DataConfig,
     predictor: Predictor,
     places: Sequence[str],
     *,
@@ -46,32 +46,33 @@ def classify(
     per_class: bool = False,
     set_score: str = "lac",
 ) -> Classified:
-    paths, columns = _listed_images(run, places)
+    paths, columns = _listed_images(places, data_keys, predictor.class_names)
     if skip_unreadable and (view := predictor.preprocessing):
         files = Examples.numbered(StoredImages.in_files(paths), np.zeros(len(paths)))
-        readable, faults = input_shapes.without_unreadable(files, view.max_pixels, view.pillow_only)
+        readable, faults = unreadable.without_unreadable(files, view.max_pixels, view.pillow_only)
         paths = [paths[row] for row in readable.ids]
         columns = {name: values[readable.ids] for name, values in columns.items()}
         if faults:
-            heading = f"Skipping {len(faults):,} unreadable files:"
-            _note("\n  ".join([heading, *map(printable, faults)]))
+            notify(f"Skipping {len(faults):,} unreadable files:")
+        for fault in faults.values():
+            notify(f"  {fault}")
     if predictor.temperature is None:
-        _note("The run has no validation set, so these probabilities are raw, not calibrated.")
+        notify("The run has no validation set, so these probabilities are raw, not calibrated.")
     else:
         biases = "" if predictor.biases is None else " and a bias for each class"
-        _note(
+        notify(
             "The probabilities are calibrated, by a temperature of "
             f"{predictor.temperature:.3f}{biases}."
         )
     calibrator, cutoff, rule = predictor.calibrator, None, None
     if target_risk:
         cutoff, sentence = guarantees.cutoff_of(run, calibrator, target_risk, level)
-        _note(sentence)
+        notify(sentence)
     if coverage:
         rule, sentence = guarantees.sets_of(
             run, calibrator, coverage=coverage, per_class=per_class, score=set_score
         )
-        _note(printable(sentence))
+        notify(sentence)
     logits, ask = predictor.logits(paths), None
     probs = np.asarray(calibrator.apply(logits))
     if target_risk:
@@ -85,7 +86,7 @@ def classify(
 
 
 def _listed_images(
-    run: RunDirectory, places: Sequence[str]
+    places: Sequence[str], data_keys: DataConfig, class_names: Sequence[str]
 ) -> tuple[list[str], dict[str, np.ndarray]]:
     """The files, and any manifest's columns, among which are `path` and perhaps `label`."""
     tables = [x for x in places if table_files.is_table(x) and Path(x).expanduser().is_file()]
@@ -98,7 +99,7 @@ def _listed_images(
             "that holds its files."
         )
     image_dir = str(storage.absolute(others[0])) if others else None
-    manifest = _read_manifest(storage.absolute(tables[0]), image_dir, run.read_config())
+    manifest = _read_manifest(storage.absolute(tables[0]), image_dir, data_keys, class_names)
     own = {
         role: manifest.text(manifest.roles[role])
         for role in ("path", "label")
@@ -110,11 +111,13 @@ def _listed_images(
     return manifest.paths, own | kept
 
 
-def _read_manifest(file: epath.Path, image_dir: str | None, stored: Json) -> Manifest:
+def _read_manifest(
+    file: epath.Path, image_dir: str | None, data: DataConfig, class_names: Sequence[str]
+) -> Manifest:
     """Tries the run's own column names before the usual ones, and its image folder last."""
-    data, errors = stored["data"], []
-    own = ManifestKeys(path_column=data.get("path_column"), label_column=data.get("label_column"))
-    places = dict.fromkeys([image_dir, image_dir or data.get("image_dir")])
+    errors = []
+    own = ManifestKeys(path_column=data.path_column, label_column=data.label_column)
+    places = dict.fromkeys([image_dir, image_dir or data.image_dir])
     for place, keys in itertools.product(places, dict.fromkeys([own, ManifestKeys()])):
         try:
             manifest = read_manifest(file, dataclasses.replace(keys, image_dir=place), ["path"])
@@ -122,11 +125,11 @@ def _read_manifest(file: epath.Path, image_dir: str | None, stored: Json) -> Man
             errors.append((place == image_dir, error))
             continue
         if place != image_dir:
-            _note(printable(f"The images are taken from the run's data.image_dir, {place}."))
+            notify(f"The images are taken from the run's data.image_dir, {place}.")
         with contextlib.suppress(InputError):  # other 0/1 columns are only kept
             labelled = manifest.with_labels(keys.label_column)
             if (index := labelled.roles.get("label")) is not None and {*labelled.text(index)} <= {
-                *stored["dataset"]["class_names"]
+                *class_names
             }:
                 return labelled
         return manifest
@@ -144,7 +147,3 @@ def _image_files(places: Sequence[str]) -> list[str]:
                 raise InputError(f"There are no images in {place}.")
             paths += files
     return paths
-
-
-def _note(text: str) -> None:
-    print(text, file=sys.stderr)

@@ -1,19 +1,20 @@
 """The evaluation that every run has: the temperature, and the metrics on its held-out splits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from calib_jax._jax import multihost
 from calib_jax._utils.storage import Json
-from calib_jax.config.sections import Config
+from calib_jax.config.evaluation_keys import EvaluationConfig
 from calib_jax.data.dataset import SAMPLE_SIZE
 from calib_jax.errors import InputError
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.models.forward_pass import Variables
 from calib_jax.predictions.record import Predictions
-from calib_jax.runs.directory import HELD_OUT_SPLITS, RunDirectory
+from calib_jax.runs.files import HELD_OUT_SPLITS, RunFiles
 from calib_jax.runs.scoring import BIASES, Scorer, prefixed
+from calib_jax.runs.stored_run import StoredRun
 
 NAME = "splits"
 # Fractions of the logits' spread. Accelerators multiply in less than float32 by default.
@@ -21,15 +22,19 @@ _TOLERANCE_IN_FULL_PRECISION, _TOLERANCE = 0.001, 0.1
 
 
 def score(
-    config: Config, scorer: Scorer, final: Mapping[str, Predictions], run: RunDirectory
+    keys: EvaluationConfig,
+    num_epochs: int,
+    scorer: Scorer,
+    final: Mapping[str, Predictions],
+    run: RunFiles,
 ) -> Json:
     """The final epoch's results, and their means over the last epochs if the config asks."""
     results: Json = scorer.score_splits(final)
-    if config.evaluation.last_epochs == 1:
+    if keys.last_epochs == 1:
         return results
     by_epoch = [
         scorer.score_splits({split: run.load_predictions(split, epoch) for split in final})
-        for epoch in config.earlier_kept_epochs
+        for epoch in keys.kept_epochs(num_epochs)
     ] + [results]
     means: Json = {
         key.removeprefix("test/"): np.mean([scores[key] for scores in by_epoch], axis=0).tolist()
@@ -46,35 +51,34 @@ def score(
 
 
 @multihost.first_host_only
-def require_kept_epochs(run: RunDirectory, config: Config, epochs_done: int) -> None:
+def require_kept_epochs(
+    run: RunFiles, keys: EvaluationConfig, epochs: Sequence[int], num_samples: int
+) -> None:
     """Earlier epochs' weights are gone, so their predictions can't be made again."""
-    for epoch in range(config.earlier_kept_epochs.start, min(epochs_done + 1, config.num_epochs)):
-        kept = [x for x in HELD_OUT_SPLITS if run.predictions_file(x, epoch).exists()]
-        if not kept or run.load_predictions(kept[0], epoch).num_samples != config.inference.samples:
-            which = f" with inference.samples={config.inference.samples}" if kept else ""
+    for epoch in epochs:
+        kept = run.saved_splits(epoch)
+        if not kept or run.load_predictions(kept[0], epoch).num_samples != num_samples:
+            which = f" with inference.samples={num_samples}" if kept else ""
             raise InputError(
-                f"evaluation.last_epochs is {config.evaluation.last_epochs}, but the run kept no "
+                f"evaluation.last_epochs is {keys.last_epochs}, but the run kept no "
                 f"predictions of epoch {epoch}{which}. Lower it."
             )
 
 
-def require_unchanged_files(
-    held_out: HeldOut, variables: Variables, run: RunDirectory, stored: Json
-) -> None:
+def require_unchanged_files(held_out: HeldOut, variables: Variables, run: StoredRun) -> None:
     """A run with no full fingerprints is checked by whether its files still give its logits."""
-    sizes = stored["dataset"]["sizes"]
-    if "full_fingerprints" in stored["dataset"] or not held_out.data.has_files:
+    if run.dataset.full_fingerprints or not held_out.data.has_files:
         return
-    platforms = {stored["devices"]["platform"], held_out.data.mesh.devices.flat[0].platform}
-    is_exact = platforms == {"cpu"} and stored["dtype"] == "float32"
+    platforms = {run.devices["platform"], held_out.data.mesh.devices.flat[0].platform}
+    is_exact = platforms == {"cpu"} and run.config["dtype"] == "float32"
     tolerance = _TOLERANCE_IN_FULL_PRECISION if is_exact else _TOLERANCE
-    large = [split for split in HELD_OUT_SPLITS if sizes.get(split, 0) > SAMPLE_SIZE]
+    large = [split for split in HELD_OUT_SPLITS if run.dataset.sizes.get(split, 0) > SAMPLE_SIZE]
     fresh = held_out.without_dropout().predict(variables, large)
 
     @multihost.first_host_only
     def compare(split: str) -> None:
         saved = run.load_predictions(split)
-        if saved.full_fingerprint:  # a later release has replaced them
+        if saved.full_fingerprint:  # scoring with other dropout samples has replaced them
             count = int(saved.full_fingerprint != fresh[split].full_fingerprint)
         else:
             change = abs(fresh[split].logits - saved.logits).max(axis=1)
@@ -82,7 +86,7 @@ def require_unchanged_files(
         if count:
             raise InputError(
                 f"This data is not what the run in {run.path} was scored on: at least {count:,} of "
-                f"its {split} images no longer give the logits that it saved. Give the --data_dir "
+                f"its {split} images no longer give the logits that it saved. Give the `data_dir` "
                 "that it used."
             )
 

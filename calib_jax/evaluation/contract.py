@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 
 from calib_jax._jax import multihost
-from calib_jax._utils.storage import Json
-from calib_jax.config.fields import Section
-from calib_jax.config.sections import Config
 from calib_jax.data import Examples
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
@@ -20,7 +17,6 @@ from calib_jax.metrics.definitions import Metric
 from calib_jax.models import Classifier
 from calib_jax.models.forward_pass import Variables
 from calib_jax.predictions.record import Predictions
-from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.scoring import RunCalibrator, Scorer
 
 
@@ -44,7 +40,7 @@ class TrainedModel:
     predictions: Mapping[str, Predictions]  # on the clean held-out splits
     held_out: HeldOut
     scorer: Scorer
-    saves_to: RunDirectory | None
+    save: Callable[[Mapping[str, Predictions]], None] | None
 
     def examples(self, split: str = "test") -> Examples:
         """Reads one of the run's splits into memory.
@@ -102,10 +98,10 @@ class TrainedModel:
         self, name: str, logits: np.ndarray, examples: Examples, fingerprint: str = ""
     ) -> None:
         """Saves `predictions/NAME.npz`, if `evaluation.save_logits` is set."""
-        if self.saves_to and multihost.is_first():
+        if self.save and multihost.is_first():
             fingerprint = fingerprint or examples.fingerprint()
             predictions = self.held_out.as_predictions(name, logits, examples, fingerprint)
-            self.saves_to.write_predictions({name: predictions})
+            self.save({name: predictions})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -135,17 +131,6 @@ class Evaluation:
     check: Callable[[Mapping[str, Examples]], None] | None = None
     metrics: Sequence[Metric] = ()
     uses_calibration: bool = True
-
-
-class EvaluationKeys(Section):
-    """A built-in evaluation's `evaluation.*` keys, declared as the fields of a subclass."""
-
-    def plan(self, config: Config, data: RunData) -> list[Evaluation]:
-        """The evaluations that these keys ask for. It refuses now what would fail later."""
-        raise NotImplementedError
-
-    def pick(self, *keys: str) -> Json:
-        return {key: value for key, value in self.to_dict().items() if key in keys}
 
 
 def required_split(data: RunData, split: str, user: str) -> Examples:

@@ -1,25 +1,22 @@
 """Corrupted test sets: the published ones, under `test/`, or our own, under `generated/`."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from calib_jax._jax import multihost
 from calib_jax._utils.storage import Json
-from calib_jax.config import fields
-from calib_jax.config.fields import COUNT, SEED, key
-from calib_jax.config.sections import Config
+from calib_jax.config.evaluation_keys import EvaluationConfig
 from calib_jax.data import Examples
+from calib_jax.data.external import preprocess_external
 from calib_jax.data.readers import published_corruptions as published
 from calib_jax.data.run_data import RunData
 from calib_jax.data.splits import stratified_sample
 from calib_jax.errors import InputError
-from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel, required_split
+from calib_jax.evaluation.contract import Evaluation, TrainedModel, required_split
 from calib_jax.images.pixels import to_pixels
 from calib_jax.runs import corruption_scores, scoring
 
@@ -27,34 +24,21 @@ SetName = tuple[str, int]  # a type and a severity
 _CHUNK_BYTES = 2**26
 
 
-def _check_kind(name: str, value: Any) -> None:
-    if not isinstance(value, bool | None) and value not in ("published", "generated"):
-        raise InputError(f"{name} must be published, generated, True or False, got {value!r}.")
+def plan(keys: EvaluationConfig, data: RunData, data_name: str | None) -> list[Evaluation]:
+    dataset, kind = data.description.name, keys.corruptions
+    if data_name in published.BENCHMARKS:
+        dataset = data_name
+    if kind is None:
+        kind = "published" if keys.corruptions_dir else False
+    elif kind is True:
+        has_files = dataset in published.BENCHMARKS or keys.corruptions_dir
+        kind = "published" if has_files else "generated"
+    if kind == "published":
+        return [_plan_published(keys, dataset, data)]
+    return [_plan_generated(keys, data)] if kind == "generated" else []
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Keys(EvaluationKeys):
-    corruptions: str | bool | None = key(None, _check_kind)
-    corruptions_dir: str | None = key(None, fields.optional(fields.text))
-    corruption_types: tuple[str, ...] = key((), fields.list_of(fields.choice(*published.ALL_TYPES)))
-    corruptions_size: int | None = key(None, fields.optional(COUNT))
-    corruptions_seed: int = key(0, SEED)
-
-    def plan(self, config: Config, data: RunData) -> list[Evaluation]:
-        dataset, kind = data.description["name"], self.corruptions
-        if config.data.name in published.BENCHMARKS:
-            dataset = config.data.name
-        if kind is None:
-            kind = "published" if self.corruptions_dir else False
-        elif kind is True:
-            has_files = dataset in published.BENCHMARKS or self.corruptions_dir
-            kind = "published" if has_files else "generated"
-        if kind == "published":
-            return [_plan_published(self, dataset, data)]
-        return [_plan_generated(self, data)] if kind == "generated" else []
-
-
-def _plan_published(keys: Keys, dataset: str, data: RunData) -> Evaluation:
+def _plan_published(keys: EvaluationConfig, dataset: str, data: RunData) -> Evaluation:
     if dataset not in published.BENCHMARKS:
         raise InputError(
             f"Published corruptions are read for {', '.join(published.BENCHMARKS)}, not for "
@@ -70,7 +54,7 @@ def _plan_published(keys: Keys, dataset: str, data: RunData) -> Evaluation:
         )
     chosen = _chosen(keys, list(readers), f"this copy of {name}")
     multihost.require_same_everywhere({"sets": chosen}, name)
-    means: dict[str, Sequence[str]] = {"mean": published.STANDARD_TYPES}
+    means: dict[str, Sequence[str]] = {"mean": corruption_scores.STANDARD_TYPES}
     if dataset == "cifar100":
         means["mean17"] = published.SEVENTEEN_TYPES
     view = data.preprocessing
@@ -86,7 +70,9 @@ def _plan_published(keys: Keys, dataset: str, data: RunData) -> Evaluation:
             raise InputError(
                 f"The labels of {set_name[0]} in {folder} aren't {dataset}'s. Is it {name}?"
             )
-        examples = data.foreign(stratified_sample(examples, keys.corruptions_size), name, view)
+        examples = preprocess_external(
+            data, stratified_sample(examples, keys.corruptions_size), name, view
+        )
         logits = trained.logits(examples)
         trained.save_logits(f"corrupted/{set_name[0]}_{set_name[1]}", logits, examples)
         sizes.add(len(examples))
@@ -102,7 +88,7 @@ def _plan_published(keys: Keys, dataset: str, data: RunData) -> Evaluation:
     return Evaluation(name="published_corruptions", run=score, settings=settings)
 
 
-def _plan_generated(keys: Keys, data: RunData) -> Evaluation:
+def _plan_generated(keys: EvaluationConfig, data: RunData) -> Evaluation:
     from calib_jax import corruptions
 
     test = required_split(data, "test", "evaluation.corruptions")
@@ -112,7 +98,7 @@ def _plan_generated(keys: Keys, data: RunData) -> Evaluation:
             "or as floats in [0, 1]."
         )
     test = stratified_sample(test, keys.corruptions_size)
-    every = list(itertools.product(corruptions.TYPES, published.SEVERITIES))
+    every = list(itertools.product(corruptions.TYPES, corruption_scores.SEVERITIES))
     chosen, seed = _chosen(keys, every, "the generated corruptions"), keys.corruptions_seed
     fingerprint = functools.cache(test.fingerprint)
 
@@ -136,13 +122,13 @@ def _plan_generated(keys: Keys, data: RunData) -> Evaluation:
     return Evaluation(name="generated", run=score, settings=settings)
 
 
-def _chosen(keys: Keys, available: list[SetName], origin: str) -> list[SetName]:
+def _chosen(keys: EvaluationConfig, available: list[SetName], origin: str) -> list[SetName]:
     asked, present = keys.corruption_types, {name for name, _ in available}
     if missing := [name for name in asked if name not in present]:
         raise InputError(f"evaluation.corruption_types: there is no {missing[0]} in {origin}.")
     chosen = [set_name for set_name in available if not asked or set_name[0] in asked]
     return sorted(
-        chosen, key=lambda set_name: (published.ALL_TYPES.index(set_name[0]), set_name[1])
+        chosen, key=lambda set_name: (corruption_scores.ALL_TYPES.index(set_name[0]), set_name[1])
     )
 
 

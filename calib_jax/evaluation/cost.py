@@ -1,32 +1,23 @@
 """What a prediction costs, under `cost/`."""
 
-import dataclasses
-
 import jax
 import numpy as np
 
 from calib_jax._jax import platforms
 from calib_jax._utils.storage import Json
-from calib_jax.config import fields
-from calib_jax.config.fields import key
-from calib_jax.config.sections import Config
-from calib_jax.data.run_data import RunData
-from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel
+from calib_jax.config.evaluation_keys import EvaluationConfig
+from calib_jax.evaluation.contract import Evaluation, TrainedModel
 
 _BATCH_SIZE = 64  # enough that the work done once for a batch hardly counts
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Keys(EvaluationKeys):
-    cost: bool = key(False, fields.boolean)
-
-    def plan(self, config: Config, data: RunData) -> list[Evaluation]:
-        return [Evaluation(name="cost", run=_count, uses_calibration=False)] if self.cost else []
+def plan(keys: EvaluationConfig) -> list[Evaluation]:
+    return [Evaluation(name="cost", run=_count, uses_calibration=False)] if keys.cost else []
 
 
 def _count(trained: TrainedModel) -> Json:
     """XLA's count of operations, which unlike a time is the same on a busy machine."""
-    shape = trained.held_out.data.description["input_shape"]
+    shape = trained.held_out.data.description.input_shape
     variables = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), trained.variables)
     inputs = jax.ShapeDtypeStruct((_BATCH_SIZE, *shape), np.float32)
     with platforms.without_compiled_loops():  # XLA counts a loop's body once

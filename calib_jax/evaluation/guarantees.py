@@ -12,7 +12,7 @@ from calib_jax.conformal import PredictionSets
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import softmax
 from calib_jax.predictions.independence import independent_rows
-from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.stored_run import StoredRun
 
 
 def cutoff_confidence(logits: np.ndarray, calibrator: Calibrator) -> np.ndarray:
@@ -25,7 +25,7 @@ def cutoff_confidence(logits: np.ndarray, calibrator: Calibrator) -> np.ndarray:
 
 
 def cutoff_of(
-    run: RunDirectory, calibrator: Calibrator, target_risk: float, level: float
+    run: StoredRun, calibrator: Calibrator, target_risk: float, level: float
 ) -> tuple[Cutoff | None, str]:
     """Returns the cut-off and a sentence on it. It avoids validation, which training saw."""
     # Biases that were fitted on the calibration split would void a guarantee from the same rows.
@@ -33,8 +33,8 @@ def cutoff_of(
     split = next((name for name in usable if name in run.saved_splits()), None)
     if split is None:
         raise InputError(
-            "--target_risk needs data that training never saw, and this run has no "
-            f"{' or '.join(usable)} split. Train with --config.data.{usable[0]}_size=N."
+            "`target_risk` needs data that training never saw, and this run has no "
+            f"{' or '.join(usable)} split. Train with `config.data.{usable[0]}_size=N`."
         )
     predictions = independent_rows(run.read_predictions(split), seed=0)
     correct = calibrator.apply(predictions.logits).argmax(axis=1) == predictions.labels
@@ -60,7 +60,7 @@ def cutoff_of(
 
 
 def sets_of(
-    run: RunDirectory,
+    run: StoredRun,
     calibrator: Calibrator,
     *,
     coverage: float,
@@ -71,8 +71,8 @@ def sets_of(
     """Returns the sets and a sentence on them. Only the test split is new to the calibrator."""
     if "test" not in run.saved_splits():
         raise InputError(
-            "--coverage needs images that neither training nor the calibrator saw, and this run "
-            "has no test split. Train with --config.data.test_size=N."
+            "`coverage` needs images that neither training nor the calibrator saw, and this run "
+            "has no test split. Train with `config.data.test_size=N`."
         )
     test = independent_rows(run.read_predictions("test"), seed=0, within_classes=per_class)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -104,7 +104,7 @@ def sets_of(
     return rule, sentence
 
 
-def _sampling(run: RunDirectory, split: str) -> str:
+def _sampling(run: StoredRun, split: str) -> str:
     return (
         " (a sample with at most one from each group)"
         if run.read_predictions(split).clusters

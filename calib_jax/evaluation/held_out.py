@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from calib_jax._jax import platforms
-from calib_jax.config.sections import Config
+from calib_jax._jax.preemption import StopRequest
 from calib_jax.data import Examples
 from calib_jax.data.run_data import RunData
 from calib_jax.data.sources import EvaluationSource
@@ -16,8 +16,7 @@ from calib_jax.models import Classifier
 from calib_jax.models.family import is_plain
 from calib_jax.models.forward_pass import Variables
 from calib_jax.predictions.record import Predictions, as_clusters
-from calib_jax.runs.directory import HELD_OUT_SPLITS
-from calib_jax.runs.preemption import StopRequest
+from calib_jax.runs.files import HELD_OUT_SPLITS
 from calib_jax.types import Batch
 
 ComputeLogits = Callable[[Variables, Iterable[Batch]], np.ndarray]
@@ -39,10 +38,12 @@ class _Stoppable:
 class HeldOut:
     """Between batches it checks `stop`, which listens for signals inside its `with` block."""
 
-    def __init__(self, classifier: Classifier, data: RunData, config: Config):
-        self.classifier, self.data, self._config = classifier, data, config
-        self._batch_size = config.evaluation.batch_size
-        per_dispatch = platforms.batches_per_dispatch(config.steps_per_dispatch)
+    def __init__(
+        self, classifier: Classifier, data: RunData, batch_size: int, steps_per_dispatch: int | None
+    ):
+        self.classifier, self.data, self.batch_size = classifier, data, batch_size
+        self._steps_per_dispatch = steps_per_dispatch
+        per_dispatch = platforms.batches_per_dispatch(steps_per_dispatch)
         self._group_size = per_dispatch if per_dispatch > 1 else None
         self.stop = StopRequest()
         self._plain_logits = Pass(classifier, data.mesh)
@@ -55,7 +56,7 @@ class HeldOut:
         if self.classifier.num_samples == 1:
             return self
         classifier = dataclasses.replace(self.classifier, num_samples=1)
-        return HeldOut(classifier, self.data, self._config)
+        return HeldOut(classifier, self.data, self.batch_size, self._steps_per_dispatch)
 
     def predict(
         self,
@@ -74,13 +75,13 @@ class HeldOut:
     def of_split(self, name: str, logits: np.ndarray) -> Predictions:
         """The logits of one of the run's own splits, with everything that identifies its rows."""
         description, examples = self.data.description, self.data.splits[name]
-        predictions = self.as_predictions(name, logits, examples, description["fingerprints"][name])
+        predictions = self.as_predictions(name, logits, examples, description.fingerprints[name])
         if examples.columns is None and (files := self.data.file_names(name)):
             predictions = predictions.replace(columns={"path": np.array(files)})
-        return predictions.replace(full_fingerprint=description["full_fingerprints"][name])
+        return predictions.replace(full_fingerprint=(description.full_fingerprints or {}).get(name))
 
     def batches(self, examples: Examples) -> Iterator[Batch]:
-        return self._source(examples).batches(self._batch_size)
+        return self._source(examples).batches(self.batch_size)
 
     def logits(self, variables: Variables, examples: Examples) -> np.ndarray:
         return self._plain_logits(variables, self._grouped(self._source(examples)))
@@ -106,7 +107,7 @@ class HeldOut:
         )
 
     def _grouped(self, source: EvaluationSource) -> Iterator[Any]:
-        return source.batches(self._batch_size, group_size=self._group_size)
+        return source.batches(self.batch_size, group_size=self._group_size)
 
     def _source(self, examples: Examples) -> EvaluationSource:
         return _Stoppable(self.data.evaluation_source(examples), self.stop)

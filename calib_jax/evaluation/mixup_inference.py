@@ -12,37 +12,33 @@ from calib_jax._jax import multihost, placement
 from calib_jax._utils import nested
 from calib_jax._utils.storage import Json
 from calib_jax.attacks import Predict
-from calib_jax.config import fields
-from calib_jax.config.fields import key
-from calib_jax.config.sections import Config
-from calib_jax.data.run_data import MAX_BYTES_ON_A_DEVICE, RunData
+from calib_jax.config.evaluation_keys import EvaluationConfig
+from calib_jax.config.sections import MethodConfig
+from calib_jax.data.run_data import MAX_BYTES_ON_A_DEVICE
 from calib_jax.data.splits import stratified_sample
-from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel
+from calib_jax.evaluation.contract import Evaluation, TrainedModel
 from calib_jax.evaluation.passes import Pass
 from calib_jax.types import Batch
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Keys(EvaluationKeys):
-    mixup_inference: str = key("off", fields.choice("off", "general", "one_pass"))
-    mixup_draws: int = key(15, fields.integer(at_least=1, at_most=10_000))
-    mixup_concentration: float | None = key(None, fields.optional(fields.number(above=0)))
-
-    def plan(self, config: Config, data: RunData) -> list[Evaluation]:
-        if self.mixup_inference == "off":
-            return []
-        is_one_pass = self.mixup_inference == "one_pass"
-        name = "mixup_inference_one_pass" if is_one_pass else "mixup_inference"
-        run = functools.partial(_score, self, config, name)
-        settings = self.pick("mixup_draws", "mixup_concentration")
-        return [Evaluation(name=name, run=run, settings=settings)]
+def plan(keys: EvaluationConfig, method: MethodConfig, dtype: str) -> list[Evaluation]:
+    if keys.mixup_inference == "off":
+        return []
+    is_one_pass = keys.mixup_inference == "one_pass"
+    name = "mixup_inference_one_pass" if is_one_pass else "mixup_inference"
+    concentration = keys.mixup_concentration or _training_concentration(method)
+    run = functools.partial(_score, keys, concentration, dtype, name)
+    settings = keys.pick("mixup_draws", "mixup_concentration")
+    return [Evaluation(name=name, run=run, settings=settings)]
 
 
-def _score(keys: Keys, config: Config, name: str, trained: TrainedModel) -> Json:
+def _score(
+    keys: EvaluationConfig, concentration: float, dtype: str, name: str, trained: TrainedModel
+) -> Json:
     multihost.say(f"Running Mixup Inference with {keys.mixup_draws} draws")
     held_out, classifier = trained.held_out, trained.classifier
     mesh, splits = held_out.data.mesh, held_out.data.splits
-    if config.dtype != "float32":  # decoupling amplifies rounding errors
+    if dtype != "float32":  # decoupling amplifies rounding errors
         classifier = dataclasses.replace(
             classifier, model=classifier.model.clone(dtype=jnp.float32)
         )
@@ -51,7 +47,6 @@ def _score(keys: Keys, config: Config, name: str, trained: TrainedModel) -> Json
     pool: dict[str, Any] = {"pool": partners.inputs}
     if keys.mixup_inference == "one_pass":
         pool["pool_logits"] = Pass(classifier, mesh)(trained.variables, held_out.batches(partners))
-    concentration = keys.mixup_concentration or _training_concentration(config)
     settings: Json = {"num_draws": keys.mixup_draws, "concentration": concentration}
 
     def infer(key: jax.Array, predict: Predict, batch: Batch, pool: dict[str, Any]) -> jax.Array:
@@ -66,7 +61,7 @@ def _score(keys: Keys, config: Config, name: str, trained: TrainedModel) -> Json
     return {key.replace("/", f"_{name}/"): value for key, value in scores.items()}
 
 
-def _training_concentration(config: Config) -> float:
+def _training_concentration(method: MethodConfig) -> float:
     """The concentration that the method trained with, or 1 if it has none."""
-    keys = nested.flatten(config.method.to_dict())
+    keys = nested.flatten(method.to_dict())
     return next((value for key, value in keys if key.endswith("concentration")), 1.0)

@@ -1,6 +1,5 @@
 """Out-of-distribution detection, under `ood/NAME/`. The other distribution is the positive."""
 
-import dataclasses
 import functools
 import re
 
@@ -10,46 +9,39 @@ from scipy import special
 from calib_jax._jax import multihost
 from calib_jax._utils import storage
 from calib_jax._utils.storage import Json
-from calib_jax.config import fields
-from calib_jax.config.fields import COUNT, key
-from calib_jax.config.sections import Config
+from calib_jax.config.evaluation_keys import EvaluationConfig
 from calib_jax.data import Examples
+from calib_jax.data.external import preprocess_external
 from calib_jax.data.readers.catalog import read_other_distribution
 from calib_jax.data.run_data import RunData
 from calib_jax.data.splits import stratified_sample
 from calib_jax.errors import InputError
-from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel, required_split
+from calib_jax.evaluation.contract import Evaluation, TrainedModel, required_split
 from calib_jax.metrics.ranking import log_odds
 
 _WIDE_MARGIN = 40.0
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Keys(EvaluationKeys):
-    ood: tuple[str, ...] = key((), fields.list_of(fields.text))
-    ood_dir: str | None = key(None, fields.optional(fields.text))
-    ood_size: int | None = key(None, fields.optional(COUNT))
-
-    def plan(self, config: Config, data: RunData) -> list[Evaluation]:
-        is_custom = config.data.name == "custom"  # its folder holds nothing but classes
-        folder, evaluations = self.ood_dir or (None if is_custom else data.data_dir), {}
-        for source in self.ood:
-            required_split(data, "test", "evaluation.ood")
-            name = re.sub(r"[^\w.-]+", "_", storage.absolute(source).name.removesuffix(".npz"))
-            if name in evaluations:
-                raise InputError(f"evaluation.ood has two sets called {name}. Rename one.")
-            examples = read_other_distribution(source, folder, download=data.download)
-            examples = data.foreign(stratified_sample(examples, self.ood_size), source)
-            examples.sample().decoded()  # so that a set of the wrong kind is refused now
-            identity = {"fingerprint": examples.fingerprint()}
-            multihost.require_same_everywhere({name: identity}, "evaluation.ood")
-            evaluations[name] = Evaluation(
-                name=f"ood/{name}",
-                run=functools.partial(_score, name, examples),
-                settings=self.pick("ood_size", "ood_dir") | identity,
-                uses_calibration=False,
-            )
-        return list(evaluations.values())
+def plan(keys: EvaluationConfig, data: RunData, data_name: str | None) -> list[Evaluation]:
+    is_custom = data_name == "custom"  # its folder holds nothing but classes
+    folder, evaluations = keys.ood_dir or (None if is_custom else data.data_dir), {}
+    for source in keys.ood:
+        required_split(data, "test", "evaluation.ood")
+        name = re.sub(r"[^\w.-]+", "_", storage.absolute(source).name.removesuffix(".npz"))
+        if name in evaluations:
+            raise InputError(f"evaluation.ood has two sets called {name}. Rename one.")
+        examples = read_other_distribution(source, folder, download=data.download)
+        examples = preprocess_external(data, stratified_sample(examples, keys.ood_size), source)
+        examples.sample().decoded()  # so that a set of the wrong kind is refused now
+        identity = {"fingerprint": examples.fingerprint()}
+        multihost.require_same_everywhere({name: identity}, "evaluation.ood")
+        evaluations[name] = Evaluation(
+            name=f"ood/{name}",
+            run=functools.partial(_score, name, examples),
+            settings=keys.pick("ood_size", "ood_dir") | identity,
+            uses_calibration=False,
+        )
+    return list(evaluations.values())
 
 
 def _score(name: str, examples: Examples, trained: TrainedModel) -> Json:

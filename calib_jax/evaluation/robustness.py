@@ -1,6 +1,5 @@
 """PGD attacks. Each example's worst case is scored under `test_pgd_EPS/`, for each radius."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -14,14 +13,12 @@ from calib_jax import attacks
 from calib_jax._jax import multihost, placement, platforms
 from calib_jax._jax.random_keys import step_key
 from calib_jax._utils.storage import Json
-from calib_jax.config import fields
-from calib_jax.config.fields import COUNT, key
-from calib_jax.config.sections import Config
+from calib_jax.config.evaluation_keys import EvaluationConfig
 from calib_jax.data import Examples
 from calib_jax.data.run_data import RunData
 from calib_jax.data.splits import stratified_sample
 from calib_jax.data.statistics import require_unit_range
-from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel, required_split
+from calib_jax.evaluation.contract import Evaluation, TrainedModel, required_split
 from calib_jax.metrics.arrays import softmax
 from calib_jax.models import Classifier
 from calib_jax.models.forward_pass import Variables
@@ -29,58 +26,52 @@ from calib_jax.types import Batch
 
 _STEP_FRACTION = 0.25
 _KEPT_FRACTION = 0.99
+_SETTINGS = ("attack_eps", "attack_steps", "attack_restarts", "attack_objectives", "attack_size")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Keys(EvaluationKeys):
-    attack_eps: tuple[float, ...] = key((), fields.list_of(fields.number(at_least=0, at_most=1)))
-    attack_steps: int = key(50, COUNT)
-    attack_restarts: int = key(3, fields.integer(at_least=1, at_most=100_000))
-    attack_objectives: tuple[str, ...] = key(
-        ("cross_entropy", "margin"), fields.list_of(fields.choice(*attacks.OBJECTIVES), at_least=1)
-    )
-    attack_size: int | None = key(None, fields.optional(COUNT))
+def plan(keys: EvaluationConfig, data: RunData) -> list[Evaluation]:
+    if not keys.attack_eps:
+        return []
+    test = required_split(data, "test", "evaluation.attack_eps")
+    require_unit_range(test, "evaluation.attack_eps")
+    test, radii = stratified_sample(test, keys.attack_size), sorted(set(keys.attack_eps))
+    worst: dict[float, np.ndarray] = {}  # one attack serves every radius
 
-    def plan(self, config: Config, data: RunData) -> list[Evaluation]:
-        if not self.attack_eps:
-            return []
-        test = required_split(data, "test", "evaluation.attack_eps")
-        require_unit_range(test, "evaluation.attack_eps")
-        test, radii = stratified_sample(test, self.attack_size), sorted(set(self.attack_eps))
-        worst: dict[float, np.ndarray] = {}  # one attack serves every radius
+    def score(eps: float, trained: TrainedModel) -> Json:
+        if not worst:
+            worst.update(_attack(keys, trained, test))
+        trained.save_logits(f"test_pgd_{eps:g}", worst[eps], test)
+        scores = trained.score(worst[eps], test.labels)
+        if validation := trained.predictions.get("validation"):
+            threshold = rejection_threshold(validation.logits, validation.labels)
+            scores |= scores_after_rejection(worst[0], worst[eps], test.labels, threshold)
+        return scores
 
-        def score(eps: float, trained: TrainedModel) -> Json:
-            if not worst:
-                worst.update(self._attack(trained, test))
-            trained.save_logits(f"test_pgd_{eps:g}", worst[eps], test)
-            scores = trained.score(worst[eps], test.labels)
-            if validation := trained.predictions.get("validation"):
-                threshold = rejection_threshold(validation.logits, validation.labels)
-                scores |= scores_after_rejection(worst[0], worst[eps], test.labels, threshold)
-            return scores
-
-        return [
-            Evaluation(
-                name=f"test_pgd_{eps:g}",
-                run=functools.partial(score, eps),
-                # A radius's worst case includes the attacks at smaller radii.
-                settings=self.to_dict() | {"attack_eps": radii[: index + 1]},
-            )
-            for index, eps in enumerate(radii)
-        ]
-
-    def _attack(self, trained: TrainedModel, test: Examples) -> dict[float, np.ndarray]:
-        multihost.say(f"Attacking {len(test):,} test examples at eps {list(self.attack_eps)}")
-        return worst_case_logits(
-            trained.classifier,
-            trained.variables,
-            trained.held_out.batches(test),
-            self.attack_eps,
-            num_steps=self.attack_steps,
-            restarts=self.attack_restarts,
-            objectives=self.attack_objectives,
-            between_steps=trained.held_out.stop.check,
+    return [
+        Evaluation(
+            name=f"test_pgd_{eps:g}",
+            run=functools.partial(score, eps),
+            # A radius's worst case includes the attacks at smaller radii.
+            settings=keys.pick(*_SETTINGS) | {"attack_eps": radii[: index + 1]},
         )
+        for index, eps in enumerate(radii)
+    ]
+
+
+def _attack(
+    keys: EvaluationConfig, trained: TrainedModel, test: Examples
+) -> dict[float, np.ndarray]:
+    multihost.say(f"Attacking {len(test):,} test examples at eps {list(keys.attack_eps)}")
+    return worst_case_logits(
+        trained.classifier,
+        trained.variables,
+        trained.held_out.batches(test),
+        keys.attack_eps,
+        num_steps=keys.attack_steps,
+        restarts=keys.attack_restarts,
+        objectives=keys.attack_objectives,
+        between_steps=trained.held_out.stop.check,
+    )
 
 
 def worst_case_logits(

@@ -1,20 +1,15 @@
 """The mean, over the test set, of each measure of uncertainty that the classifier gives."""
 
-import dataclasses
-
 from calib_jax._utils.storage import Json
-from calib_jax.config.sections import Config
 from calib_jax.data.run_data import RunData
-from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel
+from calib_jax.evaluation.contract import Evaluation, TrainedModel
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Keys(EvaluationKeys):
-    def plan(self, config: Config, data: RunData) -> list[Evaluation]:
-        is_plain = config.inference.samples == 1 and not config.uncertainty.name
-        if is_plain or "test" not in data.splits:
-            return []
-        return [Evaluation(name="uncertainty", run=_means, uses_calibration=False)]
+def plan(data: RunData, *, has_members: bool) -> list[Evaluation]:
+    """`has_members` is whether a prediction averages an ensemble or dropout samples."""
+    if not has_members or "test" not in data.splits:
+        return []
+    return [Evaluation(name="uncertainty", run=_means, uses_calibration=False)]
 
 
 def _means(trained: TrainedModel) -> Json:

@@ -2,16 +2,14 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from calib_jax.config import fields, user_modules
-from calib_jax.config.factories import Registry
-from calib_jax.config.fields import key
-from calib_jax.config.sections import Config, EvaluationConfig
-from calib_jax.data.run_data import RunData
+from calib_jax.config import user_modules
+from calib_jax.config.evaluation_keys import EvaluationConfig
+from calib_jax.config.factories import Registry, name_and_arguments
 from calib_jax.errors import InputError
-from calib_jax.evaluation.contract import Evaluation, EvaluationKeys
+from calib_jax.evaluation.contract import Evaluation
 from calib_jax.metrics import definitions
 from calib_jax.metrics.definitions import METRICS, RUN_METRICS, Metric
 
@@ -19,18 +17,8 @@ _EVALUATIONS = Registry(built_in={}, product=Evaluation)
 _RESERVED_NAMES = ("test", "validation", "calibration", "train", "test_last_epochs")
 
 
-def _check_entry(name: str, entry: Any) -> None:
-    user_modules.require_reference(name, _split(entry)[0])
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Keys(EvaluationKeys):
-    """Each entry is "module:factory", or a dict of that `name` and the factory's arguments."""
-
-    custom: tuple[Any, ...] = key((), fields.list_of(_check_entry))
-
-    def plan(self, config: Config, data: RunData) -> list[Evaluation]:
-        return [_build(*_split(entry)) for entry in self.to_dict()["custom"]]
+def plan(keys: EvaluationConfig) -> list[Evaluation]:
+    return [_build(*name_and_arguments(entry)) for entry in keys.to_dict()["custom"]]
 
 
 def load_metrics(references: Sequence[str]) -> tuple[Metric, ...]:
@@ -53,13 +41,6 @@ def load_metrics(references: Sequence[str]) -> tuple[Metric, ...]:
     return tuple(metrics)
 
 
-def references(config: EvaluationConfig) -> Iterator[str]:
-    yield from config.metrics
-    for part in config.parts:
-        if isinstance(part, Keys):
-            yield from (_split(entry)[0] for entry in part.custom)
-
-
 def _as_metric(reference: str, found: Any) -> Metric:
     if isinstance(found, Metric) and found.function:
         return found
@@ -71,12 +52,6 @@ def _as_metric(reference: str, found: Any) -> Metric:
     name = reference.replace(":", ".").rpartition(".")[2]
     is_ours = reference.startswith("calib_jax.") and name in METRICS
     return Metric(name, function=found, **(definitions.to_json(METRICS[name]) if is_ours else {}))
-
-
-def _split(entry: Any) -> tuple[Any, dict[str, Any]]:
-    if not isinstance(entry, dict):
-        return entry, {}
-    return entry.get("name"), {key: value for key, value in entry.items() if key != "name"}
 
 
 def _build(reference: str, arguments: dict[str, Any]) -> Evaluation:

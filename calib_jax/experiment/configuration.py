@@ -1,20 +1,19 @@
-"""Joins the config's own sections with the keys and factories that other packages declare."""
+"""Resolves a config: from a config file, from overrides, or from a stored run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from calib_jax._utils import nested
 from calib_jax._utils.storage import Json
-from calib_jax.config import overrides, recipes, step_sizes, validation
+from calib_jax.config import overrides, recipes
+from calib_jax.config.fields import plain
 from calib_jax.config.method_factories import AUGMENTATIONS, METHODS
-from calib_jax.config.sections import Config
-from calib_jax.evaluation import suite
+from calib_jax.config.validation import freeze
 from calib_jax.models.from_config import MODELS
-from calib_jax.runs.directory import RECORDS
 from calib_jax.training.optimizers import OPTIMIZERS
 
-DEFAULTS = validation.declared_keys(suite.SECTIONS)
 _REGISTRIES = {
     "method": METHODS,
     "augmentation": AUGMENTATIONS,
@@ -41,14 +40,16 @@ def make_config(
     return ConfigDict(freeze(recipes.assemble(dataset, variants, words)).to_dict(), type_safe=False)
 
 
-def freeze(config: Any) -> Config:
-    return validation.freeze(config, suite.SECTIONS)
-
-
-def freeze_stored(stored: Json) -> Config:
-    """The config within a run's config.json."""
-    config = {name: value for name, value in stored.items() if name not in RECORDS}
-    return freeze(config | {"method": step_sizes.upgraded(config["method"])})
+def with_earlier_defaults(config: Json, earlier_defaults: Sequence[Json]) -> Json:
+    """A copy with a stored run's `earlier_defaults`, wherever it has today's in their place."""
+    config = plain(config)
+    for change in earlier_defaults:
+        path, present = change["section"], dict(nested.flatten(config))
+        if dict(nested.flatten(change["today"], f"{path}.")).items() <= present.items():
+            parent, name = nested.locate(config, path)
+            others = {key: x for key, x in parent[name].items() if key not in change["today"]}
+            parent[name] = others | change["then"]
+    return config
 
 
 def override(config: Any, texts: Mapping[str, str]) -> Json:

@@ -8,27 +8,25 @@ from etils import epath
 
 from calib_jax._jax import multihost, placement
 from calib_jax._utils import checks, text
-from calib_jax._utils.storage import Json
 from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
+from calib_jax.config.validation import freeze
 from calib_jax.data import Dataset
+from calib_jax.data.preparation import prepare_data
 from calib_jax.data.preprocessing import Preprocessing
-from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
-from calib_jax.evaluation import clean_splits, user_defined
+from calib_jax.evaluation import clean_splits
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.evaluation.predictor import Predictor
-from calib_jax.evaluation.suite import Suite
-from calib_jax.experiment import lineage, preflight
-from calib_jax.experiment.configuration import freeze, freeze_stored
-from calib_jax.experiment.run_record import with_warnings
+from calib_jax.experiment import assembly, environment, lineage, network_inputs, preflight
+from calib_jax.experiment.suite import Suite
 from calib_jax.experiment.trainer import publish
 from calib_jax.models import Classifier, from_config
 from calib_jax.models.forward_pass import Variables
-from calib_jax.runs import environment
-from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.scoring import BIASES
-from calib_jax.training import network_inputs
+from calib_jax.runs.stored_run import StoredRun
+from calib_jax.training import checkpoints
+from calib_jax.training.run_writer import RunWriter, open_run
 
 
 def load(
@@ -53,23 +51,22 @@ def load(
     Returns:
       A `Predictor`.
     """
-    run = RunDirectory(output_dir)
-    stored, results = run.read_config(), run.read_results()
-    config, dataset = freeze_stored(stored), stored["dataset"]
+    run = open_run(output_dir)
+    config, dataset, results = freeze(run.config), run.dataset, run.results
     limit = config.data.max_image_pixels if max_image_pixels is None else max_image_pixels
     checks.integer("max_image_pixels", limit, at_least=1)
     user_modules.announce([] if model else [config.model.name], run.path)
-    classifier, variables = _restore(run, config, dataset, model, weights or config.weights)
-    view = dataset["preprocessing"] and Preprocessing.from_stored(dataset["preprocessing"])
+    classifier, variables = _restore(run, config, model, weights or config.weights)
+    view = Preprocessing(**dataset.preprocessing) if dataset.preprocessing else None
     is_calibrated = classifier.weights == config.weights
     return Predictor(
         classifier,
         variables,
-        class_names=dataset["class_names"],
+        class_names=dataset.class_names,
         temperature=results.values.get("temperature") if is_calibrated else None,
         biases=results.values.get(BIASES) if is_calibrated else None,
-        input_shape=dataset["input_shape"],
-        takes_pixels=dataset["input_dtype"] == "uint8",
+        input_shape=dataset.input_shape,
+        takes_pixels=dataset.input_dtype == "uint8",
         preprocessing=view and view.replace(max_pixels=limit),
     )
 
@@ -85,7 +82,7 @@ def evaluate_run(
     data_dir: epath.PathLike | None = None,
     download_data: bool = False,
 ) -> dict[str, Any]:
-    """Scores a finished run again, as `--eval_only` does, and updates its results.
+    """Scores a finished run again, as `calib-jax train --eval_only` does, and updates its results.
 
     Args:
       output_dir: the run directory.
@@ -97,10 +94,8 @@ def evaluate_run(
     Returns:
       What results.json now holds.
     """
-    run, mesh = RunDirectory(output_dir), placement.all_devices()
-    stored = run.read_config()
-    trained_with = freeze_stored(stored)
-    config = _with_new_scoring(run, stored, trained_with, config)
+    run, writer, mesh = open_run(output_dir), RunWriter(output_dir), placement.all_devices()
+    config = freeze(run.config) if config is None else _with_new_scoring(run, config)
     multihost.require_same_everywhere(config.to_dict(), "config")
     if data is None and config.data.name is None:
         raise InputError(
@@ -108,65 +103,67 @@ def evaluate_run(
             "calib_jax.experiment.evaluate_run(output_dir, data=...)."
         )
     needed = [None if model else config.model.name, None if data else config.data.name]
-    user_modules.announce([*needed, *user_defined.references(config.evaluation)], run.path)
+    user_modules.announce([*needed, *config.evaluation.references()], run.path)
 
     with (
         text.collecting_warnings() as warnings,
-        run.locked(),
+        writer.locked(),
         placement.deterministic(config.deterministic),
     ):
-        results = run.read_results()
-        results.config = trained_with.scoring_sections()
-        clean_splits.require_kept_epochs(run, config, config.num_epochs)
-        run_data = RunData(
+        run = open_run(output_dir)  # another launch may have scored it before the lock was taken
+        results = run.results.replace(config=freeze(run.config).scoring_sections())
+        clean_splits.require_kept_epochs(
+            run, config.evaluation, config.earlier_kept_epochs, config.inference.samples
+        )
+        run_data = prepare_data(
             config.data,
             mesh,
             data,
-            data_dir,
-            download_data,
-            stored["dataset"],
-            network_inputs.view(config, model, stored["dataset"]),
+            data_dir=data_dir,
+            download=download_data,
+            stored=run.dataset,
+            network_view=network_inputs.view(config, model, run.dataset),
             inherited=lineage.inherited_by(run),
         )
         run_data.require_unchanged(run.path)
-        multihost.warn(list(preflight.unchecked_source_warnings(config, stored)))
+        multihost.warn(list(preflight.unchecked_source_warnings(config, run)))
         suite = Suite(config, run_data)
-        classifier, variables = _restore(run, config, stored["dataset"], model, config.weights)
+        classifier, variables = _restore(run, config, model, config.weights)
         variables = placement.replicate(variables, mesh)
-        held_out = HeldOut(classifier, run_data, config)
+        held_out = HeldOut(
+            classifier, run_data, config.evaluation.batch_size, config.steps_per_dispatch
+        )
         with held_out.stop:
-            clean_splits.require_unchanged_files(held_out, variables, run, stored)
-            run.add_missing_history(run_data.history_record)
+            clean_splits.require_unchanged_files(held_out, variables, run)
+            writer.add_missing_history(run_data.history_record)
             predictions = held_out.predict(variables)
-            suite.run(held_out, variables, predictions, run, results)
-            record = with_warnings(stored | config.to_dict(), warnings)
-            return publish(run, record, results, predictions, run_data)
+            results = suite.run(held_out, variables, predictions, writer, results)
+            run = run.replace(config=config.to_dict(), final_results=results)
+            return publish(writer, run.with_warnings(warnings), predictions, run_data)
 
 
-def _with_new_scoring(run: RunDirectory, stored: Json, trained_with: Config, config: Any) -> Config:
-    if config is None:
-        return trained_with
+def _with_new_scoring(run: StoredRun, config: Any) -> Config:
     # A config can't speak for objects that were passed in its place.
-    passed = {x: getattr(trained_with, x).name is None for x in ("method", "model", "data")}
-    config = preflight.as_begun(stored, freeze(config).with_objects(**passed))
+    passed = {x: run.config[x]["name"] is None for x in ("method", "model", "data")}
+    config = preflight.with_the_runs_defaults(freeze(config).with_objects(**passed), run)
     remedy = (
-        "Only evaluation.* and inference.* may change. Leave out --config to use the run's own."
+        "Only evaluation.* and inference.* may change. Leave out `config` to use the run's own."
     )
-    preflight.require_same_training(run, stored, config, remedy)
+    preflight.require_same_training(run, config, remedy)
     return config
 
 
 def _restore(
-    run: RunDirectory, config: Config, dataset: Json, model: nn.Module | None, weights: str
+    run: StoredRun, config: Config, model: nn.Module | None, weights: str
 ) -> tuple[Classifier, Variables]:
     if model is None and config.model.name is None:
         raise InputError(
             f"The run in {run.path} was given its model in Python. Pass the same one as model=."
         )
-    classifier = from_config.build_classifier(config, dataset, model)
+    classifier = assembly.build_classifier(config, run.dataset, model)
     classifier = dataclasses.replace(classifier, weights=weights)
     if not {"last": True, "best": config.keep_best, "averaged": config.averaging.name}[weights]:
         key = "keep_best" if weights == "best" else "averaging.name"
         raise InputError(f"The run in {run.path} has no {weights} weights: it didn't set {key}.")
-    shapes = from_config.variable_shapes(classifier, dataset["input_shape"])
-    return classifier, run.read_weights(weights, shapes)
+    shapes = from_config.variable_shapes(classifier, run.dataset.input_shape)
+    return classifier, checkpoints.read_weights(run, weights, shapes)

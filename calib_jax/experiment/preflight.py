@@ -7,24 +7,26 @@ from etils import epath
 
 from calib_jax._jax import multihost
 from calib_jax._utils import storage
-from calib_jax._utils.storage import Json
 from calib_jax.config import step_sizes
 from calib_jax.config.method_factories import build_method
-from calib_jax.config.sections import Config, MethodConfig
+from calib_jax.config.sections import MAX_STEPS, Config
+from calib_jax.config.validation import freeze
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
 from calib_jax.evaluation.held_out import HeldOut
-from calib_jax.evaluation.suite import Suite
-from calib_jax.experiment.configuration import freeze_stored
+from calib_jax.experiment import assembly, network_inputs
+from calib_jax.experiment.configuration import with_earlier_defaults
+from calib_jax.experiment.suite import Suite
 from calib_jax.models import forward_pass, from_config
 from calib_jax.models.family import family_of
-from calib_jax.runs.directory import RunDirectory
-from calib_jax.training import linear_probe, network_inputs, requirements
+from calib_jax.runs.stored_run import StoredRun
+from calib_jax.training import requirements
+from calib_jax.training.run_writer import find_run
 from calib_jax.types import Method
 
 
 class Parts:
-    """A run's checked parts. `stored` is its config.json if it exists already, or else empty.
+    """A run's checked parts. `stored` is None for a new run.
 
     Attributes:
       dataset: the description of the data that config.json keeps.
@@ -32,25 +34,32 @@ class Parts:
     """
 
     def __init__(
-        self, config: Config, method: Method, model: nn.Module | None, data: RunData, stored: Json
+        self,
+        config: Config,
+        method: Method,
+        model: nn.Module | None,
+        data: RunData,
+        stored: StoredRun | None,
     ):
-        requirements.require_enough_data(config, method, data)
+        _require_enough_data(config, method, data)
         if config.probe.enabled:
-            linear_probe.require_suitable(config, method, "validation" in data.splits)
+            _require_suitable_for_a_probe(config, method, "validation" in data.splits)
         self.suite = Suite(config, data)
         self.dataset = network_inputs.with_normalization(
-            config, model, data.description, stored.get("dataset")
+            config, model, data.description, stored.dataset if stored else None
         )
-        classifier = from_config.build_classifier(config, self.dataset, model)
+        classifier = assembly.build_classifier(config, self.dataset, model)
         if family_of(classifier.model).needs_validation and "validation" not in data.splits:
             raise InputError(
                 "SNGP fits its mean-field factor on a validation set, and the run has none. Raise "
                 "data.validation_size, or set uncertainty.mean_field_factor."
             )
-        self.held_out = HeldOut(classifier, data, config)
+        self.held_out = HeldOut(
+            classifier, data, config.evaluation.batch_size, config.steps_per_dispatch
+        )
         self.warnings = []
         if method.warning_without_stages or classifier.num_samples > 1:
-            shapes = from_config.variable_shapes(classifier, self.dataset["input_shape"])
+            shapes = from_config.variable_shapes(classifier, self.dataset.input_shape)
             if (
                 method.warning_without_stages
                 and forward_pass.count_stages(classifier.model, shapes) == 1
@@ -60,18 +69,18 @@ class Parts:
 
 def checked_method(config: Config, method: Method | None = None) -> Method:
     method = method or build_method(config.method.to_dict())
-    requirements.require_precision(config, method)
+    requirements.require_precision(config.training, method)
     return method
 
 
-def as_begun(stored: Json, config: Config) -> Config:
-    """A run keeps the AutoLabel update that it began with, though the default has changed."""
-    section = step_sizes.as_begun(config.method.to_dict(), stored["method"])
-    if section != config.method.to_dict():
+def with_the_runs_defaults(config: Config, run: StoredRun) -> Config:
+    """The command that began a run also resumes it, even if a default has changed since."""
+    kept = freeze(with_earlier_defaults(config.to_dict(), run.earlier_defaults))
+    if kept != config:
         multihost.say(
             "This run keeps the AutoLabel update that it began with, in place of today's default."
         )
-    return config.replace(method=MethodConfig.parse(section, "method."))
+    return kept
 
 
 def unused_key_warnings(config: Config) -> Iterator[str]:
@@ -79,8 +88,8 @@ def unused_key_warnings(config: Config) -> Iterator[str]:
         yield "total_step_size is unused, because step_size is a number. It needs step_size=None."
 
 
-def require_same_training(run: RunDirectory, stored: Json, config: Config, remedy: str) -> None:
-    if differences := freeze_stored(stored).training_differences(config):
+def require_same_training(run: StoredRun, config: Config, remedy: str) -> None:
+    if differences := freeze(run.config).training_differences(config):
         raise InputError(
             f"{run.path} already holds a run with other settings: {'; '.join(differences)}. "
             f"{remedy}"
@@ -88,27 +97,76 @@ def require_same_training(run: RunDirectory, stored: Json, config: Config, remed
 
 
 def require_outside_the_data(
-    run: RunDirectory, config: Config, data_dir: epath.PathLike | None
+    output_dir: epath.Path, config: Config, data_dir: epath.PathLike | None
 ) -> None:
     is_class_folders = config.data.name == "custom" and data_dir
-    if is_class_folders and run.path.is_relative_to(storage.absolute(data_dir or "")):
+    if is_class_folders and output_dir.is_relative_to(storage.absolute(data_dir or "")):
         raise InputError(
-            f"The run directory {run.path} is inside --data_dir, where it would count as a class. "
-            "Give an --output_dir outside it."
+            f"The run directory {output_dir} is inside `data_dir`, where it would count as a "
+            "class. Give an `output_dir` outside it."
         )
 
 
-def names_other_data(stored: Json, data_dir: epath.PathLike | None) -> bool:
-    return data_dir is not None and str(storage.absolute(data_dir)) != stored["dataset"]["data_dir"]
+@multihost.first_host_only
+def names_other_data(run: StoredRun, data_dir: epath.PathLike | None) -> bool:
+    return data_dir is not None and str(storage.absolute(data_dir)) != run.dataset.data_dir
 
 
-def unchecked_source_warnings(config: Config, stored: Json) -> Iterator[str]:
-    """An earlier release drew a run's splits without regard to `init_from`, and it keeps them."""
-    if not config.init_from or stored["dataset"].get("has_inherited_history"):
+def unchecked_source_warnings(config: Config, run: StoredRun) -> Iterator[str]:
+    """A run keeps its splits, even if they were drawn without regard to `init_from`."""
+    if not config.init_from or run.dataset.has_inherited_history:
         return
-    source, ours = RunDirectory(config.init_from), stored["dataset"]["fingerprints"]
-    if not (source.exists() and source.read_config()["dataset"]["fingerprints"] == ours):
+    source = find_run(config.init_from)
+    if not source or source.dataset.fingerprints != run.dataset.fingerprints:
         yield (
             "An earlier release drew this run's splits, so the run in init_from may have trained "
-            "on its held-out images. Train it again in a new --output_dir to rule that out."
+            "on its held-out images. Train it again in a new `output_dir` to rule that out."
+        )
+
+
+def _require_enough_data(config: Config, method: Method, data: RunData) -> None:
+    if "validation" not in data.splits and (method.num_probes or config.keep_best):
+        user = "This method learns from" if method.num_probes else "keep_best needs"
+        raise InputError(
+            f"{user} a validation set, and the run has none. Raise data.validation_size."
+        )
+    if config.data.balance and not data.splits.keys() & {"validation", "calibration"}:
+        raise InputError(
+            "data.balance shifts the probabilities, and only held-out data can bring them back to "
+            "the real class frequencies. Raise data.validation_size."
+        )
+    if config.probe.enabled:
+        return
+    order = data.training_order(config.batch_size, config.seed)
+    if config.num_epochs * order.steps_per_epoch > MAX_STEPS:
+        raise InputError(
+            f"num_epochs is {config.num_epochs:,}, which makes more than the {MAX_STEPS:,} steps "
+            "that a run can count. Lower it."
+        )
+
+
+def _require_suitable_for_a_probe(config: Config, method: Method, has_validation: bool) -> None:
+    """Refuses the settings that a probe would have to ignore."""
+    if not has_validation:
+        raise InputError(
+            "A probe chooses its penalty on validation data. Raise data.validation_size."
+        )
+    data = config.data
+    ignored = {
+        "a method other than erm": config.method.name != "erm" and method != Method(),
+        "data.flip": data.flip,
+        "data.crop_padding": data.crop_padding,
+        "data.min_crop_area": data.min_crop_area < 1,
+        "averaging.name": config.averaging.name,
+        "sam_rho": config.sam_rho,
+        "uncertainty.name": config.uncertainty.name,
+        "keep_best": config.keep_best,
+        "evaluation.last_epochs": config.evaluation.last_epochs > 1,
+        "inference.samples": config.inference.samples > 1,
+    }
+    if names := [name for name, is_set in ignored.items() if is_set]:
+        raise InputError(
+            "A probe computes each image's features once and has no epochs, so it can't use "
+            f"{names[0]}. Use custom/deterministic:probe as it is, or train a head step by step "
+            "with the finetune recipe and `config.model.frozen_stages=-1`."
         )

@@ -6,14 +6,17 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from etils import epath
+
 from calib_jax._jax import multihost
+from calib_jax._utils import storage
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import listed
 from calib_jax.config import user_modules, user_reads
 from calib_jax.config.sections import Config
 from calib_jax.errors import InputError
-from calib_jax.runs import inputs
-from calib_jax.runs.directory import RunDirectory
+from calib_jax.experiment import input_fingerprints
+from calib_jax.runs.stored_run import StoredRun
 
 # Code that caches what it loads opens it for the first run only, so later ones here are told too.
 _READ_BEFORE: dict[str, set[str]] = collections.defaultdict(set)
@@ -22,8 +25,8 @@ _READ_BEFORE: dict[str, set[str]] = collections.defaultdict(set)
 class Provenance:
     """`opened` grows as the user's code runs, since a method may first read a file in its loss."""
 
-    def __init__(self, config: Config, run: RunDirectory, opened: user_reads.Opened):
-        self._config, self._run, self._opened = config, run, opened
+    def __init__(self, config: Config, output_dir: epath.Path, opened: user_reads.Opened):
+        self._config, self._output_dir, self._opened = config, output_dir, opened
         self._inputs: Json = {}
         sections = config.method, config.model, config.optimizer, config.schedule
         self._sections = [section.to_dict() for section in sections]
@@ -38,78 +41,70 @@ class Provenance:
         if not self._references:
             return {}
         paths = _READ_BEFORE[json.dumps([str(Path.cwd()), self._sections], sort_keys=True)]
-        paths |= inputs.read_by(self._opened)
-        paths |= inputs.read_by(user_modules.opened_on_import(self._references))
+        paths |= input_fingerprints.read_by(self._opened)
+        paths |= input_fingerprints.read_by(user_modules.opened_on_import(self._references))
         sections = [{k: x for k, x in s.items() if k != "pretrained"} for s in self._sections]
-        paths = paths.union(inputs.named_in(sections))
-        self._inputs |= inputs.fingerprints(paths - self._inputs.keys())
+        paths = paths.union(input_fingerprints.named_in(sections))
+        self._inputs |= input_fingerprints.fingerprints(paths - self._inputs.keys())
         return {
             path: digest
             for path, digest in (self._inputs | (known or {})).items()
-            if path not in self._opened.written and not Path(path).is_relative_to(self._run.path)
+            if path not in self._opened.written and not Path(path).is_relative_to(self._output_dir)
         }
 
     @multihost.first_host_only
     def earlier_runs(self, known: Json | None = None) -> list[str]:
         """The runs that this one learns from."""
         first = [self._config.init_from] if self._config.init_from else []
-        return first + [path for path in self.inputs(known) if inputs.is_run(path)]
+        return first + [path for path in self.inputs(known) if input_fingerprints.is_run(path)]
 
     @multihost.first_host_only
     def starting_weights(self) -> Json:
         source = self._config.init_from or self._config.model.arguments.get("pretrained")
         if not isinstance(source, str):
             return {}
-        return inputs.fingerprints([str(RunDirectory(source).path)])
+        return input_fingerprints.fingerprints([str(storage.absolute(source))])
 
     @multihost.first_host_only
-    def require_unchanged(self, stored: Json, has_checkpoint: bool) -> None:
+    def require_unchanged(self, run: StoredRun, has_checkpoint: bool) -> None:
         """Refuses to resume with other inputs. After a checkpoint, starting weights don't count."""
-        pairs = [(stored.get("user_inputs", {}), self.inputs())]
+        pairs = [(run.user_inputs, self.inputs())]
         if not has_checkpoint:
-            pairs.append((stored.get("starting_weights", {}), self.starting_weights()))
+            pairs.append((run.starting_weights, self.starting_weights()))
         for before, now in pairs:
-            paths = inputs.changed(before)
+            paths = input_fingerprints.changed(before)
             if set(before.values()) - set(now.values()):  # another path may have taken one's place
                 paths += [path for path, digest in now.items() if digest not in before.values()]
             if paths:
                 raise InputError(
-                    f"The run in {self._run.path} reads {listed(sorted(set(paths)))}, which has "
+                    f"The run in {self._output_dir} reads {listed(sorted(set(paths)))}, which has "
                     "changed since it began. Put back what it began with, or choose another "
-                    "--output_dir."
+                    "`output_dir`."
                 )
 
-    def record(self, stored: Json) -> Json:
-        """The entries of config.json. A run resumed with edited code lists both versions."""
+    def user_code(self, began_with: Json | None = None) -> Json:
+        """Fingerprints of the code. A run that is resumed with edited code lists both versions."""
         code = user_modules.fingerprints(self._config.training_references())
-        if not stored:
-            weights = self.starting_weights()
-            return {"user_code": code, "user_inputs": self.inputs(), "starting_weights": weights}
-        began_with = stored.get("user_code") or code
+        began_with = began_with or code
         for reference in user_modules.changed(began_with, code):
             edited = {f"{file} (resumed as {x})": x for file, x in code[reference].items()}
             began_with = began_with | {reference: began_with[reference] | edited}
-        kept: Json = {
-            key: stored[key] for key in ("user_inputs", "starting_weights") if key in stored
-        }
-        return {"user_code": began_with, **kept}
+        return began_with
 
 
 @contextlib.contextmanager
-def tracking(config: Config, run: RunDirectory) -> Iterator[Provenance]:
+def tracking(config: Config, output_dir: epath.Path) -> Iterator[Provenance]:
     with user_reads.recording() as opened:
-        yield Provenance(config, run, opened)
+        yield Provenance(config, output_dir, opened)
 
 
-def change_warnings(run: RunDirectory, stored: Json, config: Config) -> Iterator[str]:
+def change_warnings(run: StoredRun, config: Config) -> Iterator[str]:
     current = user_modules.fingerprints(config.training_references())
-    changes = [
-        f"The code of {x}" for x in user_modules.changed(stored.get("user_code", {}), current)
-    ]
-    if run.is_finished():  # an unfinished run is refused instead
-        changes += multihost.on_first(lambda: inputs.changed(stored.get("user_inputs", {})))
+    changes = [f"The code of {x}" for x in user_modules.changed(run.user_code, current)]
+    if run.is_finished:  # an unfinished run is refused instead
+        changes += multihost.on_first(lambda: input_fingerprints.changed(run.user_inputs))
     for change in changes:
         yield (
             f"{change} has changed since the run in {run.path} began. To train with the new "
-            "version from the start, choose another --output_dir."
+            "version from the start, choose another `output_dir`."
         )

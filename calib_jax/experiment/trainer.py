@@ -1,6 +1,7 @@
 """Trains one config into one run directory."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,23 +14,27 @@ from calib_jax._utils.storage import Json
 from calib_jax._utils.text import collecting_warnings
 from calib_jax.config import user_modules, user_reads
 from calib_jax.config.sections import Config
+from calib_jax.config.validation import freeze
 from calib_jax.data import Dataset
+from calib_jax.data.preparation import prepare_data
 from calib_jax.data.run_data import RunData
+from calib_jax.data.unreadable import require_readable_held_out
 from calib_jax.errors import InputError, Stopped
 from calib_jax.evaluation import clean_splits
-from calib_jax.experiment import lineage, preflight, provenance
-from calib_jax.experiment.configuration import freeze, freeze_stored
+from calib_jax.experiment import environment, lineage, network_inputs, preflight, provenance
+from calib_jax.experiment.assembly import build_loop
 from calib_jax.experiment.reports import text
 from calib_jax.experiment.run_record import RunRecord
+from calib_jax.experiment.starting_weights import load_starting_weights
 from calib_jax.methods.logit_adjustment import log_prior, with_logit_adjustment
 from calib_jax.predictions.record import Predictions
-from calib_jax.runs import checkpoints, environment
-from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.files import REPORT
 from calib_jax.runs.results import Results
-from calib_jax.training import network_inputs, requirements
-from calib_jax.training.assembly import build_loop
+from calib_jax.runs.stored_run import StoredRun
+from calib_jax.training import checkpoints, requirements
 from calib_jax.training.epochs import Epochs
 from calib_jax.training.linear_probe import LinearProbe
+from calib_jax.training.run_writer import RunWriter, find_run
 from calib_jax.types import Method
 
 
@@ -65,36 +70,44 @@ def train(
       What results.json holds, such as `results["test/accuracy"]`.
     """
     config = freeze(config).with_objects(method=bool(method), model=bool(model), data=bool(data))
-    run, mesh = RunDirectory(output_dir), placement.all_devices()
+    writer, mesh = RunWriter(output_dir), placement.all_devices()
     multihost.require_same_everywhere(config.to_dict(), "config")
-    preflight.require_outside_the_data(run, config, data_dir)
-    if run.exists():
-        config = preflight.as_begun(run.read_config(), config)
+    preflight.require_outside_the_data(writer.path, config, data_dir)
+    if stored := find_run(output_dir):
+        config = preflight.with_the_runs_defaults(config, stored)
 
     with contextlib.ExitStack() as stack:
         warnings = stack.enter_context(collecting_warnings())
-        origins = stack.enter_context(provenance.tracking(config, run))
+        origins = stack.enter_context(provenance.tracking(config, writer.path))
         method = preflight.checked_method(config, method)
         callbacks = [on_epoch] if on_epoch else []
         if config.on_epoch:
             callbacks.append(user_modules.resolve_function("on_epoch", config.on_epoch))
         stack.enter_context(placement.deterministic(config.deterministic))
-        stored = _claim(run, config, stack)
-        is_finished = run.is_finished()
-        if is_finished and not (
-            data or multihost.on_first(lambda: preflight.names_other_data(stored, data_dir))
+        stored = _claim(writer, config, stack)
+        if (
+            stored
+            and stored.is_finished
+            and not (data or preflight.names_other_data(stored, data_dir))
         ):
-            return _already_finished(run, config, stored)
-        requirements.require_even_shards(config, method, mesh.size)
-        before, ancestry = stored.get("dataset"), lineage.Lineage(data, data_dir)
+            return _already_finished(stored, config)
+        requirements.require_even_shards(config.training, method, mesh.size)
+        before, ancestry = stored.dataset if stored else None, lineage.Lineage(data, data_dir)
         view = network_inputs.view(config, model, before)
-        inherited = ancestry.seen_by(origins.earlier_runs(), run if stored else None)
-        run_data = RunData(
-            config.data, mesh, data, data_dir, download_data, before, view, inherited=inherited
+        inherited = ancestry.seen_by(origins.earlier_runs(), stored)
+        run_data = prepare_data(
+            config.data,
+            mesh,
+            data,
+            data_dir=data_dir,
+            download=download_data,
+            stored=before,
+            network_view=view,
+            inherited=inherited,
         )
-        run_data.require_unchanged(run.path)
-        if is_finished:
-            return _already_finished(run, config, stored)
+        run_data.require_unchanged(writer.path)
+        if stored and stored.is_finished:
+            return _already_finished(stored, config)
 
         def after_epoch(line: Json) -> None:
             record.update()
@@ -104,111 +117,124 @@ def train(
                     callback(line)
 
         parts = preflight.Parts(config, method, model, run_data, stored)
-        is_fresh = not multihost.on_first(lambda: checkpoints.saved_steps(run.checkpoints))
-        trainer = _trainer(config, method, parts, run, [after_epoch], is_fresh)
-        record = RunRecord(run, config, parts.dataset, stored, origins, warnings)
-        origins.require_unchanged(stored, has_checkpoint=not is_fresh)
-        ancestry.require_unseen(run_data, origins.earlier_runs(stored.get("user_inputs")))
+        is_fresh = not multihost.on_first(lambda: checkpoints.saved_steps(writer.checkpoints))
+        trainer = _trainer(config, method, parts, writer, [after_epoch], is_fresh)
+        record = RunRecord(writer, config, parts.dataset, stored, origins, warnings)
         if stored:
-            run.add_missing_history(run_data.history_record)
+            origins.require_unchanged(stored, has_checkpoint=not is_fresh)
+            ancestry.require_unseen(run_data, origins.earlier_runs(stored.user_inputs))
+            writer.add_missing_history(run_data.history_record)
             multihost.warn(list(preflight.unchecked_source_warnings(config, stored)))
         else:
-            run_data.require_readable_held_out()
-            stack.enter_context(run.create(record.content, run_data.history_record()))
-        multihost.say(text.opening(config, parts.dataset, trainer.variables, run.path))
+            ancestry.require_unseen(run_data, origins.earlier_runs())
+            require_readable_held_out(run_data)
+            stack.enter_context(writer.create(record.run, run_data.history_record()))
+        multihost.say(text.opening(config, parts.dataset, trainer.variables, writer.path))
         multihost.warn([*environment.unused_gpu_warnings(), *parts.warnings])
         multihost.warn(preflight.unused_key_warnings(config))
         if stored:
             trainer.resume()
-            clean_splits.require_kept_epochs(run, config, len(trainer.history))
+            kept = [x for x in config.earlier_kept_epochs if x <= len(trainer.history)]
+            clean_splits.require_kept_epochs(
+                writer, config.evaluation, kept, config.inference.samples
+            )
         record.update()
 
         try:
             with parts.held_out.stop:
                 trainer.train()
                 names = {"probe_names": list(method.probe_names)} if method.probe_names else {}
-                results = Results(values=trainer.outcome | names)
-                predictions = trainer.predictions()
-                run.write_predictions(predictions)
-                parts.suite.run(parts.held_out, trainer.variables, predictions, run, results)
+                results, predictions = (
+                    Results(values=trainer.outcome | names),
+                    trainer.predictions(),
+                )
+                writer.write_predictions(predictions)
+                results = parts.suite.run(
+                    parts.held_out, trainer.variables, predictions, writer, results
+                )
                 record.update()
-                return publish(run, record.content, results, predictions, run_data)
+                return publish(
+                    writer, record.run.replace(final_results=results), predictions, run_data
+                )
         except Stopped:
             multihost.say(
                 f"Saved step {trainer.step}. To resume, run the same command again, with "
-                f"--output_dir={run.path}"
+                f"`output_dir='{writer.path}'`"
             )
             raise
 
 
 def publish(
-    run: RunDirectory,
-    record: Json,
-    results: Results,
-    predictions: Mapping[str, Predictions],
-    data: RunData,
+    writer: RunWriter, run: StoredRun, predictions: Mapping[str, Predictions], data: RunData
 ) -> Json:
-    """Stores the results with their report, prints them, and returns them."""
+    """Stores a finished run's results with their report, logs them, and returns them."""
     from calib_jax.experiment.reports import run_page
 
     multihost.on_first(
-        lambda: run.publish(
-            record, results, run_page.render(run, record, results, predictions, data), predictions
-        )
+        lambda: writer.publish(run, run_page.render(run, predictions, data), predictions)
     )
-    multihost.say(f"\n{text.results_text(results, record['dataset'])}\nReport: {run.report}")
-    return results.to_json()
+    multihost.say(f"\n{text.results_text(run.results, run.dataset)}\nReport: {run.path / REPORT}")
+    return run.results.to_json()
 
 
 def _trainer(
     config: Config,
     method: Method,
     parts: preflight.Parts,
-    run: RunDirectory,
+    writer: RunWriter,
     callbacks: Sequence[Callable[[Json], Any]],
     is_fresh: bool,
 ) -> Epochs | LinearProbe:
-    held_out, scorer, num_classes = (
-        parts.held_out,
-        parts.suite.scorer,
-        len(parts.dataset["class_names"]),
-    )
-    offsets = np.zeros(num_classes)
+    held_out, dataset = parts.held_out, parts.dataset
+    offsets = np.zeros(len(dataset.class_names))
     if config.data.balance == "logit_adjustment":
-        offsets = log_prior(np.bincount(held_out.data.splits["train"].labels, None, num_classes))
+        offsets = log_prior(np.bincount(held_out.data.splits["train"].labels, None, len(offsets)))
         method = with_logit_adjustment(method, offsets)
+    shared = held_out, parts.suite.scorer, writer, callbacks
     if config.probe.enabled:
-        return LinearProbe(config, held_out, parts.dataset, scorer, run, callbacks, offsets)
-    loop = build_loop(config, method, held_out, parts.dataset, is_fresh=is_fresh)
-    return Epochs(config, loop, held_out, scorer, run, callbacks)
+        model = held_out.classifier.model
+        return LinearProbe(
+            config.probe,
+            *shared,
+            seed=config.seed,
+            starting_weights=functools.partial(load_starting_weights, config, model, dataset),
+            offsets=offsets,
+            is_balanced=config.data.balance == "sampling",
+        )
+    loop = build_loop(config, method, held_out, dataset, is_fresh=is_fresh)
+    kept_epochs, is_swa = config.earlier_kept_epochs, config.averaging.name == "swa"
+    return Epochs(config.training, loop, *shared, kept_epochs=kept_epochs, is_swa=is_swa)
 
 
-def _claim(run: RunDirectory, config: Config, stack: contextlib.ExitStack) -> Json:
-    """Returns the run's config.json, or an empty dict for a new run. It locks an unfinished one."""
-    if not run.exists():
-        run.require_unused()
-        return {}
-    stored = run.read_config()
-    remedy = "Runs are never overwritten or extended. Choose another --output_dir."
-    preflight.require_same_training(run, stored, config, remedy)
-    multihost.warn(list(provenance.change_warnings(run, stored, config)))
-    if not run.is_finished():
-        if config.keep_best and freeze_stored(stored).inference != config.inference:
-            raise InputError(
-                "keep_best compares epochs on validation, so inference.samples can't change until "
-                "the run has finished. Resume with the old value, then use --eval_only."
-            )
-        stack.enter_context(run.locked())
-    return stored
+def _claim(writer: RunWriter, config: Config, stack: contextlib.ExitStack) -> StoredRun | None:
+    """Returns the stored run, or None for a new one. It locks an unfinished one."""
+    if not (run := find_run(writer.path)):
+        writer.require_unused()
+        return None
+    remedy = "Runs are never overwritten or extended. Choose another `output_dir`."
+    preflight.require_same_training(run, config, remedy)
+    multihost.warn(list(provenance.change_warnings(run, config)))
+    if run.is_finished:
+        return run
+    if config.keep_best and freeze(run.config).inference != config.inference:
+        raise InputError(
+            "keep_best compares epochs on validation, so inference.samples can't change until the "
+            "run has finished. Resume with the old value, then use `calib-jax train --eval_only`."
+        )
+    stack.enter_context(writer.locked())
+    return find_run(writer.path)  # another launch may have finished it before the lock was taken
 
 
-def _already_finished(run: RunDirectory, config: Config, stored: Json) -> Json:
-    message = f"The run in {run.path} has already finished. Report: {run.report}"
-    if config.scoring_sections() != freeze_stored(stored).scoring_sections():
-        message += "\nIts evaluation keys differ from these. Add --eval_only to score it with them."
+def _already_finished(run: StoredRun, config: Config) -> Json:
+    message = f"The run in {run.path} has already finished. Report: {run.path / REPORT}"
+    if config.scoring_sections() != freeze(run.config).scoring_sections():
+        message += (
+            "\nIts evaluation keys differ from these. To score it with them, use "
+            "`calib-jax train --eval_only`."
+        )
     if None in (config.method.name, config.model.name):
         message += (
             "\nObjects passed in Python aren't compared: a changed one needs a new directory."
         )
     multihost.say(message)
-    return run.read_results().to_json()
+    return run.results.to_json()

@@ -21,7 +21,7 @@ from calib_jax.evaluation.predictor import Predictor
 from calib_jax.experiment import load
 from calib_jax.export import model_card
 from calib_jax.images.pixels import to_model_inputs
-from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.stored_run import StoredRun
 
 FORMATS = ("onnx", "stablehlo")
 _CHECKED_BATCH_SIZES = (1, 3)
@@ -65,13 +65,13 @@ def export_run(
       InputError: if the network can't be converted, or if the converted one disagrees with JAX.
         Nothing is written then.
     """
-    backend, run, folder = _backend(format), RunDirectory(run_dir), storage.absolute(output_dir)
+    backend, run, folder = _backend(format), StoredRun.open(run_dir), storage.absolute(output_dir)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--output_dir must be a folder, and {folder} is a file.")
     for file_name in ("model.json", f"model.{format}"):
         output_files.require_replaceable(folder / file_name, _EXPORT)
     predictor = load(run_dir, model=model)
-    is_image = predictor.preprocessing or run.read_config()["dataset"]["input_dtype"] == "uint8"
+    is_image = predictor.preprocessing or run.dataset.input_dtype == "uint8"
     name, dtype = ("images", np.uint8) if is_image else ("inputs", np.float32)
     inputs = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("N"), *predictor.input_shape), dtype)
     card = model_card.describe(run, predictor, name, inputs)

@@ -13,16 +13,14 @@ from calib_jax.calibrators import BiasedTemperature
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.evaluation import guarantees
 from calib_jax.evaluation.predictor import Predictor
-from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.stored_run import StoredRun
 
 
-def describe(
-    run: RunDirectory, predictor: Predictor, name: str, inputs: jax.ShapeDtypeStruct
-) -> Json:
+def describe(run: StoredRun, predictor: Predictor, name: str, inputs: jax.ShapeDtypeStruct) -> Json:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(predictor.variables):
         digest.update(np.asarray(leaf).tobytes())
-    results, view = run.read_results().values, predictor.preprocessing
+    results, view = run.results.values, predictor.preprocessing
     calibration = {"temperature": predictor.temperature, "biases": predictor.biases}
     return {
         "class_names": list(predictor.class_names),
@@ -37,7 +35,7 @@ def describe(
     }
 
 
-def cutoff(run: RunDirectory, predictor: Predictor, target_risk: float, level: float) -> Json:
+def cutoff(run: StoredRun, predictor: Predictor, target_risk: float, level: float) -> Json:
     fitted, sentence = guarantees.cutoff_of(run, predictor.calibrator, target_risk, level)
     is_biased = isinstance(predictor.calibrator, BiasedTemperature)
     return {
@@ -50,7 +48,7 @@ def cutoff(run: RunDirectory, predictor: Predictor, target_risk: float, level: f
 
 
 def prediction_sets(
-    run: RunDirectory, predictor: Predictor, coverage: float, per_class: bool, score: str
+    run: StoredRun, predictor: Predictor, coverage: float, per_class: bool, score: str
 ) -> Json:
     """APS and RAPS aren't randomised here, so that a server needs no random draws."""
     rule, sentence = guarantees.sets_of(

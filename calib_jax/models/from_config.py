@@ -9,10 +9,9 @@ import jax.numpy as jnp
 
 from calib_jax import models
 from calib_jax._jax import placement
-from calib_jax._utils.storage import Json
 from calib_jax.config.baseline_variants import SMALL_FEATURE_SCALE
 from calib_jax.config.factories import Registry, exported_factories
-from calib_jax.config.sections import Config, ModelConfig, UncertaintyConfig
+from calib_jax.config.sections import ModelConfig, TrainingConfig, UncertaintyConfig
 from calib_jax.errors import InputError
 from calib_jax.models import Classifier, Network
 from calib_jax.models.batchensemble import BatchEnsemble
@@ -25,6 +24,7 @@ from calib_jax.models.small import Small
 from calib_jax.models.sngp import Sngp
 from calib_jax.models.transformer import VisionTransformer
 from calib_jax.models.wide_resnet import WideResNet
+from calib_jax.runs.data_record import DataRecord
 
 MODELS = Registry(
     built_in=exported_factories(models),
@@ -37,26 +37,24 @@ FAMILIES = Registry(
 )
 
 
-def build_classifier(config: Config, dataset: Json, model: nn.Module | None = None) -> Classifier:
-    """`dataset` is the run's description of its data. `model` replaces the one that is named."""
-    model = model or build_model(config.model, len(dataset["class_names"]))
-    channels = dataset["input_shape"][-1]
+def adapt_model(
+    model: nn.Module, dataset: DataRecord, config: TrainingConfig, uncertainty: UncertaintyConfig
+) -> nn.Module:
+    """Gives a model the run's normalisation, uncertainty family, dtype and BatchNorm axis."""
+    channels = dataset.input_shape[-1]
     if is_pretrained(model) and channels not in (1, 3):
         raise InputError(f"model.pretrained takes grey or RGB images, not {channels} channels.")
-    # Older runs stored the data's moments even where the network had its own.
     if isinstance(model, Network) and (
-        dataset.get("moments_are_final") or (model.mean, model.std) == (Network.mean, Network.std)
+        dataset.moments_are_final or (model.mean, model.std) == (Network.mean, Network.std)
     ):
-        model = model.clone(mean=tuple(dataset["mean"]), std=tuple(dataset["std"]))
-    if config.uncertainty.name:
-        model = _with_family(model, config.uncertainty)
+        model = model.clone(mean=tuple(dataset.mean), std=tuple(dataset.std))
+    if uncertainty.name:
+        model = _with_family(model, uncertainty)
     if config.dtype != "float32":
         model = _with_field(model, "dtype", jnp.dtype(config.dtype), f"dtype={config.dtype}")
     if config.sync_batch_norm:
         model = _with_field(model, "axis_name", placement.AXIS, "sync_batch_norm=True")
-    return Classifier(
-        model, num_samples=config.inference.samples, seed=config.seed, weights=config.weights
-    )
+    return model
 
 
 def is_pretrained(model: nn.Module) -> bool:

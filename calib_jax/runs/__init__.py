@@ -1,1 +1,1 @@
-"""The run directory: its files and their formats."""
+"""Stored runs, read-only: their files, their results, and the upgrade of older formats."""

@@ -11,6 +11,7 @@ from calib_jax.errors import InputError
 from calib_jax.predictions.record import Predictions, Reading, as_clusters
 
 COLUMN_PREFIX = "column."  # so that a manifest's column is never mistaken for one of ours
+_FORMAT_VERSION = 1
 _REQUIRED = ("logits", "labels", "ids", "class_names", "fingerprint")
 
 
@@ -23,7 +24,7 @@ def encode(predictions: Predictions) -> bytes:
     if predictions.clusters:
         arrays["groups"] = np.array(predictions.clusters.names)[predictions.clusters.codes]
     arrays |= {COLUMN_PREFIX + name: x.astype(str) for name, x in predictions.columns.items()}
-    np.savez(buffer := io.BytesIO(), format_version=storage.FORMAT_VERSION, **arrays)
+    np.savez(buffer := io.BytesIO(), format_version=_FORMAT_VERSION, **arrays)
     return buffer.getvalue()
 
 
@@ -32,7 +33,7 @@ def load(path: epath.Path, name: str) -> Predictions:
         arrays = dict(np.load(io.BytesIO(path.read_bytes())))
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
-    storage.check_version(np.asarray(arrays.get("format_version")).item(), path)
+    storage.check_version(np.asarray(arrays.get("format_version")).item(), path, _FORMAT_VERSION)
     storage.require_keys(arrays, _REQUIRED, path)
     logits, labels = arrays["logits"], arrays["labels"]
     shape = (labels.size, arrays["class_names"].size)

@@ -12,18 +12,18 @@ from calib_jax._utils.storage import Json
 from calib_jax._utils.text import warn
 from calib_jax.audit import analysis, overlap, readers
 from calib_jax.config import user_modules
-from calib_jax.config.sections import EvaluationConfig
+from calib_jax.config.evaluation_keys import EvaluationConfig
+from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
 from calib_jax.evaluation.user_defined import load_metrics
-from calib_jax.experiment.configuration import freeze_stored
 from calib_jax.metrics.definitions import Metric
 from calib_jax.predictions.pairing import aligned, ensemble
 from calib_jax.predictions.readers import plausibility
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.record import Predictions
-from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.keys import describe
 from calib_jax.runs.scoring import score_user_metric
+from calib_jax.runs.stored_run import StoredRun
 from calib_jax.studies import derived_scores, summary
 
 
@@ -32,7 +32,7 @@ def add_ensembles(study: Json, study_dir: epath.PathLike) -> None:
     for block in summary.summarize(study):
         for row in block.rows:
             if len(row.runs) > 1 and not row.is_scaled:
-                runs = [_directory(study_dir, run) for run in row.runs]
+                runs = [_open(study_dir, run) for run in row.runs]
                 test = ensemble([run.read_predictions("test") for run in runs])
                 members = [x.saved for run in runs if (x := readers.held_out_of(run))]
                 name = f"{row.title}, ensemble of {len(runs)}"
@@ -66,15 +66,15 @@ def add_predictions(
     rows = [next((r for r in b.rows if r.runs), None) for b in summary.summarize(study)]
     causes, matches = [], 0
     for run in (row.runs[0] for row in rows if row):
-        directory = _directory(study_dir, run)
+        stored = _open(study_dir, run)
         try:
-            own = readers.of_run(directory.read_predictions("test"), options, are_optional=True)
+            own = readers.of_run(stored.read_predictions("test"), options, are_optional=True)
             (ours,) = aligned(own, [test])
         except InputError as error:
             causes.append(str(error))
             continue
         held_out = [x.in_class_order(ours.class_names, ours.name) for x in validation]
-        _add(study, name, run, directory, ours, next(iter(held_out), None))
+        _add(study, name, run, stored, ours, next(iter(held_out), None))
         matches += 1
     if not matches:
         raise InputError(
@@ -82,21 +82,21 @@ def add_predictions(
         )
 
 
-def _directory(study_dir: epath.PathLike, run: Json) -> RunDirectory:
+def _open(study_dir: epath.PathLike, run: Json) -> StoredRun:
     if not storage.absolute(study_dir).is_dir():
         raise InputError("Added rows need the runs' predictions: give the study's directory.")
-    return RunDirectory(storage.absolute(study_dir) / run["folder"])
+    return StoredRun.open(storage.absolute(study_dir) / run["folder"])
 
 
 def _add(
     study: Json,
     name: str,
     beside: Json,
-    run: RunDirectory,
+    run: StoredRun,
     test: Predictions,
     held_out: Predictions | None,
 ) -> None:
-    config, fit = freeze_stored(run.read_config()), None
+    config, fit = freeze(run.config), None
     keys = config.evaluation
     user_metrics = _user_metrics(study, run, keys)
     values = _unbinned(test, user_metrics)
@@ -126,7 +126,7 @@ def _add(
     study["runs"].append(record)
 
 
-def _user_metrics(study: Json, run: RunDirectory, keys: EvaluationConfig) -> Sequence[Metric]:
+def _user_metrics(study: Json, run: StoredRun, keys: EvaluationConfig) -> Sequence[Metric]:
     """The user's code is imported only if the table has a column for it."""
     shown = {describe(name).metric.name for name in study["metrics"]}
     if not shown & study.get("user_metrics", {}).keys():

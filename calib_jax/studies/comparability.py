@@ -10,20 +10,15 @@ from typing import NamedTuple
 from calib_jax._utils.storage import Json
 from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
-from calib_jax.experiment.reports import text
-from calib_jax.runs import inputs
-from calib_jax.runs.directory import RunDirectory
+from calib_jax.experiment import input_fingerprints
 from calib_jax.runs.keys import ResultKey
 from calib_jax.runs.results import Results
+from calib_jax.runs.stored_run import StoredRun
 
 
 class FinishedRun(NamedTuple):
-    """`stored` is its config.json, and `config` the config within that."""
-
-    directory: RunDirectory
-    stored: Json
+    stored: StoredRun
     config: Config
-    results: Results
 
 
 Scored = Sequence[tuple[Json, FinishedRun]]  # each run's record in the table, and the run
@@ -37,23 +32,23 @@ def scoring_keys(config: Config) -> Json:
 
 def identity(run: FinishedRun) -> Json:
     """Runs share a table only if their `hash` is equal, and a row only if their `version` is."""
-    data = run.stored["dataset"]
-    sizes = ", ".join(f"{size:,} {split}" for split, size in reversed(data["sizes"].items()))
-    content = json.dumps([data["fingerprints"], scoring_keys(run.config)], sort_keys=True)
-    found = {"title": f"{data['name']}: {sizes}", "hash": _short_hash(content)}
-    code = run.stored.get("user_code", {}).values()
-    sources = [*code, *(run.stored.get(key, {}) for key in ("user_inputs", "starting_weights"))]
+    data = run.stored.dataset
+    sizes = ", ".join(f"{size:,} {split}" for split, size in reversed(data.sizes.items()))
+    content = json.dumps([data.fingerprints, scoring_keys(run.config)], sort_keys=True)
+    found = {"title": f"{data.name}: {sizes}", "hash": _short_hash(content)}
+    code = run.stored.user_code.values()
+    sources = [*code, run.stored.user_inputs, run.stored.starting_weights]
     digests = sorted({digest for by_path in sources for digest in by_path.values()})
     return found | ({"version": _short_hash(" ".join(digests))} if digests else {})
 
 
 def notes(run: FinishedRun) -> Iterator[str]:
     """All that a run warned of or said about its data, and what has changed since it was made."""
-    yield from text.warnings(run.stored)
-    yield from run.stored["dataset"].get("notes", [])
-    code = run.stored.get("user_code", {}) | run.results.user_code
+    yield from run.stored.all_warnings
+    yield from run.stored.dataset.notes
+    code = run.stored.user_code | run.stored.results.user_code
     changes = [f"The code of {x}" for x in user_modules.changed(code, user_modules.on_disk(code))]
-    changes += inputs.changed(run.stored.get("user_inputs", {}) | run.results.user_inputs)
+    changes += input_fingerprints.changed(run.stored.user_inputs | run.stored.results.user_inputs)
     for change in changes:
         yield f"{change} has changed since these results were made."
 
@@ -61,12 +56,12 @@ def notes(run: FinishedRun) -> Iterator[str]:
 def separate_changed_files(runs: Scored) -> None:
     """Gives runs different identities if their sampled files match but the others don't.
 
-    Runs of the first release have no full fingerprints. They join the others if those all agree.
+    Runs that recorded no full fingerprints join the others if those all agree.
     """
     peers = collections.defaultdict(list)
     for record, run in runs:
-        if full := run.stored["dataset"].get("full_fingerprints"):
-            peers[record["data"]["hash"]].append((record, json.dumps(full, sort_keys=True)))
+        if digests := run.stored.dataset.full_fingerprints:
+            peers[record["data"]["hash"]].append((record, json.dumps(digests, sort_keys=True)))
     for shared, group in peers.items():
         if len({full for _, full in group}) > 1:
             for record, full in group:
@@ -84,7 +79,7 @@ def drop_differently_evaluated(runs: Scored, columns: Sequence[ResultKey]) -> No
             if column.column in record["values"]:
                 swept = [x for x in record["swept"].items() if x[0].startswith("evaluation.")]
                 design = record["setting"], record["data"]["hash"], str(swept)
-                peers[design].append((record, _protocol(column, run.results)))
+                peers[design].append((record, _protocol(column, run.stored.results)))
         for group in peers.values():
             usual = statistics.mode(protocol for _, protocol in group)
             for record in (record for record, protocol in group if protocol != usual):

@@ -6,7 +6,7 @@ import numpy as np
 
 from calib_jax import calibrators, metrics
 from calib_jax.audit import analysis
-from calib_jax.config.sections import EvaluationConfig
+from calib_jax.config.evaluation_keys import EvaluationConfig
 from calib_jax.metrics import TopLabel
 from calib_jax.metrics.definitions import RECALIBRATED_METRICS
 from calib_jax.predictions.record import Predictions

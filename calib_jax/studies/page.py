@@ -14,16 +14,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from calib_jax import metrics, plots
-from calib_jax._utils import storage
-from calib_jax._utils.pages import new_figure, render_page, require_replaceable
+from calib_jax._utils import output_files, storage
+from calib_jax._utils.pages import new_figure, render_page
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import printable
+from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
-from calib_jax.experiment.configuration import freeze_stored
 from calib_jax.metrics.arrays import softmax
 from calib_jax.runs import corruption_scores
-from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.scoring import BIASES
+from calib_jax.runs.stored_run import StoredRun
 from calib_jax.studies import summary, tables
 from calib_jax.studies.summary import Block, Row
 
@@ -38,7 +38,7 @@ def write_report(study_dir: epath.PathLike, study: Json, baseline: str | None = 
         raise InputError(
             f"A report needs the runs' predictions. Give the study's directory, not {root}."
         )
-    require_replaceable(root / "report.html")
+    output_files.require_replaceable(root / "report.html", output_files.STUDY_PAGE)
     figures = (
         (f"{title}: {block.title}" if len(blocks) > 1 else title, figure)
         for block in blocks
@@ -76,11 +76,11 @@ class _Drawing:
         rows = [row for row in self.block.rows if row.runs and not row.is_scaled]
         return [row for row in rows if "folder" in row.runs[0]]
 
-    def _directories(self, row: Row) -> list[RunDirectory]:
-        return [RunDirectory(self.root / run["folder"]) for run in row.runs]
+    def _stored_runs(self, row: Row) -> list[StoredRun]:
+        return [StoredRun.open(self.root / run["folder"]) for run in row.runs]
 
     def _results(self, row: Row) -> list[Json]:
-        return [run.read_results().values for run in self._directories(row)]
+        return [run.results.values for run in self._stored_runs(row)]
 
     def _style(self, row: Row) -> Json:
         index = [other.title for other in self.block.rows].index(row.title)
@@ -111,13 +111,13 @@ class _Drawing:
         yield "Accuracy against ECE, with a small mark for each seed", figure
 
     def _reliability(self) -> Figures:
-        firsts = [(row, self._directories(row)[0]) for row in self._trained]
+        firsts = [(row, self._stored_runs(row)[0]) for row in self._trained]
         if not (firsts := [x for x in firsts if x[1].predictions_file("test").exists()]):
             return
         down = -(-len(firsts) // _DIAGRAMS_ACROSS)
         figure, axes = new_figure(_DIAGRAMS_ACROSS, rows=down, width=_WIDTH, height=3.5 * down)
         for (row, run), ax in zip(firsts, axes, strict=False):
-            num_bins = run.read_config()["evaluation"]["num_bins"]
+            num_bins = run.config["evaluation"]["num_bins"]
             plots.reliability_diagram(_test_outcomes(run, None, 1.0), num_bins=num_bins, ax=ax)
             title = textwrap.fill(f"{printable(row.title)}, seed {row.runs[0]['seed']}", 34)
             ax.set_title(title, fontsize="medium")
@@ -129,7 +129,7 @@ class _Drawing:
     def _thresholds(self) -> Figures:
         figure, (ax,) = new_figure(1, width=_WIDTH, height=4)
         for row in self._trained:
-            if curves := [x for run in self._directories(row) for x in _threshold_curves(run)]:
+            if curves := [x for run in self._stored_runs(row) for x in _threshold_curves(run)]:
                 ax.plot(
                     _THRESHOLDS,
                     np.mean(curves, axis=0),
@@ -209,9 +209,9 @@ class _Drawing:
             yield f"Test metrics against {key}", figure
 
 
-def _threshold_curves(run: RunDirectory) -> Iterator[np.ndarray]:
+def _threshold_curves(run: StoredRun) -> Iterator[np.ndarray]:
     """One for each epoch that the run's figures average, at that epoch's temperature."""
-    config, results = freeze_stored(run.read_config()), run.read_results().values
+    config, results = freeze(run.config), run.results.values
     if "temperature" in results and run.predictions_file("test").exists():
         epochs = [None, *reversed(config.earlier_kept_epochs)]
         temperatures = [results["temperature"], *results.get("temperature_last_epochs", [])[-2::-1]]
@@ -222,7 +222,7 @@ def _threshold_curves(run: RunDirectory) -> Iterator[np.ndarray]:
 
 
 def _test_outcomes(
-    run: RunDirectory, epoch: int | None, temperature: float, biases: Any = 0.0
+    run: StoredRun, epoch: int | None, temperature: float, biases: Any = 0.0
 ) -> metrics.TopLabel:
     test = run.read_predictions("test", epoch)
     return metrics.top_label(softmax(test.logits.astype(float) / temperature + biases), test.labels)

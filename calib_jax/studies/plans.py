@@ -1,5 +1,6 @@
 """Lists a study's runs, each with its folder, its flags and its checked config."""
 
+import collections
 import contextlib
 import itertools
 import re
@@ -13,17 +14,18 @@ from etils import epath
 
 from calib_jax._utils import checks, nested, storage
 from calib_jax._utils.storage import Json
-from calib_jax.config import lookup, step_sizes
+from calib_jax.config import lookup
 from calib_jax.config import overrides as overriding
 from calib_jax.config.sections import Config
+from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
 from calib_jax.evaluation.user_defined import load_metrics
-from calib_jax.experiment.configuration import freeze, override
+from calib_jax.experiment.configuration import override, with_earlier_defaults
 from calib_jax.metrics import definitions
 from calib_jax.runs import keys
-from calib_jax.runs.directory import RunDirectory
 from calib_jax.studies import definition
 from calib_jax.studies.comparability import scoring_keys
+from calib_jax.training.run_writer import find_run
 
 PLAN_FILE, FAILURE_FILE = "study.json", "failure.txt"
 _RAW_KEYS = [keys.describe(metric.name) for metric in definitions.RUN_METRICS]
@@ -57,21 +59,18 @@ class Plan(NamedTuple):
         record = {"study": self.study, "runs": [run._asdict() for run in self.runs]}
         storage.write_atomically(root / PLAN_FILE, storage.to_json(record).encode())
 
-    def as_begun(self, root: epath.Path) -> "Plan":
-        """Where a row's runs began with another default step size, its other seeds take it too."""
-        begun = {
-            epath.Path(run.folder).parent: directory.read_config()["method"]
-            for run in self.runs
-            if (directory := RunDirectory(root / run.folder)).exists()
-        }
+    def with_the_runs_defaults(self, root: epath.Path) -> "Plan":
+        """Where a row's runs began with other defaults than today's, its other seeds take those."""
+        by_row = collections.defaultdict[Path, list[Json]](list)
+        for run in self.runs:
+            if stored := find_run(root / run.folder):
+                by_row[Path(run.folder).parent] += stored.earlier_defaults
 
         def kept(run: Run) -> Run:
-            asked = run.config["method"]
-            method = step_sizes.as_begun(asked, begun.get(epath.Path(run.folder).parent, {}))
-            changed = nested.flatten(method, "method.")
-            before = dict(nested.flatten(asked, "method."))
-            flags = [f"--config.{key}={x}" for key, x in changed if before[key] != x]
-            return run._replace(flags=run.flags + flags, config=run.config | {"method": method})
+            config = with_earlier_defaults(run.config, by_row[Path(run.folder).parent])
+            asked = dict(nested.flatten(run.config))
+            flags = [f"--config.{key}={x}" for key, x in nested.flatten(config) if asked[key] != x]
+            return run._replace(flags=run.flags + flags, config=config)
 
         return self._replace(runs=[kept(run) for run in self.runs])
 

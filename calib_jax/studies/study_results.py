@@ -14,14 +14,14 @@ from etils import epath
 from calib_jax._utils import checks, output_files, storage
 from calib_jax._utils.storage import Json
 from calib_jax.audit.readers import held_out_of
+from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
-from calib_jax.experiment.configuration import freeze, freeze_stored
 from calib_jax.runs import corruption_scores, keys
-from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.scoring import calibrator_of
 from calib_jax.studies import comparability, derived_scores
 from calib_jax.studies.comparability import FinishedRun
 from calib_jax.studies.plans import FAILURE_FILE, PLAIN_METRICS, PLAN_FILE, Plan, Run
+from calib_jax.training.run_writer import find_run
 
 FINISHED = "finished"
 _SAVED_FIGURES = output_files.Kind(
@@ -45,9 +45,9 @@ def read(
     if path.exists() and not path.is_dir() and path.name != PLAN_FILE:
         return _read_saved(path, asked)
     study, runs = Plan.load(path)
-    states = [_open(RunDirectory(path / run.folder), run) for run in runs]
+    states = [_open(path / run.folder, run) for run in runs]
     finished = [state for state in states if isinstance(state, FinishedRun)]
-    user_metrics = {name: x for run in finished for name, x in run.results.metrics.items()}
+    user_metrics = {name: x for run in finished for name, x in run.stored.results.metrics.items()}
     names = _choose_metrics(asked, study, finished)
     columns = [keys.describe(name, user_metrics) for name in names]
     final_epoch_only |= not all(map(_has_earlier_epochs, columns))
@@ -109,20 +109,20 @@ def _read_saved(path: epath.Path, asked: list[str]) -> Json:
     return {**saved, "metrics": asked or saved["metrics"]}
 
 
-def _open(directory: RunDirectory, run: Run) -> FinishedRun | Json:
+def _open(folder: epath.Path, run: Run) -> FinishedRun | Json:
     """The run if it has finished as the study asks, or else its status."""
     try:
-        stored = directory.read_config() if directory.exists() else None
-        config, asked = stored and freeze_stored(stored), freeze(run.config)
+        stored, asked = find_run(folder), freeze(run.config)
+        config = freeze(stored.config) if stored else None
         if config and config.training_differences(asked):
             return {"status": "failed", "cause": "Its folder holds a run with other settings."}
         is_scored = config and config.scoring_sections() == asked.scoring_sections()
-        failure = directory.path / FAILURE_FILE
-        if failure.exists() and not (directory.is_finished() and is_scored):
+        failure = folder / FAILURE_FILE
+        if failure.exists() and not (stored and stored.is_finished and is_scored):
             return {"status": "failed", "cause": failure.read_text().strip()}
-        if not (stored and config and directory.is_finished()):
+        if not (stored and config and stored.is_finished):
             return {"status": "unfinished" if stored else "missing"}
-        return FinishedRun(directory, stored, config, directory.read_results())
+        return FinishedRun(stored, config)
     except InputError as error:
         return {"status": "failed", "cause": str(error)}
 
@@ -134,7 +134,7 @@ def _choose_metrics(asked: list[str], study: Json, finished: list[FinishedRun]) 
         return asked
     names = [name.removeprefix("test/") for name in study["metrics"]]
     if not names:
-        own = dict.fromkeys(name for run in finished for name in run.results.metrics)
+        own = dict.fromkeys(name for run in finished for name in run.stored.results.metrics)
         names = _DEFAULT_METRICS + [name for name in own if name in known]
     if not any(keys.describe(name).corruption for name in known.intersection(names)):
         names += [name for name in _CORRUPTED_METRICS if name in known]
@@ -148,7 +148,7 @@ def _has_earlier_epochs(column: keys.ResultKey) -> bool:
 
 def _numbers(run: FinishedRun, final_epoch_only: bool) -> dict[str, float]:
     """By column. Where a recipe averages its last epochs, that mean is its result."""
-    numbers = {key: x for key, x in run.results.values.items() if type(x) in (int, float)}
+    numbers = {key: x for key, x in run.stored.results.values.items() if type(x) in (int, float)}
     prefixes = ["test/"] if final_epoch_only else ["test/", "test_last_epochs/"]
     return {key: x for key, x in numbers.items() if not key.startswith("test/")} | {
         key.removeprefix(prefix): value
@@ -170,15 +170,18 @@ def _values(run: FinishedRun, columns: list[keys.ResultKey], final_epoch_only: b
     }
     epochs = [] if final_epoch_only else run.config.earlier_kept_epochs
     try:
-        if run.directory.predictions_file("test").exists():
+        if run.stored.predictions_file("test").exists():
             recalibrated, simulated = _from_predictions(run, list(wanted), epochs)
             values, floors = values | recalibrated, floors | simulated
-        seconds = round(sum(line["seconds"] for line in run.directory.log.read()), 1)
+        seconds = round(sum(line["seconds"] for line in stored.read_log()), 1)
     except InputError as error:
         return {"status": "failed", "cause": str(error)}
-    selectable = [*PLAIN_METRICS, *(x for x in run.results.metrics if f"validation/{x}" in numbers)]
+    selectable = [
+        *PLAIN_METRICS,
+        *(x for x in run.stored.results.metrics if f"validation/{x}" in numbers),
+    ]
     optional = {
-        "corruptions": run.results.values.get(corruption_scores.ORIGIN),
+        "corruptions": run.stored.results.values.get(corruption_scores.ORIGIN),
         "notes": list(comparability.notes(run)),
         "is_final_epoch_only": final_epoch_only and bool(run.config.earlier_kept_epochs),
     }
@@ -189,7 +192,7 @@ def _values(run: FinishedRun, columns: list[keys.ResultKey], final_epoch_only: b
         "noise_floors": floors,
         "validation": {x: numbers.get(f"validation/{x}", math.nan) for x in selectable},
         "seconds": seconds,
-        "hardware": f"{stored['devices']['count']} x {stored['devices']['kind']}",
+        "hardware": f"{stored.devices['count']} x {stored.devices['kind']}",
         **{name: value for name, value in optional.items() if value},
     }
 
@@ -198,13 +201,13 @@ def _from_predictions(
     run: FinishedRun, names: list[str], earlier_epochs: Sequence[int]
 ) -> tuple[Json, Json]:
     """The recalibrated metrics, as means over epochs, and the final epoch's noise floors."""
-    settings, calibrator = run.config.evaluation, calibrator_of(run.results.values)
+    settings, calibrator = run.config.evaluation, calibrator_of(run.stored.results.values)
     recalibrated = [name for name in names if name in derived_scores.RECALIBRATED]
     by_epoch, floors = collections.defaultdict(list), {}
     for epoch in [None, *(earlier_epochs if recalibrated else ())]:
         test, held_out = (
-            run.directory.read_predictions("test", epoch),
-            held_out_of(run.directory, epoch),
+            run.stored.read_predictions("test", epoch),
+            held_out_of(run.stored, epoch),
         )
         fitted_on = held_out.saved if held_out else None
         asked = recalibrated if epoch else names

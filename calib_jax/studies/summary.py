@@ -204,7 +204,7 @@ def _fill(block: Block, study: Json, runs: Sequence[Json]) -> None:
 
 
 def _by_version(row: Row) -> list[Row]:
-    """A run of an earlier release may have no version. It joins the others if those all agree."""
+    """A run with no fingerprints has no version. It joins the others if those all agree."""
     by_version = collections.defaultdict(list)
     for run in row.runs:
         by_version[run.get("data", {}).get("version")].append(run)

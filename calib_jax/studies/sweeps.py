@@ -24,18 +24,18 @@ from calib_jax._utils import storage, tracebacks
 from calib_jax._utils.text import printable, warn
 from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
+from calib_jax.config.validation import freeze
 from calib_jax.data.history import History
+from calib_jax.data.preparation import prepare_data
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import DivergenceError, InputError, Stopped
-from calib_jax.evaluation import user_defined
-from calib_jax.experiment import lineage, preflight, provenance
-from calib_jax.experiment.configuration import freeze, freeze_stored
+from calib_jax.experiment import input_fingerprints, lineage, network_inputs, preflight, provenance
+from calib_jax.experiment.assembly import build_loop, build_schedule
 from calib_jax.models.from_config import build_model
-from calib_jax.runs import inputs
-from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.data_record import DataRecord
 from calib_jax.studies.plans import FAILURE_FILE, Plan, Run, blaming
-from calib_jax.training import network_inputs, optimizers, requirements
-from calib_jax.training.assembly import build_loop
+from calib_jax.training import optimizers, requirements
+from calib_jax.training.run_writer import find_run, open_run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Sweep:
         failed = {}
         for number, run in enumerate(waiting, 1):
             print(f"\nRun {number} of {len(waiting)}: {run.folder}", flush=True)
-            note = self._directory(run).path / FAILURE_FILE
+            note = self._folder(run) / FAILURE_FILE
             note.unlink(missing_ok=True)
             if cause := self._in_subprocess(self._finish, run):
                 print(printable(f"{run.folder} failed: {cause}"), file=sys.stderr, flush=True)
@@ -76,32 +76,32 @@ class Sweep:
                 failed[run.folder] = printable(cause)
         return failed
 
-    def _directory(self, run: Run) -> RunDirectory:
-        return RunDirectory(epath.Path(self.output_dir) / run.folder)
+    def _folder(self, run: Run) -> epath.Path:
+        return storage.absolute(self.output_dir) / run.folder
 
     def _is_done(self, run: Run) -> bool:
-        directory = self._directory(run)
-        if not directory.exists():
+        if not (stored := find_run(self._folder(run))):
             return False
-        stored, config = directory.read_config(), freeze(run.config)
-        advice = "rename the variant" if directory.is_finished() else "delete this unfinished run"
-        remedy = f"Choose another --output_dir, or {advice}."
-        preflight.require_same_training(directory, stored, config, remedy)
-        if not directory.is_finished():
+        config = freeze(run.config)
+        advice = "rename the variant" if stored.is_finished else "delete this unfinished run"
+        preflight.require_same_training(
+            stored, config, f"Choose another `output_dir`, or {advice}."
+        )
+        if not stored.is_finished:
             return False
-        warn(provenance.change_warnings(directory, stored, config))
-        results = directory.read_results()
-        scoring_code = user_modules.fingerprints(user_defined.references(config.evaluation))
+        warn(provenance.change_warnings(stored, config))
+        results = stored.results
+        scoring_code = user_modules.fingerprints(config.evaluation.references())
         changed = [
             f"The code of {x}" for x in user_modules.changed(results.user_code, scoring_code)
         ]
-        changed += inputs.changed(results.user_inputs)
+        changed += input_fingerprints.changed(results.user_inputs)
         warn(f"{change} has changed, so {run.folder} is scored again." for change in changed)
-        return not changed and freeze_stored(stored).scoring_sections() == config.scoring_sections()
+        return not changed and freeze(stored.config).scoring_sections() == config.scoring_sections()
 
     def _has_moved(self, run: Run) -> bool:
         """Whether --data_dir is new, so that the data there must be checked against the run."""
-        return preflight.names_other_data(self._directory(run).read_config(), self.data_dir)
+        return preflight.names_other_data(open_run(self._folder(run)), self.data_dir)
 
     def _save_plan(self) -> None:
         root = storage.absolute(self.output_dir)
@@ -122,9 +122,7 @@ class Sweep:
                 config = freeze(run.config)
                 preflight.checked_method(config)
                 build_model(config.model, num_classes=2)
-                optimizers.build_optimizer(
-                    config.optimizer, optimizers.build_schedule(config, 1000)
-                )
+                optimizers.build_optimizer(config.optimizer, build_schedule(config, 1000))
 
     def _check(self, runs: Sequence[Run]) -> None:
         """Also reads each data set once, for the mistakes that only it or the devices show."""
@@ -133,46 +131,48 @@ class Sweep:
         for run in runs:
             with blaming(run.setting, run.variant):
                 view = network_inputs.view(freeze(run.config), None, self._data_before(run))
-            learns_from = run.config["init_from"], list(inputs.named_in(run.config["method"]))
+            learns_from = (
+                run.config["init_from"],
+                list(input_fingerprints.named_in(run.config["method"])),
+            )
             key = json.dumps(
-                [run.config["data"], self._data_before(run), view, learns_from], sort_keys=True
+                [run.config["data"], repr(self._data_before(run)), view, learns_from],
+                sort_keys=True,
             )
             by_data.setdefault(key, []).append(run)
         for sharing in by_data.values():
             data = None
             for run in sharing:
                 with blaming(run.setting, run.variant):
-                    data = data or RunData(
+                    data = data or prepare_data(
                         freeze(run.config).data,
                         mesh,
-                        None,
-                        self.data_dir,
-                        self.download_data,
-                        self._data_before(run),
-                        network_inputs.view(freeze(run.config), None, self._data_before(run)),
+                        data_dir=self.data_dir,
+                        download=self.download_data,
+                        stored=self._data_before(run),
+                        network_view=network_inputs.view(
+                            freeze(run.config), None, self._data_before(run)
+                        ),
                         inherited=self._inherited(run),
                     )
-                    data.require_unchanged(self._directory(run).path)
+                    data.require_unchanged(self._folder(run))
                     if (run.setting, run.variant, str(run.swept)) not in tried:
                         tried.add((run.setting, run.variant, str(run.swept)))
                         self._try(run, freeze(run.config), data)
 
-    def _data_before(self, run: Run) -> storage.Json | None:
+    def _data_before(self, run: Run) -> DataRecord | None:
         """What an existing run says of its data, whose splits and scaling it keeps."""
-        directory = self._directory(run)
-        return directory.read_config()["dataset"] if directory.exists() else None
+        return stored.dataset if (stored := find_run(self._folder(run))) else None
 
     def _inherited(self, run: Run) -> History | None:
-        directory = self._directory(run)
-        if directory.exists():
-            return lineage.inherited_by(directory)
-        with provenance.tracking(freeze(run.config), directory) as origins:
+        if stored := find_run(self._folder(run)):
+            return lineage.inherited_by(stored)
+        with provenance.tracking(freeze(run.config), self._folder(run)) as origins:
             return lineage.Lineage(None, self.data_dir).seen_by(origins.earlier_runs())
 
     def _try(self, run: Run, config: Config, data: RunData) -> None:
-        directory, method = self._directory(run), preflight.checked_method(config)
-        stored = directory.read_config() if directory.exists() else {}
-        requirements.require_even_shards(config, method, data.mesh.size)
+        stored, method = find_run(self._folder(run)), preflight.checked_method(config)
+        requirements.require_even_shards(config.training, method, data.mesh.size)
         parts = preflight.Parts(config, method, None, data, stored)
         if self.plan.study["variants"][run.variant]["select"] and "validation" not in data.splits:
             raise InputError("Selection needs a validation set. Raise data.validation_size.")
@@ -184,12 +184,12 @@ class Sweep:
             build_loop(config, method, parts.held_out, parts.dataset, is_fresh=not stored)
 
     def _finish(self, run: Run) -> None:
-        directory = self._directory(run)
+        folder = self._folder(run)
         data: Any = {"data_dir": self.data_dir, "download_data": self.download_data}
-        if directory.is_finished():  # with other evaluation keys
-            experiment.evaluate_run(directory.path, run.config, **data)
+        if (stored := find_run(folder)) and stored.is_finished:  # with other evaluation keys
+            experiment.evaluate_run(folder, run.config, **data)
         else:
-            experiment.train(run.config, directory.path, **data)
+            experiment.train(run.config, folder, **data)
 
     def _in_subprocess(self, work: Callable[[Any], None], argument: Any) -> str | None:
         """Calls `work` in a new process. Returns the cause if it fails."""

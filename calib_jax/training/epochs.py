@@ -10,17 +10,18 @@ import numpy as np
 
 from calib_jax._jax import multihost, placement
 from calib_jax._utils.storage import Json
-from calib_jax.config.sections import Config
+from calib_jax.config.sections import TrainingConfig
 from calib_jax.errors import DivergenceError, Stopped
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.models.forward_pass import Variables
 from calib_jax.predictions.record import Predictions
-from calib_jax.runs import checkpoints
-from calib_jax.runs.directory import HELD_OUT_SPLITS, RunDirectory
+from calib_jax.runs.files import HELD_OUT_SPLITS
 from calib_jax.runs.scoring import Scorer, prefixed
+from calib_jax.training import checkpoints, log
 from calib_jax.training.final_passes import Finisher
 from calib_jax.training.loop import EpochSums, Loop
 from calib_jax.training.progress import Progress, epoch_line
+from calib_jax.training.run_writer import RunWriter
 
 _ALWAYS_SAVED = ("step", "num_steps", "seed", "optimizer_state", "method_state")
 _SAVED_IF_USED = ("method_params", "method_optimizer_state")
@@ -36,16 +37,20 @@ class Epochs:
 
     def __init__(
         self,
-        config: Config,
+        config: TrainingConfig,
         loop: Loop,
         held_out: HeldOut,
         scorer: Scorer,
-        run: RunDirectory,
-        callbacks: Sequence[Callable[[Json], Any]] = (),
+        run: RunWriter,
+        callbacks: Sequence[Callable[[Json], Any]],
+        *,
+        kept_epochs: range,
+        is_swa: bool,
     ):
+        """The predictions after each of `kept_epochs` are saved."""
         self._config, self._loop, self._held_out, self._run = config, loop, held_out, run
-        self._scorer, self._callbacks = scorer, callbacks
-        self._finisher = Finisher(loop, held_out, is_swa=config.averaging.name == "swa")
+        self._scorer, self._callbacks, self._kept_epochs = scorer, callbacks, kept_epochs
+        self._finisher = Finisher(loop, held_out, is_swa=is_swa)
         self.history: list[Json] = []
         self.outcome: Json = {}
         self._best = placement.to_host(loop.state.variables) if config.keep_best else None
@@ -78,7 +83,7 @@ class Epochs:
             self._loop.set_state(state.replace(**items["training"], averaged_variables=averaged))
             self._loop.sums, self._best = EpochSums(**progress["sums"]), items.get("best")
             self.history, self.outcome = progress["history"], progress["outcome"]
-        self._run.log.write(self.history)
+        log.write(self._run.path, self.history)
         multihost.say(f"Resuming from step {int(self._loop.state.step)}")
 
     def train(self) -> None:
@@ -121,7 +126,7 @@ class Epochs:
     def _end_epoch(self, record: Json) -> None:
         """Validates and adapts. No state changes before the last pass, so any may be stopped."""
         started = time.perf_counter() - self._loop.sums.seconds
-        is_kept = record["epoch"] in self._config.earlier_kept_epochs
+        is_kept = record["epoch"] in self._kept_epochs
         splits = HELD_OUT_SPLITS if is_kept else ["validation"]
         is_last = record["epoch"] == self._config.num_epochs
         may_be_reported = is_kept or is_last or self._config.keep_best
@@ -144,7 +149,7 @@ class Epochs:
         elif max(self.history, key=self._merit) is self.history[-1]:
             self._best = placement.to_host(finished or self._current_variables)
             self.outcome = {"best_epoch": record["epoch"], **adapted}
-        self._run.log.write(self.history)
+        log.write(self._run.path, self.history)
 
     def _keep_finished(self, variables: Variables) -> None:
         """Puts the finished weights into the state, for the final checkpoint."""

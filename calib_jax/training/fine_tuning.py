@@ -7,7 +7,6 @@ import flax.linen as nn
 import jax
 import optax
 
-from calib_jax.config.sections import Config
 from calib_jax.models import Classifier, from_config
 from calib_jax.models.classifier import head_path
 from calib_jax.models.network import frozen_parts
@@ -15,11 +14,11 @@ from calib_jax.models.network import frozen_parts
 
 def for_fine_tuning(
     optimizer: optax.GradientTransformation,
-    config: Config,
+    backbone_rate_factor: float,
     model: nn.Module,
     input_shape: list[int],
 ) -> optax.GradientTransformation:
-    frozen, factor = frozen_parts(model), config.optimizer.backbone_rate_factor
+    frozen, factor = frozen_parts(model), backbone_rate_factor
     if not frozen and factor == 1:
         return optimizer
     shapes = from_config.variable_shapes(Classifier(model), input_shape)

@@ -1,5 +1,6 @@
 """A linear probe: a frozen backbone's features are computed once, and only its head is fitted."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,19 +13,17 @@ from tqdm import tqdm
 
 from calib_jax._jax import multihost, placement
 from calib_jax._utils.storage import Json
-from calib_jax.config.sections import Config
+from calib_jax.config.sections import ProbeConfig
 from calib_jax.errors import DivergenceError, InputError
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.evaluation.passes import Pass
 from calib_jax.models.classifier import head_path
 from calib_jax.models.forward_pass import Variables
 from calib_jax.predictions.record import Predictions
-from calib_jax.runs import checkpoints
-from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.scoring import Scorer, prefixed
+from calib_jax.training import checkpoints, log
 from calib_jax.training.linear_head import fit_heads
-from calib_jax.training.starting_weights import load_starting_weights
-from calib_jax.types import Method
+from calib_jax.training.run_writer import RunWriter, open_run
 
 
 class LinearProbe:
@@ -34,26 +33,27 @@ class LinearProbe:
 
     def __init__(
         self,
-        config: Config,
+        config: ProbeConfig,
         held_out: HeldOut,
-        dataset: Json,
         scorer: Scorer,
-        run: RunDirectory,
+        run: RunWriter,
         callbacks: Sequence[Callable[[Json], Any]],
+        *,
+        seed: int,
+        starting_weights: Callable[[Variables], Variables | None],
         offsets: np.ndarray,
+        is_balanced: bool,
     ):
-        """`offsets` are added to the logits while the head is fitted."""
+        """While the head is fitted, the logits get `offsets`, and classes may weigh equally."""
         self._config, self._held_out, self._scorer, self._run = config, held_out, scorer, run
-        self._callbacks, self._offsets = callbacks, offsets
-        model, shape = held_out.classifier.model, dataset["input_shape"]
+        self._callbacks, self._offsets, self._is_balanced = callbacks, offsets, is_balanced
+        model, shape = held_out.classifier.model, held_out.data.description.input_shape
         fresh = jax.jit(
-            lambda: dict(
-                model.init(jax.random.key(config.seed), jnp.zeros((1, *shape)), train=False)
-            ),
+            lambda: dict(model.init(jax.random.key(seed), jnp.zeros((1, *shape)), train=False)),
             compiler_options={"xla_backend_optimization_level": 0},
         )()
         fresh = jax.device_get(fresh)
-        self.variables = load_starting_weights(config, model, dataset, fresh) or fresh
+        self.variables = starting_weights(fresh) or fresh
         self._head = ("params", *head_path(model, fresh, shape, "A probe"))
         if (*self._head, "bias") not in traverse_util.flatten_dict(fresh):
             raise InputError("A probe needs a last nn.Dense layer that has a bias.")
@@ -96,10 +96,8 @@ class LinearProbe:
         variables, features = placement.replicate(self.variables, mesh), {}
         for name, examples in held_out.data.splits.items():
             multihost.say(f"Computing the features of {len(examples):,} {name} examples")
-            total, is_hidden = (
-                -(-len(examples) // self._config.evaluation.batch_size),
-                None if multihost.is_first() else True,
-            )
+            total = math.ceil(len(examples) / held_out.batch_size)
+            is_hidden = None if multihost.is_first() else True
             batches = tqdm(held_out.batches(examples), total=total, leave=False, disable=is_hidden)
             features[name] = compute(variables, batches)
             if not np.isfinite(features[name]).all():
@@ -112,12 +110,10 @@ class LinearProbe:
         """Puts the best head into `arrays`. Each is judged after calibration."""
         labels = self._held_out.data.splits["train"].labels
         weights = np.ones(len(self._offsets))
-        if self._config.data.balance == "sampling":
+        if self._is_balanced:
             weights /= np.maximum(np.bincount(labels, minlength=len(weights)), 1)
         heads = list(
-            fit_heads(
-                features["train"], labels, weights, self._offsets, self._config.probe.penalties
-            )
+            fit_heads(features["train"], labels, weights, self._offsets, self._config.penalties)
         )
         losses = [
             self._scorer.score_splits(
@@ -131,43 +127,13 @@ class LinearProbe:
         ]
         best = heads[int(np.argmin(losses))]
         arrays[:] = best.kernel, best.bias
-        print(
-            f"Of {len(heads)} penalties, {best.penalty:g} has the lowest validation NLL.",
-            flush=True,
-        )
+        multihost.say(f"Of {len(heads)} penalties, {best.penalty:g} has the lowest validation NLL.")
         outcome = {"probe/penalty": best.penalty, "probe/penalties": [x.penalty for x in heads]}
         return outcome | {"probe/validation_nll": losses}, float(best.loss)
 
     def _save(self, variables: Variables) -> None:
-        self._run.log.write(self.history)
+        log.write(self._run.path, self.history)
         for callback in self._callbacks:
             callback(dict(self.history[0]))
         with checkpoints.Writer(self._run.checkpoints, None) as writer:
-            writer.save(self._run.final_step(), {"variables": variables}, {})
-
-
-def require_suitable(config: Config, method: Method, has_validation: bool) -> None:
-    """Refuses the settings that a probe would have to ignore."""
-    if not has_validation:
-        raise InputError(
-            "A probe chooses its penalty on validation data. Raise data.validation_size."
-        )
-    data = config.data
-    ignored = {
-        "a method other than erm": config.method.name != "erm" and method != Method(),
-        "data.flip": data.flip,
-        "data.crop_padding": data.crop_padding,
-        "data.min_crop_area": data.min_crop_area < 1,
-        "averaging.name": config.averaging.name,
-        "sam_rho": config.sam_rho,
-        "uncertainty.name": config.uncertainty.name,
-        "keep_best": config.keep_best,
-        "evaluation.last_epochs": config.evaluation.last_epochs > 1,
-        "inference.samples": config.inference.samples > 1,
-    }
-    if names := [name for name, is_set in ignored.items() if is_set]:
-        raise InputError(
-            "A probe computes each image's features once and has no epochs, so it can't use "
-            f"{names[0]}. Use custom/deterministic:probe as it is, or train a head step by step "
-            "with the finetune recipe and --config.model.frozen_stages=-1."
-        )
+            writer.save(open_run(self._run.path).final_step, {"variables": variables}, {})

@@ -10,7 +10,12 @@ import optax
 from calib_jax._utils import checks
 from calib_jax.config import user_modules
 from calib_jax.config.factories import Registry
-from calib_jax.config.sections import Config, OptimizerConfig
+from calib_jax.config.sections import (
+    AveragingConfig,
+    OptimizerConfig,
+    ScheduleConfig,
+    TrainingConfig,
+)
 from calib_jax.training import averaging
 
 
@@ -79,8 +84,14 @@ def build_optimizer(
     return OPTIMIZERS.build("optimizer", section.name, section.arguments, supplied=supplied)
 
 
-def build_schedule(config: Config, steps_per_epoch: int) -> optax.Schedule:
-    section, peak = config.schedule, config.optimizer.learning_rate
+def build_schedule(
+    section: ScheduleConfig,
+    config: TrainingConfig,
+    swa: AveragingConfig,
+    peak: float,
+    steps_per_epoch: int,
+) -> optax.Schedule:
+    """`peak` is the optimiser's learning rate, before it is scaled to the batch."""
     if section.reference_batch_size:
         peak *= config.batch_size / section.reference_batch_size
     settings: dict[str, Any] = {
@@ -97,7 +108,6 @@ def build_schedule(config: Config, steps_per_epoch: int) -> optax.Schedule:
         )
     else:
         schedule = _built_in_schedule(section.name, **settings)
-    swa = config.averaging
     if swa.name != "swa" or swa.rate_factor is None:
         return schedule
     start = averaging.epochs_before_swa(swa, config.num_epochs) * steps_per_epoch

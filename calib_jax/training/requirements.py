@@ -7,7 +7,7 @@ import numpy as np
 import optax
 
 from calib_jax._jax import placement
-from calib_jax.config.sections import MAX_STEPS, Config
+from calib_jax.config.sections import TrainingConfig
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
 from calib_jax.images.pixels import to_model_inputs
@@ -21,13 +21,7 @@ from calib_jax.types import Method, forward
 _AVERAGING_TOLERANCE = 0.25
 
 
-def slice_size(config: Config, num_devices: int) -> int:
-    """How many examples a device puts through the network at once."""
-    shard_size = config.batch_size // num_devices
-    return min(shard_size, config.micro_batch_size or shard_size)
-
-
-def require_precision(config: Config, method: Method) -> None:
+def require_precision(config: TrainingConfig, method: Method) -> None:
     if method.needs_float32 and config.dtype != "float32":
         raise InputError(
             f"This method is numerically unstable in {config.dtype}. Set dtype to float32, or "
@@ -35,7 +29,7 @@ def require_precision(config: Config, method: Method) -> None:
         )
 
 
-def require_even_shards(config: Config, method: Method, num_devices: int) -> None:
+def require_even_shards(config: TrainingConfig, method: Method, num_devices: int) -> None:
     batch_size, multiple = config.batch_size, num_devices * method.batch_multiple
     parts = f"this method splits each device's batch into {method.batch_multiple} equal parts"
     if batch_size % multiple:
@@ -44,31 +38,10 @@ def require_even_shards(config: Config, method: Method, num_devices: int) -> Non
             f"batch_size is {batch_size}, but {cause}. It is the global batch: use a multiple of "
             f"{multiple}, such as {batch_size + -batch_size % multiple}."
         )
-    shard, size = batch_size // num_devices, slice_size(config, num_devices)
+    shard, size = batch_size // num_devices, config.slice_size(num_devices)
     if shard % size or size % method.batch_multiple:
         cause = f"it doesn't divide each device's {shard} examples" if shard % size else parts
         raise InputError(f"micro_batch_size is {size}, but {cause}. Change it, or set it to None.")
-
-
-def require_enough_data(config: Config, method: Method, data: RunData) -> None:
-    if "validation" not in data.splits and (method.num_probes or config.keep_best):
-        user = "This method learns from" if method.num_probes else "keep_best needs"
-        raise InputError(
-            f"{user} a validation set, and the run has none. Raise data.validation_size."
-        )
-    if config.data.balance and not data.splits.keys() & {"validation", "calibration"}:
-        raise InputError(
-            "data.balance shifts the probabilities, and only held-out data can bring them back to "
-            "the real class frequencies. Raise data.validation_size."
-        )
-    if config.probe.enabled:
-        return
-    order = data.training_order(config.batch_size, config.seed)
-    if config.num_epochs * order.steps_per_epoch > MAX_STEPS:
-        raise InputError(
-            f"num_epochs is {config.num_epochs:,}, which makes more than the {MAX_STEPS:,} steps "
-            "that a run can count. Lower it."
-        )
 
 
 def require_optimizer_without_weights(

@@ -29,7 +29,7 @@ from calib_jax.data import from_arrays
 from calib_jax.data.order import TrainingOrder
 from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource, TrainingView
 from calib_jax.errors import DivergenceError
-from calib_jax.runs import environment
+from calib_jax.experiment import environment
 from calib_jax.training import init_state, make_train_step
 from calib_jax.training.loop import Loop
 from calib_jax.training.progress import Progress

@@ -8,8 +8,10 @@ from helpers import ROOT
 import calib_jax
 from calib_jax._utils.nested import flatten
 from calib_jax.config.method_factories import build_method
+from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
-from calib_jax.experiment.configuration import freeze, override
+from calib_jax.experiment.assembly import build_schedule
+from calib_jax.experiment.configuration import override
 from calib_jax.training import optimizers
 
 CONFIG_FILES = sorted(p for p in ROOT.glob("configs/*/*.py") if p.parent.name != "studies")
@@ -17,7 +19,7 @@ CONFIG_FILES = sorted(p for p in ROOT.glob("configs/*/*.py") if p.parent.name !=
 
 def rates(name, epochs, **changes):
     config = freeze(override(calib_jax.get_config(name), changes))
-    schedule = optimizers.build_schedule(config, steps_per_epoch=100)
+    schedule = build_schedule(config, steps_per_epoch=100)
     return [float(schedule(round(100 * epoch))) for epoch in epochs]
 
 

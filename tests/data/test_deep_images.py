@@ -52,9 +52,9 @@ def num_levels(data, split="train"):
 def test_files_keep_their_grey_levels(name, tmp_path):
     data = run_data(save_files(tmp_path, ramps(*RANGES[name])))
     assert num_levels(data) == num_levels(data, "test") == 256
-    stored = data.description["preprocessing"]["intensity_range"]
+    stored = data.description.preprocessing["intensity_range"]
     assert stored == pytest.approx(RANGES[name][:2])
-    assert not any("grey levels" in warning for warning in data.description["warnings"])
+    assert not any("grey levels" in warning for warning in data.description.warnings)
 
 
 @pytest.mark.parametrize("name", ["12 bits", "CT", "kelvin", "32 bits"])
@@ -114,7 +114,7 @@ def test_a_key_sets_the_range_and_a_poor_one_gets_a_warning(tmp_path):
     np.testing.assert_array_equal(windowed, expected)
     (warning, *_) = run_data(
         folder, intensity_range=[0, 65535], test_size=2, validation_size=2
-    ).description["warnings"]
+    ).description.warnings
     assert "keep fewer than 20 grey levels" in warning
     for wrong in ([5], [5, 5], ["a", "b"]):
         with pytest.raises(InputError, match=r"data\.intensity_range must be"):

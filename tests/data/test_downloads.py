@@ -16,7 +16,7 @@ from helpers import save_classes
 from calib_jax.data import read_dataset
 from calib_jax.data.readers import downloads, transfers
 from calib_jax.errors import InputError
-from calib_jax.runs.directory import RunDirectory
+from calib_jax.training.run_writer import RunWriter
 
 WNIDS = {"n01000001": "red", "n01000002": "blue"}
 
@@ -160,7 +160,7 @@ def test_a_file_system_without_locks_gets_a_warning(number, server, tmp_path, mo
     monkeypatch.setattr(fcntl, "flock", refuse)
     (tmp_path / "packed").mkdir()
     (tmp_path / "packed/tiny-imagenet-200.zip").write_bytes(server.content)
-    with RunDirectory(tmp_path / "run").locked():
+    with RunWriter(tmp_path / "run").locked():
         assert len(fetch(tmp_path).train) == 4
         assert len(read_dataset("tiny_imagenet", tmp_path / "packed").train) == 4
     assert capsys.readouterr().err.count("can't be locked") == 3

@@ -50,8 +50,8 @@ def test_copies_stay_together_however_they_were_saved(forms, tmp_path):
     data = run_data(save_noise(tmp_path, noise(100), forms), calibration_size=0.1)
     assert_apart(data)
     sizes = {"test": 30, "validation": 30, "calibration": 30, "train": 210}
-    assert data.description["sizes"] == sizes and data.splits["test"].labels.sum() == 15
-    (warning,) = data.description["warnings"]
+    assert data.description.sizes == sizes and data.splits["test"].labels.sum() == 15
+    (warning,) = data.description.warnings
     assert "200 of the 300 images are copies" in warning
 
 
@@ -59,7 +59,7 @@ def test_copies_among_arrays_and_with_other_labels():
     labels = np.random.default_rng(0).integers(3, size=300)
     data = run_data(None, data=from_arrays(noise(100).repeat(3, axis=0), labels))
     assert_apart(data)
-    assert "identical copies with another label" in " ".join(data.description["warnings"])
+    assert "identical copies with another label" in " ".join(data.description.warnings)
 
 
 @given(st.lists(st.integers(1, 30), min_size=8, max_size=60), st.integers(0, 99))
@@ -78,7 +78,7 @@ def test_the_users_own_splits_are_kept_and_reported(tmp_path):
     data = run_data(tmp_path)
     assert len(data.splits["test"]) == 50
     assert not contents(data)["validation"] & contents(data)["test"]
-    warning = data.description["warnings"][0]
+    warning = data.description.warnings[0]
     assert "40 of the 50 test images are identical to a train image" in warning
     assert f"{tmp_path}/test/a/0_0000.png is a copy of {tmp_path}/train/a/0_0000.png" in warning
 
@@ -88,7 +88,7 @@ def test_too_few_different_images_are_refused_unless_a_key_allows_copies(tmp_pat
     with pytest.raises(InputError, match=r"only 2 different ones.*keep_copies_together"):
         run_data(tmp_path)
     allowed = run_data(tmp_path, keep_copies_together=False)
-    assert "2 of the 2 test images are identical" in allowed.description["warnings"][0]
+    assert "2 of the 2 test images are identical" in allowed.description.warnings[0]
 
 
 def test_a_built_in_set_keeps_its_splits_even_with_copies():
@@ -106,7 +106,7 @@ def test_a_second_launch_reads_only_the_files_that_changed(tmp_path, monkeypatch
     plain_read = stored.Files.read
     monkeypatch.setattr(stored.Files, "read", lambda x, row: reads.add(row) or plain_read(x, row))
     assert (
-        run_data(tmp_path, streaming=True).description["full_fingerprints"]
+        run_data(tmp_path, streaming=True).description.full_fingerprints
         == (first["full_fingerprints"])
     )
     assert len(reads) <= 50
@@ -115,7 +115,7 @@ def test_a_second_launch_reads_only_the_files_that_changed(tmp_path, monkeypatch
     Image.fromarray(noise(1, seed=5)[0]).save(path)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert path.stat().st_size == before.st_size
-    changed = run_data(tmp_path, streaming=True).description["full_fingerprints"]
+    changed = run_data(tmp_path, streaming=True).description.full_fingerprints
     assert changed != first["full_fingerprints"]
 
 
@@ -141,8 +141,8 @@ def test_every_file_counts_in_the_fingerprint(tmp_path, monkeypatch, capsys):
     assert "fingerprints differ" in capsys.readouterr().err
 
     # As the first release stored it, where only the saved logits can tell.
-    del first["dataset"]["full_fingerprints"]
-    (run / "config.json").write_text(json.dumps(first))
+    del first["dataset"]["full_fingerprints"], first["dataset"]["skipped"]
+    (run / "config.json").write_text(json.dumps(first | {"format_version": 1}))
     arrays = dict(np.load(run / "predictions/test.npz"))
     del arrays["full_fingerprint"]
     np.savez(run / "predictions/test.npz", **arrays)

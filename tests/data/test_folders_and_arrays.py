@@ -1,7 +1,6 @@
 """Users' own folders and arrays, as they really are."""
 
 import io
-import json
 import os
 import unicodedata
 
@@ -92,7 +91,7 @@ def test_an_untidy_folder_just_works_and_is_left_alone(tmp_path):
     before = snapshot(tmp_path / "valid")
     data = run_data(tmp_path, test_size=2)
     assert data.class_names == ("crème brûlée", "dog")
-    assert data.description["sizes"] == {"train": 10, "validation": 4, "test": 2}
+    assert data.description.sizes == {"train": 10, "validation": 4, "test": 2}
     assert data.splits["train"].inputs.shape == (10, 20, 20, 3)
     assert sorted(data.splits["test"].labels) == [0, 1]
     assert snapshot(tmp_path / "valid") == before
@@ -112,7 +111,7 @@ def test_the_default_size_suits_the_images_and_the_recipe(
     size, mode, recipe, keys, shape, tmp_path
 ):
     save_classes(tmp_path, PETS, count=3, size=size, mode=mode)
-    assert run_data(tmp_path, f"custom/mit:{recipe}", **keys).description["input_shape"] == shape
+    assert run_data(tmp_path, f"custom/mit:{recipe}", **keys).description.input_shape == shape
 
 
 def test_a_run_is_never_written_among_the_classes(tmp_path, monkeypatch, capsys):
@@ -184,8 +183,8 @@ def test_an_unreadable_image_stops_the_run_or_is_counted(fault, cause, tmp_path,
     assert str(bad) in message and cause in message and "data.skip_unreadable=True" in message
     assert not (tmp_path / "run").exists()
     described = run_data(photos, skip_unreadable=True, max_image_pixels=5000).description
-    assert sum(described["sizes"].values()) == 8
-    assert [str(bad) in line for line in json.loads(json.dumps(described["skipped"]))] == [True]
+    assert sum(described.sizes.values()) == 8
+    assert list(described.skipped) == [str(bad)] and cause in described.skipped[str(bad)]
 
 
 PIXELS = np.arange(6 * 8 * 8 * 3).reshape(6, 8, 8, 3).astype(np.uint8)

@@ -36,7 +36,7 @@ def divides_people(data):
 
 
 def from_before_groups_were_found(data):
-    return {name: x for name, x in data.description.items() if name not in ("grouping", "notes")}
+    return data.description.replace(grouping=None, notes=[])
 
 
 @pytest.mark.parametrize(
@@ -46,13 +46,13 @@ def from_before_groups_were_found(data):
 def test_a_column_with_a_groups_name_is_the_group(name, manifest):
     data = run_data(manifest(**{name: PEOPLE}, patient_age=PEOPLE // 3, has_lesion=LABELS))
     assert not divides_people(data)
-    assert f"the same {name!r} are a group" in data.description["notes"][0]
+    assert f"the same {name!r} are a group" in data.description.notes[0]
 
 
 def test_a_key_turns_that_off_and_the_run_warns(manifest):
     data = run_data(manifest(patient_id=PEOPLE), find_groups=False)
-    assert divides_people(data) and not data.description["notes"]
-    assert "'patient_id' may fall into different splits" in data.description["warnings"][0]
+    assert divides_people(data) and not data.description.notes
+    assert "'patient_id' may fall into different splits" in data.description.warnings[0]
 
 
 def test_several_candidates_are_refused_by_name(manifest):
@@ -60,13 +60,13 @@ def test_several_candidates_are_refused_by_name(manifest):
     with pytest.raises(InputError, match=r"'patient_id', 'slide_id'.*data\.group_column"):
         run_data(file)
     data = run_data(file, group_column="patient_id")
-    assert not divides_people(data) and "flatters" not in str(data.description["warnings"])
+    assert not divides_people(data) and "flatters" not in str(data.description.warnings)
     assert "'patient_id' may fall" in str(run_data(file, group_column="slide_id").description)
 
 
 def test_a_column_that_cannot_affect_a_split_is_no_candidate(manifest):
     file = manifest(patient_id=PEOPLE, study_id="trial", slide_id=np.arange(120))
-    assert run_data(file).description["grouping"] == {"column": "patient_id"}
+    assert run_data(file).description.grouping == {"column": "patient_id"}
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_folders_of_one_group_are_merged_however_they_are_spelled(spellings, sou
         save_image(tmp_path / path, (row, 0, 0))
     pd.DataFrame({"path": paths, "label": LABELS}).to_csv(tmp_path / "manifest.csv", index=False)
     data = run_data(tmp_path / source, group_by_folder=True)
-    assert sum(data.description["num_groups"].values()) == 20
+    assert sum(data.description.num_groups.values()) == 20
     people = [
         {PEOPLE[paths.index(f"photos/{x.removeprefix('photos/')}")] for x in data.file_names(split)}
         for split in data.splits
@@ -160,7 +160,7 @@ def test_folders_of_one_group_are_merged_however_they_are_spelled(spellings, sou
     earlier = run_data(
         tmp_path / source, before=from_before_groups_were_found(data), group_by_folder=True
     )
-    assert sum(earlier.description["num_groups"].values()) == 40
+    assert sum(earlier.description.num_groups.values()) == 40
 
 
 def test_groups_from_arrays_are_merged_too():

@@ -80,7 +80,7 @@ def test_long_tailed_cifar_has_the_published_sizes(num_classes, total):
 
 def test_the_tail_spares_the_test_split_and_the_noise_spares_validation_too():
     tailed = run_data(None, "quickstart/deterministic", imbalance_ratio=10)
-    counts = tailed.description["class_counts"]
+    counts = tailed.description.class_counts
     assert [(x[0] // x[-1]) for x in map(counts.get, ("train", "validation", "test"))] == [
         10,
         10,

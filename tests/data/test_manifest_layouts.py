@@ -136,7 +136,7 @@ def test_a_run_takes_image_dir_from_its_config(tmp_path):
     for number in range(20):
         save_image(tmp_path / f"images/{number}.png", (number, 0, 0))
     (tmp_path / "m.csv").write_text("".join(f"{n}.png,{'ab'[n % 2]}\n" for n in range(20)))
-    sizes = run_data(tmp_path / "m.csv", image_dir="images").description["sizes"]
+    sizes = run_data(tmp_path / "m.csv", image_dir="images").description.sizes
     assert sizes == {"train": 16, "validation": 2, "test": 2}
 
 

@@ -89,7 +89,7 @@ def test_folders_give_the_same_kind_of_groups(source, parts):
     data = run_data(parts[0] / source, group_by_folder=True)
     folders = [{x.split("/")[-2] for x in data.file_names(split)} for split in data.splits]
     assert sorted(map(len, folders)) == [8, 8, 64] and len(set().union(*folders)) == 80
-    assert data.description["class_counts"]["test"] == [24, 24]
+    assert data.description.class_counts["test"] == [24, 24]
 
 
 def test_an_untidy_manifest_reads_as_the_clean_one(parts):

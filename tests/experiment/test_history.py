@@ -11,12 +11,12 @@ from helpers import FIXTURES, mesh_of, save_untidy_scans, small_config
 from PIL import Image
 
 import calib_jax
+from calib_jax.config.validation import freeze
 from calib_jax.data import from_arrays
 from calib_jax.data.history import History
-from calib_jax.data.run_data import RunData
+from calib_jax.data.preparation import prepare_data
 from calib_jax.errors import InputError, Stopped
 from calib_jax.experiment import evaluate_run, provenance
-from calib_jax.experiment.configuration import freeze
 from calib_jax.experiment.lineage import Lineage
 
 IMAGES = np.random.default_rng(0).integers(256, size=(600, 12, 12, 3), dtype=np.uint8)
@@ -37,7 +37,7 @@ def splits(rows, *earlier, labels=LABELS, groups=None, test=None, **keys):
     data = from_arrays(IMAGES[rows], labels[rows], groups=groups, test=own_test)
     histories = [x for run in earlier for x in (run.history(), run.inherited) if x]
     inherited = History.merged(histories) if earlier else None
-    return RunData(section, mesh_of(1), data, None, False, inherited=inherited)
+    return prepare_data(section, mesh_of(1), data, inherited=inherited)
 
 
 def images(data, *names):
@@ -80,16 +80,16 @@ def test_no_change_of_the_data_or_its_keys_holds_out_a_training_image(rows, chan
 def test_unchanged_data_keeps_its_splits_and_new_images_are_trained_on():
     first = splits(np.arange(400))
     same, more = splits(np.arange(400), first), splits(np.arange(404), first)
-    assert same.description["fingerprints"] == first.description["fingerprints"]
+    assert same.description.fingerprints == first.description.fingerprints
     assert {image.tobytes() for image in IMAGES[400:404]} <= images(more, "train")
-    assert not more.description["warnings"]
+    assert not more.description.warnings
 
 
 def test_an_image_is_recognised_as_floats_and_in_a_file(tmp_path):
     first, section = splits(np.arange(100)), freeze(config()).data
     for data in (from_arrays(IMAGES[:104] / 255, LABELS[:104]), None):
         folder = None if data else save(tmp_path, range(104))
-        second = RunData(section, mesh_of(1), data, folder, False, inherited=first.history())
+        second = prepare_data(section, mesh_of(1), data, data_dir=folder, inherited=first.history())
         test = second.splits["test"].inputs
         pixels = np.rint(255 * test).astype(np.uint8) if data else test
         assert {image.tobytes() for image in pixels} == images(first, "test")
@@ -115,7 +115,7 @@ def test_a_users_own_test_split_loses_the_images_that_were_trained_on():
     moved = first.splits["train"].ids[:10]
     second = splits(np.setdiff1d(np.arange(200), moved), first, test=np.r_[500:540, moved])
     assert images(second, "test") == images(first, "test")
-    assert "test split has 40 examples instead of 50" in second.description["warnings"][0]
+    assert "test split has 40 examples instead of 50" in second.description.warnings[0]
 
 
 def test_a_run_is_refused_if_nothing_is_left_to_hold_out():

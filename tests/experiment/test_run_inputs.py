@@ -11,8 +11,7 @@ from helpers import SMALL, small_config
 import calib_jax
 from calib_jax.cli import main
 from calib_jax.errors import InputError, Stopped
-from calib_jax.experiment import evaluate_run
-from calib_jax.runs import inputs
+from calib_jax.experiment import evaluate_run, input_fingerprints
 from calib_jax.studies import plans
 
 KEYS = {
@@ -67,7 +66,7 @@ def test_runs_with_different_teachers_are_neither_pooled_nor_starred(study, caps
 def test_a_teacher_that_is_only_moved_or_scored_again_is_the_same(study, tmp_path):
     copy = shutil.copytree(study / "teacher", tmp_path / "copy")
     evaluate_run(copy, small_config(**KEYS, seed=2, **{"evaluation.num_bins": 5}))
-    found = inputs.fingerprints(map(str, [copy, study / "teacher"]))
+    found = input_fingerprints.fingerprints(map(str, [copy, study / "teacher"]))
     assert len(found) == 2 and len(set(found.values())) == 1
 
 

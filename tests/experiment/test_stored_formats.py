@@ -11,7 +11,7 @@ from helpers import FIXTURES, ROOT, assert_same_run, fashion, run_data, save_unt
 import calib_jax
 from calib_jax import calibrators
 from calib_jax.cli import main
-from calib_jax.experiment.configuration import freeze_stored
+from calib_jax.runs.stored_run import StoredRun
 from calib_jax.studies import study_results
 
 FORMAT_1 = FIXTURES / "format_1"
@@ -46,9 +46,7 @@ def test_a_format_1_run_resumes_in_mid_epoch(stored, capsys):
     run = stored / "run"
     (run / "results.json").unlink()
     shutil.rmtree(run / "checkpoints/16")
-    config = json.loads((run / "config.json").read_text())
-    del config["format_version"]
-    calib_jax.train(freeze_stored(config).to_dict(), run)
+    calib_jax.train(StoredRun.open(run).config, run)
     assert "Resuming from step 14\n" in capsys.readouterr().out
     assert_same_run(run, FORMAT_1 / "run", atol=1e-3)
 
@@ -89,19 +87,20 @@ def test_a_format_1_calibrator_applies_as_its_formula_says():
 def test_a_newer_format_asks_for_an_upgrade(file, words, stored, monkeypatch, capsys):
     monkeypatch.chdir(stored)
     (stored / file).write_text(
-        json.dumps({**json.loads((stored / file).read_text()), "format_version": 2})
+        json.dumps({**json.loads((stored / file).read_text()), "format_version": 3})
     )
     assert main(words) == 2
-    assert "has format 2, and this release reads up to 1. Upgrade" in capsys.readouterr().err
+    newest = 2 if file.startswith("run/") else 1
+    assert (
+        f"has format 3, and this release reads up to {newest}. Upgrade" in capsys.readouterr().err
+    )
 
 
 @pytest.fixture
 def scans(tmp_path):
     """A run of the first release on deep images with copies, and its data in a new place."""
     run = shutil.copytree(FIXTURES / "format_1_scans", tmp_path / "run")
-    config = json.loads((run / "config.json").read_text())
-    del config["format_version"]
-    return run, freeze_stored(config).to_dict(), save_untidy_scans(tmp_path / "scans")
+    return run, StoredRun.open(run).config, save_untidy_scans(tmp_path / "scans")
 
 
 def test_a_format_1_run_keeps_its_splits_its_scaling_and_its_skipped_files(scans, capsys):
@@ -125,7 +124,7 @@ def test_without_copies_a_new_run_has_the_splits_of_format_1(tmp_path):
         (folder := tmp_path / "ab"[index % 3 > 0]).mkdir(exist_ok=True)
         (folder / f"{index:04d}.pgm").write_bytes(b"P5 4 4 255\n" + image.tobytes())
     # Runs are pooled and compared by these. The first release gave the same.
-    assert run_data(tmp_path, test_size=50, validation_size=50).description["fingerprints"] == {
+    assert run_data(tmp_path, test_size=50, validation_size=50).description.fingerprints == {
         "test": "1a21592e2ea0fcf8",
         "validation": "4cdd660b8f85d325",
         "train": "166d437a2b3ab0b1",

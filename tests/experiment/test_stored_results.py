@@ -13,7 +13,7 @@ import calib_jax
 from calib_jax.cli import main
 from calib_jax.errors import InputError
 from calib_jax.experiment import evaluate_run
-from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.stored_run import StoredRun
 
 ATTACK = {"attack_steps": 1, "attack_restarts": 1, "attack_objectives": "margin", "attack_size": 20}
 
@@ -43,7 +43,7 @@ def edit(path, change):
 @pytest.mark.parametrize("survivors", [0, 1, 2])
 def test_a_stop_while_writing_leaves_old_keys_and_results_or_new_ones(survivors, run, monkeypatch):
     old, done, replace = (
-        RunDirectory(run).read_results().values["test/ace"],
+        StoredRun.open(run).results.values["test/ace"],
         [],
         pathlib.Path.replace,
     )
@@ -56,7 +56,7 @@ def test_a_stop_while_writing_leaves_old_keys_and_results_or_new_ones(survivors,
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(pathlib.Path, "replace", stop_at_last)
         score(run, num_bins=3)
-    results, config = RunDirectory(run).read_results(), RunDirectory(run).read_config()
+    results, config = StoredRun.open(run).results, StoredRun.open(run).config
     is_new = results.values["test/ace"] != old
     assert is_new == (survivors == 2)
     assert config["evaluation"]["num_bins"] == (3 if is_new else 15)
@@ -78,7 +78,7 @@ def test_a_first_release_run_keeps_its_results_and_admits_unknown_settings(tmp_p
     edit(run / "results.json", lambda x: x.update(older))
     edit(run / "config.json", lambda x: x["evaluation"].update(attack_eps=[0.03], attack_steps=20))
     before = json.loads((run / "results.json").read_text())
-    evaluations = RunDirectory(run).read_results().evaluations
+    evaluations = StoredRun.open(run).results.evaluations
     assert evaluations["test_pgd_0.03"]["settings"]["attack_steps"] == 20
     assert evaluations["test_pgd_0.1"]["settings"]["unknown"]
     assert (

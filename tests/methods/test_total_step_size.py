@@ -29,7 +29,7 @@ def as_the_first_release_stored_it(run):
     stored = json.loads((run / "config.json").read_text())
     stored["method"].pop("total_step_size", None)
     stored["method"].pop("noise_test_below", None)
-    (run / "config.json").write_text(json.dumps(stored))
+    (run / "config.json").write_text(json.dumps(stored | {"format_version": 1}))
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def test_a_run_that_began_without_the_noise_test_resumes_without_it(tmp_path, ea
     assert main([*command, *as_flags(stopping)]) == 2
     stored = json.loads((tmp_path / "config.json").read_text())
     del stored["method"]["noise_test_below"]
-    (tmp_path / "config.json").write_text(json.dumps(stored))
+    (tmp_path / "config.json").write_text(json.dumps(stored | {"format_version": 1}))
     assert main(command) == 0
     assert_same_run(tmp_path, earlier_run)
 
@@ -125,7 +125,7 @@ def test_the_command_that_began_a_run_resumes_it_with_its_step(
 
 def test_a_studys_other_seeds_keep_the_step_of_those_that_began(earlier_run, tmp_path):
     shutil.copytree(earlier_run, tmp_path / "augmix_autolabel/seed_0")
-    runs = plans.plan("quickstart", {}).as_begun(tmp_path).runs
+    runs = plans.plan("quickstart", {}).with_the_runs_defaults(tmp_path).runs
     kept = [run for run in runs if "AutoLabel" in run.variant]
     assert [run.config["method"]["step_size"] for run in kept] == [0.02] * 3
     assert all("--config.method.step_size=0.02" in run.flags for run in kept)

@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 from flax import traverse_util
 from helpers import (
+    FIXTURES,
     assert_same_run,
     assert_trees_close,
     config_with,
@@ -30,15 +31,16 @@ from sklearn.datasets import make_moons
 import calib_jax
 from calib_jax import Batch, DataInfo, Method, metrics, models
 from calib_jax.cli import main
+from calib_jax.config.validation import freeze
 from calib_jax.data import from_arrays
 from calib_jax.errors import InputError
-from calib_jax.experiment.configuration import freeze
+from calib_jax.experiment.assembly import build_classifier
 from calib_jax.export import export_run
 from calib_jax.models import Classifier
 from calib_jax.models.batchensemble import BatchEnsemble
-from calib_jax.models.from_config import build_classifier
 from calib_jax.models.mimo import Mimo
 from calib_jax.models.sngp import Sngp, orthogonal_features
+from calib_jax.runs.stored_run import StoredRun
 from calib_jax.training import init_state, make_train_step
 
 INFO = DataInfo(num_classes=3, input_shape=(8, 8, 2))
@@ -202,7 +204,7 @@ def test_random_features_are_orthogonal_in_blocks_and_as_long_as_normal_ones():
     ],
 )
 def test_sngps_feature_scale_suits_the_network_unless_it_is_given(name, keys, expected):
-    dataset = {"class_names": ["a", "b"], "input_shape": [8, 8, 1], "mean": [0.5], "std": [0.2]}
+    dataset = StoredRun.open(FIXTURES / "format_1_scans").dataset
     classifier = build_classifier(freeze(config_with(name, keys)), dataset)
     assert classifier.model.family.feature_scale == expected
 

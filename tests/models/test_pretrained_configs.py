@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import as_flags, assert_trees_close, config_with, save_classes
+from helpers import FIXTURES, as_flags, assert_trees_close, config_with, save_classes
 from PIL import Image
 from safetensors.numpy import save_file
 from test_pretrained import invent_resnet, loaded
@@ -15,16 +15,17 @@ from test_transformers import SIZES, numpy_features, save_weights
 import calib_jax
 from calib_jax import models
 from calib_jax.cli import main
+from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
-from calib_jax.experiment import evaluate_run
-from calib_jax.experiment.configuration import freeze
-from calib_jax.models import from_config, weight_files
-from calib_jax.training import network_inputs
+from calib_jax.experiment import assembly, evaluate_run, network_inputs
+from calib_jax.models import weight_files
+from calib_jax.runs.stored_run import StoredRun
 
 MEAN, STD = [0.1, 0.2, 0.3], [0.4, 0.5, 0.6]
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 PROCESSOR = {"image_mean": MEAN, "image_std": STD}
 TIMM = {"mean": MEAN, "std": STD, "input_size": [3, 64, 64], "interpolation": "bilinear"}
+FORMAT_1_DATA = StoredRun.open(FIXTURES / "format_1_scans").dataset
 
 
 def settled(source=None, stored=None, channels=3, **keys):
@@ -33,16 +34,12 @@ def settled(source=None, stored=None, channels=3, **keys):
     config = freeze(config_with("custom/deterministic:finetune", keys))
     view = network_inputs.view(config, None, stored)
     side = view["height"] if view else 96
-    dataset = {
-        "class_names": ["a", "b"],
-        "input_shape": [side, side, channels],
-        "preprocessing": view or {"resizing": "window"},
-        "mean": [0.7] * channels,
-        "std": [0.9] * channels,
-    }
+    dataset = FORMAT_1_DATA.replace(
+        input_shape=[side, side, channels], mean=[0.7] * channels, std=[0.9] * channels
+    )
     dataset = network_inputs.with_normalization(config, None, dataset, stored)
-    model = from_config.build_classifier(config, dataset).model
-    return view, (list(model.mean), list(model.std)), " ".join(dataset.get("notes", []))
+    model = assembly.build_classifier(config, dataset).model
+    return view, (list(model.mean), list(model.std)), " ".join(dataset.notes)
 
 
 def save_json(folder, processor=None, network=None):
@@ -140,9 +137,10 @@ def test_what_cannot_be_honoured_is_refused(processor, network, keys, cause, tmp
 
 def test_a_run_stored_earlier_keeps_what_it_was_trained_with(tmp_path):
     save_json(tmp_path, PROCESSOR | {"size": 64})
-    stored = {"preprocessing": {"height": 96, "width": 96}, "mean": [0.7], "std": [0.9]}
+    stored = FORMAT_1_DATA
     assert settled(tmp_path, stored) == (None, IMAGENET, "")
-    assert settled(tmp_path, stored, **{"data.center_crop": 0.9})[0] == stored["preprocessing"]
+    view = settled(tmp_path, stored, **{"data.center_crop": 0.9})[0]
+    assert (view["height"], view["width"], view["resizing"]) == (8, 8, "window")
 
 
 def test_a_resnet_with_the_transformers_librarys_names_loads(tmp_path):

@@ -11,7 +11,7 @@ from benchmarks import records
 from calib_jax import calibrators
 from calib_jax.cli import main
 from calib_jax.cli.training_flags import REPLACEMENTS
-from calib_jax.experiment.configuration import DEFAULTS
+from calib_jax.config.validation import declared_keys
 from calib_jax.studies import plans
 from scripts import write_results
 
@@ -35,7 +35,7 @@ def test_each_own_loop_learns_and_moves_its_table(index):
 
 def test_every_config_key_is_in_the_manual():
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    assert [key for key in DEFAULTS if f"`{key}`" not in manual] == []
+    assert [key for key in declared_keys() if f"`{key}`" not in manual] == []
 
 
 def anchors(page):

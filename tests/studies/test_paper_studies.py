@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT
 
 from calib_jax._utils.nested import flatten
-from calib_jax.experiment.configuration import freeze
+from calib_jax.config.validation import freeze
 from calib_jax.experiment.preflight import checked_method
 from calib_jax.models.from_config import build_model
 from calib_jax.studies import plans

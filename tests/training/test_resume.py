@@ -25,12 +25,13 @@ from tensorboardX.proto.event_pb2 import Event
 
 import calib_jax
 from calib_jax._jax import placement
+from calib_jax._jax.preemption import StopRequest
 from calib_jax._utils import storage
 from calib_jax.cli import main
 from calib_jax.data.readers.tfrecords import read_records
 from calib_jax.errors import InputError, Stopped
-from calib_jax.runs.directory import RunDirectory
-from calib_jax.runs.preemption import StopRequest
+from calib_jax.training import checkpoints
+from calib_jax.training.run_writer import RunWriter
 
 # A network with no convolution compiles quickly.
 QUICK = {
@@ -210,7 +211,7 @@ def test_a_checkpoint_of_a_newer_format_is_not_taken_for_damage(stopped):
 
 def test_a_full_disk_stops_the_run_with_earlier_checkpoints_whole(stopped, unbroken):
     before, limits = snapshot(stopped / "checkpoints"), resource.getrlimit(resource.RLIMIT_FSIZE)
-    save = calib_jax.runs.checkpoints.Writer._write
+    save = checkpoints.Writer._write
 
     def without_room(*arguments):
         resource.setrlimit(resource.RLIMIT_FSIZE, (16_000, limits[1]))
@@ -220,7 +221,7 @@ def test_a_full_disk_stops_the_run_with_earlier_checkpoints_whole(stopped, unbro
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match=r"step 7.*make room"):
-        patch.setattr(calib_jax.runs.checkpoints.Writer, "_write", without_room)
+        patch.setattr(checkpoints.Writer, "_write", without_room)
         calib_jax.train(quick_config(), stopped)
     assert snapshot(stopped / "checkpoints") == before
     calib_jax.train(quick_config(checkpoint_seconds=None), stopped)
@@ -242,5 +243,5 @@ def test_a_file_appears_whole_or_not_at_all(tmp_path, monkeypatch):
 
 
 def test_a_live_run_refuses_a_second_launch(stopped):
-    with RunDirectory(stopped).locked(), pytest.raises(InputError, match="Another launch"):
+    with RunWriter(stopped).locked(), pytest.raises(InputError, match="Another launch"):
         calib_jax.train(quick_config(), stopped)

@@ -12,8 +12,9 @@ from user_code import Perceptron, Staged
 
 import calib_jax
 from calib_jax import DataInfo, Method, losses
+from calib_jax.config.validation import freeze
 from calib_jax.data import from_arrays
-from calib_jax.experiment.configuration import freeze
+from calib_jax.experiment.assembly import build_schedule
 from calib_jax.training import init_state, make_train_step, optimizers
 
 INFO, SGD = DataInfo(num_classes=10, input_shape=(28, 28, 1)), optax.sgd(0.1)
@@ -89,7 +90,7 @@ def test_swa_is_the_mean_of_its_snapshots_with_statistics_of_its_own(tmp_path):
 
 def test_swas_rate_follows_the_schedule_down_and_is_then_held():
     config = small_config(num_epochs=10, averaging={"name": "swa", "start_fraction": 0.8})
-    rates = jax.vmap(optimizers.build_schedule(freeze(config), 10))(jnp.arange(100))
+    rates = jax.vmap(build_schedule(freeze(config), 10))(jnp.arange(100))
     np.testing.assert_allclose(rates[:10], np.linspace(0.005, 0.05, 10), rtol=1e-6)
     np.testing.assert_allclose(rates[55:], 0.025, rtol=1e-5)
     assert (np.diff(rates[10:55]) < 0).all()

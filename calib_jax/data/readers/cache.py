@@ -12,6 +12,7 @@ from etils import epath
 from calib_jax._utils import storage
 from calib_jax.errors import InputError
 
+_FORMAT_VERSION = 1  # of the converted records
 _LOCATION_VARIABLE = "CALIB_JAX_DATA_CACHE"
 _MANIFEST = ".calib_jax_manifest.json"  # the size of each file, by its path within the folder
 
@@ -34,7 +35,7 @@ def cached_folder(
     """
     stats = [(str(storage.absolute(path)), path.stat()) for path in sources]
     identity = [
-        storage.FORMAT_VERSION,
+        _FORMAT_VERSION,
         variant,
         *((name, stat.length, stat.mtime) for name, stat in stats),
     ]

@@ -11,15 +11,8 @@ from calib_jax.data.dataset import Examples
 from calib_jax.data.readers import folders, tfds, tfrecords
 from calib_jax.data.readers.search import Search
 from calib_jax.errors import InputError
-from calib_jax.runs.corruption_scores import SEVERITIES
+from calib_jax.runs.corruption_scores import ALL_TYPES, SEVERITIES
 
-STANDARD_TYPES = (
-    *("gaussian_noise", "shot_noise", "impulse_noise"),
-    *("defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),
-    *("snow", "frost", "fog", "brightness"),
-    *("contrast", "elastic_transform", "pixelate", "jpeg_compression"),
-)
-ALL_TYPES = (*STANDARD_TYPES, "speckle_noise", "gaussian_blur", "spatter", "saturate")
 # Those that uncertainty-baselines averages on CIFAR-100.
 SEVENTEEN_TYPES = tuple(name for name in ALL_TYPES if name not in ("snow", "motion_blur"))
 BENCHMARKS = {"cifar10": "CIFAR-10-C", "cifar100": "CIFAR-100-C", "imagenet": "ImageNet-C"}

@@ -20,9 +20,8 @@ from calib_jax.experiment.reports import mistakes, text
 from calib_jax.metrics.arrays import softmax
 from calib_jax.predictions.record import Predictions
 from calib_jax.runs import corruption_scores
-from calib_jax.runs.directory import RunDirectory
-from calib_jax.runs.results import Results
 from calib_jax.runs.scoring import calibrator_of
+from calib_jax.runs.stored_run import StoredRun
 
 _CURVES = {
     "train/loss": "Training loss",
@@ -33,15 +32,9 @@ _CURVES = {
 _MAX_LEGEND_ENTRIES = 20
 
 
-def render(
-    run: RunDirectory,
-    config: Json,
-    results: Results,
-    predictions: Mapping[str, Predictions],
-    data: RunData,
-) -> bytes:
-    """`config` is the run's config.json."""
-    history, values = run.log.read(), results.values
+def render(run: StoredRun, predictions: Mapping[str, Predictions], data: RunData) -> bytes:
+    config, results = run.to_json(), run.results
+    history, values = run.read_log(), results.values
     split = next((name for name in ("test", "validation") if name in predictions), None)
     panels = {"Raw": softmax(predictions[split].logits)} if split else {}
     if split and (calibrator := calibrator_of(values)):
@@ -65,9 +58,9 @@ def render(
         figures,
         name=run.path.name,
         config=config,
-        warnings=text.warnings(config),
+        warnings=run.all_warnings,
         config_text=json.dumps(config, indent=2, ensure_ascii=False),
-        tables=[*text.tables(results), *text.recall_tables(results, config["dataset"])],
+        tables=[*text.tables(results), *text.recall_tables(results, run.dataset)],
         mistakes=errors,
         split=split,
     )

@@ -14,9 +14,9 @@ from calib_jax.data import intensities
 from calib_jax.metrics.definitions import METRICS, OOD_MEASURES, OOD_SCORES, RUN_METRICS, Metric
 from calib_jax.models.forward_pass import Variables
 from calib_jax.runs import corruption_scores, keys
+from calib_jax.runs.data_record import DataRecord
 from calib_jax.runs.results import Results
 from calib_jax.runs.scoring import BIASES
-from calib_jax.training.requirements import slice_size
 
 _MAX_CLASSES_SHOWN = 20
 _UNDER_CORRUPTION = ("accuracy", "nll", "ece", "calibrated_nll", "calibrated_ece")
@@ -29,7 +29,7 @@ class Table(NamedTuple):
     note: str
 
 
-def opening(config: Config, dataset: Json, variables: Variables, run_path: Any) -> str:
+def opening(config: Config, dataset: DataRecord, variables: Variables, run_path: Any) -> str:
     """Says what is about to be trained, on what, and where."""
     method, model = config.method.name or "your method", config.model.name or "your model"
     method = "a linear probe" if config.probe.enabled else method
@@ -37,14 +37,14 @@ def opening(config: Config, dataset: Json, variables: Variables, run_path: Any) 
         method += f" ({augmentation['name']})"
     if config.uncertainty.name:
         model += f" as {config.uncertainty.name}"
-    sizes = ", ".join(f"{n:,} {name}" for name, n in reversed(dataset["sizes"].items()))
-    shape, names = " x ".join(map(str, dataset["input_shape"])), dataset["class_names"]
+    sizes = ", ".join(f"{n:,} {name}" for name, n in reversed(dataset.sizes.items()))
+    shape, names = " x ".join(map(str, dataset.input_shape)), dataset.class_names
     lines = [
-        f"Training {method} on {dataset['name']} ({sizes})",
+        f"Training {method} on {dataset.name} ({sizes})",
         f"Inputs: {shape}, in {len(names):,} classes: {listed(names)}.",
     ]
-    lines += dataset.get("notes", [])
-    if window := (dataset["preprocessing"] or {}).get("intensity_range"):
+    lines += dataset.notes
+    if window := (dataset.preprocessing or {}).get("intensity_range"):
         lines.append(f"Deep images are scaled to 8 bits over {intensities.describe(window)}.")
     devices = jax.devices()
     batches = f"Batch {config.batch_size} on {len(devices)} x {devices[0].device_kind}"
@@ -53,35 +53,28 @@ def opening(config: Config, dataset: Json, variables: Variables, run_path: Any) 
     batches += f", {config.dtype}"
     if "batch_stats" in variables:
         pooled = len(devices) if config.sync_batch_norm else 1
-        batches += f"; BatchNorm over {pooled * slice_size(config, len(devices))} examples"
+        batches += f"; BatchNorm over {pooled * config.slice_size(len(devices))} examples"
     num_parameters = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
     lines.append(f"Network: {model}, {num_parameters:,} parameters. {batches}.")
     if config.data.balance:
         lines.append(f"The classes are balanced by {config.data.balance.replace('_', ' ')}.")
     if config.init_from:
         lines.append(f"Its weights start from the run in {config.init_from}.")
-    if dataset.get("has_inherited_history"):
+    if dataset.has_inherited_history:
         lines.append("No held-out image is one that an earlier run it learns from was trained on.")
     summary = "\n".join(map(printable, [*lines, f"Run directory: {run_path}"]))
-    return (
-        f"{summary}\n\n{_as_text(_counts_table(dataset))}\n" if dataset["class_counts"] else summary
-    )
+    return f"{summary}\n\n{_as_text(_counts_table(dataset))}\n" if dataset.class_counts else summary
 
 
-def warnings(record: Json) -> list[str]:
-    """Every warning in a run's config.json."""
-    return [*record.get("warnings", []), *record["dataset"].get("warnings", [])]
-
-
-def results_text(results: Results, dataset: Json) -> str:
+def results_text(results: Results, dataset: DataRecord) -> str:
     """Each class's recall is printed only for a user's own, or imbalanced, data."""
-    recalls = recall_tables(results, dataset) if dataset.get("class_counts") else []
+    recalls = recall_tables(results, dataset) if dataset.class_counts else []
     return "\n\n".join(map(_as_text, [*tables(results), *recalls]))
 
 
-def recall_tables(results: Results, dataset: Json) -> list[Table]:
+def recall_tables(results: Results, dataset: DataRecord) -> list[Table]:
     """Each class's recall on the test split, or else on validation. Of many, only the lowest."""
-    values, names = results.values, dataset["class_names"]
+    values, names = results.values, dataset.class_names
     split = next((x for x in ("test", "validation") if f"{x}/recall_by_class" in values), None)
     if split is None:
         return []
@@ -99,11 +92,11 @@ def recall_tables(results: Results, dataset: Json) -> list[Table]:
     return [Table("Recall of each class", ["", "Class", *columns], rows, note)]
 
 
-def _counts_table(dataset: Json) -> Table:
-    counts = dict(reversed(dataset["class_counts"].items()))
+def _counts_table(dataset: DataRecord) -> Table:
+    counts = dict(reversed((dataset.class_counts or {}).items()))
     shown, note = _lowest(np.array(counts["train"]), "number of training examples")
-    rows = [["", dataset["class_names"][k], *(f"{x[k]:,}" for x in counts.values())] for k in shown]
-    if groups := dataset["num_groups"]:
+    rows = [["", dataset.class_names[k], *(f"{x[k]:,}" for x in counts.values())] for k in shown]
+    if groups := dataset.num_groups:
         rows.append(["", "(groups)", *(f"{groups[x]:,}" if x in groups else "" for x in counts)])
     return Table("Examples of each class", ["", "Class", *counts], rows, note)
 
@@ -157,8 +150,8 @@ def _scores_table(results: Results) -> Table:
     notes = [_temperature_note(values)]
     if "best_epoch" in values:
         notes.insert(0, f"These are of epoch {values['best_epoch']}, the best on validation.")
-    if (samples := results.config.get("inference", {}).get("samples", 1)) > 1:
-        notes.append(f"Each prediction is the mean of {samples} dropout samples.")
+    if results.num_samples > 1:
+        notes.append(f"Each prediction is the mean of {results.num_samples} dropout samples.")
     return Table(
         "Results", ["", "", "Examples", *(x.title for x in metrics)], rows, " ".join(notes)
     )
@@ -221,7 +214,9 @@ def _other_table(results: Results) -> Table:
     shown = {"num_examples", *(metric.name for metric in _columns(results))}
     rows = []
     for name in results.evaluations:
-        for stored in () if name.startswith("ood/") else results.keys_of(name):
+        if name.startswith("ood/"):
+            continue
+        for stored in results.keys_of(name):
             key, value = keys.describe(stored, results.metrics), results.values[stored]
             is_shown = key.corruption or (key.subset in scored and key.metric.name in shown)
             is_bookkeeping = key.metric.name.startswith(("temperature", "examples_"))

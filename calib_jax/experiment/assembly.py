@@ -1,33 +1,55 @@
-"""Assembles the training loop from a config, a method, a model and data."""
+"""Builds the classifier, the optimiser and the training loop from a config's sections."""
 
 import functools
 
+import flax.linen as nn
 import jax
 import numpy as np
+import optax
 
 from calib_jax._jax import placement
-from calib_jax._utils.storage import Json
 from calib_jax.config.sections import Config
 from calib_jax.data.statistics import data_info
 from calib_jax.evaluation.held_out import HeldOut
+from calib_jax.experiment.starting_weights import load_starting_weights
+from calib_jax.models import Classifier, from_config
+from calib_jax.runs.data_record import DataRecord
 from calib_jax.training import optimizers, requirements
 from calib_jax.training.fine_tuning import for_fine_tuning
 from calib_jax.training.loop import Loop
-from calib_jax.training.starting_weights import load_starting_weights
 from calib_jax.training.state import init_state
 from calib_jax.types import Method
 
 
+def build_classifier(
+    config: Config, dataset: DataRecord, model: nn.Module | None = None
+) -> Classifier:
+    """`model` replaces the one that the config names."""
+    model = model or from_config.build_model(config.model, len(dataset.class_names))
+    model = from_config.adapt_model(model, dataset, config.training, config.uncertainty)
+    return Classifier(
+        model, num_samples=config.inference.samples, seed=config.seed, weights=config.weights
+    )
+
+
+def build_schedule(config: Config, steps_per_epoch: int) -> optax.Schedule:
+    sections = config.schedule, config.training, config.averaging
+    return optimizers.build_schedule(*sections, config.optimizer.learning_rate, steps_per_epoch)
+
+
 def build_loop(
-    config: Config, method: Method, held_out: HeldOut, dataset: Json, *, is_fresh: bool = True
+    config: Config, method: Method, held_out: HeldOut, dataset: DataRecord, *, is_fresh: bool = True
 ) -> Loop:
     """Unless `is_fresh`, a checkpoint will replace the state, so no starting weights are read."""
     model, data = held_out.classifier.model, held_out.data
     order = data.training_order(config.batch_size, config.seed, "partner" in method.needs)
     num_steps = config.num_epochs * order.steps_per_epoch
-    schedule = optimizers.build_schedule(config, order.steps_per_epoch)
-    optimizer = optimizers.build_optimizer(config.optimizer, schedule)
-    optimizer = for_fine_tuning(optimizer, config, model, dataset["input_shape"])
+    optimizer = optimizers.build_optimizer(
+        config.optimizer, build_schedule(config, order.steps_per_epoch)
+    )
+    optimizer = for_fine_tuning(
+        optimizer, config.optimizer.backbone_rate_factor, model, dataset.input_shape
+    )
     info = data_info(data.splits["train"], len(data.class_names), method.needs)
     # This runs once, and optimising its random draws would take ten times as long as running them.
     initialize = jax.jit(
@@ -43,7 +65,7 @@ def build_loop(
     if config.averaging.name:
         state = state.replace(averaged_variables=state.variables)
     requirements.require_optimizer_without_weights(optimizer, state, model)
-    if requirements.slice_size(config, data.mesh.size) < config.batch_size:
+    if config.slice_size(data.mesh.size) < config.batch_size:
         requirements.require_averageable_state(model, state, data)
     return Loop(
         model,

@@ -6,21 +6,22 @@ from calib_jax._jax import multihost
 from calib_jax._utils.storage import Json
 from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
+from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
+from calib_jax.experiment.starting_weights import open_source
 from calib_jax.models import Network, from_config, pretrained_configs
 from calib_jax.models.network import channel_values
 from calib_jax.models.pretrained_configs import Files, Pretrained, PretrainedConfig
 from calib_jax.models.resnet import IMAGENET_MOMENTS
 from calib_jax.models.transformer import VisionTransformer, usual_moments
-from calib_jax.runs.directory import RunDirectory
-from calib_jax.training.starting_weights import read_source
+from calib_jax.runs.data_record import DataRecord
 
 _MOMENTS = ("mean", "std")
 _VIEW_FIELDS = ("height", "width", "center_crop", "resizing", "resample")
 _ASSUMED = "assumed, since no config beside the weights gives it"
 
 
-def view(config: Config, model: nn.Module | None, stored: Json | None) -> Json | None:
+def view(config: Config, model: nn.Module | None, stored: DataRecord | None) -> Json | None:
     """The `Preprocessing` fields that the starting weights were trained with, if they have any.
 
     `stored` is an existing run's description of its data.
@@ -32,9 +33,9 @@ def view(config: Config, model: nn.Module | None, stored: Json | None) -> Json |
     if config.data.image_size:
         return None
     if config.init_from:
-        source, dataset = read_source(RunDirectory(config.init_from))
-        was_pretrained = bool(source.model.arguments.get("pretrained"))
-        return _stored_view(dataset, even_a_window=is_cropped and was_pretrained)
+        source = open_source(config.init_from)
+        was_pretrained = bool(source.config["model"].get("pretrained"))
+        return _stored_view(source.dataset, even_a_window=is_cropped and was_pretrained)
     model = model or from_config.build_model(config.model, num_classes=2)
     if not (isinstance(model, Pretrained) and model.pretrained):
         return None
@@ -45,17 +46,17 @@ def view(config: Config, model: nn.Module | None, stored: Json | None) -> Json |
 
 
 def with_normalization(
-    config: Config, model: nn.Module | None, dataset: Json, stored: Json | None
-) -> Json:
+    config: Config, model: nn.Module | None, dataset: DataRecord, stored: DataRecord | None
+) -> DataRecord:
     """Returns the data's description with the network's `mean` and `std`, and notes on them."""
     if stored:
         kept = (*_MOMENTS, "moments_are_final", "notes")
-        return dataset | {name: stored[name] for name in kept if name in stored}
-    model = model or from_config.build_model(config.model, len(dataset["class_names"]))
+        return dataset.replace(**{name: getattr(stored, name) for name in kept})
+    model = model or from_config.build_model(config.model, len(dataset.class_names))
     if not isinstance(model, Network):
         return dataset
     # Each value with its origin. Later ones replace earlier ones.
-    moments = {name: (dataset[name], "") for name in _MOMENTS}
+    moments = {name: (getattr(dataset, name), "") for name in _MOMENTS}
     size_notes = []
     if config.init_from:
         moments = {name: (x, "from init_from") for name, x in _inherited(config).items()}
@@ -66,11 +67,11 @@ def with_normalization(
             moments |= {name: (x, f"from its {own.file}") for name, x in own.moments().items()}
         size_notes = [_size_note(config, model, own, dataset)]
     moments |= _chosen(config, model, dataset)
-    notes = [*dataset.get("notes", ()), *size_notes]
+    notes = [*dataset.notes, *size_notes]
     if any(origin for _, origin in moments.values()):
         notes.append(_moments_note(moments))
-    values = {name: list(x) for name, (x, _) in moments.items()}
-    return dataset | values | {"moments_are_final": True, "notes": notes}
+    values: Json = {name: list(x) for name, (x, _) in moments.items()}
+    return dataset.replace(**values, moments_are_final=True, notes=notes)
 
 
 def _own_config(model: Pretrained) -> PretrainedConfig | None:
@@ -79,11 +80,12 @@ def _own_config(model: Pretrained) -> PretrainedConfig | None:
     return pretrained_configs.interpret(model, Files(*files))
 
 
-def _stored_view(dataset: Json, *, even_a_window: bool) -> Json | None:
-    fields = dataset["preprocessing"] or {}
-    if fields.get("resizing", "window") == "window" and not even_a_window:
+def _stored_view(dataset: DataRecord, *, even_a_window: bool) -> Json | None:
+    if not (fields := dataset.preprocessing) or (
+        fields["resizing"] == "window" and not even_a_window
+    ):
         return None
-    return {name: fields[name] for name in _VIEW_FIELDS if name in fields}
+    return {name: fields[name] for name in _VIEW_FIELDS}
 
 
 def _factory_moments(model: Network) -> Json:
@@ -95,12 +97,12 @@ def _factory_moments(model: Network) -> Json:
     return IMAGENET_MOMENTS
 
 
-def _chosen(config: Config, model: Network, dataset: Json) -> Json:
+def _chosen(config: Config, model: Network, dataset: DataRecord) -> Json:
     """The values that the user set, in the config or in Python, each with its origin."""
-    channels = 3 if from_config.is_pretrained(model) else dataset["input_shape"][-1]
+    channels = 3 if from_config.is_pretrained(model) else dataset.input_shape[-1]
     if config.model.name and not user_modules.is_reference(config.model.name):
         names = [name for name in _MOMENTS if config.model.arguments.get(name) is not None]
-        for name in names if dataset["preprocessing"] else ():
+        for name in names if dataset.preprocessing else ():
             if max(getattr(model, name)) > 1:
                 raise InputError(
                     f"model.{name} is for pixels from 0 to 1, got {list(getattr(model, name))}. "
@@ -120,18 +122,19 @@ def _chosen(config: Config, model: Network, dataset: Json) -> Json:
 
 def _inherited(config: Config) -> Json:
     """The `mean` and `std` that the weights of `init_from` were trained with."""
-    source, dataset = read_source(RunDirectory(str(config.init_from)))
+    run = open_source(str(config.init_from))
+    source, dataset = freeze(run.config), run.dataset
     was_pretrained = source.model.arguments.get("pretrained")
     if config.model.arguments.get("pretrained") and not was_pretrained:
         raise InputError(
             f"init_from names a run that wasn't pretrained, so model.pretrained can't apply. Set "
             f"it to None, and use the model keys in {config.init_from}/config.json."
         )
-    if was_pretrained and not dataset.get("moments_are_final"):
-        model = from_config.build_model(source.model, len(dataset["class_names"]))
+    if was_pretrained and not dataset.moments_are_final:
+        model = from_config.build_model(source.model, len(dataset.class_names))
         if isinstance(model, Network):
             return {"mean": model.mean, "std": model.std}
-    return {name: dataset[name] for name in _MOMENTS}
+    return {name: getattr(dataset, name) for name in _MOMENTS}
 
 
 def _moments_note(moments: Json) -> str:
@@ -147,9 +150,9 @@ def _moments_note(moments: Json) -> str:
 
 
 def _size_note(
-    config: Config, model: Pretrained, own: PretrainedConfig | None, dataset: Json
+    config: Config, model: Pretrained, own: PretrainedConfig | None, dataset: DataRecord
 ) -> str:
-    size = " x ".join(map(str, dataset["input_shape"][:2]))
+    size = " x ".join(map(str, dataset.input_shape[:2]))
     opening = f"The weights of {model.pretrained} get images of {size}"
     if config.data.image_size:
         return f"{opening}, from data.image_size."

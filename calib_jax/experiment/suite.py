@@ -1,6 +1,5 @@
 """Plans the evaluations that a config asks for, and runs those whose results are out of date."""
 
-import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,30 +13,40 @@ from calib_jax.config.fields import plain
 from calib_jax.config.sections import Config
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import DivergenceError, InputError
-from calib_jax.evaluation import clean_splits, user_defined
-from calib_jax.evaluation.contract import Evaluation, EvaluationKeys, TrainedModel
+from calib_jax.evaluation import (
+    clean_splits,
+    corrupted_sets,
+    cost,
+    mixup_inference,
+    ood_detection,
+    robustness,
+    uncertainty,
+    user_defined,
+)
+from calib_jax.evaluation.contract import Evaluation, TrainedModel
 from calib_jax.evaluation.held_out import HeldOut
+from calib_jax.experiment import input_fingerprints
 from calib_jax.metrics import definitions
 from calib_jax.models.forward_pass import Variables
 from calib_jax.predictions.record import Predictions
-from calib_jax.runs import inputs
-from calib_jax.runs.directory import RunDirectory
 from calib_jax.runs.results import Results
 from calib_jax.runs.scoring import Scorer, calibrator_of
+from calib_jax.training.run_writer import RunWriter
 
-# The modules of this package that define `Keys`, in the order that they run. Add a new one here.
-_MODULES = (
-    "uncertainty",
-    "cost",
-    "ood_detection",
-    "corrupted_sets",
-    "mixup_inference",
-    "robustness",
-    "user_defined",
-)
-SECTIONS: list[type[EvaluationKeys]] = [
-    pkgutil.resolve_name(f"{__package__}.{module}:Keys") for module in _MODULES
-]
+
+def _plan(config: Config, data: RunData) -> list[Evaluation]:
+    """The evaluations in the order that they run. Each `plan` refuses now what would fail later."""
+    keys = config.evaluation
+    has_members = config.inference.samples > 1 or bool(config.uncertainty.name)
+    return [
+        *uncertainty.plan(data, has_members=has_members),
+        *cost.plan(keys),
+        *ood_detection.plan(keys, data, config.data.name),
+        *corrupted_sets.plan(keys, data, config.data.name),
+        *mixup_inference.plan(keys, config.method, config.dtype),
+        *robustness.plan(keys, data),
+        *user_defined.plan(keys),
+    ]
 
 
 class Suite:
@@ -53,39 +62,38 @@ class Suite:
             has_biases=bool(config.data.balance),
         )
         with user_reads.recording() as self._opened:
-            self._evaluations: list[Evaluation] = [
-                evaluation
-                for part in keys.parts
-                if isinstance(part, EvaluationKeys)
-                for evaluation in part.plan(config, data)
-            ]
+            self._evaluations = _plan(config, data)
         names = [clean_splits.NAME, *(evaluation.name for evaluation in self._evaluations)]
         for evaluation in self._evaluations:
             if names.count(evaluation.name) > 1:
                 raise InputError(f"Two evaluations are called {evaluation.name}. Rename one.")
             if evaluation.check:
                 evaluation.check(data.splits)
-        self._user_code = user_modules.fingerprints(user_defined.references(keys))
+        self._user_code = user_modules.fingerprints(keys.references())
 
     def run(
         self,
         held_out: HeldOut,
         variables: Variables,
         predictions: Mapping[str, Predictions],
-        directory: RunDirectory,
+        directory: RunWriter,
         results: Results,
-    ) -> None:
-        """Brings `results` up to date. `predictions` are those on the clean held-out splits."""
+    ) -> Results:
+        """Returns `results` brought up to date, given the predictions on the held-out splits."""
         if not all(np.isfinite(p.logits.max(axis=1)).all() for p in predictions.values()):
             raise DivergenceError("The trained network's output isn't finite on held-out data.")
         config, may_reuse = self._config, self._may_reuse(results)
-        self._remove_incomparable(results)
+        results = self._without_incomparable(results)
         with user_reads.recording(self._opened):
             clean = multihost.on_first(
-                lambda: clean_splits.score(config, self.scorer, predictions, directory)
+                lambda: clean_splits.score(
+                    config.evaluation, config.num_epochs, self.scorer, predictions, directory
+                )
             )
         last_epochs = {"last_epochs": config.evaluation.last_epochs}
-        results.put(clean_splits.NAME, self._shared_settings() | last_epochs, clean)
+        results = results.with_evaluation(
+            clean_splits.NAME, self._shared_settings() | last_epochs, clean
+        )
         trained = TrainedModel(
             classifier=held_out.classifier,
             variables=variables,
@@ -95,7 +103,7 @@ class Suite:
             predictions=predictions,
             held_out=held_out,
             scorer=self.scorer,
-            saves_to=directory if config.evaluation.save_logits else None,
+            save=directory.write_predictions if config.evaluation.save_logits else None,
         )
         for evaluation in self._evaluations:
             settings = self._shared_settings(evaluation.uses_calibration) | plain(
@@ -104,19 +112,22 @@ class Suite:
             if not (may_reuse and results.is_current(evaluation.name, settings)):
                 with user_reads.recording(self._opened):
                     values = _storable(evaluation.name, evaluation.run(trained))
-                results.put(evaluation.name, settings, values)
+                results = results.with_evaluation(evaluation.name, settings, values)
         described = [*self.scorer.user_metrics, *(m for x in self._evaluations for m in x.metrics)]
-        results.metrics |= {metric.name: definitions.to_json(metric) for metric in described}
-        results.config, results.user_code = config.scoring_sections(), self._user_code
-        results.user_inputs = multihost.on_first(lambda: self._inputs(results, directory))
+        return results.replace(
+            config=config.scoring_sections(),
+            metrics=results.metrics | {x.name: definitions.to_json(x) for x in described},
+            user_code=self._user_code,
+            user_inputs=multihost.on_first(lambda: self._inputs(results, directory)),
+        )
 
-    def _inputs(self, results: Results, run: RunDirectory) -> Json:
+    def _inputs(self, results: Results, run: RunWriter) -> Json:
         """Fingerprints of what the user's metrics and evaluations read, now or for kept results."""
         on_import = user_modules.opened_on_import(self._user_code)
-        paths = inputs.read_by(on_import) | inputs.read_by(self._opened)
+        paths = input_fingerprints.read_by(on_import) | input_fingerprints.read_by(self._opened)
         arguments = [evaluation.settings.get("arguments") for evaluation in self._evaluations]
-        paths = paths.union(inputs.named_in(arguments), results.user_inputs)
-        return inputs.fingerprints(paths - self._opened.written - {str(run.path)})
+        paths = paths.union(input_fingerprints.named_in(arguments), results.user_inputs)
+        return input_fingerprints.fingerprints(paths - self._opened.written - {str(run.path)})
 
     def _shared_settings(self, uses_calibration: bool = True) -> Json:
         settings = {"inference_samples": self._config.inference.samples}
@@ -136,17 +147,18 @@ class Suite:
             and tuple(before.get("metrics", ())) == now.metrics
             and (before.get("save_logits") or not now.save_logits)
             and not user_modules.changed(results.user_code, self._user_code)
-            and not multihost.on_first(lambda: inputs.changed(results.user_inputs))
+            and not multihost.on_first(lambda: input_fingerprints.changed(results.user_inputs))
         )
 
-    def _remove_incomparable(self, results: Results) -> None:
-        removed = results.remove_incomparable(self._shared_settings())
+    def _without_incomparable(self, results: Results) -> Results:
+        removed = results.incomparable(self._shared_settings())
         planned = {clean_splits.NAME, *(evaluation.name for evaluation in self._evaluations)}
         if dropped := [name for name in removed if name not in planned]:
             multihost.say(
                 f"The results of {listed(dropped)} are removed, because they used other bins, "
                 "another temperature or other samples, and the config no longer asks for them."
             )
+        return results.without(removed)
 
 
 def _storable(name: str, returned: Any) -> Json:

@@ -1,22 +1,25 @@
 """Reads the weights that a run starts from: pretrained ones, or another run's."""
 
 import flax.linen as nn
+from etils import epath
 from flax import traverse_util
 
 from calib_jax._jax import multihost
-from calib_jax._utils.storage import Json
-from calib_jax.config import validation
 from calib_jax.config.sections import Config
+from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
 from calib_jax.models import from_config
 from calib_jax.models.classifier import head_path
 from calib_jax.models.forward_pass import Variables
 from calib_jax.models.pretrained import with_pretrained_weights
-from calib_jax.runs.directory import RECORDS, RunDirectory
+from calib_jax.runs.data_record import DataRecord
+from calib_jax.runs.stored_run import StoredRun
+from calib_jax.training import checkpoints
+from calib_jax.training.run_writer import open_run
 
 
 def load_starting_weights(
-    config: Config, model: nn.Module, dataset: Json, fresh: Variables
+    config: Config, model: nn.Module, dataset: DataRecord, fresh: Variables
 ) -> Variables | None:
     """Returns `fresh` with the weights that the config names, or None if it names none."""
     if not (config.init_from or from_config.is_pretrained(model)):
@@ -25,7 +28,7 @@ def load_starting_weights(
 
     def load() -> None:
         if config.init_from:
-            variables.update(_from_run(RunDirectory(config.init_from), model, dataset, fresh))
+            variables.update(_from_run(open_source(config.init_from), model, dataset, fresh))
         else:
             variables.update(with_pretrained_weights(model, fresh))  # type: ignore[arg-type]
 
@@ -33,24 +36,23 @@ def load_starting_weights(
     return multihost.arrays_of_first(variables)
 
 
-def read_source(run: RunDirectory) -> tuple[Config, Json]:
+def open_source(path: epath.PathLike) -> StoredRun:
+    """The finished run that another starts from."""
     try:
-        stored = run.read_config()
-        run.read_results()
+        return open_run(path).require_finished()
     except InputError as error:
         raise InputError(f"init_from must name a finished run. {error}") from error
-    training = {k: x for k, x in stored.items() if k not in (*RECORDS, "evaluation")}
-    return validation.freeze(training, ()), stored["dataset"]
 
 
-def _from_run(run: RunDirectory, model: nn.Module, dataset: Json, fresh: Variables) -> Variables:
+def _from_run(run: StoredRun, model: nn.Module, dataset: DataRecord, fresh: Variables) -> Variables:
     """The head is kept only if the classes are the same, and in the same order."""
-    source, source_dataset = read_source(run)
-    saved = traverse_util.flatten_dict(run.read_weights(source.weights, None))
+    saved = traverse_util.flatten_dict(
+        checkpoints.read_weights(run, freeze(run.config).weights, None)
+    )
     result = traverse_util.flatten_dict(fresh)
     head = None
-    if source_dataset["class_names"] != dataset["class_names"]:
-        head = head_path(model, fresh, dataset["input_shape"], "init_from with other classes")
+    if run.dataset.class_names != dataset.class_names:
+        head = head_path(model, fresh, dataset.input_shape, "init_from with other classes")
         multihost.say(f"The run in {run.path} had other classes, so the last layer starts fresh.")
     for path in sorted(saved.keys() | result.keys()):
         if path[1:-1] == head and path in saved and path in result:

@@ -16,13 +16,17 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
+from calib_jax._jax import multihost
 from calib_jax._utils import storage
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import warn
 from calib_jax.errors import InputError
+from calib_jax.runs.files import CHECKPOINT_ITEMS, CHECKPOINTS
+from calib_jax.runs.stored_run import StoredRun
 
 Items = Mapping[str, Any]  # trees of NumPy arrays, by name
 NUM_KEPT = 3
+_FORMAT_VERSION = 1
 
 
 class _DamagedError(InputError):
@@ -63,7 +67,7 @@ class Writer:
         if step in saved_steps(self._folder):
             return
         about = {
-            "format_version": storage.FORMAT_VERSION,
+            "format_version": _FORMAT_VERSION,
             "progress": progress,
             "checksums": {
                 name: _checksum(x) for name, x in {**items, "progress": progress}.items()
@@ -107,7 +111,7 @@ def restore_newest_valid(folder: epath.Path, like: Items) -> tuple[Items, Json]:
     if faults and not restored:
         raise InputError(
             f"No checkpoint is valid, and nothing was deleted. {' '.join(faults.values())} "
-            "Restore one from a copy, or choose another --output_dir."
+            "Restore one from a copy, or choose another `output_dir`."
         )
     for step, fault in faults.items():
         aside = folder / f"damaged-{step}-{time.strftime('%Y%m%dT%H%M%S')}"
@@ -126,7 +130,7 @@ def restore(folder: epath.Path, step: int, like: Items) -> tuple[Items, Json]:
         with _checkpointer() as checkpointer:
             about = checkpointer.restore(path, ocp.args.Composite(about=ocp.args.JsonRestore()))
             about = about["about"]
-            storage.check_version(int(about["format_version"]), path)
+            storage.check_version(int(about["format_version"]), path, _FORMAT_VERSION)
             trees = {name: ocp.args.StandardRestore(tree) for name, tree in targets.items()}
             restored = checkpointer.restore(path, ocp.args.Composite(**trees))
         items = jax.tree.map(np.asarray, {name: restored[name] for name in targets})
@@ -143,6 +147,18 @@ def restore(folder: epath.Path, step: int, like: Items) -> tuple[Items, Json]:
             f"The checkpoint {path} is damaged, or was made by another model ({_reason(error)})."
         ) from error
     return items, json.loads(about["progress"])
+
+
+def read_weights(run: StoredRun, weights: str, shapes: Any) -> Any:
+    """A finished run's "last", "best" or "averaged" variables, as NumPy arrays on every host.
+
+    `shapes` is what they must look like. With None, call this on the first host alone.
+    """
+    # Never an earlier checkpoint: the temperature and the results belong to the last.
+    folder, item = run.path / CHECKPOINTS, CHECKPOINT_ITEMS[weights]
+    items = {item: jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)}
+    multihost.on_first(lambda: items.update(restore(folder, run.final_step, items)[0]))
+    return items[item] if shapes is None else multihost.arrays_of_first(items[item])
 
 
 def _checkpointer() -> ocp.Checkpointer:

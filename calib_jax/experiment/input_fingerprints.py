@@ -10,7 +10,7 @@ from calib_jax._utils import storage
 from calib_jax._utils.storage import Json
 from calib_jax.config.user_reads import Opened
 from calib_jax.errors import InputError
-from calib_jax.runs.directory import RunDirectory
+from calib_jax.runs.stored_run import StoredRun
 
 
 def named_in(arguments: Any) -> Iterator[str]:
@@ -43,10 +43,9 @@ def is_run(path: str) -> bool:
     if not (os.path.isdir(path) or path.startswith("gs://")):  # noqa: PTH112
         return False
     try:
-        RunDirectory(path).read_results()
+        return StoredRun.open(path).is_finished
     except InputError:
         return False
-    return True
 
 
 def fingerprints(paths: Iterable[str]) -> Json:
@@ -62,7 +61,7 @@ def changed(stored: Json) -> list[str]:
 def _digest(path: str) -> str | None:
     try:
         if is_run(path):
-            return RunDirectory(path).model_fingerprint()
+            return StoredRun.open(path).model_fingerprint()
         digest, place = hashlib.sha256(), Path(path)
         files = sorted(place.iterdir()) if place.is_dir() else [place]
         for file in (files := [x for x in files if x.is_file()]):
