@@ -92,9 +92,8 @@ def cutmix(
         require_floats(batch.inputs)
         size, height, width, _ = batch.inputs.shape
         partner_key, own_key = jax.random.split(context.key)
-        key, count = (
-            (own_key, size) if per_example or bucket is not None else (context.shared_key, 1)
-        )
+        has_own_box = per_example or bucket is not None
+        key, count = (own_key, size) if has_own_box else (context.shared_key, 1)
         area_key, chance_key, place_key = jax.random.split(key, 3)
         if bucket is None:
             areas = jax.random.beta(area_key, concentration, concentration, (count,))

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
 from calib_jax.config.sections import MAX_IMAGE_PIXELS
-from calib_jax.data import deep_formats, intensities, unread_formats
+from calib_jax.data import deep_formats, unread_formats
 from calib_jax.errors import ImageTooLargeError, UnreadableImageError
 
 MAX_PIXELS = MAX_IMAGE_PIXELS
@@ -43,11 +43,6 @@ def read_pixels(
             if least_side:
                 image.draft(None, (least_side, least_side))
             return pixels_of(image, pillow_only)
-
-
-def decode(content: bytes, name: str) -> np.ndarray:
-    """8-bit pixels, as a viewer would show them."""
-    return intensities.to_8_bits(read_pixels(content, name), None)
 
 
 def measure(

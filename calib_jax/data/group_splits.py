@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from calib_jax._utils.stratification import stratified_order
 from calib_jax._utils.text import listed
 from calib_jax.data.dataset import Dataset
 from calib_jax.errors import InputError
@@ -23,25 +24,28 @@ def require_groups_within_parts(dataset: Dataset) -> None:
             )
 
 
+def copies_of_held_out(dataset: Dataset, pixels: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Marks the training rows that copy the user's held-out images, and so can't be held out."""
+    others = [hashes for part, hashes in pixels.items() if part != "train"]
+    if not others:
+        return np.zeros(len(dataset.train), bool)
+    return np.isin(pixels["train"], np.concatenate(others))
+
+
 class GroupPool:
     """The training part's rows that no split has taken. Groups that share an image are joined."""
 
-    def __init__(
-        self, dataset: Dataset, identities: Mapping[str, np.ndarray], seed: int, order: np.ndarray
-    ):
-        """`order` is a permutation of the rows, which those that are left keep."""
+    def __init__(self, dataset: Dataset, pixels: Mapping[str, np.ndarray], seed: int):
         from scipy import sparse
 
         assert dataset.train.groups is not None
-        self.rows, self._labels = order, dataset.train.labels
-        self._units = joined(dataset.train.groups, identities.get("train"))
+        self._labels = labels = dataset.train.labels
+        self.rows = stratified_order(labels, seed)
+        self._units = joined(dataset.train.groups, pixels.get("train"))
         shape = self._units.max() + 1, len(dataset.class_names)
-        self._counts = sparse.csr_array((np.ones(len(order)), (self._units, self._labels)), shape)
+        self._counts = sparse.csr_array((np.ones(len(labels)), (self._units, labels)), shape)
         self._left = np.random.RandomState(seed).permutation(shape[0])
-        # A copy of one of the user's own held-out images must not join another held-out split.
-        self._is_reserved = np.zeros(shape[0], bool)
-        for others in (x for part, x in identities.items() if part != "train"):
-            self._is_reserved[self._units[np.isin(identities["train"], others)]] = True
+        self._reserved = self._units[copies_of_held_out(dataset, pixels)]
 
     def hold_out(self, name: str, count: int) -> np.ndarray:
         """Takes groups until each class is as near to its share of `count` as they allow."""
@@ -61,7 +65,7 @@ class GroupPool:
         target = np.maximum(self._counts.sum(axis=0) * count / len(self._labels), 1e-9)
         groups_left = (self._counts[self._left] > 0).sum(axis=0)
         taken, chosen = np.zeros(len(target)), set[int]()
-        candidates = self._left[~self._is_reserved[self._left]]
+        candidates = self._left[~np.isin(self._left, self._reserved)]
 
         def contents(unit: int) -> tuple[np.ndarray, np.ndarray]:
             span = slice(*self._counts.indptr[unit : unit + 2])
@@ -84,7 +88,7 @@ class GroupPool:
                 move(unit)
         # A class whose groups are all larger than its share still gets the smallest.
         by_size = np.argsort(self._counts.sum(axis=1)[candidates], kind="stable")
-        for unit in () if taken.all() else candidates[by_size].tolist():
+        for unit in candidates[by_size].tolist():
             if not taken[contents(unit)[0]].all():
                 move(unit)
         return list(chosen)

@@ -102,12 +102,10 @@ class Exposure:
         keeps_copies_together: bool,
     ):
         self._labels, self._units = dataset.train.labels, {}
+        pixels = {name: x.images[:, 1] for name, x in identities.items() if keeps_copies_together}
         for name, part in dataset.parts.items():
-            copies = identities[name].images[:, 1] if keeps_copies_together else None
-            alone = np.arange(len(part)) if copies is None else copies
-            self._units[name] = group_splits.joined(
-                alone if part.groups is None else part.groups, copies
-            )
+            groups = np.arange(len(part)) if part.groups is None else part.groups
+            self._units[name] = group_splits.joined(groups, pixels.get(name))
 
         def touched_by(digests: np.ndarray) -> dict[str, np.ndarray]:
             return {
@@ -118,9 +116,8 @@ class Exposure:
         straddling = [history.straddling] if keeps_copies_together else []
         self._trained = touched_by(_union([history.trained, *straddling]))
         self._validated, self._tested = touched_by(history.validated), touched_by(history.tested)
-        # A copy of one of the user's own held-out images must not join another held-out split.
-        reserved = [x.images.ravel() for name, x in identities.items() if name != "train"]
-        self._reserved = touched_by(_union(reserved if keeps_copies_together else []))["train"]
+        units = self._units["train"]
+        self._reserved = np.isin(units, units[group_splits.copies_of_held_out(dataset, pixels)])
 
     def seen_splits(self, rows: Rows) -> list[str]:
         """The held-out splits that have an example which the earlier model has seen."""

@@ -60,11 +60,9 @@ def _shapes(examples: Examples, max_pixels: int, pillow_only: bool) -> list[Shap
 
     def shape(index: int) -> Shape:
         source, name = sample.source(index)
-        return (
-            decoding.measure(source, name, max_pixels, pillow_only)
-            if isinstance(source, bytes)
-            else source.shape
-        )
+        if isinstance(source, bytes):
+            return decoding.measure(source, name, max_pixels, pillow_only)
+        return source.shape
 
     return list(in_threads(shape, range(len(sample))))
 

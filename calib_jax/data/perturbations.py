@@ -1,4 +1,4 @@
-"""Turns tidy data into the usual benchmarks for rare classes and for wrong labels."""
+"""Turns clean, balanced data into the usual benchmarks for rare classes and for wrong labels."""
 
 import numpy as np
 

@@ -1,13 +1,12 @@
 """Takes the splits of a run from a data set. They depend on the data and the `data` keys alone."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from calib_jax._utils.stratification import stratified_order
 from calib_jax.data.dataset import Dataset, Examples
-from calib_jax.data.group_splits import GroupPool, require_groups_within_parts
+from calib_jax.data.group_splits import GroupPool, copies_of_held_out, require_groups_within_parts
 from calib_jax.errors import InputError
 
 Size = int | float | None  # a count, a fraction of the part that it comes from, or all there is
@@ -16,15 +15,9 @@ Rows = dict[str, tuple[str, np.ndarray]]  # for each split, a part of the data s
 _DEFAULT_HELD_OUT = 0.1
 
 
-def split_dataset(dataset: Dataset, **keys: Any) -> dict[str, Examples]:
-    """Returns the examples of each split, without keeping duplicate images together."""
-    splits = split_rows(dataset, {}, **keys)
-    return {name: dataset.parts[part].take(rows) for name, (part, rows) in splits.items()}
-
-
 def split_rows(
     dataset: Dataset,
-    identities: Mapping[str, np.ndarray],
+    pixels: Mapping[str, np.ndarray],
     *,
     split_seed: int = 0,
     train_size: Size = None,
@@ -37,16 +30,12 @@ def split_rows(
     Each has the classes in proportion, and its rows in source order. No group is divided.
 
     Args:
-      identities: for each part, a value for each example that its copies share. Copies never
+      pixels: for each part, a hash of each example, which its copies share. Copies never
         straddle the splits that are drawn. If it is empty, every example is on its own.
     """
     require_groups_within_parts(dataset)
-    splits, labels = {}, dataset.train.labels
-    pool: _Pool | GroupPool
-    if dataset.train.groups is None:
-        pool = _Pool(labels, identities, split_seed)
-    else:
-        pool = GroupPool(dataset, identities, split_seed, stratified_order(labels, split_seed))
+    splits, pool_type = {}, _Pool if dataset.train.groups is None else GroupPool
+    pool = pool_type(dataset, pixels, split_seed)
     # Training comes last, so that its size never moves a held-out split.
     for name, own, size in (
         ("test", dataset.test, test_size),
@@ -74,8 +63,9 @@ def with_train_size(splits: Rows, size: Size) -> Rows:
 class _Pool:
     """The rows of the training part that no split has taken, in the order that they are drawn."""
 
-    def __init__(self, labels: np.ndarray, identities: Mapping[str, np.ndarray], seed: int):
-        own = identities.get("train", np.arange(len(labels)))
+    def __init__(self, dataset: Dataset, pixels: Mapping[str, np.ndarray], seed: int):
+        labels = dataset.train.labels
+        own = pixels.get("train", np.arange(len(labels)))
         # A group of copies goes by its first row, so data without copies is drawn row by row.
         _, firsts, groups, sizes = np.unique(
             own, return_index=True, return_inverse=True, return_counts=True
@@ -86,10 +76,7 @@ class _Pool:
         places = np.empty(len(labels), int)
         places[order] = np.arange(len(order))
         self.rows = np.argsort(places[self._leaders], kind="stable")
-        # A copy of one of the user's own held-out images must not join another held-out split.
-        self._is_reserved = np.zeros(len(labels), bool)
-        for others in (x for part, x in identities.items() if part != "train"):
-            self._is_reserved |= np.isin(own, others)
+        self._is_reserved = copies_of_held_out(dataset, pixels)
 
     def hold_out(self, name: str, count: int) -> np.ndarray:
         if self._sizes.max() == 1 and not self._is_reserved.any():

@@ -38,12 +38,11 @@ def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray
     store, rows = images.store, images.rows.tolist()
     if isinstance(store, Versioned):
         variant = f"{_CACHE_VERSION} {decode and max_pixels} {store.location}"
-        cache = (
-            storage.cache_folder() / "surveys" / f"{_digest(variant.encode(errors='replace'))}.npz"
-        )
+        name = _digest(variant.encode(errors="replace"))
+        cache = epath.Path(storage.cache_folder() / f"surveys/{name}.npz")
         versions = in_threads(store.version, rows, per_task=256)
         keys = np.array([_digest(x.encode(errors="backslashreplace")) for x in versions], _DIGEST)
-        unsurveyed = _fill_from_cache(epath.Path(cache), keys, records)
+        unsurveyed = _fill_from_cache(cache, keys, records)
     progress = tqdm(
         in_threads(survey_one, unsurveyed.tolist()),
         "Reading each image once",
@@ -58,7 +57,7 @@ def survey(images: StoredImages, *, decode: bool, max_pixels: int) -> np.ndarray
         order, buffer = np.argsort(keys), io.BytesIO()
         np.savez(buffer, keys=keys[order], surveys=records[order])
         with contextlib.suppress(OSError):  # a read-only cache only costs time
-            storage.write_atomically(epath.Path(cache), buffer.getvalue())
+            storage.write_atomically(cache, buffer.getvalue())
     return records
 
 

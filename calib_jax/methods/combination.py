@@ -60,10 +60,8 @@ class _Combination:
 
     def __init__(self, methods: list[Method]):
         self.methods = methods
-        self._stateful, self._trainable = (
-            self.defining(*_STATE_FIELDS),
-            self.defining("init_params"),
-        )
+        self._stateful = self.defining(*_STATE_FIELDS)
+        self._trainable = self.defining("init_params")
 
     def defining(self, *fields: str) -> list[int]:
         return [index for index, method in enumerate(self.methods) if defines(method, *fields)]

@@ -60,26 +60,21 @@ def mit(
         out1, out2 = first.inputs, second.inputs
         current_lambdas: Sequence[Any] = (1.0, 0.0)  # at first, the two are unmixed
         # Both passes get the same key for a stage, and so the same dropout mask.
-        stages_with_keys = list(
-            zip(stages, jax.random.split(dropout_key, len(stages)), strict=True)
-        )
-        spans = [[stage] for stage in stages_with_keys] if every_stage else [stages_with_keys]
+        keyed = list(zip(stages, jax.random.split(dropout_key, len(stages)), strict=True))
+        spans = [[stage] for stage in keyed] if every_stage else [keyed]
         lambdas = sample(jax.random.split(context.shared_key, len(spans)))
         with jax.default_matmul_precision("highest") if needs_float32 else contextlib.nullcontext():
             for span, *new_lambdas in zip(spans, *lambdas, strict=True):
-                (out1, out2), current_lambdas = (
-                    _remix(out1, out2, current_lambdas, new_lambdas),
-                    new_lambdas,
-                )
+                out1, out2 = _remix(out1, out2, current_lambdas, new_lambdas)
+                current_lambdas = new_lambdas
                 for stage, key in span:
                     out1, out2 = stage(out1, key), stage(out2, key)
         a, b = decouple(out1, out2, *current_lambdas)
         return (cross_entropy(a, first.targets) + cross_entropy(b, second.targets)) / 2, {}
 
-    batch_multiple = 2 if pairing == "halves" else 1
     return Method(
         loss=loss,
-        batch_multiple=batch_multiple,
+        batch_multiple=2 if pairing == "halves" else 1,
         needs_float32=needs_float32,
         warning_without_stages=_WITHOUT_STAGES if every_stage else "",
     )

@@ -71,9 +71,8 @@ class Convolution(nn.Module):
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         x = self.layers.conv(x, self.features, 3, self.stride)
         x = nn.relu(self.layers.norm(x, train)) if self.activated else x
-        return channel_dropout(
-            dropout(x, self.dropout_rate, train), self.channel_dropout_rate, train
-        )
+        x = dropout(x, self.dropout_rate, train)
+        return channel_dropout(x, self.channel_dropout_rate, train)
 
 
 class Head(nn.Module):
@@ -175,10 +174,9 @@ class Network(nn.Module):
     def _spans(self, wrap: Callable[[Any], Part]) -> list[list[Part]]:
         """The parts that make up each stage."""
         groups = [list(map(wrap, group)) for group in self.groups]
-        middle = (
-            [[block] for group in groups for block in group] if self.stage_per_block else groups
-        )
-        return [[self._normalize, self.stem], *middle, [self.head]]
+        if self.stage_per_block:
+            groups = [[block] for group in groups for block in group]
+        return [[self._normalize, self.stem], *groups, [self.head]]
 
     @nn.nowrap
     def _num_frozen(self, num_stages: int) -> int:
@@ -212,6 +210,11 @@ def channel_values(name: str, values: Any, channels: int | None = None) -> tuple
             "channels that the network takes."
         )
     return tuple(map(float, values)) * (channels if channels and len(values) == 1 else 1)
+
+
+def check_pretrained(value: Any) -> None:
+    if not isinstance(value, str | bool | None):
+        raise InputError(f"pretrained must be a file, a name or True, got {value!r}.")
 
 
 def log_mean_probability(member_logits: jax.Array) -> jax.Array:

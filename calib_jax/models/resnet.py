@@ -9,8 +9,7 @@ import jax.numpy as jnp
 
 from calib_jax._jax import placement
 from calib_jax._utils import checks
-from calib_jax.errors import InputError
-from calib_jax.models.network import Convolution, Head, Layers, Network, Part
+from calib_jax.models.network import Convolution, Head, Layers, Network, Part, check_pretrained
 
 IMAGENET_MOMENTS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
@@ -126,12 +125,7 @@ def resnet50(
 
     Args:
       num_classes: the number of classes, K.
-      imagenet_stem: whether to start with a 7x7 convolution and a max-pool, each of stride 2, and
-        use He initialisation. The default, for small images, is one 3x3 convolution and PyTorch's
-        default initialisation.
-      pretrained: the weights that a run starts from: a safetensors file, a Hugging Face name, or
-        True for timm's `a1_in1k` weights of this depth. It implies ImageNet's stem and
-        normalisation.
+      imagenet_stem, pretrained: as for `resnet18`.
       **options: other fields of `Network`, such as `dtype`.
 
     Returns:
@@ -166,12 +160,7 @@ def resnet152(
 
     Args:
       num_classes: the number of classes, K.
-      imagenet_stem: whether to start with a 7x7 convolution and a max-pool, each of stride 2, and
-        use He initialisation. The default, for small images, is one 3x3 convolution and PyTorch's
-        default initialisation.
-      pretrained: the weights that a run starts from: a safetensors file, a Hugging Face name, or
-        True for timm's `a1_in1k` weights of this depth. It implies ImageNet's stem and
-        normalisation.
+      imagenet_stem, pretrained: as for `resnet18`.
       **options: other fields of `Network`, such as `dtype`.
 
     Returns:
@@ -189,16 +178,9 @@ def _resnet(
     options: dict[str, Any],
 ) -> Network:
     checks.boolean("imagenet_stem", imagenet_stem)
-    if not isinstance(pretrained, str | bool | None):
-        raise InputError(f"pretrained must be a file, a name or True, got {pretrained!r}.")
+    check_pretrained(pretrained)
     if pretrained:
         source = f"timm/resnet{depth}.a1_in1k" if pretrained is True else pretrained
         options = {**IMAGENET_MOMENTS, **options, "pretrained": source}
-    use_imagenet_stem = imagenet_stem or bool(pretrained)
-    return ResNet(
-        num_classes,
-        blocks=blocks,
-        bottleneck=depth > 18,
-        imagenet_stem=use_imagenet_stem,
-        **options,
-    )
+    stem = imagenet_stem or bool(pretrained)
+    return ResNet(num_classes, blocks=blocks, bottleneck=depth > 18, imagenet_stem=stem, **options)

@@ -10,13 +10,11 @@ import numpy as np
 
 from calib_jax._utils import checks
 from calib_jax.errors import InputError
-from calib_jax.models.network import Network, Part, dropout
+from calib_jax.models.network import Network, Part, check_pretrained, dropout
 from calib_jax.models.resnet import IMAGENET_MOMENTS
 
-_BASE, _LARGE = (
-    {"width": 768, "depth": 12, "num_heads": 12},
-    {"width": 1024, "depth": 24, "num_heads": 16},
-)
+_BASE = {"width": 768, "depth": 12, "num_heads": 12}
+_LARGE = {"width": 1024, "depth": 24, "num_heads": 16}
 ARCHITECTURES: dict[str, dict[str, Any]] = {
     "vit-base-patch16": {**_BASE, "patch_size": 16},
     "vit-large-patch16": {**_LARGE, "patch_size": 16},
@@ -146,17 +144,14 @@ def vit(
     Returns:
       A `Network`.
     """
-    if not isinstance(pretrained, str | bool | None):
-        raise InputError(f"pretrained must be a file, a name or True, got {pretrained!r}.")
+    check_pretrained(pretrained)
     if pretrained is True:
         name = architecture or "dinov2-small"
         pretrained = f"facebook/{name}" if name.startswith("dinov2") else f"google/{name}-224"
     architecture = architecture or _architecture_in(pretrained or "")
     checks.choice("architecture", architecture, ARCHITECTURES)
     given = {"width": width, "depth": depth, "num_heads": num_heads, "patch_size": patch_size}
-    sizes: dict[str, Any] = ARCHITECTURES[architecture] | {
-        name: x for name, x in given.items() if x is not None
-    }
+    sizes = ARCHITECTURES[architecture] | {name: x for name, x in given.items() if x is not None}
     for name, size in sizes.items():
         checks.integer(name, size, at_least=1)
     if sizes["width"] % sizes["num_heads"]:

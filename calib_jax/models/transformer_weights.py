@@ -33,6 +33,7 @@ _OUTSIDE_THE_BLOCKS = {
     "norm": "layernorm",
     "Dense_0": "classifier",
 }
+_WRAPPER_PREFIXES = re.compile(r"^((module|_orig_mod|model|vit|dinov2)\.)+")
 _UNUSED = ("embeddings.mask_token", "pooler.", "classifier.")
 
 
@@ -40,9 +41,7 @@ def with_transformer_weights(
     model: VisionTransformer, variables: Variables, weights: dict[str, np.ndarray]
 ) -> Variables:
     """The head keeps its initial values unless the file's has the same number of classes."""
-    weights = {
-        re.sub(r"^((module|_orig_mod|model|vit|dinov2)\.)+", "", x): y for x, y in weights.items()
-    }
+    weights = {_WRAPPER_PREFIXES.sub("", name): x for name, x in weights.items()}
     params = traverse_util.flatten_dict(variables["params"])
     blocks = {path[0] for path in params if path[0].startswith("groups")}
     in_order = sorted(blocks, key=lambda name: [int(number) for number in name.split("_")[1:]])

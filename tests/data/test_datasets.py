@@ -3,13 +3,13 @@ import importlib.resources
 import jax
 import numpy as np
 import pytest
+from data_helpers import split_dataset
 from helpers import fashion, mesh_of
 from user_code import Perceptron
 
 from calib_jax.data import Examples, from_arrays
 from calib_jax.data.order import TrainingOrder
 from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource, TrainingView
-from calib_jax.data.splits import split_dataset
 from calib_jax.data.statistics import channel_moments, data_info
 from calib_jax.errors import InputError
 from calib_jax.evaluation.passes import Pass

@@ -8,6 +8,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+from data_helpers import decode
 from helpers import SHARED, as_flags, needs_shared, run_data, save_classes
 from PIL import Image, ImageOps
 
@@ -186,7 +187,7 @@ OPAQUE = np.full((48, 64, 1), 65535, np.uint16)
     ids=lambda value: "",
 )
 def test_tiffs_and_pngs_that_pillow_misreads(content, expected):
-    np.testing.assert_array_equal(decoding.decode(content, "name"), np.atleast_3d(expected))
+    np.testing.assert_array_equal(decode(content, "name"), np.atleast_3d(expected))
     assert decoding.measure(content, "name") == np.atleast_3d(expected).shape
 
 
@@ -196,7 +197,7 @@ def test_every_orientation_is_pillows(orientation):
     exif[0x0112] = orientation
     Image.fromarray(COLOUR).save(file := io.BytesIO(), "PNG", exif=exif)
     expected = ImageOps.exif_transpose(Image.open(file))
-    np.testing.assert_array_equal(decoding.decode(file.getvalue(), "name"), expected)
+    np.testing.assert_array_equal(decode(file.getvalue(), "name"), expected)
 
 
 @pytest.mark.parametrize(
@@ -214,13 +215,13 @@ def test_odd_exif_does_not_stop_a_photo(entries, shape):
         fields = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
         exif = b"Exif\0\0II*\0\x08\0\0\0" + struct.pack("<H", len(entries)) + fields + bytes(4)
     Image.fromarray(COLOUR).save(file := io.BytesIO(), "JPEG", exif=exif)
-    assert decoding.decode(file.getvalue(), "x").shape == decoding.measure(file.getvalue(), "x")
+    assert decode(file.getvalue(), "x").shape == decoding.measure(file.getvalue(), "x")
     assert decoding.measure(file.getvalue(), "x") == shape
 
 
 def test_a_png_with_a_large_colour_profile():
     Image.fromarray(COLOUR).save(file := io.BytesIO(), "PNG", icc_profile=bytes(2**21))
-    np.testing.assert_array_equal(decoding.decode(file.getvalue(), "name"), COLOUR)
+    np.testing.assert_array_equal(decode(file.getvalue(), "name"), COLOUR)
 
 
 DICOM, HEIC = bytes(128) + b"DICM" + bytes(99), b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(99)
@@ -239,7 +240,7 @@ DICOM, HEIC = bytes(128) + b"DICM" + bytes(99), b"\0\0\0\x18ftypheic\0\0\0\0mif1
 )
 def test_what_is_not_read_is_named_with_its_remedy(content, cause):
     with pytest.raises(InputError, match=cause):
-        decoding.decode(content, "name")
+        decode(content, "name")
 
 
 def test_files_that_are_passed_over_are_counted_by_kind(tmp_path, capsys):
@@ -287,7 +288,7 @@ def test_photos_of_108_and_200_megapixels_with_the_limit_raised(tmp_path, monkey
 @needs_shared
 def test_the_reference_files():
     def pixels(name):
-        return decoding.decode((SHARED / "cases/images" / name).read_bytes(), name).astype(int)
+        return decode((SHARED / "cases/images" / name).read_bytes(), name).astype(int)
 
     assert abs(pixels("g16white.tif") - pixels("g8white.tif")).max() <= 1
     for name in ("planar16.tif", "imagej3ch.tif"):

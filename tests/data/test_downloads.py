@@ -78,7 +78,7 @@ def kept(tmp_path):
 
 
 def test_nothing_is_fetched_unless_asked(server, tmp_path):
-    with pytest.raises(InputError, match="--download_data"):
+    with pytest.raises(InputError, match="`download_data=True`"):
         read_dataset("tiny_imagenet", tmp_path / "data")
     assert server.requests == 0 and not (tmp_path / "data").exists()
 

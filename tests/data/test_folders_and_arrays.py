@@ -6,6 +6,7 @@ import unicodedata
 
 import numpy as np
 import pytest
+from data_helpers import decode
 from helpers import run_data, save_classes, save_image, snapshot
 from PIL import Image
 
@@ -47,7 +48,7 @@ def paletted():
     ids=lambda value: str(value)[:12],
 )
 def test_every_mode_decodes_as_it_looks(content, pixel):
-    pixels = decoding.decode(content, "name")
+    pixels = decode(content, "name")
     assert pixels.shape == decoding.measure(content, "name") == (4, 4, len(pixel))
     assert pixels[2, 2].tolist() == pixel
 
@@ -56,7 +57,7 @@ def test_exif_rotation_is_applied():
     sideways, exif = np.zeros((16, 32), np.uint8), Image.Exif()
     sideways[:, :16], exif[0x0112] = 255, 6  # its left side is the top
     content = encoded(Image.fromarray(sideways), "JPEG", exif=exif)
-    upright = decoding.decode(content, "name")
+    upright = decode(content, "name")
     assert upright.shape == decoding.measure(content, "name") == (32, 16, 1)
     assert upright[:14].min() > 250 and upright[18:].max() < 5
 

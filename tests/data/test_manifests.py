@@ -7,13 +7,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from data_helpers import split_dataset
 from helpers import as_flags, run_data, save_image, small_config
 from PIL import Image
 
 import calib_jax
 from calib_jax.cli import main
 from calib_jax.data import from_arrays, read_dataset
-from calib_jax.data.splits import split_dataset, split_rows
+from calib_jax.data.splits import split_rows
 from calib_jax.errors import InputError
 
 

@@ -12,6 +12,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from data_helpers import split_dataset
 from etils import epath
 from helpers import FIXTURES, SHARED, config_with, needs_shared, save_classes, save_image, snapshot
 from PIL import Image
@@ -21,7 +22,6 @@ import calib_jax
 from calib_jax.data import read_dataset
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.readers import archives, cache, catalog, cifar, tfds
-from calib_jax.data.splits import split_dataset
 from calib_jax.errors import InputError
 
 CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
@@ -162,7 +162,7 @@ def test_missing_data_says_where_we_looked_which_is_where_tfds_does(tmp_path, mo
         "cifar-100-binary/",
         "cifar-100-python/",
         "TFDS",
-        "--download_data",
+        "`download_data=True`",
     ):
         assert part in str(caught.value)
     with pytest.raises(InputError, match="tfds build mnist"):

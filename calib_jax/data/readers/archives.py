@@ -12,7 +12,7 @@ from typing import IO
 
 from etils import epath
 
-from calib_jax._utils.text import printable
+from calib_jax._utils.text import say
 from calib_jax.data.readers.cache import cached_folder
 from calib_jax.errors import InputError
 
@@ -22,7 +22,7 @@ def unpacked_copy(archive: epath.Path) -> epath.Path:
 
 
 def unpack(archive: epath.Path, folder: Path) -> None:
-    print(printable(f"Unpacking {archive}"), flush=True)
+    say(f"Unpacking {archive}")
     folder, members = folder.resolve(), _zip_files if archive.suffix == ".zip" else _tar_files
     try:
         with archive.open("rb") as file:
@@ -38,7 +38,7 @@ def unpack(archive: epath.Path, folder: Path) -> None:
     except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(
             f"The archive {archive} is cut short or damaged ({str(error).splitlines()[0]}). Get "
-            "it again, as --download_data does."
+            "it again, as `download_data=True` does."
         ) from error
 
 

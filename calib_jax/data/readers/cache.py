@@ -1,4 +1,4 @@
-"""Cached folders that are derived from the user's files, and kept outside `--data_dir`."""
+"""Cached folders that are derived from the user's files, and kept outside `data_dir`."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ from etils import epath
 from calib_jax._utils import storage
 from calib_jax.errors import InputError
 
-_FORMAT_VERSION = 1  # of the converted records
+_VERSION = 1  # of the folders' layout; raising it rebuilds them all
 _LOCATION_VARIABLE = "CALIB_JAX_DATA_CACHE"
 _MANIFEST = ".calib_jax_manifest.json"  # the size of each file, by its path within the folder
 
@@ -34,11 +34,7 @@ def cached_folder(
         The first release wrote no manifest, and its folders are reused only if they hold these.
     """
     stats = [(str(storage.absolute(path)), path.stat()) for path in sources]
-    identity = [
-        _FORMAT_VERSION,
-        variant,
-        *((name, stat.length, stat.mtime) for name, stat in stats),
-    ]
+    identity = [_VERSION, variant, *((name, stat.length, stat.mtime) for name, stat in stats)]
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
     folder = _root() / f"{sources[0].name}-{digest}"
     if not _is_complete(folder, expected_files):

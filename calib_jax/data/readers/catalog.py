@@ -1,7 +1,6 @@
 """The data sets that a config can name."""
 
 import dataclasses
-import functools
 import importlib.resources
 import shlex
 
@@ -84,11 +83,8 @@ def read_dataset(
         raise InputError(f"data.name must name a data set. {checks.suggestion('', NAMES)}")
     search = Search(data_dir)
     finders = [_UNPACKED[name]] if name in _UNPACKED else []
-    finders.append(
-        functools.partial(
-            tfds.find_tfds, _TFDS_NAMES.get(name, name), name=name, group_column=group_column
-        )
-    )
+    tfds_name = _TFDS_NAMES.get(name, name)
+    finders.append(lambda search: tfds.find_tfds(tfds_name, search, name, group_column))
     dataset = search.first(
         name,
         finders,
@@ -103,10 +99,10 @@ def _remedy(name: str, root: epath.Path) -> str:
     if name == "imagenet":
         return (
             "Its terms allow no automatic download: get it from image-net.org, and pass the "
-            "folder that holds train/WNID/ and val/WNID/ as --data_dir."
+            "folder that holds train/WNID/ and val/WNID/ as `data_dir`."
         )
     if name in NAMES:
-        return "Or pass the folder that holds it as --data_dir."
+        return "Or pass the folder that holds it as `data_dir`."
     command = shlex.join(["tfds", "build", name, f"--data_dir={root}"])
     return (
         f"If it is a TFDS set, prepare it with `{command}`, which needs TensorFlow. "
@@ -115,7 +111,7 @@ def _remedy(name: str, root: epath.Path) -> str:
 
 
 def refuse_keys(keys: ManifestKeys, data: str) -> None:
-    """Ignoring one could split a group in silence."""
+    """Refuses keys that don't apply, because ignoring one could silently divide a group."""
     if given := [name for name, value in vars(keys).items() if value]:
         raise InputError(f"data.{given[0]} doesn't apply to {data}.")
 
@@ -125,17 +121,17 @@ def _read_custom(data_dir: epath.PathLike | None, keys: ManifestKeys) -> Dataset
         "a folder with a folder of images for each class, a manifest such as a .csv, or an .npz"
     )
     if not data_dir:
-        raise InputError(f"The custom configs need --data_dir: {expected}.")
+        raise InputError(f"The custom configs need `data_dir`: {expected}.")
     path = storage.absolute(data_dir)
     if not path.exists():
-        raise InputError(f"--data_dir {path} doesn't exist. It should be {expected}.")
+        raise InputError(f"`data_dir` {path} doesn't exist. It should be {expected}.")
     if path.is_dir():
         refuse_keys(dataclasses.replace(keys, group_by_folder=False), "a folder, but to a manifest")
         return folders.read_folder(path, keys.group_by_folder)
     if table_files.is_table(path.name):
         return manifests.read_dataset(path, keys)
     if path.suffix.lower() != ".npz":
-        raise InputError(f"--data_dir should be {expected}, and {path} is none of those.")
+        raise InputError(f"`data_dir` should be {expected}, and {path} is none of those.")
     refuse_keys(dataclasses.replace(keys, group_column=None), "an .npz")
     return npz.read_npz(path, keys.group_column)
 
@@ -169,14 +165,12 @@ def read_other_distribution(
         else:
             *_, examples = read_dataset(name, data_dir, download_data=download).parts.values()
     elif path.is_dir():
-        with folders.reporting() as passed_over:
-            examples = folders.labelled({"": folders.image_files(path, passed_over)}, [""])
+        with folders.reporting() as skipped:
+            examples = folders.labelled({"": folders.image_files(path, skipped)}, [""])
     else:
         parts, _, _ = npz.read_parts(path)
-        candidates = [parts[p]["images"] for p in PARTS if "images" in parts.get(p, {})] or [
-            np.empty(0)
-        ]
-        images = candidates[-1]
+        found = [parts[name]["images"] for name in PARTS if "images" in parts.get(name, {})]
+        images = found[-1] if found else np.empty(0)
         if images.size and images.dtype.kind in "iuf" and npz.are_8_bit_values(images):
             images = images.astype(np.uint8) if images.ndim == 4 else images
         examples = Examples.numbered(images, np.zeros(len(images)))

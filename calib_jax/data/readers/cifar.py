@@ -14,7 +14,7 @@ from calib_jax.data.readers.search import Search
 from calib_jax.errors import InputError
 
 _PIXEL_BYTES = 3 * 32 * 32
-_REMEDY = "Move its folder away, and run again with --download_data."
+_REMEDY = "Move its folder away, and run again with `download_data=True`."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -78,11 +78,8 @@ class Cifar:
 
     def _pickled(self, path: epath.Path, count: int) -> tuple[np.ndarray, np.ndarray]:
         planes, labels = map(np.asarray, _unpickle(path, "data", f"{self.label_prefix}labels"))
-        if (planes.dtype, planes.shape, labels.shape) != (
-            np.uint8,
-            (count, _PIXEL_BYTES),
-            (count,),
-        ):
+        has_shapes = planes.shape == (count, _PIXEL_BYTES) and labels.shape == (count,)
+        if planes.dtype != np.uint8 or not has_shapes:
             raise InputError(
                 f"The data file {path} should hold {count:,} labelled images, but its data is "
                 f"{planes.dtype} {planes.shape} and its labels are {labels.shape}. {_REMEDY}"

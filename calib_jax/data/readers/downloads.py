@@ -1,4 +1,4 @@
-"""The published files that `--download_data` fetches."""
+"""The published files that `download_data` fetches."""
 
 import hashlib
 import shutil
@@ -75,7 +75,7 @@ def fetch(download: Download, data_dir: epath.Path) -> None:
     """Downloads and verifies a file, unpacks any archive, and moves it into place atomically."""
     if not storage.is_local(data_dir):
         raise InputError(
-            f"--download_data needs a local folder, not {data_dir}. Download to one, and copy it."
+            f"A download needs a local folder, not {data_dir}. Download to one, and copy it."
         )
     root = Path(data_dir)
     root.mkdir(parents=True, exist_ok=True)

@@ -13,16 +13,16 @@ from etils import epath
 from calib_jax._utils.text import listed, warn
 from calib_jax.data import decoding, unread_formats
 from calib_jax.data.dataset import Dataset, Examples
-from calib_jax.data.readers.skipped_files import PassedOver
+from calib_jax.data.readers.skipped_files import SkippedFiles
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 
 Classes = dict[str, list[str]]  # each class's image files
 
-PART_NAMES = {
-    "train": ("train", "training"),
-    "validation": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing"),
+PART_BY_NAME = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
 }
 _PADDING_WORDS = re.compile(r"[\W_]|(?:data)?set|data|images?|imgs?|split")  # as in training_set
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir")
@@ -45,13 +45,14 @@ def read_folder(root: epath.Path, group_by_folder: bool = False) -> Dataset:
     if not folders or train_is_a_class:
         _require_classes_not_splits(root, others)
         folders = {"train": root}
-    with reporting() as passed_over:
+    with reporting() as skipped:
         if root not in folders.values():
-            _count_loose_files(root, passed_over, "images of no split")
+            _count_loose_files(root, skipped, "images of no split")
             for path in others:
-                count = len(image_files(path, passed_over))
-                passed_over.add(f"images in {path.name!r}, which is no split", count)
-        dataset = from_folders(root.name, folders, passed_over)
+                count = len(image_files(path, skipped))
+                skipped.add(f"images in {path.name!r}, which is no split", count)
+        parts = {part: read_classes(path, skipped) for part, path in folders.items()}
+        dataset = from_classes(root.name, parts, folders).replace(passed_over=dict(skipped.counts))
     return _grouped_by_folder(dataset, folders) if group_by_folder else dataset
 
 
@@ -60,10 +61,8 @@ def _grouped_by_folder(dataset: Dataset, folders: Mapping[str, epath.Path]) -> D
     parts: dict[str, Any] = {}
     has_folders = False
     for part, examples in dataset.parts.items():
-        images = examples.inputs
-        assert isinstance(images, StoredImages)
-        paths = [images.name(row) for row in range(len(images))]
-        steps = [path.removeprefix(f"{folders[part]}/").split("/") for path in paths]
+        assert isinstance(examples.inputs, StoredImages)
+        steps = [x.removeprefix(f"{folders[part]}/").split("/") for x in examples.inputs.names()]
         groups = [x[1] if len(x) > 2 else "/".join([part, *x]) for x in steps]
         has_folders |= any(len(x) > 2 for x in steps)
         parts[part] = examples.replace(groups=np.array(groups, object))
@@ -76,21 +75,21 @@ def _grouped_by_folder(dataset: Dataset, folders: Mapping[str, epath.Path]) -> D
 
 
 @contextlib.contextmanager
-def reporting() -> Iterator[PassedOver]:
+def reporting() -> Iterator[SkippedFiles]:
     """Reports skipped files as a warning, or adds them to an error that they may explain."""
-    passed_over = PassedOver()
+    skipped = SkippedFiles()
     try:
-        yield passed_over
+        yield skipped
     except InputError as error:
-        raise InputError(f"{error} {passed_over.summary()}".strip()) from error
-    warn(filter(None, [passed_over.summary()]))
+        raise InputError(f"{error} {skipped.summary()}".strip()) from error
+    warn(filter(None, [skipped.summary()]))
 
 
 def _require_classes_not_splits(root: epath.Path, candidates: list[epath.Path]) -> None:
     inner = [frozenset(path.name for path in subfolders(folder)) for folder in candidates]
     words = {word for path in candidates for word in re.split(r"[\W_]+", path.name.lower())}
     is_repeated = any(len(names) > 1 and inner.count(names) > 1 for names in inner)
-    if is_repeated and words & set(PART_NAMES["train"]):
+    if is_repeated and "train" in map(PART_BY_NAME.get, words):
         raise InputError(
             f"The folders in {root} look like splits, each with a folder for each class: "
             f"{listed([path.name for path in candidates])}. Name them train, val and test."
@@ -100,18 +99,10 @@ def _require_classes_not_splits(root: epath.Path, candidates: list[epath.Path]) 
 def part_folders(root: epath.Path) -> dict[str, epath.Path]:
     folders: dict[str, epath.Path] = {}
     for path in subfolders(root):
-        for part, names in PART_NAMES.items():
-            if (
-                _PADDING_WORDS.sub("", path.name.lower()) in names
-                and folders.setdefault(part, path) != path
-            ):
-                raise InputError(f"{folders[part]} and {path} are both {part} data. Keep one.")
+        part = PART_BY_NAME.get(_PADDING_WORDS.sub("", path.name.lower()))
+        if part and folders.setdefault(part, path) != path:
+            raise InputError(f"{folders[part]} and {path} are both {part} data. Keep one.")
     return folders
-
-
-def from_folders(name: str, folders: Mapping[str, epath.Path], passed_over: PassedOver) -> Dataset:
-    parts = {part: read_classes(path, passed_over) for part, path in folders.items()}
-    return from_classes(name, parts, folders).replace(passed_over=dict(passed_over.counts))
 
 
 def from_classes(
@@ -142,13 +133,13 @@ def labelled(classes: Classes, class_names: Sequence[str]) -> Examples:
     return Examples.numbered(StoredImages.in_files([p for paths in files for p in paths]), labels)
 
 
-def read_classes(folder: epath.Path, passed_over: PassedOver) -> Classes:
+def read_classes(folder: epath.Path, skipped: SkippedFiles) -> Classes:
     classes: Classes = {}
     for path in subfolders(folder):
         # macOS stores accents apart from their letters.
         name = unicodedata.normalize("NFC", path.name)
-        classes.setdefault(name, []).extend(image_files(path, passed_over))
-    if _count_loose_files(folder, passed_over, "images of no class") and not classes:
+        classes.setdefault(name, []).extend(image_files(path, skipped))
+    if _count_loose_files(folder, skipped, "images of no class") and not classes:
         raise InputError(
             f"The images in {folder} have no class. Put them in a folder for each class, or move "
             "the folder away."
@@ -156,28 +147,28 @@ def read_classes(folder: epath.Path, passed_over: PassedOver) -> Classes:
     return classes
 
 
-def image_files(folder: epath.Path, passed_over: PassedOver) -> list[str]:
+def image_files(folder: epath.Path, skipped: SkippedFiles) -> list[str]:
     """Every image under a folder, in sorted order."""
-    return list(_walk(folder, (), passed_over))
+    return list(_walk(folder, (), skipped))
 
 
 def subfolders(folder: epath.Path) -> list[epath.Path]:
-    return [path for path in _entries(folder, PassedOver()) if path.is_dir()]
+    return [path for path in _entries(folder, SkippedFiles()) if path.is_dir()]
 
 
-def _walk(folder: epath.Path, above: tuple[str, ...], passed_over: PassedOver) -> Iterator[str]:
+def _walk(folder: epath.Path, above: tuple[str, ...], skipped: SkippedFiles) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in above:
-        passed_over.add("links back to a folder above")
+        skipped.add("links back to a folder above")
         return
-    for path in _entries(folder, passed_over):
+    for path in _entries(folder, skipped):
         # The suffix goes first, to spare a million requests on ImageNet.
         if has_image_suffix(path.name):
             yield str(path)
         elif path.is_dir():
-            yield from _walk(path, (*above, real), passed_over)
+            yield from _walk(path, (*above, real), skipped)
         elif not path.exists():
-            passed_over.add("broken links")
+            skipped.add("broken links")
         else:
             with path.open("rb") as file:
                 head = file.read(unread_formats.HEAD_BYTES)
@@ -185,17 +176,17 @@ def _walk(folder: epath.Path, above: tuple[str, ...], passed_over: PassedOver) -
                 if not is_raw and decoding.is_image(file):
                     yield str(path)
                 else:
-                    passed_over.add_file(path, head)
+                    skipped.add_file(path, head)
 
 
-def _count_loose_files(folder: epath.Path, passed_over: PassedOver, images_are: str) -> int:
+def _count_loose_files(folder: epath.Path, skipped: SkippedFiles, kind: str) -> int:
     """Those that lie beside the subfolders. Returns how many are images."""
-    files = [path for path in _entries(folder, passed_over) if not path.is_dir()]
+    files = [path for path in _entries(folder, skipped) if not path.is_dir()]
     for path in files:
         if has_image_suffix(path.name):
-            passed_over.add(f"{images_are} in {folder}")
+            skipped.add(f"{kind} in {folder}")
         else:
-            passed_over.add_file(path)
+            skipped.add_file(path)
     return sum(has_image_suffix(path.name) for path in files)
 
 
@@ -203,9 +194,9 @@ def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(_IMAGE_SUFFIXES)
 
 
-def _entries(folder: epath.Path, passed_over: PassedOver) -> list[epath.Path]:
+def _entries(folder: epath.Path, skipped: SkippedFiles) -> list[epath.Path]:
     entries = list(folder.iterdir())
     shown = [p for p in entries if p.name[0] != "." and p.name.lower() not in _CLUTTER]
     if len(shown) < len(entries):
-        passed_over.add("hidden or system files and folders", len(entries) - len(shown))
+        skipped.add("hidden or system files and folders", len(entries) - len(shown))
     return sorted(shown, key=lambda path: unicodedata.normalize("NFC", path.name))

@@ -6,7 +6,7 @@ import re
 
 from etils import epath
 
-from calib_jax._utils.text import decoded
+from calib_jax._utils.text import decoded, listed
 from calib_jax.data.dataset import Dataset
 from calib_jax.data.readers import folders
 from calib_jax.data.readers.search import Search
@@ -30,13 +30,13 @@ def find_imagenet(search: Search) -> Dataset | None:
 
 
 def _read_imagenet(root: epath.Path, places: dict[str, epath.Path]) -> Dataset:
-    with folders.reporting() as passed_over:
-        train = folders.read_classes(places["train"], passed_over)
+    with folders.reporting() as skipped:
+        train = folders.read_classes(places["train"], skipped)
         if folders.subfolders(places["test"]):
-            test = folders.read_classes(places["test"], passed_over)
+            test = folders.read_classes(places["test"], skipped)
         else:  # as the official archive unpacks, and as Kaggle's copy has it
             test, (source, wnid_of) = {}, _validation_labels(root)
-            for file in folders.image_files(places["test"], passed_over):
+            for file in folders.image_files(places["test"], skipped):
                 if (wnid := wnid_of.get(epath.Path(file).stem.lower())) is None:
                     raise InputError(
                         f"{source} gives no class for {file}. Keep the official file names, or "
@@ -69,17 +69,16 @@ def find_tiny_imagenet_archive(search: Search) -> Dataset | None:
 
 def _read_tiny(root: epath.Path) -> Dataset:
     places = {"train": root / "train", "test": root / "val"}
-    for path in (*places.values(), root / "wnids.txt"):
-        if not path.exists():
-            raise InputError(f"{path} is missing. Unpack {_TINY}.zip again.")
+    _require_tiny_files(*places.values(), root / "wnids.txt")
     train: folders.Classes = {wnid: [] for wnid in _wnids(_text(root / "wnids.txt"))}
-    with folders.reporting() as passed_over:
-        train |= folders.read_classes(places["train"], passed_over)
-        test = folders.read_classes(places["test"], passed_over)
+    with folders.reporting() as skipped:
+        train |= folders.read_classes(places["train"], skipped)
+        test = folders.read_classes(places["test"], skipped)
     # Unless val/ has been sorted into a folder for each class, as many PyTorch users do.
     if unsorted := test.pop("images", None):
         annotations = places["test"] / "val_annotations.txt"
-        wnid_of = _read_annotations(annotations)
+        _require_tiny_files(annotations)
+        wnid_of = dict(re.findall(r"([\w-]+\.jpeg)\W+(n\d{8})\b", _text(annotations)))
         for file in unsorted:
             name = epath.Path(file).name
             if name.lower() not in wnid_of:
@@ -87,15 +86,14 @@ def _read_tiny(root: epath.Path) -> Dataset:
             test.setdefault(wnid_of.pop(name.lower()), []).append(file)
         if wnid_of:
             raise InputError(
-                f"{annotations} lists images that are missing: {folders.listed(list(wnid_of))}."
+                f"{annotations} lists images that are missing: {listed(list(wnid_of))}."
             )
     return folders.from_classes("tiny_imagenet", {"train": train, "test": test}, places)
 
 
-def _read_annotations(path: epath.Path) -> dict[str, str]:
-    if not path.exists():
-        raise InputError(f"{path} is missing. Unpack {_TINY}.zip again.")
-    return dict(re.findall(r"([\w-]+\.jpeg)\W+(n\d{8})\b", _text(path)))
+def _require_tiny_files(*paths: epath.Path) -> None:
+    if missing := [path for path in paths if not path.exists()]:
+        raise InputError(f"{missing[0]} is missing. Unpack {_TINY}.zip again.")
 
 
 def _wnids(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from etils import epath
 
 from calib_jax._utils import storage
 from calib_jax.data.readers import folders
-from calib_jax.data.readers.skipped_files import PassedOver
+from calib_jax.data.readers.skipped_files import SkippedFiles
 from calib_jax.errors import InputError
 
 
@@ -27,9 +27,9 @@ class FileFinder:
         # A table that was made on Windows has backslashes.
         paths = [self._joined(x) for x in dict.fromkeys([text, text.replace("\\", "/")])]
         for path in paths:
-            if _is_file(path):
+            if _kind(path) == "file":
                 return [str(path)]
-        files = [str(path) for path in self._spelled_like(paths[-1]) if _is_file(path)]
+        files = [str(path) for path in self._spelled_like(paths[-1]) if _kind(path) == "file"]
         return files or (self.search(text) if self._searches else [])
 
     def search(self, text: str) -> list[str]:
@@ -45,7 +45,7 @@ class FileFinder:
     @functools.cached_property
     def _images_by_key(self) -> dict[str, list[str]]:
         by_key = collections.defaultdict(list)
-        for path in folders.image_files(self.root, PassedOver()):
+        for path in folders.image_files(self.root, SkippedFiles()):
             for key in _keys(path.rpartition("/")[2]):
                 by_key[key].append(path)
         return by_key
@@ -61,7 +61,9 @@ class FileFinder:
         parent = path.parent
         if parent == path:
             return []
-        parents = [parent] if _is_folder(parent) else filter(_is_folder, self._spelled_like(parent))
+        parents = [parent]
+        if _kind(parent) != "folder":
+            parents = [x for x in self._spelled_like(parent) if _kind(x) == "folder"]
         return [x for folder in parents for x in self._entries(folder).get(_key(path.name), ())]
 
 
@@ -95,15 +97,8 @@ def _key(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _is_file(path: epath.Path) -> bool:
+def _kind(path: epath.Path) -> str | None:
     try:
-        return path.exists() and not path.is_dir()
+        return "folder" if path.is_dir() else "file" if path.exists() else None
     except (OSError, ValueError):  # the cell is too long for a name, or holds a null
-        return False
-
-
-def _is_folder(path: epath.Path) -> bool:
-    try:
-        return path.is_dir()
-    except (OSError, ValueError):
-        return False
+        return None

@@ -1,7 +1,7 @@
 """Brings a manifest with no header, or with one-hot labels, to the usual layout."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,7 @@ from calib_jax.predictions.tables.named_columns import Column, Table
 
 _LABEL_PREFIX = re.compile(r"(labels?|class|category|target|y)[\W_]+", re.IGNORECASE)
 _FLAGS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "": 0}
-_LEAST_FLAGS = 0.8  # the fraction of a column that must be 0 or 1 for it to be a class's
-_SPLITS = {name for names in folders.PART_NAMES.values() for name in names}
+_MIN_FLAG_FRACTION = 0.8  # this much of a one-hot column must be 0 or 1
 
 
 def text_of(table: Table, index: int) -> np.ndarray:
@@ -36,7 +35,7 @@ def read_without_header(path: Path, finder: FileFinder, min_columns: int) -> Tab
         nonlocal path_index
         width = sum(map(bool, cells))
         images = [i for i, cell in enumerate(cells) if names_an_image(cell)]
-        # A row of the same width further up is a header or data, and must not be passed over.
+        # A row of the same width further up is a header or data, and must not be skipped.
         if width < min_columns or width in widths_above or not images:
             widths_above.add(width)
             raise headers.NotTheHeader("names no image")
@@ -46,7 +45,8 @@ def read_without_header(path: Path, finder: FileFinder, min_columns: int) -> Tab
 
     options = TableOptions(column_types=column_types, are_column_names=lambda _: False)
     table = table_files.read_table(path, options)
-    if table.row_numbers is None or not _is_first_row(table, names_an_image, path_index):
+    is_data = path_index < len(table.header) and names_an_image(table.header[path_index])
+    if table.row_numbers is None or not is_data:
         raise InputError(f"{path} has a header.")
     values = [np.array([x, *text_of(table, i)], object) for i, x in enumerate(table.header)]
     names = _names_by_content(values, path_index)
@@ -74,7 +74,7 @@ def with_one_hot_as_label(table: Table, free: Sequence[int], named: str | None) 
             return None
         flags = {x[0]: flags[x[0]] for x in matches}
     else:
-        flags = {i: x for i, x in flags.items() if 1 in x and np.mean(x >= 0) >= _LEAST_FLAGS}
+        flags = {i: x for i, x in flags.items() if 1 in x and np.mean(x >= 0) >= _MIN_FLAG_FRACTION}
         # A column with other values too, such as a count, is no class if the rest suffice.
         clean = {i: x for i, x in flags.items() if x.min() >= 0}
         flags = clean if clean and np.all(sum(clean.values())) else flags
@@ -107,21 +107,19 @@ def with_list_as_label(table: Table, index: int) -> Table:
     return table.replace(columns=columns)
 
 
-def _is_first_row(table: Table, names_an_image: Callable[[str], bool], index: int) -> bool:
-    return index < len(table.header) and names_an_image(table.header[index])
+def _are_row_numbers(cells: np.ndarray) -> bool:
+    return any(list(cells) == [str(start + i) for i in range(len(cells))] for start in (0, 1))
 
 
 def _names_by_content(values: list[np.ndarray], path_index: int) -> list[str]:
     names = [f"column {index + 1}" if any(x) else "" for index, x in enumerate(values)]
     names[path_index] = "path"
     others = [index for index, name in enumerate(names) if name.startswith("column")]
-    for index in list(others) if len(others) > 1 else ():
-        cells = values[index].tolist()
-        if {cell.lower() for cell in cells} <= _SPLITS:
-            names[index] = "split"
-            others.remove(index)
-        elif any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1)):
-            others.remove(index)  # the rows' numbers
+    if len(others) > 1:
+        for index in others:
+            if all(cell.lower() in folders.PART_BY_NAME for cell in values[index]):
+                names[index] = "split"
+        others = [i for i in others if names[i] != "split" and not _are_row_numbers(values[i])]
     if len(others) == 1:
         names[others[0]] = "label"
     return names
@@ -139,8 +137,8 @@ def _single_ones(table: Table, indices: list[int], flags: np.ndarray) -> np.ndar
         raise InputError(
             f"{table.where(bad[0], indices)}: {counts[bad[0]]} classes are marked, and a one-hot "
             f"label needs exactly one ({len(bad):,} such rows). If the images have several labels "
-            "each, train on one of the columns, with --config.data.label_column=NAME. If some of "
-            "the columns aren't classes, list the others, as in --config.data.label_column=cat,dog."
+            "each, train on one of the columns, with `config.data.label_column=NAME`. If some of "
+            "the columns aren't classes, list the others, as in `config.data.label_column=cat,dog`."
         )
     return flags.argmax(axis=1)
 

@@ -12,9 +12,9 @@ from etils import epath
 
 from calib_jax._utils import storage
 from calib_jax._utils.text import listed, warn
-from calib_jax.data.dataset import Dataset, Examples
+from calib_jax.data.dataset import PARTS, Dataset, Examples
 from calib_jax.data.readers import manifest_layouts
-from calib_jax.data.readers.folders import PART_NAMES, has_image_suffix
+from calib_jax.data.readers.folders import PART_BY_NAME, has_image_suffix
 from calib_jax.data.readers.manifest_files import FileFinder
 from calib_jax.data.stored import StoredImages, in_threads
 from calib_jax.errors import InputError
@@ -37,7 +37,7 @@ _USUAL_NAMES = {
 }
 _NUM_ROWS_NAMED = 5
 _ELSEWHERE = (
-    "If the images are in another folder, name it with --config.data.image_dir or, for predict, "
+    "If the images are in another folder, name it with `config.data.image_dir` or, for predict, "
     "after the manifest."
 )
 
@@ -107,7 +107,8 @@ def read_manifest(file: epath.PathLike, keys: ManifestKeys, required: Sequence[s
         manifest = manifest.with_labels(keys.label_column)
         if "label" not in manifest.roles:
             raise InputError(f"{path} {_no_column('label', keys.label_column, table.header)}")
-        warn(manifest.table.remarks if is_one_hot else ())
+        if is_one_hot:
+            warn(manifest.table.remarks)
     return manifest._replace(paths=_existing_files(manifest, finder))
 
 
@@ -133,7 +134,7 @@ def read_dataset(file: epath.Path, keys: ManifestKeys) -> Dataset:
 
 
 def _read_table(path: Path, keys: ManifestKeys, finder: FileFinder, needs_labels: bool) -> Table:
-    """The header is best a row that names the labels too. One-hot labels have no such name."""
+    """Prefers a header that names the labels, then one that doesn't (one-hot), then none."""
 
     def read(required: Sequence[str], min_columns: int) -> Table:
         def column_types(header: Sequence[str]) -> ColumnTypes:
@@ -167,7 +168,7 @@ def _read_table(path: Path, keys: ManifestKeys, finder: FileFinder, needs_labels
 def _no_column(role: str, given: str | None, header: Sequence[str]) -> str:
     message = (
         f"has no column {given or role!r} for the images' {role}s, only {listed(header)}. Name it "
-        f"with --config.data.{role}_column."
+        f"with `config.data.{role}_column`."
     )
     if role == "path" and not given:
         message += f" If that row is no header, its image wasn't found. {_ELSEWHERE}"
@@ -181,7 +182,7 @@ def _roles(header: Sequence[str], keys: ManifestKeys, required: Sequence[str]) -
         # A column that a key names has no other role by its usual name.
         free = [x if given.get(role) or x not in given.values() else "" for x in header]
         matches = headers.matching(free, usual, given.get(role))
-        remedy = f"Name it with --config.data.{role}_column." if role in given else "Keep one."
+        remedy = f"Name it with `config.data.{role}_column`." if role in given else "Keep one."
         if len(matches) > 1:
             rivals = listed([header[index] for index in matches])
             raise InputError(f"has columns {rivals}, and any might be the {role}. {remedy}")
@@ -245,9 +246,7 @@ def _groups(manifest: Manifest, keys: ManifestKeys, warnings: list[str]) -> np.n
                 "too. Use one or the other."
             )
         own = f"{manifest.table.path.parent}/"
-        return np.array(
-            [path.rpartition("/")[0].removeprefix(own) for path in manifest.paths], object
-        )
+        return np.array([x.rpartition("/")[0].removeprefix(own) for x in manifest.paths], object)
     if "group" in manifest.roles:
         groups = _complete_column(manifest, "group", warnings)
         return np.array(groups.names, object)[groups.codes]
@@ -257,9 +256,8 @@ def _groups(manifest: Manifest, keys: ManifestKeys, warnings: list[str]) -> np.n
 def _rows_by_part(manifest: Manifest) -> dict[str, np.ndarray]:
     if (index := manifest.roles.get("split")) is None:
         return {"train": np.arange(len(manifest.paths))}
-    known = {name: part for part, names in PART_NAMES.items() for name in names}
-    parts = np.array([known.get(spellings.name_key(text), "") for text in manifest.text(index)])
+    parts = np.array([PART_BY_NAME.get(spellings.name_key(x), "") for x in manifest.text(index)])
     manifest.table.refuse(parts == "", index, "the split {} is none of train, validation and test")
     if "train" not in parts:
         raise InputError(f"{manifest.table.path} has no row whose split is train.")
-    return {part: np.flatnonzero(parts == part) for part in PART_NAMES if part in parts}
+    return {part: np.flatnonzero(parts == part) for part in PARTS if part in parts}

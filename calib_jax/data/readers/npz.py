@@ -3,7 +3,6 @@
 import re
 import zipfile
 import zlib
-from typing import Any
 
 import numpy as np
 from etils import epath
@@ -30,6 +29,7 @@ _NAMES_KEYS = ("class_names", "classes", "label_names")
 
 
 def read_npz(path: epath.Path, group_column: str | None = None) -> Dataset:
+    group_column = group_column and (_split_key(group_column)[1] or group_column)
     parts, class_names, columns = read_parts(path, group_column)
     for part in {"train", *parts}:
         for role in ("images", "labels"):
@@ -55,13 +55,9 @@ def read_npz(path: epath.Path, group_column: str | None = None) -> Dataset:
         counts = np.bincount(examples.labels, minlength=len(class_names))
         if missing := [class_names[k] for k in np.flatnonzero(counts == 0)]:
             raise InputError(f"The {part} split of {path} has no images of {listed(missing)}.")
-    with_columns: dict[str, Any] = {
-        part: dataset.parts[part].replace(columns=x) for part, x in columns.items()
-    }
+    with_columns = {part: dataset.parts[part].replace(columns=x) for part, x in columns.items()}
     dataset = dataset.replace(intensity_scale=scale, **with_columns)
-    return (
-        group_columns.grouped_by(dataset, _split_key(group_column)[1]) if group_column else dataset
-    )
+    return group_columns.grouped_by(dataset, group_column) if group_column else dataset
 
 
 def read_parts(
@@ -87,7 +83,7 @@ def read_parts(
     for key, array in others.items():
         part, name = _split_key(key)
         count = len(parts.get(part, {}).get("images", ()))
-        is_wanted = group_columns.is_wanted(name, group_column and _split_key(group_column)[1])
+        is_wanted = group_columns.is_wanted(name, group_column)
         if is_wanted and count and array.shape in ((count,), (count, 1)):
             columns.setdefault(part, {})[name] = _decoded(array).ravel()
         else:

@@ -13,15 +13,11 @@ from calib_jax.errors import InputError
 T = TypeVar("T")
 
 
-def data_root(data_dir: epath.PathLike | None) -> epath.Path:
-    """`--data_dir`, or else where TFDS keeps its data."""
-    chosen = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
-    return storage.absolute(chosen)
-
-
 class Search:
     def __init__(self, data_dir: epath.PathLike | None):
-        self.root = data_root(data_dir)
+        """Without a `data_dir`, it looks where TFDS keeps its data."""
+        chosen = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+        self.root = storage.absolute(chosen)
         self._looked: list[str] = []
 
     def folder(self, names: Sequence[str], markers: Sequence[str]) -> epath.Path | None:
@@ -65,7 +61,7 @@ class Search:
             return result
         absent = "" if self.root.exists() else ", which doesn't exist"
         if files:
-            remedy = f"Run the same command with --download_data to fetch it. {remedy}"
+            remedy = f"Run the same command with `download_data=True` to fetch it. {remedy}"
         raise InputError(
             f"{name} is not in {self.root}{absent}. Looked for {', '.join(self._looked)}. "
             f"{remedy}".strip()

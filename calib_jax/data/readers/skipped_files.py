@@ -7,7 +7,7 @@ from etils import epath
 from calib_jax.data import unread_formats
 
 
-class PassedOver:
+class SkippedFiles:
     def __init__(self) -> None:
         self.counts = collections.Counter[str]()
         self._advice: dict[str, str] = {}
@@ -25,6 +25,6 @@ class PassedOver:
             self.add(f"{path.suffix.lower()} files" if path.suffix else "files with no extension")
 
     def summary(self) -> str:
-        """Empty if nothing was passed over."""
+        """Empty if nothing was skipped."""
         kinds = ", ".join(f"{kind} ({count:,})" for kind, count in self.counts.most_common())
-        return " ".join([f"Passed over: {kinds}.", *self._advice.values()]) if kinds else ""
+        return " ".join([f"Skipped: {kinds}.", *self._advice.values()]) if kinds else ""

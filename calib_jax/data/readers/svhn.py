@@ -24,7 +24,7 @@ def find_svhn(search: Search) -> Dataset | None:
 def _read(path: epath.Path) -> Examples:
     from scipy.io import loadmat
 
-    content, remedy = path.read_bytes(), "Move it away, and run again with --download_data."
+    content, remedy = path.read_bytes(), "Move it away, and run again with `download_data=True`."
     try:
         stored = loadmat(io.BytesIO(content))
         images, labels = np.moveaxis(stored["X"], -1, 0), stored["y"].ravel()

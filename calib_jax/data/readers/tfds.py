@@ -13,7 +13,7 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
-from calib_jax._utils.text import printable
+from calib_jax._utils.text import say
 from calib_jax.data import group_columns
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.preprocessing import Preprocessing
@@ -140,9 +140,7 @@ class Prepared:
         """Writes the order and labels, and a random-access copy if the split is TFRecord."""
         from array_record.python.array_record_module import ArrayRecordWriter
 
-        print(
-            printable(f"Indexing {self._folder} ({split}) once, into {folder.parent}"), flush=True
-        )
+        say(f"Indexing {self._folder} ({split}) once, into {folder.parent}")
         if self._is_tfrecord:
             size = sum(path.stat().length for path in self._files(split))
             require_space(folder, size, f"Converting {self._folder} ({split}) to array_record")
@@ -212,11 +210,9 @@ class Prepared:
 
     def _feature(self, kind: type, usual: str) -> str:
         names = [name for name, x in self._info.features.items() if isinstance(x, kind)]
-        for name in (
-            *(self._info.supervised_keys or ()),
-            usual,
-            *(names if len(names) == 1 else ()),
-        ):
+        if len(names) == 1:
+            return names[0]
+        for name in (*(self._info.supervised_keys or ()), usual):
             if name in names:
                 return name
         raise InputError(
@@ -229,19 +225,14 @@ class Prepared:
 class _Records:
     paths: list[str]
     feature: str
-    origin: str
+    location: str
 
     def __post_init__(self) -> None:
         from array_record.python.array_record_data_source import ArrayRecordDataSource
 
         self._source = ArrayRecordDataSource(self.paths)
-        self._files_version = hashlib.sha256(
-            repr([*map(file_version, self.paths)]).encode()
-        ).hexdigest()
-
-    @property
-    def location(self) -> str:
-        return self.origin
+        versions = repr([file_version(path) for path in self.paths])
+        self._files_version = hashlib.sha256(versions.encode()).hexdigest()
 
     def version(self, row: int) -> str:
         return f"{self._files_version} {row}"
@@ -250,7 +241,7 @@ class _Records:
         return tfrecords.parse_example(self._source[row])[self.feature]
 
     def name(self, row: int) -> str:
-        return f"Record {row} of {self.origin}"
+        return f"Record {row} of {self.location}"
 
 
 def _array_records(path: epath.Path) -> Iterator[bytes]:

@@ -12,14 +12,14 @@ _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")  # length and its s
 
 
 def read_records(path: epath.Path) -> Iterator[bytes]:
-    fault = InputError(f"The data file {path} is cut short or damaged. Get it again.")
+    damaged = InputError(f"The data file {path} is cut short or damaged. Get it again.")
     with path.open("rb") as file:
         while header := file.read(_HEADER.size):
             if len(header) < _HEADER.size or _HEADER.unpack(header)[1] != _checksum(header[:8]):
-                raise fault
+                raise damaged
             record = file.read(_HEADER.unpack(header)[0])
             if file.read(_FOOTER.size) != _FOOTER.pack(_checksum(record)):
-                raise fault
+                raise damaged
             yield record
 
 
