@@ -16,6 +16,8 @@ needs_shared = pytest.mark.skipif(
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)  # marks one case of a test
 
+EVEN = np.full(3, 1 / 3)
+
 
 def binary_predictions(confidence, correct, dtype=np.float64):
     """Two-class probabilities and labels with these confidences, right where `correct` is 1."""
@@ -29,3 +31,17 @@ def simulated(seed, size, num_classes, sharpen=1.0):
     logits = 2 * rng.normal(size=(size, num_classes))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     return special.softmax(sharpen * logits, axis=1), labels
+
+
+def gaussians(size, prior=EVEN, distance=2.0, seed=0):
+    """Logits that are calibrated for equally frequent classes, and labels drawn from `prior`."""
+    rng = np.random.default_rng(seed)
+    labels = rng.choice(len(prior), size, p=prior)
+    return distance * (
+        rng.normal(size=(size, len(prior))) + distance * np.eye(len(prior))[labels]
+    ), labels
+
+
+def assert_same_numbers(actual, expected, tolerance):
+    for name, value in expected.items():
+        assert float(actual[name]) == pytest.approx(float(value), abs=tolerance, nan_ok=True), name

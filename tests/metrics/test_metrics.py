@@ -24,13 +24,16 @@ BASIC = [
 ]
 
 
+with_options = functools.cache(functools.partial)  # the same function object is compiled only once
+
+
 @pytest.fixture(params=["numpy", "jax", "jit"])
 def call(request):
     jax = None if request.param == "numpy" else request.getfixturevalue("jax")
     convert = jax.numpy.asarray if jax else np.asarray
 
     def run(metric, probs, labels, mask=None, **options):
-        function = functools.partial(metric, **options) if options else metric
+        function = with_options(metric, **options)
         function = jax.jit(function) if request.param == "jit" else function
         return float(function(convert(probs), convert(labels), mask=mask))
 

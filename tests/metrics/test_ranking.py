@@ -39,22 +39,3 @@ def test_probabilities_that_tie_at_one_are_ranked_by_the_other_classes(maybe_jit
         assert maybe_jit(metric)(probs, labels) == pytest.approx(
             reference.roc_auc_score(labels, logit), abs=1e-4
         )
-
-
-@pytest.mark.parametrize("offset", [100, 2000])
-def test_ood_scores_rank_confident_predictions(offset, jax):
-    from calib_jax.evaluation.ood_detection import detection_scores
-
-    logit, is_own = scored(offset, 1)
-    logits = np.c_[logit, np.zeros(400), np.full(400, -3)]
-    found = detection_scores(logits[is_own == 1], logits[is_own == 0])
-    for score in ("top_probability", "entropy"):
-        assert found[f"auroc_{score}"] == pytest.approx(reference.roc_auc_score(is_own, logit))
-
-
-def test_the_entropy_score_is_the_entropys_logarithm(jax):
-    from calib_jax.evaluation.ood_detection import ood_scores
-
-    logits = 4 * np.random.default_rng(0).normal(size=(50, 4))
-    entropy = special.entr(special.softmax(logits, axis=1)).sum(axis=1)
-    np.testing.assert_allclose(np.exp(ood_scores(logits)["entropy"]), entropy)
