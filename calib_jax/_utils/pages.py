@@ -8,13 +8,9 @@ from typing import Any
 
 import jinja2
 import matplotlib
-from etils import epath
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from calib_jax.errors import InputError
-
-_STUDY_MARK = b"<summary>Each run's command</summary>"  # every release's study page has it
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.ChoiceLoader(
         [jinja2.PackageLoader("calib_jax._utils"), jinja2.PackageLoader("calib_jax", ".")]
@@ -33,15 +29,6 @@ def render_page(template: str, figures: Iterable[tuple[str, Figure]], **values: 
         pictures = [(title, _data_uri(figure)) for title, figure in figures]
     page = _TEMPLATES.get_template(template).render(pictures=pictures, **values)
     return page.encode(errors="backslashreplace")
-
-
-def require_replaceable(path: epath.Path) -> None:
-    """A study's page may replace only an earlier page of a study."""
-    if path.exists() and (path.is_dir() or _STUDY_MARK not in path.read_bytes()):
-        raise InputError(
-            f"{path} is not a study's report from calib_jax, so it is not replaced. Move or rename "
-            "it."
-        )
 
 
 def new_figure(

@@ -65,7 +65,7 @@ def write_atomically(path: epath.Path, content: bytes) -> None:
 def write_together(contents: Mapping[epath.Path, bytes]) -> None:
     """Replaces each file atomically, in order, and none until all are safely on the disk.
 
-    This is for files whose names calib_jax chooses. For one that a user names, see `_outputs`.
+    This is for files that calib_jax names. For one that a user names, see output_files.py.
     """
     staged: dict[Path, epath.Path] = {}
     try:

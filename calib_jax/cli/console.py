@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import shlex
 import signal
 import sys
 import traceback
@@ -50,7 +51,7 @@ class Console(logging.Handler):
 
     def with_flags(self, text: str) -> str:
         def as_flag(match: re.Match[str]) -> str:
-            name, value = match[1] or "", match[2] or match[3]
+            name, value = match[1] or "", shlex.quote(match[2]) if match[2] else match[3]
             if name.startswith("config."):
                 return f"--{name}={value}" if value else f"--{name}"
             if name not in self._flag_names:
