@@ -25,9 +25,11 @@ def auto_against_temperature(path: Path) -> list[str]:
     saved, losses, kinds = readers.read_scored(path, ReadOptions()), [], []
     for seed in range(10):
         scored, held_out = held_out_rows.split(saved, 0.5, seed)
-        auto = analysis.choose_calibrator(held_out.saved, top_label=False, seed=seed).calibrator
+        auto = analysis.choose_calibrator(
+            held_out.predictions, top_label=False, seed=seed
+        ).calibrator
         plain = analysis.fit_calibrator(
-            held_out.saved, "temperature", objective="nll", top_label=False, num_bins=15
+            held_out.predictions, "temperature", objective="nll", top_label=False, num_bins=15
         )
         samples = (analysis.calibrated(scored, x).sample for x in (plain, auto))
         losses.append([x.probs.nll(scored.labels).mean() for x in samples if x.probs])

@@ -47,13 +47,10 @@ class Audit:
         Args:
           path: the file to write. Only another report is ever replaced.
         """
-        output_files.write(page_output(self._findings, path))
+        from calib_jax.audit.reports import audit_page  # Matplotlib is slow to import
 
-
-def page_output(found: Findings, path: str | os.PathLike) -> output_files.Output:
-    from calib_jax.audit.reports import audit_page
-
-    return output_files.Output(path, output_files.PAGE, audit_page.render(found))
+        page = audit_page.render(self._findings)
+        output_files.write(output_files.Output(path, output_files.PAGE, page))
 
 
 def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Audit:
@@ -80,12 +77,9 @@ def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Aud
         checks.choice("option", name, [x for x in known if x != "has_labels"])
     if options.get("split") is True:
         options["split"] = 0.5
-    for name in ("logit_columns", "prob_columns"):
-        if isinstance(options.get(name), str):
-            options[name] = [options[name]]
     for name in ("logit_columns", "prob_columns", "class_names"):
-        if options.get(name) is not None:
-            options[name] = list(map(str, options[name]))
+        if (value := options.get(name)) is not None:
+            options[name] = [value] if isinstance(value, str) else list(map(str, value))
     if options.get("positive_class") is not None:
         options["positive_class"] = str(options["positive_class"])
     reading = from_options(ReadOptions, options)
@@ -101,5 +95,6 @@ def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Aud
 
 
 def from_options(kind: Any, options: dict[str, Any]) -> Any:
-    """Makes a dataclass from those options that are its fields."""
-    return kind(**{x.name: options[x.name] for x in dataclasses.fields(kind) if x.name in options})
+    """Makes a dataclass from those options that are its fields. None stands for the default."""
+    names = {field.name for field in dataclasses.fields(kind)}
+    return kind(**{name: x for name, x in options.items() if name in names and x is not None})

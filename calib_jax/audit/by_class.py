@@ -32,13 +32,13 @@ def per_class(
     return records
 
 
-def confusions(saved: Predictions) -> Json:
+def confusions(predictions: Predictions) -> Json:
     """The raw predictions' most frequent mistakes, and their confusion matrix if it isn't huge."""
-    size = len(saved.class_names)
-    cells, index = np.unique(saved.labels * size + saved.predicted, return_inverse=True)
-    counts, (true, predicted) = np.bincount(index, saved.weights), np.divmod(cells, size)
+    size = len(predictions.class_names)
+    cells, index = np.unique(predictions.labels * size + predictions.predicted, return_inverse=True)
+    counts, (true, predicted) = np.bincount(index, predictions.weights), np.divmod(cells, size)
     by_count = [i for i in np.argsort(-counts, kind="stable") if true[i] != predicted[i]]
-    names = saved.class_names
+    names = predictions.class_names
     record: Json = {
         "confusions": [
             {"true": names[true[i]], "predicted": names[predicted[i]], "count": counts[i].item()}
@@ -53,15 +53,19 @@ def confusions(saved: Predictions) -> Json:
 
 
 def failing_classes(
-    saved: Predictions, among: np.ndarray, is_wrong: np.ndarray, rate: float, level: float
+    predictions: Predictions, among: np.ndarray, is_wrong: np.ndarray, rate: float, level: float
 ) -> Sequence[int]:
     """The classes whose error rate among some rows is clearly far above `rate`, worst first."""
-    size, weights, clusters = len(saved.class_names), saved.counts * among, saved.sample.clusters
-    total, wrong = (np.bincount(saved.labels, weights * x, size) for x in (1, is_wrong))
+    size, weights, clusters = (
+        len(predictions.class_names),
+        predictions.counts * among,
+        predictions.sample.clusters,
+    )
+    total, wrong = (np.bincount(predictions.labels, weights * x, size) for x in (1, is_wrong))
     error = ratio(wrong, total, empty=0)
 
     def is_clear(index: int) -> bool:
-        rows = np.flatnonzero((saved.labels == index) & among)
+        rows = np.flatnonzero((predictions.labels == index) & among)
         design = Design(weights[rows], None if clusters is None else clusters[rows])
         right, count = total[index] - wrong[index], total[index]
         two_sided = design.units(is_wrong[rows], rate).p_values(
@@ -73,37 +77,43 @@ def failing_classes(
     return [k for k in worst_first if error[k] > min(2 * rate, rate + 0.2) and is_clear(k)]
 
 
-def _records(saved: Predictions, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
+def _records(predictions: Predictions, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
     """Groups confidence by predicted class. By true class, even a calibrated model looks wrong."""
-    sample, size, counts = saved.sample, len(saved.class_names), saved.counts
+    sample, size, counts = predictions.sample, len(predictions.class_names), predictions.counts
     top, confidence = sample.top, widen(sample.top.confidence)
 
     def mean_by_class(rows: np.ndarray, among: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return ratio(np.bincount(classes, rows * among, size), np.bincount(classes, among, size))
 
     columns = {
-        "num_examples": np.bincount(saved.labels, minlength=size),
-        **dict.fromkeys(("recall", "accuracy"), mean_by_class(top.correct, counts, saved.labels)),
-        "num_predicted": np.bincount(saved.predicted, minlength=size),
-        "precision": mean_by_class(top.correct, counts, saved.predicted),
-        "mean_confidence": mean_by_class(confidence, counts, saved.predicted),
+        "num_examples": np.bincount(predictions.labels, minlength=size),
+        **dict.fromkeys(
+            ("recall", "accuracy"), mean_by_class(top.correct, counts, predictions.labels)
+        ),
+        "num_predicted": np.bincount(predictions.predicted, minlength=size),
+        "precision": mean_by_class(top.correct, counts, predictions.predicted),
+        "mean_confidence": mean_by_class(confidence, counts, predictions.predicted),
     }
-    cells = saved.predicted * num_bins + bin_index(top.confidence, num_bins)
+    cells = predictions.predicted * num_bins + bin_index(top.confidence, num_bins)
     gaps = np.bincount(cells, counts * (confidence - top.correct), size * num_bins).reshape(
         size, -1
     )
-    columns["ece"] = ratio(abs(gaps).sum(axis=1), np.bincount(saved.predicted, counts, size))
+    columns["ece"] = ratio(abs(gaps).sum(axis=1), np.bincount(predictions.predicted, counts, size))
     if sample.probs is not None:
         blocks, shares = sample.probs.column_blocks(size), counts / counts.sum()
-        gaps = np.vstack([class_gaps(x, saved.labels - k, shares, num_bins) for k, x in blocks])
+        gaps = np.vstack(
+            [class_gaps(x, predictions.labels - k, shares, num_bins) for k, x in blocks]
+        )
         columns["classwise_ece"] = abs(gaps).sum(axis=1)
-        columns["frequency"] = saved.frequencies()
+        columns["frequency"] = predictions.frequencies()
         columns["mean_probability"] = np.maximum(columns["frequency"] + gaps.sum(axis=1), 0)
     if cutoff:
         accepted = cutoff.accepts(top.confidence)
-        columns["coverage"] = mean_by_class(accepted, counts, saved.labels)
-        columns["accepted_error"] = mean_by_class(~top.correct, counts * accepted, saved.labels)
+        columns["coverage"] = mean_by_class(accepted, counts, predictions.labels)
+        columns["accepted_error"] = mean_by_class(
+            ~top.correct, counts * accepted, predictions.labels
+        )
     return [
         {"class": name, **{key: values[index].item() for key, values in columns.items()}}
-        for index, name in enumerate(saved.class_names)
+        for index, name in enumerate(predictions.class_names)
     ]

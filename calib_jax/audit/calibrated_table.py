@@ -1,8 +1,7 @@
-"""`calib-jax apply`: takes a saved calibrator to new predictions."""
+"""Applies a saved calibrator to new predictions, and keeps their other columns."""
 
 import functools
 import itertools
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from calib_jax._utils import output_files
-from calib_jax._utils.text import class_list, csv_text, listed, printable, warn
+from calib_jax._utils.text import class_list, listed, notify, warn
 from calib_jax.audit import analysis, calibration, decisions, readers
 from calib_jax.calibrators import Calibrator, Temperature
 from calib_jax.errors import InputError
-from calib_jax.predictions.readers import columns
+from calib_jax.predictions.readers import column_names, single_score
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.readers.unlabelled import Unlabelled, read_unlabelled
-from calib_jax.predictions.record import Predictions
+from calib_jax.predictions.record import COLUMN_PREFIX, Predictions
 from calib_jax.predictions.tables import table_files, writers
 from calib_jax.predictions.tables.headers import (
     CLASS_LISTS,
@@ -27,7 +26,6 @@ from calib_jax.predictions.tables.headers import (
     squeezed,
 )
 from calib_jax.predictions.tables.named_columns import Table
-from calib_jax.runs.prediction_files import COLUMN_PREFIX
 from calib_jax.runs.stored_run import StoredRun
 
 # A column with such a name would be mistaken for the calibrated answer.
@@ -35,7 +33,8 @@ _STALE = ("predlabel", "confidence")
 _OF_RULES = ("ask_a_person", "raw_pred_label", "decision", "prediction_set", "set_size")
 
 
-def apply(calibrator_file: Path, source: Path, output: Path | None, options: ReadOptions) -> None:
+def apply(calibrator_file: Path, source: Path, options: ReadOptions) -> dict[str, Any]:
+    """Returns the input's other columns, and then the calibrated ones."""
     calibrator, options = calibration.load(calibrator_file), options.replace(has_labels=False)
     if source.is_dir():
         source = Path(StoredRun.open(source).predictions_file("test"))
@@ -43,24 +42,19 @@ def apply(calibrator_file: Path, source: Path, output: Path | None, options: Rea
     new = read_unlabelled(table, options, calibrator.class_names, calibrator.positive_class)
     _require_a_clear_reading(table, new, calibrator, options)
     added = _new_columns(new, calibrator, source)
-    result = _kept_columns(table, new, added) | added
+    columns = _kept_columns(table, new, added) | added
     warn(new.warnings)
     scores = "logits" if new.form == "logits" else "probabilities"
-    notes = [f"Calibrated {len(new.values):,} rows, from the {scores} in {table.named(new.used)}."]
+    notify(f"Calibrated {len(new.values):,} rows, from the {scores} in {table.named(new.used)}.")
     if "raw_pred_label" in added:
-        notes.append(
-            "The cut-off's guarantee is about raw_pred_label, the class before calibration."
-        )
-    if output:
-        recognizes = functools.partial(_is_an_earlier_output, list(result), options.limit_factor)
-        kind = output_files.Kind("an earlier output of apply", recognizes)
-        content = writers.file_content(result, output.suffix.lower())
-        output_files.write(
-            output_files.Output(output, kind, content), inputs=[calibrator_file, source]
-        )
-    print(*map(printable, notes), sep="\n", file=sys.stderr)
-    if not output:
-        print(csv_text(writers.csv_rows(result)), end="")
+        notify("The cut-off's guarantee is about raw_pred_label, the class before calibration.")
+    return columns
+
+
+def as_output(columns: dict[str, Any], path: Path, limit_factor: float) -> output_files.Output:
+    recognizes = functools.partial(_is_an_earlier_output, list(columns), limit_factor)
+    kind = output_files.Kind("an earlier output of apply", recognizes)
+    return output_files.Output(path, kind, writers.file_content(columns, path.suffix.lower()))
 
 
 def _require_a_clear_reading(
@@ -70,10 +64,7 @@ def _require_a_clear_reading(
     is_one_probability = new.form == "probs" and not table.columns[new.used[0]].is_wide
     is_clear = calibrator.class_names or options.prob_columns or len(new.used) > 1
     if is_one_probability and analysis.is_top_label(calibrator) and not is_clear:
-        raise InputError(
-            f"{table.path}: {table.named(new.used)} could be the predicted label's probability or "
-            "the positive class's. Name it with --confidence_column or with --prob_columns."
-        )
+        raise single_score.ambiguity(table, new.used)
 
 
 def _new_columns(new: Unlabelled, calibrator: Calibrator, source: Path) -> dict[str, Any]:
@@ -88,10 +79,8 @@ def _new_columns(new: Unlabelled, calibrator: Calibrator, source: Path) -> dict[
     names = np.array(new.class_names, object)
     probs = None
     if analysis.is_top_label(calibrator):
-        predicted, confidence = (
-            new.predicted,
-            calibrator.apply(confidence=raw.sample.top.confidence),
-        )
+        predicted = new.predicted
+        confidence = calibrator.apply(confidence=raw.sample.top.confidence)
     elif new.form == "confidence":
         raise InputError(
             f"This {calibrator.kind} calibrator needs every class's logit or probability, and "
@@ -169,5 +158,5 @@ def _is_an_earlier_output(names: Sequence[str], limit_factor: float, path: Any) 
     # A model's raw predictions can end in the same columns. Those have labels, or look as the
     # input does.
     is_like_the_input = {"input_pred_label", "input_confidence"} & {*names}
-    has_labels = matching(header, columns.LABEL_NAMES)
+    has_labels = matching(header, column_names.LABELS)
     return len(rest) < len(found) and not (is_like_the_input or has_labels)

@@ -26,7 +26,7 @@ from calib_jax.predictions.independence import independent_rows
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.record import Predictions
 
-_FLAGS_THAT_FIT = (
+_NEED_A_FIT = (
     "calibrator",
     "objective",
     "top_label",
@@ -63,7 +63,7 @@ def fit(
 ) -> Fit:
     if request.prior is not None and not scored.has_classes:
         raise InputError(
-            f"--prior needs each row's true class, and {scored.name} says only whether each "
+            f"`prior` needs each row's true class, and {scored.name} says only whether each "
             "prediction was right."
         )
     target = (
@@ -72,12 +72,12 @@ def fit(
     prior = None if request.prior is None else priors.given(request.prior, scored.class_names)
     if held_out is None:
         return _without_fitting(scored, request, prior, target)
-    _require_every_class(request, scored, held_out.saved)
+    _require_every_class(request, scored, held_out.predictions)
     if request.target_risk and not held_out.unseen:
         raise InputError(
-            "--target_risk needs data that training never saw, and this run set none aside: a "
-            "method may learn from its validation split. Train with --config.data.calibration_size"
-            "=N, or use --split to fit on part of the test split."
+            "`target_risk` needs data that training never saw, and this run set none aside: a "
+            "method may learn from its validation split. Train with `config`.data.calibration_size"
+            "=N, or use `split` to fit on part of the test split."
         )
     result = Fit(prior=prior)
     rows, set_rows = _divided(result, scored, held_out, request, settings.seed)
@@ -88,14 +88,18 @@ def fit(
         shift = PriorShift(tuple(source.tolist()), tuple(result.prior.frequencies.tolist()))
         calibrator = dataclasses.replace(calibrator, prior=shift)
 
-    def as_deployed(saved: Predictions) -> Predictions:
-        return priors.reweighted(saved, result.prior.frequencies) if result.prior else saved
+    def as_deployed(predictions: Predictions) -> Predictions:
+        return (
+            priors.reweighted(predictions, result.prior.frequencies)
+            if result.prior
+            else predictions
+        )
 
     borrowed = [set_rows] if set_rows and not held_out.unseen else []
-    digest = shared_rows.digest(held_out.saved, *borrowed)
+    digest = shared_rows.digest(held_out.predictions, *borrowed)
     extras: Json = {"decision_threshold": target, "fitted_rows_digest": digest}
     if request.target_risk:
-        top = independent_rows(as_deployed(held_out.saved), settings.seed).sample.top
+        top = independent_rows(as_deployed(held_out.predictions), settings.seed).sample.top
         extras["cutoff"] = calibrators.fit_cutoff(
             top.confidence, top.correct, target_risk=request.target_risk, level=settings.level
         )
@@ -106,7 +110,7 @@ def fit(
             as_deployed(set_rows), calibrator, request, settings.seed
         )
     if isinstance(target, dict):
-        everything = as_deployed(held_out.saved)
+        everything = as_deployed(held_out.predictions)
         probs = analysis.calibrated_probs(everything, calibrator)
         extras["decision_threshold"] = decisions.fit(everything, probs, target)
         result.record["decision_target"] = target
@@ -124,13 +128,13 @@ def load(path: Path) -> Calibrator:
 def _without_fitting(
     scored: Predictions, request: Request, prior: Prior | None, target: float | Json | None
 ) -> Fit:
-    asked = [f"--{name}" for name in _FLAGS_THAT_FIT if getattr(request, name)]
-    asked += ["Estimating --prior"] if request.prior is not None and prior is None else []
+    asked = [f"`{name}`" for name in _NEED_A_FIT if getattr(request, name)]
+    asked += ["Estimating `prior`"] if request.prior is not None and prior is None else []
     if asked or isinstance(target, dict):
-        remedy = "Give --validation FILE or --split"
+        remedy = "Give `validation=FILE` or `split`"
         if request.load_calibrator:
-            remedy += " in place of --load_calibrator"
-        raise InputError(f"{[*asked, '--decision_threshold'][0]} needs data to fit on. {remedy}.")
+            remedy += " in place of `load_calibrator`"
+        raise InputError(f"{[*asked, '`decision_threshold`'][0]} needs data to fit on. {remedy}.")
     calibrator = load(request.load_calibrator) if request.load_calibrator else None
     if calibrator:
         overlap.require_fitted_elsewhere(calibrator, scored)
@@ -144,24 +148,25 @@ def _without_fitting(
 
 def _require_every_class(request: Request, *files: Predictions) -> None:
     needs = {
-        "--coverage": request.set_coverage,
-        "--prior": request.prior,
-        "--decision_threshold": request.decision_threshold,
+        "`coverage`": request.set_coverage,
+        "`prior`": request.prior,
+        "`decision_threshold`": request.decision_threshold,
     }
-    for flag in (flag for flag, value in needs.items() if value is not None):
+    for keyword in (keyword for keyword, value in needs.items() if value is not None):
         if request.top_label:
             raise InputError(
-                f"{flag} needs a calibrator of every class, not of the top label alone."
+                f"{keyword} needs a calibrator of every class, not of the top label alone."
             )
-        for saved in files:
-            if saved.form == "confidence":
+        for predictions in files:
+            if predictions.form == "confidence":
                 raise InputError(
-                    f"{flag} needs every class's probability, and {saved.name} has only the top "
-                    "one."
+                    f"{keyword} needs every class's probability, and {predictions.name} has only "
+                    "the top one."
                 )
-            if flag == "--decision_threshold" and not saved.is_binary:
+            if keyword == "`decision_threshold`" and not predictions.is_binary:
                 raise InputError(
-                    f"{flag} is for two classes, and {saved.name} has {len(saved.class_names):,}."
+                    f"{keyword} is for two classes, and {predictions.name} has "
+                    f"{len(predictions.class_names):,}."
                 )
 
 
@@ -170,16 +175,16 @@ def _divided(
 ) -> tuple[Predictions, Predictions | None]:
     """Returns the rows for the calibrator, and other rows for the sets' threshold."""
     if not request.set_coverage:
-        return held_out.saved, None
+        return held_out.predictions, None
     # A method may have learned from a run's validation split, so the test split lends the rows.
-    divided = held_out.saved if held_out.unseen else scored
+    divided = held_out.predictions if held_out.unseen else scored
     first, second = splits.split_rows(divided, 0.5, seed)
     if not (len(first) and len(second)):
-        raise InputError(f"--coverage needs more rows than {divided.name} has.")
+        raise InputError(f"`coverage` needs more rows than {divided.name} has.")
     if held_out.unseen:
         return divided.take(first), divided.take(second)
     result.is_free_for_sets = np.isin(np.arange(len(scored.labels)), first)
-    return held_out.saved, scored.take(second)
+    return held_out.predictions, scored.take(second)
 
 
 def _calibrator(

@@ -1,4 +1,4 @@
-"""Reads `--decision_threshold`, and measures the decisions of a classifier of two classes."""
+"""Reads `decision_threshold`, and measures the decisions of a classifier of two classes."""
 
 import re
 from typing import Any
@@ -31,12 +31,12 @@ def parse(value: Any) -> float | Json:
         numbers = []
     if name not in ("", "costs", *RATES) or len(numbers) != (2 if name == "costs" else 1):
         raise InputError(
-            f"--decision_threshold can't be {value!r}. Give a probability such as 0.3; a target "
+            f"`decision_threshold` can't be {value!r}. Give a probability such as 0.3; a target "
             "such as sensitivity=0.95, specificity=0.9 or precision=0.8; or the costs of a false "
             "positive and of a false negative, as in costs=1,20."
         )
     if name != "costs":
-        checks.number("--decision_threshold", numbers[0], at_least=0, at_most=1)
+        checks.number("`decision_threshold`", numbers[0], at_least=0, at_most=1)
     return {name: numbers if name == "costs" else numbers[0]} if name else numbers[0]
 
 
@@ -52,11 +52,11 @@ def is_called_positive(probs: np.ndarray, positive: int, threshold: float) -> np
 
 
 def measure(
-    saved: Predictions, is_called: np.ndarray, level: float, whole: Predictions | None = None
+    predictions: Predictions, is_called: np.ndarray, level: float, whole: Predictions | None = None
 ) -> Json:
     """`whole` is all the rows, if these are one group of them."""
-    design = analysis.sample_of(saved, whole).design
-    is_positive, record = saved.labels == saved.positive, dict[str, Any]()
+    design = analysis.sample_of(predictions, whole).design
+    is_positive, record = predictions.labels == predictions.positive, dict[str, Any]()
     for name, among in zip(RATES, (is_positive, ~is_positive, is_called), strict=True):
         # Only the precision mixes the classes, and so depends on how each is weighted.
         class_weight = design.class_weight if name == "precision" else 0.0

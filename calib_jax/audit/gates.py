@@ -1,4 +1,4 @@
-"""`--fail_above` and `--fail_below`: limits on the results, for continuous integration."""
+"""`fail_above` and `fail_below`: limits on the results, for continuous integration."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -26,7 +26,7 @@ class Gate(NamedTuple):
 
 def parse(side: str, limits: Any) -> Iterator[Gate]:
     """Takes a dict, or texts such as "ece=0.05" and "ece=5%,brier=0.2"."""
-    flag = f"--fail_{side}"
+    keyword = f"`fail_{side}`"
     if isinstance(limits, Mapping):
         limits = [f"{name}={value}" for name, value in limits.items()]
     for text in (
@@ -36,13 +36,15 @@ def parse(side: str, limits: Any) -> Iterator[Gate]:
         try:
             limit = float(number.removesuffix("%")) / (100 if "%" in number else 1)
         except ValueError:
-            raise InputError(f"{flag} takes METRIC=VALUE, as in ece=0.05, got {text!r}.") from None
-        checks.number(f"The limit of {flag} {name}", limit)
+            raise InputError(
+                f"{keyword} takes METRIC=VALUE, as in ece=0.05, got {text!r}."
+            ) from None
+        checks.number(f"The limit of {keyword} {name}", limit)
         metric = METRICS.get(name.removeprefix(_IN_EVERY_GROUP).removeprefix("calibrated_"))
         if metric and metric.unit == "fraction" and limit > 1:
             raise InputError(
-                f"{flag} {text} is outside the range of {metric.title}, which is a fraction. For a "
-                f"percentage, write {name}={number}%."
+                f"{keyword} {text} is outside the range of {metric.title}, which is a fraction. "
+                f"For a percentage, write {name}={number}%."
             )
         yield Gate(name, side, limit)
 
@@ -54,7 +56,7 @@ def failures(gates: list[Gate], record: Json) -> Iterator[str]:
         name, records = _SYNONYMS.get(name, name), {"": record}
         if gate.name.startswith(_IN_EVERY_GROUP):
             if "groups" not in record:
-                raise InputError(f"--fail_{gate.side} {gate.name} needs --group_column.")
+                raise InputError(f"`fail_{gate.side}` {gate.name} needs `group_column`.")
             records = {f" in the group {key!r}": x for key, x in record["groups"].items()}
         known = [
             key
@@ -62,7 +64,7 @@ def failures(gates: list[Gate], record: Json) -> Iterator[str]:
             for key, y in x.items()
             if y is None or isinstance(y, int | float)
         ]
-        checks.choice(f"metric for --fail_{gate.side}", name, dict.fromkeys(known))
+        checks.choice(f"metric for `fail_{gate.side}`", name, dict.fromkeys(known))
         for where, results in records.items():
             if (value := results.get(name)) is None or math.isnan(value):
                 yield f"{name}{where} couldn't be measured, which counts as a failure."

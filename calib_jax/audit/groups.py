@@ -12,21 +12,21 @@ from calib_jax.metrics.statistics.assessment import Assessment
 from calib_jax.predictions.record import Predictions
 
 
-def rows_of_each(saved: Predictions) -> Iterator[tuple[str, np.ndarray]]:
+def rows_of_each(predictions: Predictions) -> Iterator[tuple[str, np.ndarray]]:
     """Yields every group, even one that has no rows among these."""
-    assert saved.groups
-    names, codes = saved.groups.names, saved.groups.codes
+    assert predictions.groups
+    names, codes = predictions.groups.names, predictions.groups.codes
     ends = np.cumsum(np.bincount(codes, minlength=len(names)))
     return zip(names, np.split(np.argsort(codes, kind="stable"), ends[:-1]), strict=True)
 
 
 def assess_each(
-    saved: Predictions, overall: Assessment, settings: Settings
+    predictions: Predictions, overall: Assessment, settings: Settings
 ) -> tuple[Assessment, dict[str, Assessment]]:
     """Gives half of the false-alarm rate to the test of all rows, and the rest to the groups."""
     found = {
-        name: analysis.assessment(saved.take(rows), settings, whole=saved)
-        for name, rows in rows_of_each(saved)
+        name: analysis.assessment(predictions.take(rows), settings, whole=predictions)
+        for name, rows in rows_of_each(predictions)
         if len(rows)
     }
     corrected = {name: x.corrected(2 * len(found), settings.level) for name, x in found.items()}
@@ -34,24 +34,24 @@ def assess_each(
 
 
 def measure(
-    saved: Predictions, overall: Assessment, settings: Settings, prefix: str = ""
+    predictions: Predictions, overall: Assessment, settings: Settings, prefix: str = ""
 ) -> tuple[Json, dict[str, Json]]:
     """Returns the results of all rows, whose verdict covers the groups too, and each group's."""
-    assert saved.groups
-    parts, records = dict(rows_of_each(saved)), {}
-    overall, assessments = assess_each(saved, overall, settings)
+    assert predictions.groups
+    parts, records = dict(rows_of_each(predictions)), {}
+    overall, assessments = assess_each(predictions, overall, settings)
     for name, rows in parts.items():
         if name in assessments:
-            part = saved.take(rows)
-            records[name] = analysis.measure(part, assessments[name], settings, prefix, saved)
+            part = predictions.take(rows)
+            records[name] = analysis.measure(part, assessments[name], settings, prefix, predictions)
         else:
             records[name] = {
                 f"{prefix}miscalibrated": None,
                 f"{prefix}verdict": "Too few rows to tell: none is scored.",
             }
-    record = analysis.measure(saved, overall, settings)
+    record = analysis.measure(predictions, overall, settings)
     worst = max(assessments, key=lambda name: _severity(assessments[name]))
-    summary = _summary(saved.groups.column, list(parts), assessments, worst)
+    summary = _summary(predictions.groups.column, list(parts), assessments, worst)
     verdict = f"{record['verdict']} {summary}"
     if assessments[worst].miscalibrated:
         pooled = "With the groups pooled, the error is hidden."

@@ -1,8 +1,8 @@
 """Finds the predictions that a calibrator is fitted on."""
 
-import sys
 from collections.abc import Sequence
 
+from calib_jax._utils.text import notify
 from calib_jax.audit import overlap, readers, splits
 from calib_jax.audit.readers import FittingData, Source
 from calib_jax.audit.request import Request
@@ -13,19 +13,20 @@ from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.record import Predictions
 
 
-def split(saved: Predictions, fraction: float, seed: int) -> tuple[Predictions, FittingData]:
+def split(predictions: Predictions, fraction: float, seed: int) -> tuple[Predictions, FittingData]:
     """Returns the rows to score, and the `fraction` of each class to fit on."""
-    fitted, scored = splits.split_rows(saved, fraction, seed)
+    fitted, scored = splits.split_rows(predictions, fraction, seed)
     if not (len(fitted) and len(scored)):
         raise InputError(
-            f"--split={fraction} of {len(saved.labels)} rows leaves one of the two parts empty."
+            f"`split={fraction}` of {len(predictions.labels)} rows leaves one of the two parts "
+            "empty."
         )
-    held_out = saved.take(fitted).replace(name=f"a separate part of {saved.name}")
-    return saved.take(scored), FittingData(held_out)
+    held_out = predictions.take(fitted).replace(name=f"a separate part of {predictions.name}")
+    return predictions.take(scored), FittingData(held_out)
 
 
 def read(
-    saved: Predictions,
+    predictions: Predictions,
     sources: Sequence[Source],
     validation: Sequence[Source],
     request: Request,
@@ -36,10 +37,9 @@ def read(
         return None, []
     if not (validation or all(map(readers.is_run, sources))):
         if any(map(readers.is_run, sources)):
-            print(
+            notify(
                 "No calibrator is fitted, because only some of the members are runs. Give "
-                "--validation for each, or --split.",
-                file=sys.stderr,
+                "`validation` for each, or `split`."
             )
         return None, []
     options, places = options.replace(labels=request.validation_labels), validation or sources
@@ -48,16 +48,16 @@ def read(
     ]
     if len(members) < len(places):
         if validation:
-            raise InputError("A run given as --validation has no validation or calibration split.")
+            raise InputError("A run given as `validation` has no validation or calibration split.")
         return None, []
-    fitted = ensemble([member.saved for member in members])
-    if saved.form != "confidence":
-        fitted = fitted.in_class_order(saved.class_names, saved.name).replace(
-            positive=saved.positive
+    fitted = ensemble([member.predictions for member in members])
+    if predictions.form != "confidence":
+        fitted = fitted.in_class_order(predictions.class_names, predictions.name).replace(
+            positive=predictions.positive
         )
     if validation:  # a run's own splits are separate by construction
-        fitted = overlap.without_scored_rows(fitted, saved)
+        fitted = overlap.without_scored_rows(fitted, predictions)
     warnings = plausibility.warnings_about(fitted)
     is_unseen = all(member.unseen for member in members)
     fitted = splits.without_weightless_rows(fitted)
-    return members[0]._replace(saved=fitted, unseen=is_unseen), warnings
+    return members[0]._replace(predictions=fitted, unseen=is_unseen), warnings

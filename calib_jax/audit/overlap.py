@@ -7,6 +7,7 @@ from calib_jax.calibrators import Calibrator
 from calib_jax.errors import InputError
 from calib_jax.predictions import pairing
 from calib_jax.predictions.record import Predictions
+from calib_jax.predictions.tables.spellings import name_key
 
 _MOST_LEFT_OUT = 0.5  # with more, the wrong file was probably given
 _NEGLIGIBLE = 0.02
@@ -33,7 +34,7 @@ def require_fitted_elsewhere(calibrator: Calibrator, scored: Predictions) -> Non
         raise InputError(
             f"The calibrator was fitted on the very predictions that are scored: its data and "
             f"{scored.name} share about {fraction:.0%} of the smaller one's rows, which would "
-            "flatter it. Score other data, or use --split in place of --load_calibrator."
+            "flatter it. Score other data, or use `split` in place of `load_calibrator`."
         )
 
 
@@ -41,7 +42,7 @@ def _without(
     fitted: Predictions, scored: Predictions, fraction: float, is_shared: np.ndarray | None
 ) -> Predictions:
     if fraction > _MOST_LEFT_OUT or is_shared is None:
-        remedy = "Give other data, or use evaluate's --split."
+        remedy = "Give other data, or use evaluate's `split`."
         if fraction <= _MOST_LEFT_OUT:
             remedy += " If both files have a column of IDs, the shared rows are left out for you."
         raise InputError(
@@ -76,10 +77,13 @@ def _shared_by_id(fitted: Predictions, scored: Predictions) -> np.ndarray:
 def _without_scored_clusters(fitted: Predictions, scored: Predictions) -> Predictions:
     if not (fitted.clusters and scored.clusters):
         return fitted
-    ours, theirs = (
-        pairing.Ids.of(x.column, np.array(x.names, object)[np.unique(x.codes)])
+    # Across two files, as within one, case and spacing don't make another cluster.
+    our_keys, their_keys = (
+        [name_key(x.names[code]) for code in np.unique(x.codes)]
         for x in (fitted.clusters, scored.clusters)
     )
+    ours = pairing.Ids.of(fitted.clusters.column, np.array(our_keys, object))
+    theirs = pairing.Ids.of(scored.clusters.column, np.array([*dict.fromkeys(their_keys)], object))
     shared = np.unique(fitted.clusters.codes)[ours.rows_in(theirs) >= 0]
     if not len(shared):
         return fitted
@@ -87,13 +91,13 @@ def _without_scored_clusters(fitted: Predictions, scored: Predictions) -> Predic
     if ours.are_row_numbers and theirs.are_row_numbers:
         return fitted.with_warning(
             f"{finding} Both count them from the start, so they are taken to be different "
-            "clusters. If they are the same, put the rows in one file and use --split."
+            "clusters. If they are the same, put the rows in one file and use `split`."
         )
     is_shared = np.isin(fitted.clusters.codes, shared)
     if is_shared.mean() > _MOST_LEFT_OUT:
         raise InputError(
             f"{finding} A fit to the clusters that are scored would flatter them. Put the rows in "
-            "one file and use --split, which keeps each cluster on one side. If they are "
+            "one file and use `split`, which keeps each cluster on one side. If they are "
             "different clusters, give them different names."
         )
     return fitted.take(~is_shared).with_warning(

@@ -32,11 +32,14 @@ def fit(rows: Predictions, calibrator: Calibrator, request: Request, seed: int) 
         )
 
 
-def members(saved: Predictions, calibrator: Calibrator) -> np.ndarray:
+def members(predictions: Predictions, calibrator: Calibrator) -> np.ndarray:
     """The `[N, K]` sets, computed a few rows at a time to save memory."""
     assert calibrator.prediction_sets
-    step = max(1, _VALUES_AT_ONCE // len(saved.class_names))
-    parts = (saved.take(slice(start, start + step)) for start in range(0, len(saved.labels), step))
+    step = max(1, _VALUES_AT_ONCE // len(predictions.class_names))
+    parts = (
+        predictions.take(slice(start, start + step))
+        for start in range(0, len(predictions.labels), step)
+    )
     rule = calibrator.prediction_sets
     return np.concatenate([rule.sets(analysis.calibrated_probs(x, calibrator)) for x in parts])
 
@@ -53,17 +56,21 @@ def describe(rule: PredictionSets, class_names: tuple[str, ...]) -> Json:
 
 
 def measure(
-    saved: Predictions,
+    predictions: Predictions,
     sets: np.ndarray,
     coverage: float,
     level: float,
     whole: Predictions | None = None,
 ) -> Json:
     """`whole` is all the rows, if these are one group of them."""
-    scores = metrics.set_metrics(sets, saved.labels, coverage=coverage, weights=saved.weights)
-    interval = proportion(pick(sets, saved.labels), analysis.sample_of(saved, whole).design, level)
+    scores = metrics.set_metrics(
+        sets, predictions.labels, coverage=coverage, weights=predictions.weights
+    )
+    interval = proportion(
+        pick(sets, predictions.labels), analysis.sample_of(predictions, whole).design, level
+    )
     return {
         **{f"set_{name}": np.asarray(value).tolist() for name, value in scores._asdict().items()},
         "set_coverage_interval": [interval.low, interval.high],
-        "set_num_examples": len(saved.labels),
+        "set_num_examples": len(predictions.labels),
     }

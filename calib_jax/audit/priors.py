@@ -1,4 +1,4 @@
-"""Reads `--prior`, and weights labelled rows so that the classes occur at those frequencies."""
+"""Reads `prior`, and weights labelled rows so that the classes occur at those frequencies."""
 
 import csv
 import os
@@ -43,7 +43,7 @@ class Prior(NamedTuple):
 
 
 def given(value: Any, class_names: Sequence[str]) -> Prior | None:
-    """The frequencies that `--prior` states, or None if it asks for an estimate."""
+    """The frequencies that `prior` states, or None if it asks for an estimate."""
     if _asks_for_an_estimate(value):
         return None
     if isinstance(value, str):
@@ -53,14 +53,14 @@ def given(value: Any, class_names: Sequence[str]) -> Prior | None:
     try:
         frequencies = np.atleast_1d(np.asarray(value, float))
     except (TypeError, ValueError) as error:
-        raise InputError(f"--prior can't be {value!r:.80}. {_FORMS}") from error
+        raise InputError(f"`prior` can't be {value!r:.80}. {_FORMS}") from error
     if frequencies.shape != (len(class_names),):
         raise InputError(
-            f"--prior must have a frequency for each of the {len(class_names):,} classes, "
+            f"`prior` must have a frequency for each of the {len(class_names):,} classes, "
             f"{listed(class_names)}, but it has {frequencies.size}. You can also name them, as in "
-            f"--prior={class_names[-1]}=0.02."
+            f"`prior`={class_names[-1]}=0.02."
         )
-    return Prior(label_shift.checked_prior("--prior", frequencies, len(class_names)))
+    return Prior(label_shift.checked_prior("`prior`", frequencies, len(class_names)))
 
 
 def estimated(
@@ -70,7 +70,7 @@ def estimated(
     source: np.ndarray,
     options: ReadOptions,
 ) -> Prior:
-    """Runs EM on the calibrated predictions that `--prior` names. It never looks at labels."""
+    """Runs EM on the calibrated predictions that `prior` names. It never looks at labels."""
     rows, is_own = scored, isinstance(value, str) and value.lower() in _OF_THE_SCORED_ROWS
     if not is_own:
         options = options.replace(has_labels=False, labels=None)
@@ -78,7 +78,7 @@ def estimated(
         new = read_unlabelled(table, options, scored.class_names, scored.positive)
         if new.form == "confidence":
             raise InputError(
-                f"--prior needs every class's probability, and {table.path} has only the top one."
+                f"`prior` needs every class's probability, and {table.path} has only the top one."
             )
         rows = scored.replace(name=str(table.path), form=new.form, values=new.values, weights=None)
     probs = analysis.calibrated_probs(rows, calibrator)
@@ -86,22 +86,25 @@ def estimated(
     return Prior(estimate.prior, rows.name, is_own, estimate.doubt)
 
 
-def reweighted(saved: Predictions, frequencies: np.ndarray) -> Predictions:
-    weights = saved.counts * ratio(frequencies, saved.frequencies(), empty=0)[saved.labels]
+def reweighted(predictions: Predictions, frequencies: np.ndarray) -> Predictions:
+    weights = (
+        predictions.counts
+        * ratio(frequencies, predictions.frequencies(), empty=0)[predictions.labels]
+    )
     if not weights.any():
         raise InputError(
-            f"{saved.name} has no row of any class to which --prior gives a frequency."
+            f"{predictions.name} has no row of any class to which `prior` gives a frequency."
         )
-    return splits.without_weightless_rows(saved.replace(weights=weights))
+    return splits.without_weightless_rows(predictions.replace(weights=weights))
 
 
-def unrepresented(saved: Predictions, frequencies: np.ndarray) -> list[str]:
+def unrepresented(predictions: Predictions, frequencies: np.ndarray) -> list[str]:
     """A warning if the prior has classes that these rows lack."""
-    if not (is_missing := (saved.frequencies() == 0) & (frequencies > 0)).any():
+    if not (is_missing := (predictions.frequencies() == 0) & (frequencies > 0)).any():
         return []
-    names = listed([saved.class_names[k] for k in np.flatnonzero(is_missing)])
+    names = listed([predictions.class_names[k] for k in np.flatnonzero(is_missing)])
     return [
-        f"{saved.name} has no rows of {names}, so its results leave out the "
+        f"{predictions.name} has no rows of {names}, so its results leave out the "
         f"{frequencies[is_missing].sum():.2%} of the prior that belongs there."
     ]
 
@@ -124,11 +127,11 @@ def _parsed(text: str) -> list[float] | dict[str, float]:
         ]
     except ValueError:
         raise InputError(
-            f"--prior={text} is neither a file nor a list of numbers. {_FORMS}"
+            f"`prior`={text} is neither a file nor a list of numbers. {_FORMS}"
         ) from None
     names = [name.strip() for name, equals, _ in entries if equals]
     if names and len(set(names)) < len(entries):
-        raise InputError(f"--prior={text} must name each class once, or none of them.")
+        raise InputError(f"`prior`={text} must name each class once, or none of them.")
     return dict(zip(names, numbers, strict=True)) if names else numbers
 
 
@@ -142,9 +145,9 @@ def _by_name(stated: Mapping[Any, float], class_names: Sequence[str]) -> list[fl
         str(x) for x in stated if str(x) not in places and name_key(str(x)) not in places
     ]:
         raise InputError(
-            f"--prior names {listed(unknown)}, but the classes are {listed(class_names)}."
+            f"`prior` names {listed(unknown)}, but the classes are {listed(class_names)}."
         )
     if len(missing := [x for k, x in enumerate(class_names) if k not in by_place]) > 1:
-        raise InputError(f"--prior has no frequency for the classes {listed(missing)}.")
+        raise InputError(f"`prior` has no frequency for the classes {listed(missing)}.")
     remainder = max(0.0, 1 - sum(by_place.values()))
     return [by_place.get(k, remainder) for k in range(len(class_names))]

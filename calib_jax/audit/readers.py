@@ -1,11 +1,12 @@
-"""Opens a command's input: a prediction file of any format, or a run directory."""
+"""Opens an audit's input: a prediction file of any format, or a run directory."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from calib_jax.errors import InputError
-from calib_jax.predictions.readers import columns, labelled_rows, numpy_files, row_ids
+from calib_jax.predictions.readers import labelled_rows, layouts, numpy_files, row_ids
+from calib_jax.predictions.readers.column_names import NoSuchColumn
 from calib_jax.predictions.readers.in_memory import table_of
 from calib_jax.predictions.readers.labels import positive_index
 from calib_jax.predictions.readers.options import ReadOptions
@@ -18,7 +19,7 @@ from calib_jax.runs.stored_run import StoredRun
 
 Source = Path | Table
 
-_COLUMN_FLAGS = (
+_COLUMN_KEYWORDS = (
     *("label_column", "prediction_column", "confidence_column", "logit_columns", "prob_columns"),
     "id_column",
 )
@@ -33,7 +34,7 @@ class FittingData(NamedTuple):
       calibrator: the kind that the run itself fitted, if it isn't a plain temperature.
     """
 
-    saved: Predictions
+    predictions: Predictions
     unseen: bool = True
     objective: str = "nll"
     calibrator: str | None = None
@@ -49,25 +50,31 @@ def read_scored(
     """A file's predictions, or a run's on its test split.
 
     Args:
-      among: all the files of the command. If some are tables, the flags that name columns are
+      among: all the files of the audit. If some are tables, the keywords that name columns are
         theirs, and a NumPy file that lacks those columns is read by its own arrays' names.
       are_optional: whether the columns of weights and of clusters may be missing.
     """
     if isinstance(source, Path) and source.is_dir():
-        if options.labels and all(map(is_run, among)):
-            raise InputError(
-                f"A run has labels of its own. To score it against {options.labels}, give its file "
-                f"of predictions, {StoredRun.open(source).predictions_file('test')}."
-            )
+        refuse_labels_for_runs([source, *among], options.labels)
         return of_run(StoredRun.open(source).read_predictions("test"), options, are_optional)
     table = read_table(source, options)
     try:
         return labelled_rows.read(table, options, are_optional=are_optional)
-    except columns.NoSuchColumn:
+    except NoSuchColumn:
         if not _is_numpy(source) or all(is_run(x) or _is_numpy(x) for x in among):
             raise
-        options = options.replace(**dict.fromkeys(_COLUMN_FLAGS))
+        options = options.replace(**dict.fromkeys(_COLUMN_KEYWORDS))
         return labelled_rows.read(table, options, are_optional=are_optional)
+
+
+def refuse_labels_for_runs(sources: Sequence[Source], labels: str | None) -> None:
+    """A file of labels would otherwise be ignored."""
+    runs = [source for source in sources if isinstance(source, Path) and source.is_dir()]
+    if labels and len(runs) == len(sources):
+        raise InputError(
+            f"A run has labels of its own. To score it against {labels}, give its file of "
+            f"predictions, {StoredRun.open(runs[0]).predictions_file('test')}."
+        )
 
 
 def read_table(source: Source, options: ReadOptions) -> Table:
@@ -83,19 +90,23 @@ def read_table(source: Source, options: ReadOptions) -> Table:
             f"{source} is a pickle, and those are never loaded. Save the predictions with "
             "numpy.savez(path, logits=..., labels=...)."
         )
-    return table_files.read_table(source, columns.table_options(options))
+    return table_files.read_table(source, layouts.table_options(options))
 
 
 def is_run(source: Source) -> bool:
     return isinstance(source, Path) and source.is_dir()
 
 
-def of_run(saved: Predictions, options: ReadOptions, are_optional: bool) -> Predictions:
-    table = table_of({"id": saved.ids, **saved.columns}, saved.name, options.limit_factor)
-    if len(saved.class_names) == 2:
-        saved = saved.replace(positive=positive_index(saved.class_names, options.positive_class))
-    saved = with_row_columns(saved, table, options, are_optional=are_optional)
-    return row_ids.with_ids(saved, table, options, are_optional=True)
+def of_run(predictions: Predictions, options: ReadOptions, are_optional: bool) -> Predictions:
+    table = table_of(
+        {"id": predictions.ids, **predictions.columns}, predictions.name, options.limit_factor
+    )
+    if len(predictions.class_names) == 2:
+        predictions = predictions.replace(
+            positive=positive_index(predictions.class_names, options.positive_class)
+        )
+    predictions = with_row_columns(predictions, table, options, are_optional=are_optional)
+    return row_ids.with_ids(predictions, table, options, are_optional=True)
 
 
 def _is_numpy(source: Source) -> bool:
@@ -109,14 +120,16 @@ def read_held_out(
     options = options.replace(group_column=None)
     if isinstance(source, Path) and source.is_dir():
         held_out = held_out_of(StoredRun.open(source))
-        return held_out and held_out._replace(saved=of_run(held_out.saved, options, True))
+        return held_out and held_out._replace(
+            predictions=of_run(held_out.predictions, options, True)
+        )
     is_a_runs_validation = (
         isinstance(source, Path)
         and source.name == "validation.npz"
         and (source.resolve().parent.parent / "config.json").exists()
     )
-    saved = read_scored(source, options, among, are_optional=True)
-    return FittingData(saved, unseen=not is_a_runs_validation)
+    predictions = read_scored(source, options, among, are_optional=True)
+    return FittingData(predictions, unseen=not is_a_runs_validation)
 
 
 def held_out_of(run: StoredRun, epoch: int | None = None) -> FittingData | None:

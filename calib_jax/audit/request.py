@@ -1,4 +1,4 @@
-"""What an audit is asked for: the flags of `evaluate`, which are also its Python keywords."""
+"""What an audit is asked for: the keywords of `evaluate`."""
 
 import dataclasses
 from pathlib import Path
@@ -13,6 +13,7 @@ from calib_jax.errors import InputError
 
 _MAX_BINS = 1000
 _DEFAULT_COVERAGE = 0.9
+_MINIMISE_NLL = ("auto", "biased_temperature", "svs", "sms")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,10 +26,10 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        checks.integer("--num_bins", self.num_bins, at_least=1, at_most=_MAX_BINS)
-        checks.number("--threshold", self.threshold, at_least=0, at_most=1)
-        checks.number("--level", self.level, above=0, below=1)
-        checks.integer("--seed", self.seed, at_least=0, below=2**32)
+        checks.integer("`num_bins`", self.num_bins, at_least=1, at_most=_MAX_BINS)
+        checks.number("`threshold`", self.threshold, at_least=0, at_most=1)
+        checks.number("`level`", self.level, above=0, below=1)
+        checks.integer("`seed`", self.seed, at_least=0, below=2**32)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,26 +57,21 @@ class Request(Record):
         if not isinstance(self.per_class_coverage, bool):
             rates["per_class_coverage"] = self.per_class_coverage
             if self.coverage not in (None, self.per_class_coverage):
-                raise InputError("--coverage and --per_class_coverage give different rates.")
+                raise InputError("`coverage` and `per_class_coverage` give different rates.")
         for name, rate in rates.items():
             if rate is not None:
-                checks.number(f"--{name}", rate, above=0, below=1)
+                checks.number(f"`{name}`", rate, above=0, below=1)
         for name, choices in (
             ("calibrator", (*FITS, "auto")),
             ("objective", OBJECTIVES),
             ("set_score", SCORES),
         ):
             if getattr(self, name) is not None:
-                checks.choice(f"--{name}", getattr(self, name), choices)
+                checks.choice(f"`{name}`", getattr(self, name), choices)
         if self.set_score and not self.set_coverage:
-            raise InputError("--set_score needs --coverage or --per_class_coverage.")
-        if self.objective == "ece" and self.calibrator in (
-            "auto",
-            "biased_temperature",
-            "svs",
-            "sms",
-        ):
-            raise InputError("--objective=ece applies only to --calibrator=temperature.")
+            raise InputError("`set_score` needs `coverage` or `per_class_coverage`.")
+        if self.objective == "ece" and self.calibrator in _MINIMISE_NLL:
+            raise InputError("`objective='ece'` applies only to `calibrator='temperature'`.")
 
     @property
     def set_coverage(self) -> float | None:

@@ -6,23 +6,29 @@ from calib_jax._utils.stratification import stratified_order
 from calib_jax.predictions.record import Predictions
 
 
-def split_rows(saved: Predictions, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def split_rows(
+    predictions: Predictions, fraction: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns `fraction` of each class's rows, and the rest. A cluster stays on one side."""
     count, clusters = (
-        round(fraction * len(saved.labels)),
-        saved.sample.clusters if saved.clusters else None,
+        round(fraction * len(predictions.labels)),
+        predictions.sample.clusters if predictions.clusters else None,
     )
     if clusters is None:
-        order = stratified_order(saved.labels, seed)
+        order = stratified_order(predictions.labels, seed)
         return np.sort(order[:count]), np.sort(order[count:])
     # A cluster counts as its rarest class, which is the hardest to share out fairly.
-    rarity = np.argsort(np.argsort(np.bincount(saved.labels), kind="stable"))
+    rarity = np.argsort(np.argsort(np.bincount(predictions.labels), kind="stable"))
     rarest, sizes = np.full(clusters.max() + 1, len(rarity)), np.bincount(clusters)
-    np.minimum.at(rarest, clusters, rarity[saved.labels])
+    np.minimum.at(rarest, clusters, rarity[predictions.labels])
     order = stratified_order(rarest, seed, sizes)
     is_first = np.isin(clusters, order[np.cumsum(sizes[order]) - sizes[order] / 2 <= count])
     return np.flatnonzero(is_first), np.flatnonzero(~is_first)
 
 
-def without_weightless_rows(saved: Predictions) -> Predictions:
-    return saved if saved.counts.all() else saved.take(np.flatnonzero(saved.counts))
+def without_weightless_rows(predictions: Predictions) -> Predictions:
+    return (
+        predictions
+        if predictions.counts.all()
+        else predictions.take(np.flatnonzero(predictions.counts))
+    )

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from calib_jax._utils.text import csv_text
 from calib_jax.cli import audit_flags
 from calib_jax.cli.console import Console
 
@@ -35,8 +36,14 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     audit_flags.refuse(others)
     audit_flags.require_suffix("--output", flags.output, ".csv", ".jsonl", ".parquet")
 
+    from calib_jax._utils import output_files
     from calib_jax.audit import calibrated_table
+    from calib_jax.predictions.tables import writers
 
-    calibrated_table.apply(
-        flags.calibrator, flags.predictions, flags.output, audit_flags.read_options(flags)
-    )
+    options = audit_flags.read_options(flags)
+    columns = calibrated_table.apply(flags.calibrator, flags.predictions, options)
+    if flags.output:
+        output = calibrated_table.as_output(columns, flags.output, options.limit_factor)
+        output_files.write(output, inputs=[flags.calibrator, flags.predictions])
+    else:
+        print(csv_text(writers.csv_rows(columns)), end="")

@@ -3,9 +3,9 @@
 import argparse
 import csv
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from calib_jax._utils import checks
+from calib_jax._utils.text import printable
 from calib_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,29 +16,20 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--json", action="store_true", help="Print one JSON object and nothing else.")
-    add(
-        "--num_bins",
-        type=int,
-        default=15,
-        metavar="N",
-        help="Use this many confidence bins (default: 15).",
-    )
+    add("--num_bins", type=int, metavar="N", help="Use this many confidence bins (default: 15).")
     add(
         "--threshold",
         type=float,
-        default=0.6,
         help="The thresholded ECE (TECE) ignores predictions below this confidence (default: 0.6).",
     )
     add(
         "--level",
         type=float,
-        default=0.95,
         help="Set the confidence level of intervals, tests and cut-offs (default: 0.95).",
     )
     add(
         "--seed",
         type=int,
-        default=0,
         help="Set the random seed of the simulations and of --split (default: 0).",
     )
     add(
@@ -73,9 +64,8 @@ def configure_reading(parser: argparse.ArgumentParser, *, has_labels: bool = Tru
         )
     add(
         "--kind",
-        choices=["logits", "probs"],
-        help="Say whether the scores are logits or probabilities, if their name doesn't show it or "
-        "the file has both.",
+        help="Say whether the scores are logits or probs, if their name doesn't show it or the "
+        "file has both.",
     )
     add(
         "--class_names",
@@ -85,7 +75,6 @@ def configure_reading(parser: argparse.ArgumentParser, *, has_labels: bool = Tru
     )
     add(
         "--labels_are",
-        choices=["names", "positions"],
         help="Say whether numeric labels are the classes' names or their positions from 0.",
     )
     add(
@@ -110,7 +99,6 @@ def configure_reading(parser: argparse.ArgumentParser, *, has_labels: bool = Tru
     add(
         "--limit_factor",
         type=float,
-        default=1.0,
         metavar="FACTOR",
         help="Multiply the limits on a file's rows, classes, values, text and nesting by this.",
     )
@@ -149,8 +137,15 @@ def read_options(flags: argparse.Namespace) -> "ReadOptions":
     from calib_jax.audit.api import from_options
     from calib_jax.predictions.readers.options import ReadOptions
 
-    checks.number("--limit_factor", flags.limit_factor, above=0, at_most=1e6)
     return from_options(ReadOptions, vars(flags))
+
+
+def print_results(flags: argparse.Namespace, record: dict[str, Any], text: str) -> None:
+    from calib_jax._utils.storage import to_json
+
+    print(to_json(record).strip() if flags.json else text)
+    if flags.report and not flags.json:
+        print(f"\nReport: {printable(str(flags.report))}")
 
 
 def configure_sets(parser: argparse._ActionsContainer) -> None:
@@ -166,13 +161,11 @@ def configure_sets(parser: argparse._ActionsContainer) -> None:
         nargs="?",
         type=float,
         const=True,
-        default=False,
         metavar="RATE",
         help="Guarantee the coverage for each class, not only over all of them (default: 0.9).",
     )
     add(
         "--set_score",
-        choices=["lac", "aps", "raps"],
         help="Choose how the sets are built. The default, lac, gives the smallest. With aps and "
         "raps, the coverage is more even between easy and hard examples.",
     )

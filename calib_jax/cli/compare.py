@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from calib_jax._utils.text import warn
 from calib_jax.cli import audit_flags
 from calib_jax.cli.console import Console
 
@@ -21,6 +22,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     options, settings = audit_flags.parse(flags, others)
 
-    from calib_jax.audit import commands
+    from calib_jax._utils import output_files
+    from calib_jax.audit.comparison import compare
+    from calib_jax.audit.reports import paragraphs
 
-    commands.compare(flags, options, settings)
+    comparison = compare(flags.a, flags.b, options, settings)
+    if flags.report:
+        from calib_jax.audit.reports import comparison_page
+
+        page = comparison_page.render(comparison, console.with_flags)
+        output = output_files.Output(flags.report, output_files.PAGE, page)
+        output_files.write(output, inputs=filter(None, [flags.a, flags.b, flags.labels]))
+    warn(comparison.warnings)
+    text = paragraphs.comparison_as_text(comparison, console.with_flags)
+    audit_flags.print_results(flags, comparison.record, text)

@@ -1,23 +1,20 @@
 """Audit the calibration of a file of predictions, or of a run."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from calib_jax._utils.text import warn
 from calib_jax.cli import audit_flags
 from calib_jax.cli.console import Console
 from calib_jax.errors import InputError
 
-_CALIBRATORS = [
-    "temperature",
-    "vector",
-    "histogram",
-    "beta",
-    "isotonic",
-    "biased_temperature",
-    "svs",
-    "sms",
-    "auto",
-]
+if TYPE_CHECKING:
+    from calib_jax._utils.output_files import Output
+    from calib_jax.audit.findings import Findings
+
+_LIMIT_FAILED = 3  # the exit status
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,11 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "Parquet, .xlsx, .npz or .npy file.",
     )
     add("--ensemble", action="store_true", help="Average the probabilities of several FILEs.")
-    add(
-        "--per_class",
-        action="store_true",
-        help="Also report the metrics of each class, and the confusion matrix.",
-    )
+    add("--per_class", action="store_true", help="Add each class's metrics and a confusion matrix.")
     add("--plot", type=Path, metavar="OUT", help="Save the plots as a .png, .svg or .pdf file.")
     add(
         "--group_column",
@@ -46,7 +39,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add(
             f"--fail_{side}",
             action="append",
-            default=[],
             metavar="METRIC=VALUE",
             help=f"Exit with status 3 if this result is {side} the value, as in {example}. Write "
             "groups/METRIC to check every group. It may be repeated.",
@@ -74,15 +66,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add(
         "--calibrator",
-        choices=_CALIBRATORS,
-        help="Choose the calibrator to fit. With auto, cross-validation chooses. The default is "
-        "temperature, biased_temperature with --prior, or isotonic if the file has only the top "
-        "label's confidence.",
+        metavar="KIND",
+        help="Choose the calibrator to fit, such as vector or beta. With auto, cross-validation "
+        "chooses. The default is temperature, biased_temperature with --prior, or isotonic if the "
+        "file has only the top label's confidence.",
     )
     add(
         "--objective",
-        choices=["nll", "ece"],
-        help="Choose what the temperature minimises (default: nll, or the run's own objective).",
+        help="Let the temperature minimise nll or ece (default: nll, or the run's own objective).",
     )
     add(
         "--top_label",
@@ -131,6 +122,60 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     audit_flags.require_suffix("--save_calibrator", flags.save_calibrator, ".json")
     options, settings = audit_flags.parse(flags, others)
 
-    from calib_jax.audit import commands
+    from calib_jax._utils import output_files
+    from calib_jax.audit.api import from_options
+    from calib_jax.audit.findings import audit
+    from calib_jax.audit.reports import paragraphs
+    from calib_jax.audit.request import Request
 
-    return commands.evaluate(flags, options, settings)
+    request, validation = from_options(Request, vars(flags)), flags.validation or []
+    inputs = [flags.load_calibrator, flags.labels, flags.validation_labels]
+    inputs = [*flags.files, *validation, *filter(None, inputs)]
+    for path, kind in (
+        (flags.save_calibrator, output_files.CALIBRATOR),
+        (flags.plot, output_files.PLOT),
+        (flags.report, output_files.PAGE),
+    ):
+        if path:
+            output_files.require_replaceable(path, kind, inputs)
+    findings = audit(flags.files, validation, request, options, settings)
+    output_files.write(*_outputs(flags, findings, console), inputs=inputs)
+    record = dict(findings.record)
+    warn(record["warnings"])
+    for key in ("warnings", "notes"):
+        record[key] = list(map(console.with_flags, record[key]))
+    if "calibrated_verdict" in record:
+        record["calibrated_verdict"] = console.with_flags(record["calibrated_verdict"])
+    audit_flags.print_results(flags, record, paragraphs.as_text(findings, console.with_flags))
+    if not record.get("failures"):
+        return 0
+    for failure in record["failures"]:
+        console.show(f"failed: {failure}", is_error=True)
+    if flags.save_calibrator:
+        warn([f"A limit failed, so the calibrator was not saved to {flags.save_calibrator}."])
+    return _LIMIT_FAILED
+
+
+def _outputs(
+    flags: argparse.Namespace, findings: "Findings", console: Console
+) -> Iterator["Output"]:
+    from calib_jax._utils.output_files import PAGE, PLOT, Output
+    from calib_jax.calibrators.base import as_output
+
+    if flags.save_calibrator:
+        if not (findings.fit.calibrator and findings.fit.fitted_on):
+            remedy = " in place of --load_calibrator" if flags.load_calibrator else ""
+            raise InputError(
+                "--save_calibrator needs data to fit on. Give --validation=FILE or "
+                f"--split{remedy}."
+            )
+        if not findings.record.get("failures"):
+            yield as_output(findings.fit.calibrator, flags.save_calibrator)
+    if flags.plot:
+        from calib_jax.audit.reports import plots
+
+        yield Output(flags.plot, PLOT, plots.as_file(findings, flags.plot.suffix[1:].lower()))
+    if flags.report:
+        from calib_jax.audit.reports import audit_page
+
+        yield Output(flags.report, PAGE, audit_page.render(findings, console.with_flags))

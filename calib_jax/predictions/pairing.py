@@ -52,7 +52,12 @@ class Ids(NamedTuple):
         wanted, available = self.keys, other.keys
         if self.are_numbers != other.are_numbers:
             wanted, available = wanted.astype(str), available.astype(str)
-        rows = pd.Index(available).get_indexer(wanted)
+        if not (index := pd.Index(available)).is_unique:
+            raise InputError(
+                f"Two rows spell {index[index.duplicated()][0]!r} differently in {other.column!r}. "
+                "Keep one, or name another column with `id_column`."
+            )
+        rows = index.get_indexer(wanted)
         if rows.max() < 0 and not (self.are_numbers or other.are_numbers):
             # One file may give whole paths, and the other only their last parts.
             depth = 1 + min(key.count("/") for key in itertools.chain(wanted, available))
@@ -61,7 +66,9 @@ class Ids(NamedTuple):
                 for keys in (wanted, available)
             ]
             if ends[1].is_unique and ends[0].nunique() == len(set(wanted)):
-                return ends[1].get_indexer(ends[0])
+                rows = ends[1].get_indexer(ends[0])
+                pairs = zip(wanted, available[rows], strict=True)
+                return np.where([a.endswith(b) or b.endswith(a) for a, b in pairs], rows, -1)
         return rows
 
 
@@ -90,7 +97,8 @@ def ensemble(members: Sequence[Predictions]) -> Predictions:
     first, *others = members
     if not others:
         return first
-    total = sum((x.probs() for x in aligned(first, others)), first.probs().astype(float))
+    members = [first, *aligned(first, others)]
+    total = sum((x.probs() for x in members[1:]), first.probs().astype(float))
     probs = total / len(members)
     totals = probs.sum(axis=1, keepdims=True)
     if abs(totals - 1).max() > SUM_TOLERANCE:  # the members were rounded coarsely
@@ -143,14 +151,20 @@ def _aligned(first: Predictions, other: Predictions) -> Predictions:
         raise InputError(
             f"{both} their IDs differ.{_unmatched(first, ids[0], rows < 0)}"
             f"{_unmatched(other, ids[1], ~np.isin(np.arange(len(other.labels)), rows))} Give "
-            "predictions on the same examples, name another column with --id_column, or pair the "
-            "rows in their order with --id_column=none."
+            "predictions on the same examples, name another column with `id_column`, or pair the "
+            "rows in their order with `id_column='none'`."
         )
     other = other.take(rows)
     if (differs := labels_differ(first, other)).any():
         raise InputError(
             f"{both} their labels differ, first at {ids[0].column} "
             f"{str(ids[0].keys[differs.argmax()])!r}."
+        )
+    if all(x.are_row_numbers for x in ids) and _seem_shuffled_within_classes(first, other):
+        return other.with_warning(
+            f"{first.name} and {other.name} are paired by {ids[0].column!r}, which only counts "
+            "their rows. They are sorted by class, and within each class their scores are "
+            "unrelated, so check that they hold the examples in the same order."
         )
     return other
 
@@ -180,7 +194,7 @@ def _require_same_order(a: Predictions, b: Predictions) -> None:
         reason = f"their labels differ, first at example {differs.argmax() + 1}"
     elif differing := [name for name in sorted(unusable) if _columns_differ(a, b, name)]:
         reason = f"their column {differing[0]!r} differs, and has empty or repeated values"
-    elif not (a.fingerprint and b.fingerprint) and _seem_shuffled_within_classes(a, b):
+    elif _seem_shuffled_within_classes(a, b):
         reason = "they are sorted by class, and within each class their scores are unrelated"
     if reason:
         raise InputError(
@@ -196,6 +210,8 @@ def _columns_differ(a: Predictions, b: Predictions, name: str) -> bool:
 
 def _seem_shuffled_within_classes(a: Predictions, b: Predictions) -> bool:
     """In files that are sorted by class, equal labels say nothing about the rest of the order."""
+    if a.fingerprint and b.fingerprint:
+        return False
     if not 0 < np.count_nonzero(np.diff(a.labels)) < len(np.unique(a.labels)):
         return False
     return score_correlation(a, b) + 2 / np.sqrt(len(a.labels)) < _LEAST_CORRELATION

@@ -17,6 +17,7 @@ from calib_jax.predictions.tables.spellings import Categories
 
 # For rows that say only whether the model was right. Every label is 0, and a mistake predicts 1.
 NO_CLASSES = ("(right)", "(wrong)")
+COLUMN_PREFIX = "column."  # in a run's .npz, it keeps a manifest's columns apart from our arrays
 
 
 class Reading(NamedTuple):
@@ -42,7 +43,7 @@ class Predictions(Record):
       fingerprint, full_fingerprint: for a run, hashes of the examples.
       num_samples: how many dropout samples each prediction averages.
       reading: how the file was understood, if they came from one.
-      weights, groups, clusters: each row's, if a flag names their column.
+      weights, groups, clusters: each row's, if the user named their column.
       row_numbers: what the file calls each row.
       columns: other values of each row, by the name of their column.
       id_columns: those of `columns` that tell every row from the others, the best first.

@@ -8,9 +8,8 @@ from etils import epath
 
 from calib_jax._utils import storage
 from calib_jax.errors import InputError
-from calib_jax.predictions.record import Predictions, Reading, as_clusters
+from calib_jax.predictions.record import COLUMN_PREFIX, Predictions, Reading, as_clusters
 
-COLUMN_PREFIX = "column."  # so that a manifest's column is never mistaken for one of ours
 _FORMAT_VERSION = 1
 _REQUIRED = ("logits", "labels", "ids", "class_names", "fingerprint")
 

@@ -154,7 +154,7 @@ def test_names_stay_text_in_the_terminal_and_the_plot(tmp_path, capsys):
         ("evaluate nowhere.csv", "no file or run directory"),
         ("evaluate test.npz fit.npz", "--ensemble"),
         ("evaluate test.npz top.csv --ensemble", "only the top one"),
-        ("evaluate test.npz --target_risk 0.02", "--validation FILE or --split"),
+        ("evaluate test.npz --target_risk 0.02", "--validation=FILE or --split"),
         ("evaluate test.npz --split --target_risk 2", "--target_risk must be"),
         ("evaluate test.npz --validation test.npz", "the very predictions"),
         ("evaluate test.npz --num_bins 0", "--num_bins must be"),

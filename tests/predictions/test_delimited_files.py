@@ -134,7 +134,7 @@ def test_a_binary_label_and_one_probability(read, content, options):
         (CLEAN.replace("\n2,", "\n3,"), "row 3, column 'label': the label '3' is out of range"),
         (CLEAN.replace("\n2,", "\n-1,"), "row 3, column 'label': the label '-1' is out of range"),
         (CLEAN.replace("\n2,", "\n1.5,"), "row 3, column 'label': the label '1.5'"),
-        (CLEAN.replace("\n2,", "\ndog,"), "--class_names"),
+        (CLEAN.replace("\n2,", "\ndog,"), "`class_names`"),
         (
             CLEAN.replace("0.57", "0.5"),
             "row 3, columns 'prob_0' to 'prob_2': the probabilities sum to 0.93",
@@ -148,25 +148,25 @@ def test_a_binary_label_and_one_probability(read, content, options):
         (CLEAN + "Mean,0.3,0.4,0.3\n", "row 4, column 'label'"),
         (CLEAN.partition("\n")[0], "no rows"),
         ("", "empty"),
-        ("label,target,prob\n0,1,0.5\n", "--label_column"),
-        ("label,confidence\n0,0.5\n", "--prediction_column"),
+        ("label,target,prob\n0,1,0.5\n", "`label_column`"),
+        ("label,confidence\n0,0.5\n", "`prediction_column`"),
         (
             "label,pred,confidence\n0,0,95\n",
             "row 2, column 'confidence': '95' is not a probability",
         ),
         ("label,pred,confidence\n0,0,0.9\n-1,1,0.8\n", "row 3, column 'label'"),
         ("label,pred,confidence\n0,0,0.9\nnan,1,0.8\n", "row 3, column 'label'"),
-        ("label,pred,confidence\ncat,0,0.9\n", "--class_names"),
-        ("label,pred,probability\n0,0,0.9\n", "--confidence_column or with --prob_columns"),
-        ("true_label,label,score\nPOSITIVE,NEGATIVE,0.9\n", "--confidence_column or with"),
+        ("label,pred,confidence\ncat,0,0.9\n", "`class_names`"),
+        ("label,pred,probability\n0,0,0.9\n", "`confidence_column` or with `prob_columns`"),
+        ("true_label,label,score\nPOSITIVE,NEGATIVE,0.9\n", "`confidence_column` or with"),
         (
             "label,pred,confidence\ncat,cat,0.9\nNA,cat,0.8\n",
             "row 3, column 'label': 'NA' is no class",
         ),
         ("label,pred,confidence\ncat,LABEL_0,0.9\n", "no class in common"),
         ("label,logit_a,logit_b,logit_max\na,1,0,1\n", "'logit_max': this looks like a summary"),
-        ("label_id,label_name,prob_0,prob_1\n0,a,0.5,0.5\n", "--label_column"),
-        ("label,prob\nspam,0.9\nham,0.2\n", "--positive_class"),
+        ("label_id,label_name,prob_0,prob_1\n0,a,0.5,0.5\n", "`label_column`"),
+        ("label,prob\nspam,0.9\nham,0.2\n", "`positive_class`"),
         ("label,prob\n0,0.9\n1,0.9\n2,0.2\n", "row 4, column 'label'"),
         ("label;logit_0;logit_1\n0;1.5;0\n0;1,234;0\n", "thousands"),
         ("label,logit_0,logit_1,prob_0,prob_1\n0,0,0,0.9,0.1\n", "disagree"),
@@ -199,7 +199,7 @@ def test_a_pair_of_npy_files_is_never_guessed_at(tmp_path):
         read_scored(tmp_path / "outputs.npy", ReadOptions(labels=labels, kind="logits")).form
         == "logits"
     )
-    with pytest.raises(InputError, match="--kind"):
+    with pytest.raises(InputError, match="`kind="):
         read_scored(tmp_path / "outputs.npy", ReadOptions(labels=labels))
 
 

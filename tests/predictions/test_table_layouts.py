@@ -187,7 +187,7 @@ def test_every_classs_probability_beside_correct_gives_the_top_labels():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("score,correct\n0.9,1\n", "predicted label with --confidence_column"),
+        ("score,correct\n0.9,1\n", "predicted label with `confidence_column`"),
         ("confidence,correct\n0.9,1\n0.8,B\n", "row 3, column 'correct': 'B' doesn't say whether"),
         ("confidence,ok\n0.9,1\n", "rename it to 'correct'"),
     ],
@@ -243,7 +243,7 @@ def test_outcomes_are_audited_compared_and_applied_without_class_names(capsys):
 )
 def test_multi_label_columns_are_named_and_the_remedy_works(header, label, score):
     content = f"{header}\n1,0,0.9,0.2\n1,1,0.8,0.7\n0,0,0.1,0.3\n"
-    remedy = f"--label_column='{label}' --prob_columns='{score}'"
+    remedy = f"`label_column`='{label}' `prob_columns`='{score}'"
     with pytest.raises(InputError, match=f"row 3.* multi-label.*{remedy}"):
         read(content)
     tag = read(content, label_column=label, prob_columns=[score])

@@ -83,13 +83,16 @@ def _main_step(record: Json, outcome: bool | None) -> str:
             )
         return (
             "Calibrate the model before anyone acts on its probabilities. That needs no "
-            "retraining: run this audit again with --split (or --validation FILE) and "
-            "--calibrator=auto."
+            "retraining: run this audit again with `split` (or `validation=FILE`) and "
+            "`calibrator='auto'`."
         )
-    keep = "--save_calibrator stores it, and calib-jax apply uses it on new predictions."
     if not outcome:
         if record["miscalibrated"]:
-            return f"Use the calibrated probabilities, not the raw ones. For the calibrator, {keep}"
+            return (
+                "Use the calibrated probabilities, not the raw ones. For the calibrator, "
+                "`save_calibrator` (in Python, its save method) stores it, and calib-jax apply "
+                "uses it on new predictions."
+            )
         return "Use the probabilities on data like this, with or without the calibrator."
     name = (
         "calibrated_positive_class_ece"
@@ -97,7 +100,7 @@ def _main_step(record: Json, outcome: bool | None) -> str:
         else "calibrated_ece"
     )
     remedy = (
-        "Try --calibrator=auto."
+        "Try `calibrator='auto'`."
         if "calibrator_reason" not in record
         else "Fit it on more rows, or on rows more like the scored ones."
     )

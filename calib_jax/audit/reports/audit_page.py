@@ -1,6 +1,6 @@
-"""`evaluate --report`: an audit as one page."""
+"""An audit as one page."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
 import numpy as np
@@ -17,7 +17,8 @@ _NUM_MISTAKES = 15
 _MAX_CLASSES_SHOWN = 20
 
 
-def render(findings: Findings) -> bytes:
+def render(findings: Findings, reword: Callable[[str], str] = str) -> bytes:
+    """`reword` is applied to each sentence, and never to a table."""
     record, raw, level = findings.record, findings.raw, findings.settings.level
     classes, class_tables = list[Json](), []
     if raw.has_classes:
@@ -35,7 +36,8 @@ def render(findings: Findings) -> bytes:
     final = record.get("calibrated_miscalibrated", record["miscalibrated"])
     return render_page(
         "audit/reports/templates/audit.html",
-        _pictures(findings, classes),
+        _plots(findings, classes),
+        reword=reword,
         name=f"Audit of {PurePath(raw.name).name}",
         outcome={True: "bad", False: "good", None: "unclear"}[final],
         headline=advice.headline(record),
@@ -62,11 +64,8 @@ def render(findings: Findings) -> bytes:
     )
 
 
-def _pictures(findings: Findings, classes: list[Json]) -> Iterator[plots.Picture]:
-    stages = {"Raw": findings.raw} | (
-        {"Calibrated": findings.calibrated} if findings.calibrated else {}
-    )
-    yield from plots.reliability(stages, findings.settings.num_bins)
+def _plots(findings: Findings, classes: list[Json]) -> Iterator[plots.CaptionedPlot]:
+    yield from plots.reliability(plots.stages_of(findings), findings.settings.num_bins)
     yield plots.error_against_coverage({"Raw": findings.raw})
     if len(classes) > 2 and "frequency" in classes[0]:
         yield plots.class_frequencies(classes)
@@ -77,30 +76,36 @@ def _class_tables(classes: list[Json]) -> list[Grid]:
         return display.class_tables(classes)
     worst = sorted(classes, key=lambda x: np.nan_to_num(x["recall"], nan=2))[:_MAX_CLASSES_SHOWN]
     note = (
-        f": the {_MAX_CLASSES_SHOWN} of {len(classes):,} with the lowest raw recall (--per_class "
+        f": the {_MAX_CLASSES_SHOWN} of {len(classes):,} with the lowest raw recall (`per_class` "
         "prints them all)"
     )
     return [table._replace(title=table.title + note) for table in display.class_tables(worst)]
 
 
-def _mistakes(saved: Predictions, stage: str) -> Grid:
-    top, names = saved.sample.top, saved.class_names
+def _mistakes(predictions: Predictions, stage: str) -> Grid:
+    top, names = predictions.sample.top, predictions.class_names
     wrong = np.flatnonzero(~top.correct)
     wrong = wrong[np.argsort(-top.confidence[wrong], kind="stable")[:_NUM_MISTAKES]]
-    identity = dict(saved.columns) | (
-        {"Row": saved.row_numbers} if saved.row_numbers is not None else {}
+    identity = dict(predictions.columns) | (
+        {"Row": predictions.row_numbers} if predictions.row_numbers is not None else {}
     )
     classes = (
-        {"True label": saved.labels, "Predicted": saved.predicted} if saved.has_classes else {}
+        {"True label": predictions.labels, "Predicted": predictions.predicted}
+        if predictions.has_classes
+        else {}
     )
     rows = [
         [
             *(names[indices[row]] for indices in classes.values()),
             f"{top.confidence[row]:.2%}",
             *(str(values[row]) for values in identity.values()),
-            *([saved.groups.names[saved.groups.codes[row]]] if saved.groups else []),
+            *(
+                [predictions.groups.names[predictions.groups.codes[row]]]
+                if predictions.groups
+                else []
+            ),
         ]
         for row in wrong
     ]
     header = [*classes, f"{stage} confidence", *identity]
-    return Grid("", header + ([saved.groups.column] if saved.groups else []), rows)
+    return Grid("", header + ([predictions.groups.column] if predictions.groups else []), rows)

@@ -1,13 +1,12 @@
-"""`compare --report`: a comparison of two models as one page."""
+"""A comparison of two models as one page."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from calib_jax._utils.pages import render_page
 from calib_jax._utils.storage import Json
-from calib_jax.audit.reports import display, plots
-from calib_jax.audit.request import Settings
+from calib_jax.audit.comparison import Comparison
+from calib_jax.audit.reports import display, paragraphs, plots
 from calib_jax.metrics.definitions import METRICS
-from calib_jax.predictions.record import Predictions
 
 _QUESTIONS = {
     "accuracy": "is right more often",
@@ -18,42 +17,36 @@ _QUESTIONS = {
 }
 
 
-def render(
-    a: Predictions,
-    b: Predictions,
-    record: Json,
-    settings: Settings,
-    what_was_read: list[str],
-    footnote: str,
-) -> bytes:
+def render(comparison: Comparison, reword: Callable[[str], str] = str) -> bytes:
+    a, b, record, settings = comparison.a, comparison.b, comparison.record, comparison.settings
     wins = list(_wins(record, settings.level))
     winners = sorted({winner for winner, _ in wins})
-    headline = (
-        f"Model {winners[0]} is better than the other."
-        if len(winners) == 1
-        else "Each model is better in some way."
-    )
-    if not winners:
+    if len(winners) == 1:
+        headline = f"Model {winners[0]} is better than the other."
+    elif winners:
+        headline = "Each model is better in some way."
+    else:
         headline = (
             f"These {record['num_examples']:,} examples show no clear difference between the "
             "models."
         )
 
-    def figures() -> Iterator[plots.Picture]:
+    def draw() -> Iterator[plots.CaptionedPlot]:
         yield from plots.reliability({"Model A": a, "Model B": b}, settings.num_bins)
         yield plots.error_against_coverage({"Model A": a, "Model B": b})
 
     return render_page(
         "audit/reports/templates/comparison.html",
-        figures(),
+        draw(),
         name="Comparison of two models",
         outcome="good" if len(winners) == 1 else "unclear",
         headline=headline,
         meaning=f"A is {a.name}, and B is {b.name}.",
         steps=[sentence for _, sentence in wins],
         metrics=display.comparison_table(record, settings.level),
-        footnote=footnote,
-        what_was_read=what_was_read,
+        footnote=paragraphs.footnote(comparison),
+        what_was_read=[*paragraphs.what_was_compared(comparison), *comparison.warnings],
+        reword=reword,
     )
 
 

@@ -11,20 +11,20 @@ from calib_jax.metrics import rounding
 from calib_jax.predictions.record import Predictions
 
 
-def of_raw(saved: Predictions) -> Iterator[str]:
-    if count := _count_impossible(saved):
+def of_raw(predictions: Predictions) -> Iterator[str]:
+    if count := _count_impossible(predictions):
         yield (
-            f"The raw NLL is infinite, because {count:,} of {len(saved.labels):,} rows give the "
-            "true class a probability of 0. Rounding or half precision can cause that: save the "
-            "logits instead."
+            f"The raw NLL is infinite, because {count:,} of {len(predictions.labels):,} rows give "
+            "the true class a probability of 0. Rounding or half precision can cause that: save "
+            "the logits instead."
         )
-    if saved.form == "probs":
-        furthest = abs(saved.values.sum(axis=1, dtype=float) - 1).max()
+    if predictions.form == "probs":
+        furthest = abs(predictions.values.sum(axis=1, dtype=float) - 1).max()
         if furthest > rounding.SUM_TOLERANCE + 1e-6:
             yield (
                 "The probabilities were rounded to steps of "
-                f"{rounding.rounding_step(saved.values):.2g}, which explains sums that are up to "
-                f"{furthest:.2g} from 1. They are scored as they stand."
+                f"{rounding.rounding_step(predictions.values):.2g}, which explains sums that are "
+                f"up to {furthest:.2g} from 1. They are scored as they stand."
             )
 
 
@@ -40,9 +40,9 @@ def of_calibrated(
     elif fitted_on and (absent := analysis.absent_classes(fitted_on)):
         yield f"The calibrator was fitted with no examples of the class {listed(absent)}."
     if count := _count_impossible(after):
-        remedy = "--calibrator=beta never gives 0."
+        remedy = "`calibrator='beta'` never gives 0."
         if isinstance(calibrator, Temperature | VectorScaling):
-            remedy = "Scaling can't move a probability off 0, but --calibrator=beta can."
+            remedy = "Scaling can't move a probability off 0, but `calibrator='beta'` can."
         yield (
             f"The calibrated NLL is infinite, because {count:,} of {len(after.labels):,} rows give "
             f"the true class a probability of 0. {remedy}"
@@ -51,11 +51,11 @@ def of_calibrated(
     if np.any(before.correct != now.correct):
         yield (
             "This calibrator also changes some rows' predicted class. The accuracy is "
-            f"{before.accuracy():.2%} raw and {now.accuracy():.2%} calibrated, and --per_class "
+            f"{before.accuracy():.2%} raw and {now.accuracy():.2%} calibrated, and `per_class` "
             "shows each class's recall."
         )
 
 
-def _count_impossible(saved: Predictions) -> int:
-    probs = saved.sample.probs
-    return int(np.isinf(probs.nll(saved.labels)).sum()) if probs else 0
+def _count_impossible(predictions: Predictions) -> int:
+    probs = predictions.sample.probs
+    return int(np.isinf(probs.nll(predictions.labels)).sum()) if probs else 0

@@ -1,12 +1,13 @@
 """An audit's results in sentences, for the terminal and the page alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from calib_jax import conformal
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import listed, printable
+from calib_jax.audit.comparison import Comparison
 from calib_jax.audit.decisions import RATES
 from calib_jax.audit.findings import Findings
 from calib_jax.audit.reports import display
@@ -17,8 +18,8 @@ Lines = list[str]  # a paragraph
 _MAX_CLASSES_NAMED = 5
 
 
-def as_text(findings: Findings) -> str:
-    """What `calib-jax evaluate` prints."""
+def as_text(findings: Findings, reword: Callable[[str], str] = str) -> str:
+    """The tables and the verdict. `reword` is applied to each sentence, and never to a table."""
     record, raw = findings.record, findings.raw
     blocks: list[Lines | display.Grid] = [
         what_was_scored(findings),
@@ -34,12 +35,29 @@ def as_text(findings: Findings) -> str:
     blocks += [lines for _, lines in decisions(findings)]
     blocks += display.class_tables(record["per_class"]) if "per_class" in record else []
     blocks += [display.confusion_table(record, raw.class_names)] if "confusions" in record else []
-    return joined(blocks)
+    return _joined(blocks, reword)
 
 
-def joined(blocks: Sequence[Lines | display.Grid]) -> str:
+def comparison_as_text(comparison: Comparison, reword: Callable[[str], str] = str) -> str:
+    table = display.comparison_table(comparison.record, comparison.settings.level)
+    return _joined([what_was_compared(comparison), table, [footnote(comparison)]], reword)
+
+
+def what_was_compared(comparison: Comparison) -> Lines:
+    a, b = map(display.what_was_read, comparison.all_rows)
+    return [f"A: {a[0]}", *a[1:], f"B: {b[0]}", *b[1:]]
+
+
+def footnote(comparison: Comparison) -> str:
+    return (
+        f"* differs by more than the noise of these {len(comparison.a.labels):,} examples. Each "
+        "row is a test of its own, and none counts the noise between training runs."
+    )
+
+
+def _joined(blocks: Sequence[Lines | display.Grid], reword: Callable[[str], str]) -> str:
     return "\n\n".join(
-        "\n".join(map(printable, x)) if isinstance(x, list) else str(x) for x in blocks
+        "\n".join(map(printable, map(reword, x))) if isinstance(x, list) else str(x) for x in blocks
     )
 
 
@@ -68,7 +86,7 @@ def what_was_scored(findings: Findings) -> Lines:
             lines.append("Every result weights the rows so that the classes occur at those rates.")
         if not findings.fit.fitted_on:
             lines.append(
-                "To adjust the probabilities to that prior too, give --validation or --split."
+                "To adjust the probabilities to that prior too, give `validation` or `split`."
             )
     if "effective_num_examples" in record:
         lines.append(
@@ -152,7 +170,7 @@ def _sacrificed_by_cutoff(record: Json) -> Iterator[str]:
         yield (
             f"The cut-off sacrifices the class {names[0]!r}: it accepts {worst['coverage']:.0%} of "
             f"that class's rows, and {worst['accepted_error']:.0%} of those wrongly.{others} For a "
-            "promise to every class, use prediction sets with --per_class_coverage."
+            "promise to every class, use prediction sets with `per_class_coverage`."
         )
 
 
@@ -198,7 +216,7 @@ def _sacrificed_by_sets(record: Json) -> Iterator[str]:
     if names := record.get("set_sacrificed_classes"):
         coverage = record["set_coverage_by_class"][record["set_class_names"].index(names[0])]
         others = f" They fail {listed(names[1:])} too." if names[1:] else ""
-        remedy = "For a promise to every class, add --per_class_coverage."
+        remedy = "For a promise to every class, add `per_class_coverage`."
         if record["set_per_class"]:
             remedy = "Its threshold came from few rows, or from rows unlike the scored ones."
         yield (

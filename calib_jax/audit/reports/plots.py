@@ -1,5 +1,6 @@
-"""The figures of an audit's page. Each is one small panel, so that it can be read on a phone."""
+"""An audit's plots. Each of the page's is one small panel, so that it can be read on a phone."""
 
+import io
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,32 +11,58 @@ from matplotlib.ticker import PercentFormatter
 from calib_jax import plots
 from calib_jax._utils.pages import new_figure
 from calib_jax._utils.storage import Json
+from calib_jax._utils.text import printable
+from calib_jax.audit.findings import Findings
 from calib_jax.metrics.outcomes import ranked_arrays
 from calib_jax.predictions.record import Predictions
 
-Picture = tuple[str, Figure]  # with its caption
+CaptionedPlot = tuple[str, Figure]
 
 
-def reliability(stages: dict[str, Predictions], num_bins: int) -> Iterator[Picture]:
-    for stage, saved in stages.items():
-        if outcomes := saved.sample.positive_class():
+def stages_of(findings: Findings) -> dict[str, Predictions]:
+    stages = {"Raw": findings.raw, "Calibrated": findings.calibrated}
+    return {title: predictions for title, predictions in stages.items() if predictions}
+
+
+def as_file(findings: Findings, file_format: str) -> bytes:
+    """A row of plots for the raw predictions, and one for the calibrated. Two classes get four."""
+    stages, num_bins = stages_of(findings), findings.settings.num_bins
+    width = 4 if all(x.sample.positive_class() for x in stages.values()) else 3
+    figure = Figure((4.3 * width, 4.2 * len(stages)), layout="constrained")
+    figure.suptitle(printable(findings.raw.name), parse_math=False, wrap=False)
+    draw = (plots.reliability_diagram, plots.confidence_histogram, plots.thresholded_ece_curve)
+    for axes, name in zip(figure.subplots(len(stages), width, squeeze=False), stages, strict=True):
+        sample = stages[name].sample
+        for ax, plot in zip(axes[-3:], draw, strict=True):
+            plot(sample.top, num_bins=num_bins, ax=ax).set_title(name, fontsize="medium")
+        if width == 4 and (outcomes := sample.positive_class()):
+            arrays = outcomes.confidence, outcomes.correct
+            plots.positive_class_diagram(*arrays, weights=outcomes.weights, ax=axes[0])
+            axes[0].set_title(name, fontsize="medium")
+    figure.savefig(buffer := io.BytesIO(), format=file_format, dpi=110)
+    return buffer.getvalue()
+
+
+def reliability(stages: dict[str, Predictions], num_bins: int) -> Iterator[CaptionedPlot]:
+    for stage, predictions in stages.items():
+        if outcomes := predictions.sample.positive_class():
             figure, ax = _panel()
             plots.positive_class_diagram(
                 outcomes.confidence,
                 outcomes.correct,
                 weights=outcomes.weights,
-                clusters=saved.sample.clusters,
+                clusters=predictions.sample.clusters,
                 ax=ax,
             )
             yield (
-                f"{stage}: how often {saved.class_names[saved.positive]!r} occurs, against its "
-                "predicted probability. Points below the dashed line overstate it.",
+                f"{stage}: how often {predictions.class_names[predictions.positive]!r} occurs, "
+                "against its predicted probability. Points below the dashed line overstate it.",
                 _in_percent(figure, ax),
             )
-    for stage, saved in stages.items():
+    for stage, predictions in stages.items():
         figure, ax = _panel()
         plots.reliability_diagram(
-            saved.sample.top, clusters=saved.sample.clusters, num_bins=num_bins, ax=ax
+            predictions.sample.top, clusters=predictions.sample.clusters, num_bins=num_bins, ax=ax
         )
         yield (
             f"{stage}: how often the model is right, against its confidence. Points below the "
@@ -44,12 +71,14 @@ def reliability(stages: dict[str, Predictions], num_bins: int) -> Iterator[Pictu
         )
 
 
-def error_against_coverage(stages: dict[str, Predictions]) -> Picture:
+def error_against_coverage(stages: dict[str, Predictions]) -> CaptionedPlot:
     figure, ax = _panel()
-    for stage, saved in stages.items():
-        keys, correct, _ = ranked_arrays(saved.sample.ranked_top())
+    for stage, predictions in stages.items():
+        keys, correct, _ = ranked_arrays(predictions.sample.ranked_top())
         level = np.unique(-keys.astype(float), return_inverse=True)[1]
-        answered, wrong = (np.cumsum(np.bincount(level, saved.counts * x)) for x in (1, ~correct))
+        answered, wrong = (
+            np.cumsum(np.bincount(level, predictions.counts * x)) for x in (1, ~correct)
+        )
         shown = np.unique(
             np.searchsorted(answered, np.linspace(0.01, 1 - 1e-9, 100) * answered[-1])
         )
@@ -64,7 +93,7 @@ def error_against_coverage(stages: dict[str, Predictions]) -> Picture:
     return caption, _in_percent(figure, ax)
 
 
-def class_frequencies(classes: Sequence[Json]) -> Picture:
+def class_frequencies(classes: Sequence[Json]) -> CaptionedPlot:
     figure, ax = _panel()
     observed = [x["frequency"] for x in classes]
     for key, stage in (("mean_probability", "Raw"), ("calibrated_mean_probability", "Calibrated")):

@@ -2,25 +2,28 @@
 
 import collections
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
+from calib_jax._utils.records import Record
 from calib_jax._utils.text import listed
 from calib_jax.errors import InputError
-from calib_jax.predictions.readers import columns
+from calib_jax.predictions.readers import class_columns
 from calib_jax.predictions.readers import labels as labelling
-from calib_jax.predictions.readers.label_columns import prefers_other
+from calib_jax.predictions.readers.class_columns import ByClass
 from calib_jax.predictions.readers.labels import UNKNOWN, Labels
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.record import numbered
+from calib_jax.predictions.tables import limits
 from calib_jax.predictions.tables.named_columns import Table
-from calib_jax.predictions.tables.spellings import canonical, name_key, tidied
+from calib_jax.predictions.tables.spellings import canonical, name_key
 
 _SUMMARIES = {"max", "min", "mean", "sum", "top", "margin", "diff", "true", "pred", "label"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classes:
+class Classes(Record):
     """A file's classes.
 
     Attributes:
@@ -47,8 +50,10 @@ class Classes:
         return match(labels, self.names)
 
 
-def given_names(table: Table, options: ReadOptions) -> tuple[str, ...]:
-    """Those of --class_names, or else those that the file lists, or else none."""
+def given_names(
+    table: Table, options: ReadOptions, num_classes: int | None = None
+) -> tuple[str, ...]:
+    """Those of `class_names`, or else those that the file lists, or else none."""
     stored = table.class_names
     if options.class_names or stored is None or (stored.ndim > 1 and len(stored) > 1):
         names = tuple(options.class_names or ())
@@ -60,30 +65,30 @@ def given_names(table: Table, options: ReadOptions) -> tuple[str, ...]:
     if repeated and _known_numbering(table, options) != "positions":
         raise InputError(
             f"{table.path} has two classes with the same name, {listed(repeated)}. Give each a "
-            "name of its own with --class_names or, if the labels are class numbers from 0, give "
-            "--labels_are=positions."
+            "name of its own with `class_names` or, if the labels are class numbers from 0, give "
+            "`labels_are='positions'`."
         )
+    if names and num_classes not in (None, len(names)):
+        raise InputError(f"{table.path} has {num_classes} classes, but {len(names)} class names.")
     return tuple(f"{x} ({k})" if x.strip() in repeated else x for k, x in enumerate(names))
 
 
 def of_scores(
-    table: Table, by_class: columns.ByClass, values: np.ndarray, true: Labels, options: ReadOptions
+    table: Table, by_class: ByClass, values: np.ndarray, true: Labels, options: ReadOptions
 ) -> tuple[Classes, np.ndarray]:
     """For a score of every class: the classes, and the `[N, K]` values in their order."""
-    is_list, given = len(by_class) == 1, given_names(table, options)
+    is_list, given = len(by_class) == 1, given_names(table, options, values.shape[1])
     own = numbered(values.shape[1]) if is_list else tuple(by_class)
     names = given or own
-    if len(names) != len(own):
-        raise InputError(f"{table.path} has {len(own)} classes, but {len(names)} class names.")
-    if not (is_list or options.logit_columns or options.prob_columns):
+    if not (is_list or options.names_scores):
         _refuse_summaries(table, by_class, true)
     if names != own and set(names) == set(own) and not all(map(str.isdigit, own)):
         values = values[:, [own.index(name) for name in names]]  # a column keeps its own class
     classes = Classes(names=names, labels_are=_known_numbering(table, options))
-    by_name = dataclasses.replace(classes, labels_are="names")
+    by_name = classes.replace(labels_are="names")
     if not (given or is_list):
-        by_name = dataclasses.replace(by_name, names=_as_the_labels_spell_them(own, true))
-    by_position = dataclasses.replace(classes, labels_are="positions")
+        by_name = by_name.replace(names=_as_the_labels_spell_them(own, true))
+    by_position = classes.replace(labels_are="positions")
     if classes.labels_are is None:
         has_numeric_list = (
             not options.class_names and given and np.asarray(table.class_names).dtype.kind in "iuf"
@@ -92,7 +97,7 @@ def of_scores(
             usual, other = by_position, by_name
         else:
             usual, other = classes, by_name if by_name.names != names else by_position
-        takes_other = prefers_other(
+        takes_other = _prefers_other(
             true,
             by_name.names,
             values.argmax(axis=1),
@@ -109,7 +114,7 @@ def of_scores(
     positive = (
         labelling.positive_index(classes.names, options.positive_class) if len(own) == 2 else 1
     )
-    return dataclasses.replace(classes, positive=positive, remarks=remarks), values
+    return classes.replace(positive=positive, remarks=remarks), values
 
 
 def of_one_score(
@@ -119,21 +124,42 @@ def of_one_score(
 
     `name` is the class that its header gives, or "".
     """
-    positive, given = options.positive_class or name or None, given_names(table, options)
-    if len(given) not in (0, 2):
-        raise InputError(f"{table.path} has 2 classes, but {len(given)} class names.")
+    positive, given = options.positive_class or name or None, given_names(table, options, 2)
     names = given or labelling.binary_classes(true, positive)
     classes = Classes(names=names, labels_are=options.labels_are)
     if true.one_hot_width and names == ("1", "0"):
-        return dataclasses.replace(classes, names=("0", "1"), positive=0), values[:, ::-1]
+        return classes.replace(names=("0", "1"), positive=0), values[:, ::-1]
     index = labelling.positive_index(names, positive) if given and positive else 1
-    return dataclasses.replace(classes, positive=index), values if index else values[:, ::-1]
+    return classes.replace(positive=index), values if index else values[:, ::-1]
+
+
+def observed(
+    table: Table, true: Labels, predicted: Labels, options: ReadOptions, warnings: list[str]
+) -> Classes:
+    """For predicted labels: the classes that are listed, or else those that occur."""
+    if given := given_names(table, options):
+        return Classes(names=given, labels_are=options.labels_are)
+    keys = [{*map(name_key, labels.spellings)} for labels in (true, predicted)]
+    names = labelling.observed_classes(predicted, true)
+    if not keys[0] & keys[1] and not all(key.isdigit() for key in keys[0] | keys[1]):
+        raise InputError(
+            f"{table.path} has no class in common between its true labels, "
+            f"{listed(true.spellings)}, and its predicted ones, {listed(predicted.spellings)}. "
+            "Spell them alike or, if one column holds numbers, give `class_names` in their order."
+        )
+    for labels in (true, predicted):
+        labelling.refuse_outliers(labels, names, limits.limit("classes", table.limit_factor))
+    if lookalikes := labelling.lookalikes(names):
+        warnings.append(
+            f"{table.path}: {listed(lookalikes)} all occur among the predictions, so they count "
+            "as different classes. If they are the same, give `class_names`."
+        )
+    return Classes(names=names)
 
 
 def _as_the_labels_spell_them(names: tuple[str, ...], true: Labels) -> tuple[str, ...]:
-    """Columns that a flag chose may be called `score_cat`, where the labels say `cat`."""
-    shorter = (columns.distinctive_parts(names, split_numbers) for split_numbers in (False, True))
-    for option in (names, *(tuple(tidied(parts)) for parts in shorter)):
+    """Columns that the user named may be called `score_cat`, where the labels say `cat`."""
+    for option in class_columns.spellings_to_try(names):
         if len(set(option)) == len(names) and UNKNOWN not in labelling.by_name(true, option):
             return option
     return names
@@ -144,12 +170,41 @@ def _known_numbering(table: Table, options: ReadOptions) -> str | None:
     return options.labels_are or ("positions" if table.fingerprint and not options.labels else None)
 
 
-def _refuse_summaries(table: Table, by_class: columns.ByClass, true: Labels) -> None:
+def _refuse_summaries(table: Table, by_class: ByClass, true: Labels) -> None:
     """A column like `logit_max` would otherwise pass for a class."""
     for name, index in by_class.items():
         key = name_key(name)
         if key in _SUMMARIES and key not in map(name_key, true.spellings):
             raise InputError(
                 f"{table.where(0, [index])}: this looks like a summary, not a class. List the "
-                "class columns with --logit_columns or --prob_columns."
+                "class columns with `logit_columns` or `prob_columns`."
             )
+
+
+def _prefers_other(
+    labels: Labels,
+    class_names: Sequence[str],
+    predicted: np.ndarray,
+    *,
+    usual: np.ndarray,
+    other: np.ndarray,
+    other_is_allowed: bool,
+) -> bool:
+    """Chooses between two ways to give each spelling a class: by name and by position.
+
+    The label 2 may be the class called "2", or the third class. The usual way for the layout is
+    taken if it fits. The predictions never choose the other way, but they can cast doubt.
+    """
+    if (other == UNKNOWN).any():
+        return False
+    if (usual == UNKNOWN).any():
+        return other_is_allowed
+    if labelling.is_clearly_better(
+        other[labels.codes] == predicted, usual[labels.codes] == predicted
+    ):
+        raise labels.fault(
+            int(np.argmax(usual != other)),
+            f"these numbers could be the names of the classes, {listed(class_names)}, or their "
+            "positions from 0. Give `labels_are='names'` or `labels_are='positions'`.",
+        )
+    return False

@@ -1,24 +1,103 @@
-"""Reads a table's labels, and settles whether numbers among them are names or positions."""
+"""Finds a table's columns of true labels, and reads columns of labels."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from calib_jax._utils.text import listed
 from calib_jax.errors import InputError
-from calib_jax.predictions.readers import columns
-from calib_jax.predictions.readers.columns import ByClass
-from calib_jax.predictions.readers.labels import MULTI_LABEL, ONE_TAG, UNKNOWN, Labels
+from calib_jax.predictions.readers import class_columns, column_names
+from calib_jax.predictions.readers.class_columns import PREFIXES, ByClass
+from calib_jax.predictions.readers.column_names import NoSuchColumn, without
+from calib_jax.predictions.readers.labels import MULTI_LABEL, ONE_TAG, Labels
+from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.tables import limits
+from calib_jax.predictions.tables.headers import NotTheHeader, matching
 from calib_jax.predictions.tables.named_columns import Table, UnequalLists
-from calib_jax.predictions.tables.spellings import canonical
+from calib_jax.predictions.tables.spellings import canonical, tidied
+
+LabelColumn = int | ByClass  # one column of labels, or a one-hot column for each class
 
 
-def indices_of(column: int | ByClass) -> list[int]:
+class NoLabelColumn(NotTheHeader):
+    """The row has no label column, so it is probably not the header."""
+
+
+class _NoSuchLabelColumn(NoLabelColumn, NoSuchColumn):
+    pass
+
+
+def find(
+    header: Sequence[str], options: ReadOptions, taken: Collection[int] = ()
+) -> tuple[LabelColumn, ...]:
+    """The column of true labels, and then any others whose names fit equally well.
+
+    It is the one that the user named, or else one with a usual name, or else a one-hot column for
+    each class. `taken` lists the columns that the user named as scores.
+    """
+    free = without(header, taken)
+    if (name := options.label_column) is not None:
+        return (column_names.named(free, name, "label_column", _NoSuchLabelColumn),)
+    free = without(free, matching(free, (), options.prediction_column))
+    if matches := matching(free, column_names.LABELS):
+        # "labels" is the name that the manual asks for, so no other silently outranks it.
+        return tuple(dict.fromkeys([*matches, *matching(free, ("labels",))]))
+    if one_hot := _find_one_hot(header):
+        return (one_hot,)
+    raise NoLabelColumn(
+        f"has no label column among {listed(header)}. Name the true classes with `label_column`. "
+        f"{column_names.OUTCOME_ADVICE}"
+    )
+
+
+def find_labels_or_outcomes(header: Sequence[str], options: ReadOptions) -> tuple[LabelColumn, ...]:
+    """As `find`, or else the column that says whether each prediction was right."""
+    try:
+        return find(header, options)
+    except NoLabelColumn as error:
+        correct = column_names.find_first(header, column_names.CORRECT)
+        if isinstance(error, NoSuchColumn) or correct is None:
+            raise
+        return (correct,)
+
+
+def _find_one_hot(header: Sequence[str]) -> ByClass:
+    one_hot = class_columns.with_prefix(header, PREFIXES["one-hot"], ignore_unnumbered=True)
+    classes = [{*class_columns.class_names(header, PREFIXES[x])} for x in ("logits", "probs")]
+    classes = [{*tidied(list(names - {""}))} for names in classes]
+    if len(one_hot) > 1 and (all(map(str.isdigit, one_hot)) or one_hot.keys() in classes):
+        return one_hot
+    for names in classes:
+        if len(names) > 1 and names <= {*header}:  # as in cat, dog, prob_cat and prob_dog
+            return {name: index for index, name in enumerate(header) if name in names}
+    return {}
+
+
+def indices_of(column: LabelColumn) -> list[int]:
     return [column] if isinstance(column, int) else list(column.values())
 
 
-def true_values(table: Table, index: int) -> np.ndarray:
+def num_rows(table: Table, column: LabelColumn) -> int:
+    return table.columns[indices_of(column)[0]].num_rows
+
+
+def has_label(table: Table, column: LabelColumn) -> np.ndarray:
+    is_empty = [_is_empty(_true_values(table, index)) for index in indices_of(column)]
+    return ~np.column_stack(is_empty).all(axis=1)
+
+
+def _is_empty(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind in "biu":
+        return np.zeros(values.shape, bool)
+    if values.dtype.kind == "f":
+        return np.isnan(values)
+    import pandas as pd
+
+    is_blank = [isinstance(cell, str) and not cell.strip() for cell in values.ravel().tolist()]
+    return pd.isna(values) | np.reshape(is_blank, values.shape)
+
+
+def _true_values(table: Table, index: int) -> np.ndarray:
     """The cells of a column of true labels, where lists of different lengths are lists of tags."""
     try:
         return table.values(index)
@@ -26,10 +105,10 @@ def true_values(table: Table, index: int) -> np.ndarray:
         raise InputError(f"{error} {MULTI_LABEL} {ONE_TAG}") from error
 
 
-def read_true_labels(table: Table, column: int | ByClass) -> Labels:
+def read_true_labels(table: Table, column: LabelColumn) -> Labels:
     """From one column of labels, or from one-hot rows."""
     indices = indices_of(column)
-    if isinstance(column, int) and true_values(table, column).ndim == 1:
+    if isinstance(column, int) and _true_values(table, column).ndim == 1:
         return read_labels(table, indices)
     rows = np.column_stack([table.numbers(index) for index in indices])
     _require_one_hot(table, column, rows)
@@ -43,7 +122,7 @@ def read_true_labels(table: Table, column: int | ByClass) -> Labels:
     )
 
 
-def _require_one_hot(table: Table, column: int | ByClass, rows: np.ndarray) -> None:
+def _require_one_hot(table: Table, column: LabelColumn, rows: np.ndarray) -> None:
     indices, counts = indices_of(column), rows.sum(axis=1)
     is_binary = ((rows == 0) | (rows == 1)).all(axis=1)
     if (is_valid := is_binary & (counts == 1)).all():
@@ -57,10 +136,10 @@ def _require_one_hot(table: Table, column: int | ByClass, rows: np.ndarray) -> N
     remedy = ONE_TAG
     if isinstance(column, dict):
         tag, index = next(iter(column.items()))
-        if scores := columns.score_flag(table.header, tag):
+        if scores := class_columns.keyword_for_class(table.header, tag):
             remedy = (
                 "Audit each tag as a question of its own with two classes, such as with "
-                f"--label_column={table.columns[index].name!r} {scores}."
+                f"`label_column`={table.columns[index].name!r} {scores}."
             )
     raise InputError(
         f"{table.where(row, indices)}: a one-hot label has a single 1, and this row has "
@@ -97,36 +176,3 @@ def read_labels(table: Table, indices: Sequence[int]) -> Labels:
     if "" in spellings:
         raise labels.fault(spellings[""], "the cell is empty.")
     return labels
-
-
-def prefers_other(
-    labels: Labels,
-    class_names: Sequence[str],
-    predicted: np.ndarray,
-    *,
-    usual: np.ndarray,
-    other: np.ndarray,
-    other_is_allowed: bool,
-) -> bool:
-    """Chooses between two ways to give each spelling a class: by name and by position.
-
-    The label 2 may be the class called "2", or the third class. The usual way for the layout is
-    taken if it fits. The predictions never choose the other way, but they can cast doubt.
-    """
-    if (other == UNKNOWN).any():
-        return False
-    if (usual == UNKNOWN).any():
-        return other_is_allowed
-    if is_clearly_better(other[labels.codes] == predicted, usual[labels.codes] == predicted):
-        raise labels.fault(
-            int(np.argmax(usual != other)),
-            f"these numbers could be the names of the classes, {listed(class_names)}, or their "
-            "positions from 0. Give --labels_are=names or --labels_are=positions.",
-        )
-    return False
-
-
-def is_clearly_better(is_right: np.ndarray, baseline_is_right: np.ndarray) -> bool:
-    """A sign test, at two standard errors."""
-    gained, lost = np.sum(is_right & ~baseline_is_right), np.sum(~is_right & baseline_is_right)
-    return bool(gained - lost > 2 * np.sqrt(gained + lost))

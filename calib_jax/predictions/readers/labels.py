@@ -22,8 +22,8 @@ UNKNOWN = -1
 MULTI_LABEL = "That is multi-label data, where an example can have any number of tags."
 ONE_TAG = (
     "Audit each tag as a question of its own with two classes: save a column of 1 or 0 for whether "
-    "it applies and a column of its scores, and name them with --label_column and with "
-    "--prob_columns or --logit_columns."
+    "it applies and a column of its scores, and name them with `label_column` and with "
+    "`prob_columns` or `logit_columns`."
 )
 
 
@@ -90,9 +90,9 @@ def indices(labels: Labels, classes: np.ndarray, class_names: Sequence[str]) -> 
         if len(tags) > 1 and tags <= {*map(name_key, class_names)} and not NUMBER.fullmatch(text):
             raise labels.fault(code, f"{text!r:.80} lists several classes. {MULTI_LABEL} {ONE_TAG}")
         advice = (
-            "If the classes have other numbers, such as 1 to K, give them as --class_names"
+            "If the classes have other numbers, such as 1 to K, give them as `class_names`"
             if NUMBER.fullmatch(text)
-            else "If the labels are names, give --class_names"
+            else "If the labels are names, give `class_names`"
         )
         raise labels.fault(
             code,
@@ -120,17 +120,16 @@ def lookalikes(class_names: Sequence[str]) -> list[str]:
     return [class_names[k] for group in groups if len(group) > 1 for k in group]
 
 
-def observed_classes(predicted: Labels, true: Labels | None = None) -> tuple[str, ...]:
+def observed_classes(predicted: Labels, true: Labels) -> tuple[str, ...]:
     """The classes that occur, for a file that doesn't list them.
 
     A model spells each class one way, so different predicted spellings are different classes.
     """
-    columns = [predicted] if true is None else [true, predicted]
-    for labels in columns:
+    for labels in (true, predicted):
         _require_classes(labels)
     names = tidied(predicted.spellings)
     by_key = {name_key(name): name for name in names}
-    for text in sorted(true.spellings) if true else ():
+    for text in sorted(true.spellings):
         if name_key(text) not in by_key:
             names.append(by_key.setdefault(name_key(text), canonical(text)))
     if not all(map(NUMBER.fullmatch, names)):
@@ -138,7 +137,7 @@ def observed_classes(predicted: Labels, true: Labels | None = None) -> tuple[str
     names.sort(key=lambda name: (int(canonical(name)), name))
     if names != ["-1", "1"]:  # any other negative label marks a row as unlabelled
         valid = [name for name in names if not name.startswith("-")] or ["0"]
-        for labels in columns:
+        for labels in (true, predicted):
             indices(labels, by_name(labels, valid), valid)
     return tuple(names)
 
@@ -156,7 +155,7 @@ def refuse_outliers(labels: Labels, class_names: Sequence[str], max_classes: int
             raise labels.fault(
                 code,
                 f"the label {text!r:.80} is out of range: it is past the limit of {max_classes:,} "
-                "classes. If it is a class's name, list the classes with --class_names.",
+                "classes. If it is a class's name, list the classes with `class_names`.",
             )
 
 
@@ -182,7 +181,7 @@ def binary_classes(labels: Labels, positive: str | None) -> tuple[str, str]:
     if wanted not in seen:
         raise InputError(
             f"{labels.where(0)}: with one probability, it must be clear which class it is for. "
-            f"Give --positive_class as one of {listed(list(seen.values()))}."
+            f"Give `positive_class` as one of {listed(list(seen.values()))}."
         )
     others = [name for key, name in seen.items() if key != wanted]
     return others[0] if others else f"not {positive}", seen[wanted]
@@ -196,6 +195,12 @@ def positive_index(class_names: Sequence[str], positive: str | None) -> int:
     return int(indices(named, classes_of(named, class_names), class_names)[0])
 
 
+def is_clearly_better(is_right: np.ndarray, baseline_is_right: np.ndarray) -> bool:
+    """A sign test, at two standard errors."""
+    gained, lost = np.sum(is_right & ~baseline_is_right), np.sum(~is_right & baseline_is_right)
+    return bool(gained - lost > 2 * np.sqrt(gained + lost))
+
+
 def _by_key(class_names: Sequence[str]) -> dict[str, list[int]]:
     groups = collections.defaultdict(list)
     for index, name in enumerate(class_names):
@@ -206,11 +211,11 @@ def _by_key(class_names: Sequence[str]) -> dict[str, list[int]]:
 def _require_present(labels: Labels, besides: str | None = None) -> None:
     for code, text in enumerate(labels.spellings):
         if text in MISSING and text != besides:
-            raise labels.fault(code, f"{text!r} is no class, unless --class_names lists it.")
+            raise labels.fault(code, f"{text!r} is no class, unless `class_names` lists it.")
 
 
 def _require_classes(labels: Labels) -> None:
     _require_present(labels)
     for code, text in enumerate(map(canonical, labels.spellings)):
         if NUMBER.fullmatch(text) and not text.lstrip("-").isdigit():
-            raise labels.fault(code, f"{text!r} is no class, unless --class_names lists it.")
+            raise labels.fault(code, f"{text!r} is no class, unless `class_names` lists it.")

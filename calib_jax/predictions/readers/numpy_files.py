@@ -60,16 +60,16 @@ def read_npz(path: Path, options: ReadOptions) -> Table:
 
 def read_npy(path: Path, options: ReadOptions) -> Table:
     """The file's name says what it holds, as a column's name would."""
-    if options.has_labels and not options.labels:
+    if options.needs_label_column:
         raise InputError(
-            f"{path} holds no labels. Give their .npy as --labels (or --validation_labels)."
+            f"{path} holds no labels. Give their .npy as `labels` (or `validation_labels`)."
         )
     named = [form for form in ("logits", "probs") if form[:-1] in path.stem.lower()]
     if "logprob" in squeezed(path.stem):
         named = ["logits"]
     if not options.kind and len(named) != 1:
         raise InputError(
-            f"Does {path} hold logits or probabilities? Give --kind=logits or --kind=probs."
+            f"Does {path} hold logits or probabilities? Give `kind='logits'` or `kind='probs'`."
         )
     return read_one_array(path, options.kind or named[0], options)
 

@@ -5,8 +5,8 @@ import numpy as np
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import softmax
 from calib_jax.predictions.readers import score_columns
-from calib_jax.predictions.readers.columns import Layout
 from calib_jax.predictions.readers.labels import Labels
+from calib_jax.predictions.readers.layouts import Layout
 from calib_jax.predictions.record import NO_CLASSES, Predictions
 from calib_jax.predictions.tables.named_columns import Table
 from calib_jax.predictions.tables.spellings import name_key
@@ -52,7 +52,7 @@ def _confidence(table: Table, layout: Layout, warnings: list[str]) -> tuple[np.n
     if values.ndim == 1:
         raise InputError(
             f"{table.path}: if {table.named(indices)} is the probability of each row's predicted "
-            "label, name it with --confidence_column. If it is one class's, give the true labels."
+            "label, name it with `confidence_column`. If it is one class's, give the true labels."
         )
     values = score_columns.of_every_class(table, form, indices, values, warnings)
     return (softmax(values) if form == "logits" else values).max(axis=1), indices

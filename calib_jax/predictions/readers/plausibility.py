@@ -7,8 +7,10 @@ import numpy as np
 
 from calib_jax.errors import InputError
 from calib_jax.metrics.rows import pick
-from calib_jax.predictions.readers import columns, label_columns
+from calib_jax.predictions.readers import label_columns
 from calib_jax.predictions.readers import labels as labelling
+from calib_jax.predictions.readers.column_names import CERTAIN_LABELS
+from calib_jax.predictions.readers.layouts import Layout
 from calib_jax.predictions.record import Predictions
 from calib_jax.predictions.tables.headers import squeezed
 from calib_jax.predictions.tables.named_columns import Table
@@ -35,11 +37,11 @@ def is_one_class_probability(values: np.ndarray, predicted: np.ndarray) -> bool:
 
 
 def check_confidence(
-    table: Table, index: int, saved: Predictions, is_flagged: bool, warnings: list[str]
+    table: Table, index: int, predictions: Predictions, is_named: bool, warnings: list[str]
 ) -> None:
     """Reports confidences below 1/K, which can't be the top probability of K classes."""
-    num_classes = max(len(saved.class_names), 2)
-    is_low = saved.values < 1 / num_classes - 0.005  # with room for two decimals' rounding
+    num_classes = max(len(predictions.class_names), 2)
+    is_low = predictions.values < 1 / num_classes - 0.005  # with room for two decimals' rounding
     if not is_low.any():
         return
     cause = (
@@ -47,140 +49,172 @@ def check_confidence(
         f"can't be the top probability of {num_classes} classes ({is_low.sum():,} rows have one)."
     )
     if num_classes == 2 and (
-        not is_flagged or is_one_class_probability(saved.values, saved.predicted)
+        not is_named or is_one_class_probability(predictions.values, predictions.predicted)
     ):
         name = table.columns[index].name
         raise InputError(
-            f"{cause} If it is the positive class's probability, give --prob_columns={name!r}. If "
-            "the model has more classes, list them with --class_names. If it is the predicted "
-            f"label's probability all the same, give --confidence_column={name!r}."
+            f"{cause} If it is the positive class's probability, give `prob_columns`={name!r}. If "
+            "the model has more classes, list them with `class_names`. If it is the predicted "
+            f"label's probability all the same, give `confidence_column`={name!r}."
         )
     warnings.append(f"{cause} It is scored as the probability of the predicted label.")
 
 
 def check_one_probability(
-    table: Table, index: int, saved: Predictions, warnings: list[str]
+    table: Table, index: int, predictions: Predictions, warnings: list[str]
 ) -> None:
     """Hugging Face's pipelines write the predicted `label`, and its confidence as `score`."""
-    positive_probs = saved.values[:, saved.positive]
+    positive_probs = predictions.values[:, predictions.positive]
     if len(positive_probs) < _MIN_ROWS or positive_probs.min() < 0.5 or not np.ptp(positive_probs):
         return
     cause = (
         f"{table.path}, {table.named([index])}: no value is under 0.5, so this may be the "
         "confidence of a predicted label, not the positive class's probability. Name it with "
-        "--confidence_column or with --prob_columns."
+        "`confidence_column` or with `prob_columns`."
     )
-    if squeezed(table.columns[index].name) == "score" and np.ptp(saved.labels):
+    if squeezed(table.columns[index].name) == "score" and np.ptp(predictions.labels):
         raise InputError(cause)
     warnings.append(cause)
 
 
-def check_truth(
-    table: Table, layout: columns.Layout, index: int, saved: Predictions, warnings: list[str]
+def check_class_order(
+    table: Table, index: int | None, predictions: Predictions, warnings: list[str]
+) -> None:
+    """Warns if the file's predicted labels suggest that the classes are in another order."""
+    if index is None or (stated := _as_classes(table, index, predictions)) is None:
+        return
+    scores = predictions.values
+    if count := np.sum(pick(scores, stated) < pick(scores, predictions.predicted)):
+        warnings.append(
+            f"{table.path}: in {count:,} rows, {table.named([index])} is not the most probable "
+            "class, which is the prediction that is scored. Unless it comes from a threshold of "
+            "your own, check the order of the classes."
+        )
+
+
+def check_true_labels(
+    table: Table, layout: Layout, predictions: Predictions, warnings: list[str]
 ) -> None:
     """Reports a label column that seems to hold the model's own predictions."""
-    if not _is_the_models_answer(saved):
+    if not isinstance(index := layout.labels[0], int) or not _is_the_models_answer(predictions):
         return
     name = squeezed(table.columns[index].name)
-    is_unlikely = np.log(np.maximum(saved.sample.top.confidence, 1e-4), dtype=float).sum() < (
+    is_unlikely = np.log(np.maximum(predictions.sample.top.confidence, 1e-4), dtype=float).sum() < (
         math.log(_UNLIKELY)
     )
     cause = (
         f"{table.path}: {table.named([index])} follows the model's own prediction in every row, "
         "so it may not hold the true labels."
     )
-    if layout.prediction is None and name not in columns.CERTAIN_LABELS.split():
-        other = next(_other_labels(table, layout, saved, is_unlikely), None)
+    if layout.prediction is None and name not in CERTAIN_LABELS.split():
+        other = next(_other_labels(table, layout, predictions, is_unlikely), None)
         if other is not None or layout.confidence is not None or (is_unlikely and name == "class"):
             hint = "" if other is None else f", perhaps {table.columns[other].name!r}"
-            raise InputError(f"{cause} Name the label column with --label_column{hint}.")
+            raise InputError(f"{cause} Name the label column with `label_column`{hint}.")
     if is_unlikely:
-        warnings.append(f"{cause} If it does, name it with --label_column.")
+        warnings.append(f"{cause} If it does, name it with `label_column`.")
 
 
-def warnings_about(saved: Predictions) -> list[str]:
-    return [*saved.reading.warnings, *_ordering_warnings(saved)]
+def warnings_about(predictions: Predictions) -> list[str]:
+    return [*predictions.reading.warnings, *_ordering_warnings(predictions)]
 
 
-def _ordering_warnings(saved: Predictions) -> Iterator[str]:
+def _ordering_warnings(predictions: Predictions) -> Iterator[str]:
     """Signs that the labels and the predictions number the classes differently."""
-    labels, predicted, size = saved.labels, saved.predicted, len(saved.labels)
-    for shift in (1, -1) if len(saved.class_names) > 2 else ():
-        end = 0 if shift == 1 else len(saved.class_names) - 1
-        is_better = label_columns.is_clearly_better(
-            labels == predicted + shift, labels == predicted
-        )
-        are_ranges_shifted = saved.form == "confidence" and np.array_equal(
+    labels, predicted, size = predictions.labels, predictions.predicted, len(predictions.labels)
+    names = predictions.class_names
+    for shift, end in ((1, 0), (-1, len(names) - 1)):
+        if len(names) <= 2 or end in labels:
+            continue
+        is_better = labelling.is_clearly_better(labels == predicted + shift, labels == predicted)
+        are_ranges_shifted = predictions.form == "confidence" and np.array_equal(
             np.unique(labels), np.unique(predicted) + shift
         )
-        is_numbered = all(name.isdigit() for name in saved.class_names)
-        if end not in labels and (is_better or (are_ranges_shifted and is_numbered)):
+        if is_better or (are_ranges_shifted and all(map(str.isdigit, names))):
             yield (
-                f"{saved.name}: the true labels look one {'higher' if shift == 1 else 'lower'} "
-                "than the predicted ones, as when one column counts the classes from 1 and the "
-                "other from 0. If so, every result is wrong: number them alike."
+                f"{predictions.name}: the true labels look one "
+                f"{'higher' if shift == 1 else 'lower'} than the predicted ones, as when one "
+                "column counts the classes from 1 and the other from 0. If so, every result is "
+                "wrong: number them alike."
             )
             return
     if size < _MIN_ROWS:
         return
-    if saved.form == "confidence" and saved.has_classes:
-        yield from _unmatched_classes(saved)
-    top = saved.sample.top
+    if predictions.form == "confidence" and predictions.has_classes:
+        yield from _unmatched_classes(predictions)
+    top = predictions.sample.top
     if top.accuracy() < top.mean_confidence() / 2:
         yield (
-            f"{saved.name}: the accuracy is under half of the mean confidence. Check that the "
-            "labels and the predictions have their rows, and their classes, in the same order."
+            f"{predictions.name}: the accuracy is under half of the mean confidence. Check that "
+            "the labels and the predictions have their rows, and their classes, in the same order."
         )
-    if len(saved.class_names) > 2 and _is_sorted_in_every_row(saved):
+    if len(predictions.class_names) > 2 and _is_sorted_in_every_row(predictions):
         yield (
-            f"{saved.name}: every row's scores fall from left to right. If they are ranks and not "
-            "classes, use --prediction_column and --confidence_column."
+            f"{predictions.name}: every row's scores fall from left to right. If they are ranks "
+            "and not classes, use `prediction_column` and `confidence_column`."
         )
 
 
-def _unmatched_classes(saved: Predictions) -> Iterator[str]:
+def _unmatched_classes(predictions: Predictions) -> Iterator[str]:
     """Warns if one common class is never predicted and another is never the true label."""
     true, predicted = (
-        np.bincount(x, minlength=len(saved.class_names)) for x in (saved.labels, saved.predicted)
+        np.bincount(x, minlength=len(predictions.class_names))
+        for x in (predictions.labels, predictions.predicted)
     )
     only_true, only_predicted = true * (predicted == 0), predicted * (true == 0)
     if min(only_true.max(), only_predicted.max()) >= _MIN_CLASS_ROWS:
-        first, second = (saved.class_names[x.argmax()] for x in (only_true, only_predicted))
+        first, second = (predictions.class_names[x.argmax()] for x in (only_true, only_predicted))
         yield (
-            f"{saved.name}: the true label {first!r} is never predicted, and the prediction "
+            f"{predictions.name}: the true label {first!r} is never predicted, and the prediction "
             f"{second!r} is never a true label. If they are the same class, spell them alike."
         )
 
 
-def _is_sorted_in_every_row(saved: Predictions) -> bool:
-    if saved.form == "confidence" or saved.predicted.any() or not np.ptp(saved.values[:, 0]):
+def _is_sorted_in_every_row(predictions: Predictions) -> bool:
+    if (
+        predictions.form == "confidence"
+        or predictions.predicted.any()
+        or not np.ptp(predictions.values[:, 0])
+    ):
         return False
-    return bool(np.all(saved.values[:, 1:] <= saved.values[:, :-1]))
+    return bool(np.all(predictions.values[:, 1:] <= predictions.values[:, :-1]))
 
 
-def _is_the_models_answer(saved: Predictions) -> bool:
-    if saved.form == "confidence":
-        return bool(np.all(saved.labels == saved.predicted))
-    if np.all(pick(saved.values, saved.labels) == pick(saved.values, saved.predicted)):
+def _is_the_models_answer(predictions: Predictions) -> bool:
+    if predictions.form == "confidence":
+        return bool(np.all(predictions.labels == predictions.predicted))
+    if np.all(
+        pick(predictions.values, predictions.labels)
+        == pick(predictions.values, predictions.predicted)
+    ):
         return True
     # A detector's answer may come from another threshold than 0.5.
-    return saved.values.shape[1] == 2 and splits_at_a_threshold(saved.probs()[:, 1], saved.labels)
+    return predictions.values.shape[1] == 2 and splits_at_a_threshold(
+        predictions.probs()[:, 1], predictions.labels
+    )
 
 
 def _other_labels(
-    table: Table, layout: columns.Layout, saved: Predictions, is_unlikely: bool
+    table: Table, layout: Layout, predictions: Predictions, is_unlikely: bool
 ) -> Iterator[int]:
     """The unused columns that hold only class names, and so could be the truth."""
-    used, size = {*layout.number_columns, *layout.text_columns}, len(saved.labels)
-    for index, column in enumerate(table.columns):
-        if index in used or column.is_wide or column.num_rows != size:
+    used, size = {*layout.number_columns, *layout.text_columns}, len(predictions.labels)
+    for index in range(len(table.columns)):
+        if index in used or (classes := _as_classes(table, index, predictions)) is None:
             continue
-        try:
-            labels = label_columns.read_labels(table, [index])
-            classes = labelling.classes_of(labels, saved.class_names)[labels.codes]
-        except InputError:
-            continue
-        agreement = np.mean(classes == saved.labels)
+        agreement = np.mean(classes == predictions.labels)
         is_plausible = is_unlikely or (size >= _MIN_ROWS and agreement > 0.8)
-        if classes.min() >= 0 and np.ptp(classes) and agreement < 1 and is_plausible:
+        if np.ptp(classes) and agreement < 1 and is_plausible:
             yield index
+
+
+def _as_classes(table: Table, index: int, predictions: Predictions) -> np.ndarray | None:
+    """The class that a column names in each row, or None if it holds anything else."""
+    if table.columns[index].is_wide or table.columns[index].num_rows != len(predictions.labels):
+        return None
+    try:
+        labels = label_columns.read_labels(table, [index])
+        classes = labelling.classes_of(labels, predictions.class_names)[labels.codes]
+    except InputError:
+        return None
+    return classes if classes.ndim == 1 and classes.min() >= 0 else None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from calib_jax.errors import InputError
-from calib_jax.predictions.readers import columns
+from calib_jax.predictions.readers import column_names
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.record import Predictions
 from calib_jax.predictions.tables.headers import squeezed
@@ -18,37 +18,39 @@ _WEIGHT_NAMES = ("sampleweight", "sampleweights")
 
 
 def with_row_columns(
-    saved: Predictions, table: Table, options: ReadOptions, *, are_optional: bool
+    predictions: Predictions, table: Table, options: ReadOptions, *, are_optional: bool
 ) -> Predictions:
-    """Adds the columns that flags name. With `are_optional`, a missing one only gives a warning."""
-    size, fields = len(saved.labels), dict[str, Any]()
-    remarks, warnings = list(saved.reading.remarks), list(saved.reading.warnings)
-    for flag, name in options.row_columns.items():
+    """Adds the columns that the user named. With `are_optional`, a missing one is a warning."""
+    size, fields = len(predictions.labels), dict[str, Any]()
+    remarks, warnings = list(predictions.reading.remarks), list(predictions.reading.warnings)
+    for keyword, name in options.row_columns.items():
         try:
-            index = columns.named_by_flag(table.header, name, flag)
+            index = column_names.named(column_names.header_of(table), name, keyword)
         except InputError as error:
-            if not (are_optional and isinstance(error, columns.NoSuchColumn)):
+            if not (are_optional and isinstance(error, column_names.NoSuchColumn)):
                 raise InputError(f"{table.path} {error}") from error
-            warnings.append(f"{table.path} has no column {name!r}, so {flag} doesn't apply to it.")
+            warnings.append(
+                f"{table.path} has no column {name!r}, so `{keyword}` doesn't apply to it."
+            )
             continue
         if table.columns[index].is_wide or table.columns[index].num_rows != size:
             raise InputError(
-                f"{table.path}, {table.named([index])}: {flag} needs one value for each of the "
-                f"{size:,} rows."
+                f"{table.path}, {table.named([index])}: `{keyword}` needs one value for each of "
+                f"the {size:,} rows."
             )
-        field, read = _READERS[flag]
+        field, read = _READERS[keyword]
         fields[field] = read(table, index, warnings)
         remarks.append(f"{field.capitalize()}: {table.named([index])}.")
-    clusters = fields.get("clusters", saved.clusters)
+    clusters = fields.get("clusters", predictions.clusters)
     if clusters and "clusters" not in fields:
         remarks.append("Clusters: the groups of images that the run's splits kept together.")
-    for name in table.header if options.weight_column is None else ():
-        if squeezed(name) in _WEIGHT_NAMES:
+    for name in table.header:
+        if options.weight_column is None and squeezed(name) in _WEIGHT_NAMES:
             remarks.append(
-                f"The rows aren't weighted by {name!r}, unless you give --weight_column."
+                f"The rows aren't weighted by {name!r}, unless you give `weight_column`."
             )
-    reading = saved.reading._replace(remarks=tuple(remarks), warnings=tuple(warnings))
-    return saved.replace(**fields, reading=reading)
+    reading = predictions.reading._replace(remarks=tuple(remarks), warnings=tuple(warnings))
+    return predictions.replace(**fields, reading=reading)
 
 
 def _weights(table: Table, index: int, warnings: list[str]) -> np.ndarray:
@@ -66,8 +68,8 @@ def _groups(table: Table, index: int, warnings: list[str]) -> Categories:
     if num_groups > min(MAX_GROUPS, max(size // 2, 2)):
         raise InputError(
             f"{table.path}, {table.named([index])} has {num_groups:,} different values in "
-            f"{size:,} rows, which is too many for --group_column. If it says which rows belong "
-            "together, such as a patient's, use --cluster_column. If it is a measurement, put it "
+            f"{size:,} rows, which is too many for `group_column`. If it says which rows belong "
+            "together, such as a patient's, use `cluster_column`. If it is a measurement, put it "
             "into a few ranges first."
         )
     return groups._replace(names=tuple(name or _NO_GROUP for name in groups.names))
@@ -78,12 +80,12 @@ def _clusters(table: Table, index: int, warnings: list[str]) -> Categories:
     if "" in clusters.names:
         table.refuse(clusters.codes == clusters.names.index(""), index, "the cluster is missing")
     if len(clusters.names) == 1:
-        raise InputError(f"{where} has one value, and --cluster_column needs several clusters.")
+        raise InputError(f"{where} has one value, and `cluster_column` needs several clusters.")
     return clusters
 
 
 _READERS = {
-    "--group_column": ("groups", _groups),
-    "--cluster_column": ("clusters", _clusters),
-    "--weight_column": ("weights", _weights),
+    "group_column": ("groups", _groups),
+    "cluster_column": ("clusters", _clusters),
+    "weight_column": ("weights", _weights),
 }

@@ -6,8 +6,8 @@ import numpy as np
 
 from calib_jax._utils.text import listed
 from calib_jax.errors import InputError
-from calib_jax.predictions.readers import identifiers
-from calib_jax.predictions.readers.columns import NoSuchColumn
+from calib_jax.predictions.readers import column_names
+from calib_jax.predictions.readers.column_names import NoSuchColumn
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.record import Predictions
 from calib_jax.predictions.tables.headers import matching
@@ -20,17 +20,17 @@ _TOLERANCE = 1e-5  # the same example in another batch may round differently
 def with_ids(
     predictions: Predictions, table: Table, options: ReadOptions, *, are_optional: bool
 ) -> Predictions:
-    """With `are_optional`, the column that `--id_column` names may be missing."""
+    """With `are_optional`, the column that `id_column` names may be missing."""
     size, wanted = len(predictions.labels), options.id_column
-    is_named = bool(matching(table.header, (), wanted))
-    if wanted not in (None, identifiers.NO_ID_COLUMN) and not (is_named or are_optional):
+    is_named = bool(matching(column_names.header_of(table), (), wanted))
+    if wanted not in (None, column_names.NO_ID_COLUMN) and not (is_named or are_optional):
         raise NoSuchColumn(
-            f"{table.path} has no column {wanted!r} for --id_column, only {listed(table.header)}."
+            f"{table.path} has no column {wanted!r} for `id_column`, only {listed(table.header)}."
         )
     found = candidates(table, size, options)
     if is_named and not found:
         raise InputError(
-            f"{table.path}: --id_column needs one value for each of the {size:,} rows, and "
+            f"{table.path}: `id_column` needs one value for each of the {size:,} rows, and "
             f"{wanted!r} has another shape."
         )
     numbers = np.arange(size) if table.row_numbers is None else table.row_numbers
@@ -41,8 +41,8 @@ def with_ids(
         if fault and is_named:
             raise InputError(
                 f"{table.path}, column {name!r} doesn't identify the rows: {fault}. Fix that, or "
-                "name another column with --id_column. If such rows belong together, as a "
-                "patient's do, use --cluster_column."
+                "name another column with `id_column`. If such rows belong together, as a "
+                "patient's do, use `cluster_column`."
             )
         has_repeats = np.any(first != np.arange(len(first)))
         # Rows that a better column tells apart are different examples, however alike they are.
@@ -56,14 +56,15 @@ def with_ids(
 
 def candidates(table: Table, size: int, options: ReadOptions) -> dict[str, np.ndarray]:
     """The columns that may hold the IDs of the table's `size` rows, the best first."""
-    taken = [i for name in options.row_columns.values() for i in matching(table.header, (), name)]
+    header = column_names.header_of(table)
+    taken = [i for name in options.row_columns.values() for i in matching(header, (), name)]
     found = {}
-    for index in identifiers.candidates(table.header, options.id_column):
+    for index in column_names.find_ids(header, options.id_column):
         column = table.columns[index]
         is_free = index not in taken or options.id_column is not None
         if is_free and column.num_rows == size and not column.is_wide:
             with contextlib.suppress(InputError):  # such as pickled objects, which are never loaded
-                found[column.name] = _as_ids(table.values(index))
+                found[header[index]] = as_ids(table.values(index))
     return found
 
 
@@ -75,7 +76,7 @@ def first_occurrences(values: np.ndarray) -> np.ndarray:
     return np.unique(codes, return_index=True)[1][codes]
 
 
-def _as_ids(values: np.ndarray) -> np.ndarray:
+def as_ids(values: np.ndarray) -> np.ndarray:
     """Text loses the spaces around it, and an empty cell becomes ""."""
     if values.dtype.kind in "iu":
         return values

@@ -12,15 +12,13 @@ _TITLES = {
 }
 # These follow a mean, but alone they are as likely to name an example.
 _FURTHER_TITLES = {"std", "sd", "stdev", "stddev", "standarddeviation", "min", "max", "count", "n"}
-_MAX_VALUES_IN_A_TITLE = 8  # so that a column of images or documents is never loaded
 
 
 def refuse(table: Table, num_rows: int, used: Collection[int], class_names: Sequence[str]) -> None:
     """Looks for such a title in the last rows of the columns that aren't `used` as scores."""
     titles, used = _TITLES - {*map(squeezed, class_names)}, set(used)
     for index, column in enumerate(table.columns):
-        is_small = column.num_values <= _MAX_VALUES_IN_A_TITLE * num_rows + 1000
-        if index in used or column.is_wide or column.num_rows != num_rows or not is_small:
+        if index in used or not column.is_plain(num_rows):
             continue
         try:
             cells = table.values(index)

@@ -8,18 +8,18 @@ import numpy as np
 from calib_jax._utils.text import listed
 from calib_jax.errors import InputError
 from calib_jax.predictions.readers import (
+    class_columns,
     class_lists,
-    columns,
-    label_columns,
-    plausibility,
+    layouts,
     score_columns,
+    single_score,
     summary_rows,
 )
 from calib_jax.predictions.readers.labels import positive_index
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.record import NO_CLASSES, numbered
 from calib_jax.predictions.tables.named_columns import Table, UnequalLists
-from calib_jax.predictions.tables.spellings import name_key, tidied
+from calib_jax.predictions.tables.spellings import name_key
 
 
 class Unlabelled(NamedTuple):
@@ -51,7 +51,7 @@ def read_unlabelled(
 def _read(
     table: Table, options: ReadOptions, class_names: Sequence[str] | None, positive: int
 ) -> Unlabelled:
-    layout = columns.layout_of_table(table, options)
+    layout = layouts.of_table(table, options)
     table.require_within_limits(layout.number_columns)
     if not layout.scores:
         return _top_label(table, layout)
@@ -60,27 +60,20 @@ def _read(
     if layout.ranked and _are_arrays(table, layout.ranked):
         raise InputError(
             f"{table.path} seems to list each row's top classes, in {table.named(layout.ranked)}. "
-            "Give --prediction_column and --confidence_column for the top one."
+            "Give `prediction_column` and `confidence_column` for the top one."
         )
     values = score_columns.read_scores(table, form, indices)
     is_single = values.ndim == 1
-    if is_single and form == "probs" and "" in by_class and not options.prob_columns:
-        if layout.confidence is not None and layout.prediction is not None:
+    may_be_confidence = (
+        is_single and form == "probs" and "" in by_class and not options.prob_columns
+    )
+    if may_be_confidence and layout.prediction is not None:
+        if layout.confidence is not None:
             return _top_label(table, layout)
-        _require_positive_class_probability(table, layout, values)
+        single_score.require_positive_class(table, layout.prediction, indices[0], values)
     values = score_columns.of_every_class(table, form, indices, values, warnings)
-    for other, others in list(layout.scores.items())[1:]:
-        alike = [
-            others[name] for name in (by_class if others.keys() == by_class.keys() else others)
-        ]
-        probs = score_columns.read_scores(table, other, alike)
-        probs = score_columns.of_every_class(table, other, [*others.values()], probs, [])
-        score_columns.require_agreement(table, values, probs)
-    given = class_lists.given_names(table, options)
-    if given and len(given) != values.shape[1]:
-        raise InputError(
-            f"{table.path} has {values.shape[1]} classes, but {len(given)} class names."
-        )
+    score_columns.require_agreement(table, layout.scores, values)
+    given = class_lists.given_names(table, options, values.shape[1])
     names = tuple(
         class_names or given or (by_class if len(by_class) > 1 else numbered(values.shape[1]))
     )
@@ -91,15 +84,13 @@ def _read(
         )
     if is_single:
         named = options.positive_class or next(iter(by_class)) or (given[1] if given else None)
-        values = (
-            values if (positive_index(names, named) if named else positive) else values[:, ::-1]
-        )
+        if (positive_index(names, named) if named else positive) == 0:
+            values = values[:, ::-1]
     elif given or len(by_class) > 1:
         own = given if given and set(given) != set(by_class) else tuple(by_class)
         order, names = _matched(table, own, names, warnings)
         values = values if order == sorted(order) else values[:, order]
-    used = [index for each in layout.scores.values() for index in each.values()]
-    return Unlabelled(form, values, values.argmax(axis=1), names, used, warnings)
+    return Unlabelled(form, values, values.argmax(axis=1), names, layout.number_columns, warnings)
 
 
 def _are_arrays(table: Table, indices: Sequence[int]) -> bool:
@@ -110,46 +101,23 @@ def _are_arrays(table: Table, indices: Sequence[int]) -> bool:
         return False
 
 
-def _top_label(table: Table, layout: columns.Layout) -> Unlabelled:
+def _top_label(table: Table, layout: layouts.Layout) -> Unlabelled:
     assert layout.confidence is not None
+    used = [layout.confidence]
+    if layout.prediction is not None:
+        labels, values = score_columns.read_top_label(table, layout.prediction, layout.confidence)
+        return Unlabelled("confidence", values, labels.codes, tuple(labels.spellings), used, [])
     values = np.maximum(score_columns.probabilities(table, layout.confidence), 0)
-    if layout.prediction is None:
-        if values.ndim > 1:
-            raise InputError(f"{table.path} must have one confidence a row.")
-        predicted_classes = np.zeros(len(values), int)
-        return Unlabelled(
-            "confidence", values, predicted_classes, NO_CLASSES, [layout.confidence], []
-        )
-    predicted = label_columns.read_labels(table, [layout.prediction])
-    if values.ndim > 1 or predicted.codes.shape != values.shape:
-        raise InputError(f"{table.path} must have one predicted label and confidence a row.")
-    names = tuple(predicted.spellings)
-    return Unlabelled("confidence", values, predicted.codes, names, [layout.confidence], [])
-
-
-def _require_positive_class_probability(
-    table: Table, layout: columns.Layout, values: np.ndarray
-) -> None:
-    """Beside a predicted label, a lone probability may be that label's."""
-    if layout.prediction is None:
-        return
-    labels = label_columns.read_labels(table, [layout.prediction])
-    if len(labels.spellings) > 2 or (
-        values.min() >= 0.5 and not plausibility.splits_at_a_threshold(values, labels.codes)
-    ):
-        raise InputError(
-            f"{table.path}: {table.named(layout.number_columns)} could be the predicted label's "
-            "probability or the positive class's. Name it with --confidence_column or with "
-            "--prob_columns."
-        )
+    if values.ndim > 1:
+        raise InputError(f"{table.path} must have one confidence a row.")
+    return Unlabelled("confidence", values, np.zeros(len(values), int), NO_CLASSES, used, [])
 
 
 def _matched(
     table: Table, own: tuple[str, ...], names: tuple[str, ...], warnings: list[str]
 ) -> tuple[list[int], tuple[str, ...]]:
     """For each of the calibrator's classes, the file's column; and what to call the classes."""
-    shorter = (columns.distinctive_parts(own, split_numbers) for split_numbers in (False, True))
-    for spellings in (own, *map(tidied, shorter)):
+    for spellings in class_columns.spellings_to_try(own):
         for key in (str, name_key, lambda name: name_key(name).strip()):
             place = {key(name): index for index, name in enumerate(spellings)}
             if len(place) == len(own) and place.keys() == set(map(key, names)):

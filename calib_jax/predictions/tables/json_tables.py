@@ -25,7 +25,7 @@ def read_json(path: Path, options: TableOptions) -> Table:
     """Takes a list of records, a record on each line, or an object that holds the columns."""
     try:
         return _of_documents(path, _documents(path, options), options)
-    except RecursionError as error:  # possible only after --limit_factor has raised our own limit
+    except RecursionError as error:  # possible only after `limit_factor` has raised our own limit
         raise InputError(
             f"{path} has too many levels of nesting to be read. Save a flat record for each "
             "example."

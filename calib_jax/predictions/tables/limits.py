@@ -28,7 +28,7 @@ def require_within(name: object, unit: str, count: int, factor: float, exact: bo
         needed = math.ceil(count / LIMITS[unit])
         raise PastLimit(
             f"{name} has {'' if exact else 'at least '}{count:,} {unit}, past the limit of "
-            f"{limit(unit, factor):,}. If this machine has the memory, add --limit_factor={needed}"
+            f"{limit(unit, factor):,}. If this machine has the memory, add `limit_factor={needed}`"
             f"{'' if exact else ' or more'}. Otherwise score it in batches with "
             "calib_jax.metrics.Streaming.".lstrip()
         )

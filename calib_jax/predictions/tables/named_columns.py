@@ -16,6 +16,7 @@ from calib_jax.predictions.tables import limits, number_marks
 
 EMPTY = "the cell is empty or holds NaN"
 _EXACT_IN_A_FLOAT = 2**53
+_MAX_VALUES_IN_A_CELL = 8
 # Full-width digits and marks, and the typographer's minus sign.
 _AS_ASCII = {0xFEE0 + code: code for code in range(0x21, 0x7F)} | {0x2212: ord("-")}
 
@@ -70,6 +71,11 @@ class Column:
         if array.dtype.name == "bfloat16":
             array = array.astype(np.float32)
         return cls(name, len(array), array.size, array.size > len(array), lambda: array)
+
+    def is_plain(self, num_rows: int) -> bool:
+        """Whether each row holds one short value, and not a list, an image or a document."""
+        is_small = self.num_values <= _MAX_VALUES_IN_A_CELL * num_rows + 1000
+        return self.num_rows == num_rows and is_small and not self.is_wide
 
     @functools.cached_property
     def values(self) -> np.ndarray:
@@ -134,6 +140,14 @@ class Table(Record):
             ("values", sum(column.num_values for column in columns)),
         ):
             limits.require_within(self.path, unit, count, self.limit_factor)
+
+    def require_a_row_each(self, num_labels: int, *indices: int) -> None:
+        for column in (self.columns[index] for index in indices):
+            if column.num_rows != num_labels or not column.num_rows:
+                raise InputError(
+                    f"{self.path} has {column.num_rows:,} rows of {column.name} and "
+                    f"{num_labels:,} labels."
+                )
 
     def named(self, indices: Iterable[int]) -> str:
         """Such as "column 'label'" or "columns 'prob_0' to 'prob_9'"."""

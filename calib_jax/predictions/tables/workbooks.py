@@ -81,7 +81,7 @@ def _sheets_as_csv(path: Path, options: TableOptions) -> dict[str, bytes]:
         with _opened(path) as workbook:
             sheets = {sheet.title: sheet for sheet in workbook.worksheets}
             if options.sheet is not None:
-                checks.choice("--sheet", options.sheet, sheets)
+                checks.choice("`sheet`", options.sheet, sheets)
                 sheets = {options.sheet: sheets[options.sheet]}
             return {name: _as_csv(path, sheet, options) for name, sheet in sheets.items()}
     except InputError:

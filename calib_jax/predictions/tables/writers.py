@@ -1,7 +1,7 @@
 """Writes named columns as CSV, JSON Lines or Parquet, keeping their values and types.
 
-A column is a list, a NumPy array or an Arrow array. Nothing here goes through pandas, which makes
-floats of integers beside a null.
+A column is a list, a NumPy array or an Arrow array. No DataFrame is made of them, since pandas
+makes floats of integers beside a null.
 """
 
 import base64
@@ -12,8 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import parquet
+import pandas as pd
 
 from calib_jax._utils.text import csv_text
 
@@ -21,6 +20,9 @@ from calib_jax._utils.text import csv_text
 def file_content(columns: Mapping[str, Any], suffix: str) -> bytes:
     """`suffix` is ".csv", ".jsonl" or ".parquet"."""
     if suffix == ".parquet":
+        import pyarrow as pa  # the light install lacks it
+        from pyarrow import parquet
+
         table = pa.table({name: _as_arrow(cells) for name, cells in columns.items()})
         parquet.write_table(table, buffer := io.BytesIO())
         return buffer.getvalue()
@@ -38,11 +40,20 @@ def csv_rows(columns: Mapping[str, Any]) -> Iterator[list[Any]]:
 
 
 def _rows(columns: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
-    lists = (x if isinstance(x, list) else _as_arrow(x).to_pylist() for x in columns.values())
-    return zip(*(map(_plain, cells) for cells in lists), strict=True)
+    return zip(*(map(_plain, _as_list(cells)) for cells in columns.values()), strict=True)
+
+
+def _as_list(cells: Any) -> list[Any]:
+    if not isinstance(cells, np.ndarray):
+        return cells if isinstance(cells, list) else cells.to_pylist()
+    if cells.ndim == 1 and cells.dtype.name.endswith("[ns]"):  # NumPy would give integers
+        return [None if time is pd.NaT else time for time in pd.Series(cells)]
+    return cells.tolist()
 
 
 def _as_arrow(cells: Any) -> Any:
+    import pyarrow as pa
+
     if isinstance(cells, pa.Array | pa.ChunkedArray):
         return cells
     if isinstance(cells, np.ndarray) and cells.ndim > 1:
