@@ -3,6 +3,7 @@
 Each is a new process. They take turns, and each figure is a median. It runs in the light install.
 """
 
+import compileall
 import resource
 import subprocess
 import sys
@@ -14,6 +15,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 from tabulate import tabulate
+
+import calib_jax
 
 NUM_ROWS, NUM_CLASSES, ROUNDS = 1000, 10, 9
 
@@ -39,6 +42,7 @@ def seconds(arguments: list[str]) -> np.ndarray:
 
 
 def main() -> None:
+    compileall.compile_dir(Path(calib_jax.__file__).parent, quiet=1)  # as pip does on installing
     with tempfile.TemporaryDirectory() as folder:
         write_predictions(path := Path(folder, "predictions.csv"))
         commands = (
