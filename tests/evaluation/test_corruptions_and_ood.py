@@ -15,11 +15,11 @@ from calib_jax import metrics
 from calib_jax.cli import main
 from calib_jax.data import from_arrays
 from calib_jax.data.readers import published_corruptions as published
-from calib_jax.data.readers.published_corruptions import ALL_TYPES, STANDARD_TYPES, find_corrupted
+from calib_jax.data.readers.published_corruptions import find_corrupted
 from calib_jax.errors import InputError
 from calib_jax.evaluation.ood_detection import detection_scores
 from calib_jax.experiment import evaluate_run
-from calib_jax.runs.corruption_scores import summarize
+from calib_jax.runs.corruption_scores import ALL_TYPES, STANDARD_TYPES, summarize
 
 
 def save_npy_files(folder, types, rows=10):
