@@ -58,11 +58,9 @@ def from_host(tree: Any, like: Any, mesh: Mesh) -> Any:
     """Undoes `to_host(like)`."""
 
     def typed(array: jax.Array, old: jax.Array) -> jax.Array:
-        return (
-            jax.random.wrap_key_data(array, impl=jax.random.key_impl(old))
-            if _is_key(old)
-            else array
-        )
+        if not _is_key(old):
+            return array
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(old))
 
     return jax.tree.map(typed, replicate(tree, mesh), like)
 

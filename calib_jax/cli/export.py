@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from calib_jax._utils import checks
-from calib_jax.cli import audit_flags, process
+from calib_jax.cli import audit_flags, predict, process
 from calib_jax.cli.console import Console
 
 
@@ -24,19 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="onnx",
         help="Write model.onnx (the default; it needs the onnx extra) or model.stablehlo.",
     )
-    add(
-        "--target_risk",
-        type=float,
-        metavar="RISK",
-        help="Add a confidence cut-off to model.json, above which the error rate is at most RISK.",
-    )
-    add(
-        "--level",
-        type=float,
-        default=0.95,
-        help="Set the confidence level of the --target_risk guarantee (default: 0.95).",
-    )
-    audit_flags.configure_sets(parser)
+    predict.configure_guarantees(parser)
 
 
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:

@@ -136,16 +136,9 @@ def _train_or_evaluate(words: Sequence[str], adjust: Callable[["ConfigDict"], No
     from ml_collections import ConfigDict
 
     from calib_jax import experiment
-    from calib_jax._jax import multihost
-    from calib_jax.config.validation import freeze
-    from calib_jax.experiment.configuration import override
-    from calib_jax.training.run_writer import open_run
+    from calib_jax.experiment.configuration import override, stored_config
 
-    if name:
-        base = experiment.get_config(name)
-    else:
-        with multihost.together():
-            base = freeze(open_run(FLAGS.output_dir).config)
+    base = experiment.get_config(name) if name else stored_config(FLAGS.output_dir)
     config: Any = override(base, overrides)
     if adjust:
         adjust(config := ConfigDict(config, type_safe=False))

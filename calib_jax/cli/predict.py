@@ -24,20 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="table",
         help="Print a table (the default), or CSV with the probability of every class.",
     )
-    add(
-        "--target_risk",
-        type=float,
-        metavar="RISK",
-        help="Mark images for a person to review, so that the error rate of the rest is at most "
-        "RISK.",
-    )
-    add(
-        "--level",
-        type=float,
-        default=0.95,
-        help="Set the confidence level of the --target_risk guarantee (default: 0.95).",
-    )
-    audit_flags.configure_sets(parser)
+    configure_guarantees(parser)
     add(
         "--skip_unreadable",
         action="store_true",
@@ -49,6 +36,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="Refuse images with more pixels than this (default: the run's data.max_image_pixels).",
     )
+
+
+def configure_guarantees(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that `predict` and `export` have in common."""
+    add = parser.add_argument
+    add(
+        "--target_risk",
+        type=float,
+        metavar="RISK",
+        help="Fit a confidence cut-off, above which the error rate is at most RISK. Images "
+        "below it are for a person to review.",
+    )
+    add(
+        "--level",
+        type=float,
+        default=0.95,
+        help="Set the confidence level of the --target_risk guarantee (default: 0.95).",
+    )
+    audit_flags.configure_sets(parser)
 
 
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
@@ -79,9 +85,5 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
         per_class=bool(request.per_class_coverage),
         set_score=request.set_score or "lac",
     )
-    print(
-        prediction_table.as_csv(result)
-        if flags.format == "csv"
-        else prediction_table.as_table(result),
-        end="",
-    )
+    render = prediction_table.as_csv if flags.format == "csv" else prediction_table.as_table
+    print(render(result), end="")

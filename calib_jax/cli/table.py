@@ -56,7 +56,7 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
 
     if flags.merge_figures and not flags.metrics:
         flags.metrics = study_results.read_for_merging(flags.merge_figures)["metrics"]
-    results = read_figures(flags, others)
+    results = read_results(flags, others)
     if flags.merge_figures:
         results = study_results.merged(results, flags.merge_figures)
     blocks = summary.summarize(results, flags.baseline)
@@ -68,7 +68,7 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
         warn(note for block in blocks for note in block.notes)
 
 
-def read_figures(flags: argparse.Namespace, others: list[str]) -> dict:
+def read_results(flags: argparse.Namespace, others: list[str]) -> dict:
     audit_flags.refuse(others)
     if any(not 2 <= len(words) <= 3 for words in flags.predictions):
         raise InputError("--predictions takes a NAME, a test FILE and perhaps a validation FILE.")

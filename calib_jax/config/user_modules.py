@@ -15,7 +15,7 @@ from typing import Any
 
 from calib_jax._utils import tracebacks
 from calib_jax._utils.storage import Json
-from calib_jax._utils.text import printable
+from calib_jax._utils.text import notify
 from calib_jax.config import user_reads
 from calib_jax.errors import InputError
 
@@ -82,7 +82,7 @@ def announce(references: Iterable[str | None], run_folder: os.PathLike[str]) -> 
                 f"The run names {reference!r}, and that module lies inside the run's own folder, "
                 f"so it is not imported. If you trust it, set PYTHONPATH={Path.cwd()}."
             )
-        print(f"Importing {printable(reference)}, which the run names.", file=sys.stderr)
+        notify(f"Importing {reference}, which the run names.")
 
 
 def fingerprints(references: Iterable[str]) -> Json:

@@ -24,7 +24,7 @@ from calib_jax.predictions.tables import table_files
 from calib_jax.runs.stored_run import StoredRun
 
 
-class Classified(NamedTuple):
+class ImagePredictions(NamedTuple):
     paths: Sequence[str]
     class_names: Sequence[str]
     probs: np.ndarray
@@ -45,17 +45,17 @@ def classify(
     coverage: float | None = None,
     per_class: bool = False,
     set_score: str = "lac",
-) -> Classified:
+) -> ImagePredictions:
     paths, columns = _listed_images(places, data_keys, predictor.class_names)
     if skip_unreadable and (view := predictor.preprocessing):
         files = Examples.numbered(StoredImages.in_files(paths), np.zeros(len(paths)))
-        readable, faults = unreadable.without_unreadable(files, view.max_pixels, view.pillow_only)
+        readable, errors = unreadable.without_unreadable(files, view.max_pixels, view.pillow_only)
         paths = [paths[row] for row in readable.ids]
         columns = {name: values[readable.ids] for name, values in columns.items()}
-        if faults:
-            notify(f"Skipping {len(faults):,} unreadable files:")
-        for fault in faults.values():
-            notify(f"  {fault}")
+        if errors:
+            notify(f"Skipping {len(errors):,} unreadable files:")
+        for error in errors.values():
+            notify(f"  {error}")
     if predictor.temperature is None:
         notify("The run has no validation set, so these probabilities are raw, not calibrated.")
     else:
@@ -75,14 +75,12 @@ def classify(
         notify(sentence)
     logits, ask = predictor.logits(paths), None
     probs = np.asarray(calibrator.apply(logits))
-    if target_risk:
-        ask = (
-            ~cutoff.accepts(guarantees.cutoff_confidence(logits, calibrator))
-            if cutoff
-            else np.ones(len(paths), bool)
-        )
+    if cutoff:
+        ask = ~cutoff.accepts(guarantees.cutoff_confidence(logits, calibrator))
+    elif target_risk:
+        ask = np.ones(len(paths), bool)
     sets, shown = rule.sets(probs) if rule else None, columns.pop("path", paths)
-    return Classified(list(shown), predictor.class_names, probs, ask, sets, columns)
+    return ImagePredictions(list(shown), predictor.class_names, probs, ask, sets, columns)
 
 
 def _listed_images(
@@ -95,19 +93,15 @@ def _listed_images(
     others = [x for x in places if x != tables[0]]
     if len(others) > 1 or not all(epath.Path(x).expanduser().is_dir() for x in others):
         raise InputError(
-            f"{tables[0]} is taken as a manifest, so give no other IMAGES beside it but the folder "
-            "that holds its files."
+            f"{tables[0]} is taken as a manifest, so give nothing beside it but the folder that "
+            "holds its images."
         )
     image_dir = str(storage.absolute(others[0])) if others else None
     manifest = _read_manifest(storage.absolute(tables[0]), image_dir, data_keys, class_names)
-    own = {
-        role: manifest.text(manifest.roles[role])
-        for role in ("path", "label")
-        if role in manifest.roles
-    }
-    kept = {
-        f"input_{x}" if x in own else x: y for x, y in manifest.columns("path", "label").items()
-    }
+    roles = manifest.roles
+    own = {role: manifest.text(roles[role]) for role in ("path", "label") if role in roles}
+    columns = manifest.columns("path", "label")
+    kept = {f"input_{name}" if name in own else name: x for name, x in columns.items()}
     return manifest.paths, own | kept
 
 
@@ -128,9 +122,8 @@ def _read_manifest(
             notify(f"The images are taken from the run's data.image_dir, {place}.")
         with contextlib.suppress(InputError):  # other 0/1 columns are only kept
             labelled = manifest.with_labels(keys.label_column)
-            if (index := labelled.roles.get("label")) is not None and {*labelled.text(index)} <= {
-                *class_names
-            }:
+            index = labelled.roles.get("label")
+            if index is not None and set(labelled.text(index)) <= set(class_names):
                 return labelled
         return manifest
     raise [error for is_given, error in errors if is_given][-1]

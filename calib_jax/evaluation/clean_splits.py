@@ -1,6 +1,6 @@
 """The evaluation that every run has: the temperature, and the metrics on its held-out splits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -48,21 +48,6 @@ def score(
     if BIASES in results:
         results[f"{BIASES}_last_epochs"] = [scores[BIASES] for scores in by_epoch]
     return results | prefixed("test_last_epochs", means)
-
-
-@multihost.first_host_only
-def require_kept_epochs(
-    run: RunFiles, keys: EvaluationConfig, epochs: Sequence[int], num_samples: int
-) -> None:
-    """Earlier epochs' weights are gone, so their predictions can't be made again."""
-    for epoch in epochs:
-        kept = run.saved_splits(epoch)
-        if not kept or run.load_predictions(kept[0], epoch).num_samples != num_samples:
-            which = f" with inference.samples={num_samples}" if kept else ""
-            raise InputError(
-                f"evaluation.last_epochs is {keys.last_epochs}, but the run kept no "
-                f"predictions of epoch {epoch}{which}. Lower it."
-            )
 
 
 def require_unchanged_files(held_out: HeldOut, variables: Variables, run: StoredRun) -> None:

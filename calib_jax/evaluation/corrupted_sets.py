@@ -48,10 +48,8 @@ def _plan_published(keys: EvaluationConfig, dataset: str, data: RunData) -> Eval
     readers = published.find_corrupted(dataset, data.class_names, folder, download=data.download)
     origin = {}
     if isinstance(readers, published.Regenerated):
-        name, origin = (
-            f"TFDS's regenerated {name}",
-            {corruption_scores.ORIGIN: corruption_scores.TFDS},
-        )
+        name = f"TFDS's regenerated {name}"
+        origin = {corruption_scores.ORIGIN: corruption_scores.TFDS}
     chosen = _chosen(keys, list(readers), f"this copy of {name}")
     multihost.require_same_everywhere({"sets": chosen}, name)
     means: dict[str, Sequence[str]] = {"mean": corruption_scores.STANDARD_TYPES}

@@ -12,6 +12,7 @@ from calib_jax.conformal import PredictionSets
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import softmax
 from calib_jax.predictions.independence import independent_rows
+from calib_jax.predictions.record import Predictions
 from calib_jax.runs.stored_run import StoredRun
 
 
@@ -36,26 +37,20 @@ def cutoff_of(
             "`target_risk` needs data that training never saw, and this run has no "
             f"{' or '.join(usable)} split. Train with `config.data.{usable[0]}_size=N`."
         )
-    predictions = independent_rows(run.read_predictions(split), seed=0)
+    predictions, sampling = _independent_rows(run, split)
     correct = calibrator.apply(predictions.logits).argmax(axis=1) == predictions.labels
-    cutoff = fit_cutoff(
-        cutoff_confidence(predictions.logits, calibrator),
-        correct,
-        target_risk=target_risk,
-        level=level,
-    )
-    risk, basis = (
-        f"{100 * target_risk:g}%",
-        f"{len(correct):,} {split} images{_sampling(run, split)}",
-    )
+    confidence = cutoff_confidence(predictions.logits, calibrator)
+    cutoff = fit_cutoff(confidence, correct, target_risk=target_risk, level=level)
+    risk, basis = f"{100 * target_risk:g}%", f"{len(correct):,} {split} images{sampling}"
     if cutoff:
         return cutoff, (
-            f"With {100 * level:g}% confidence, at most {risk} of the images that aren't marked "
+            f"With {100 * level:g}% confidence, at most {risk} of the images that aren't flagged "
             f"are misclassified, if they are like the run's {basis}."
         )
     return None, (
-        f"Every image is marked: the run's {basis} can't vouch for an error under {risk}. That "
-        f"takes at least {rows_needed(target_risk, level):,} confident ones with no error."
+        f"All images are flagged for review: the run's {basis} can't guarantee an error below "
+        f"{risk}. That takes at least {rows_needed(target_risk, level):,} confident ones with no "
+        "error."
     )
 
 
@@ -74,7 +69,7 @@ def sets_of(
             "`coverage` needs images that neither training nor the calibrator saw, and this run "
             "has no test split. Train with `config.data.test_size=N`."
         )
-    test = independent_rows(run.read_predictions("test"), seed=0, within_classes=per_class)
+    test, sampling = _independent_rows(run, "test", within_classes=per_class)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         probs = calibrator.apply(test.logits)
         rule = conformal.fit(
@@ -89,12 +84,12 @@ def sets_of(
     if rule.thresholds == (None,):
         return rule, (
             f"Every set holds every class: a coverage of {rate} takes {needed:,} test images, and "
-            f"the run has {len(probs):,}{_sampling(run, 'test')}."
+            f"the run has {len(probs):,}{sampling}."
         )
     sentence = (
         f"On average, at least {rate} of the sets hold the true class, "
         f"{'for each class' if per_class else 'over all classes together'}, if the images are like "
-        f"the run's {len(probs):,} test images{_sampling(run, 'test')}."
+        f"the run's {len(probs):,} test images{sampling}."
     )
     if lacking := [test.class_names[k] for k, x in enumerate(rule.thresholds) if x is None]:
         sentence += (
@@ -104,9 +99,10 @@ def sets_of(
     return rule, sentence
 
 
-def _sampling(run: StoredRun, split: str) -> str:
-    return (
-        " (a sample with at most one from each group)"
-        if run.read_predictions(split).clusters
-        else ""
-    )
+def _independent_rows(
+    run: StoredRun, split: str, within_classes: bool = False
+) -> tuple[Predictions, str]:
+    """The rows that a guarantee rests on, and a remark if they are a sample."""
+    predictions = run.read_predictions(split)
+    remark = " (a sample with at most one from each group)" if predictions.clusters else ""
+    return independent_rows(predictions, seed=0, within_classes=within_classes), remark

@@ -139,11 +139,8 @@ def _worse(first: jax.Array, second: jax.Array, labels: jax.Array) -> jax.Array:
 def rejection_threshold(logits: np.ndarray, labels: np.ndarray) -> float:
     """The highest confidence that keeps 99% of the right predictions; NaN if none is right."""
     right = _confidence(logits)[logits.argmax(axis=1) == labels]
-    return (
-        float(np.sort(right)[::-1][int(np.ceil(_KEPT_FRACTION * len(right))) - 1])
-        if len(right)
-        else np.nan
-    )
+    num_kept = int(np.ceil(_KEPT_FRACTION * len(right)))
+    return float(np.sort(right)[-num_kept]) if num_kept else np.nan
 
 
 def scores_after_rejection(

@@ -1,4 +1,4 @@
-"""Builds the classifier, the optimiser and the training loop from a config's sections."""
+"""Builds a run's data, classifier and training loop from a config's sections."""
 
 import functools
 
@@ -6,19 +6,52 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
+from etils import epath
 
 from calib_jax._jax import placement
 from calib_jax.config.sections import Config
+from calib_jax.data import Dataset
+from calib_jax.data.history import History
+from calib_jax.data.preparation import prepare_data
+from calib_jax.data.run_data import RunData
 from calib_jax.data.statistics import data_info
 from calib_jax.evaluation.held_out import HeldOut
+from calib_jax.experiment import network_inputs
 from calib_jax.experiment.starting_weights import load_starting_weights
 from calib_jax.models import Classifier, from_config
 from calib_jax.runs.data_record import DataRecord
+from calib_jax.runs.stored_run import StoredRun
 from calib_jax.training import optimizers, requirements
 from calib_jax.training.fine_tuning import for_fine_tuning
 from calib_jax.training.loop import Loop
 from calib_jax.training.state import init_state
 from calib_jax.types import Method
+
+
+def build_data(
+    config: Config,
+    stored: StoredRun | None,
+    inherited: History | None,
+    model: nn.Module | None,
+    data: Dataset | None,
+    data_dir: epath.PathLike | None,
+    download: bool,
+) -> RunData:
+    """A `stored` run keeps its splits, and refuses other data. `inherited` is never held out."""
+    before, mesh = stored.dataset if stored else None, placement.all_devices()
+    view = network_inputs.view(config, model, before)
+    run_data = prepare_data(
+        config.data,
+        mesh,
+        data,
+        data_dir=data_dir,
+        download=download,
+        stored=before,
+        network_view=view,
+        inherited=inherited,
+    )
+    run_data.require_unchanged(stored.path if stored else "")
+    return run_data
 
 
 def build_classifier(

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from etils import epath
 from ml_collections import ConfigDict
 
+from calib_jax._jax import multihost
 from calib_jax._utils import nested
 from calib_jax._utils.storage import Json
 from calib_jax.config import overrides, recipes
@@ -13,6 +15,7 @@ from calib_jax.config.method_factories import AUGMENTATIONS, METHODS
 from calib_jax.config.validation import freeze
 from calib_jax.models.from_config import MODELS
 from calib_jax.training.optimizers import OPTIMIZERS
+from calib_jax.training.run_writer import open_run
 
 _REGISTRIES = {
     "method": METHODS,
@@ -38,6 +41,12 @@ def make_config(
     """
     # Types are checked when the run starts, so an integer's key can take a fraction.
     return ConfigDict(freeze(recipes.assemble(dataset, variants, words)).to_dict(), type_safe=False)
+
+
+@multihost.together()
+def stored_config(output_dir: epath.PathLike) -> Json:
+    """A stored run's config, with every key filled in."""
+    return freeze(open_run(output_dir).config).to_dict()
 
 
 def with_earlier_defaults(config: Json, earlier_defaults: Sequence[Json]) -> Json:

@@ -1,4 +1,4 @@
-"""The software and hardware under a run: what config.json records, and what to say of faults."""
+"""The software and hardware under a run: what config.json records, and advice on problems."""
 
 import contextlib
 import importlib.metadata
@@ -33,15 +33,9 @@ def describe() -> Json:
 
 
 def unused_gpu_warnings() -> Iterator[str]:
-    is_chosen = os.environ.get("JAX_PLATFORMS") or os.environ.get("CUDA_VISIBLE_DEVICES") in (
-        "",
-        "-1",
-    )
-    if (
-        jax.default_backend() == "cpu"
-        and not is_chosen
-        and any(_NVIDIA_DEVICES.glob("nvidia[0-9]*"))
-    ):
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    is_unintended = jax.default_backend() == "cpu" and not (is_hidden or os.getenv("JAX_PLATFORMS"))
+    if is_unintended and any(_NVIDIA_DEVICES.glob("nvidia[0-9]*")):
         yield (
             "This machine has an NVIDIA GPU, but JAX can't see it, so the run uses the CPU. "
             "Install the cuda extra, or cuda12 for a driver before 580 or a V100. To choose the "

@@ -12,13 +12,11 @@ from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
 from calib_jax.config.validation import freeze
 from calib_jax.data import Dataset
-from calib_jax.data.preparation import prepare_data
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.errors import InputError
 from calib_jax.evaluation import clean_splits
-from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.evaluation.predictor import Predictor
-from calib_jax.experiment import assembly, environment, lineage, network_inputs, preflight
+from calib_jax.experiment import assembly, environment, lineage, preflight
 from calib_jax.experiment.suite import Suite
 from calib_jax.experiment.trainer import publish
 from calib_jax.models import Classifier, from_config
@@ -94,7 +92,7 @@ def evaluate_run(
     Returns:
       What results.json now holds.
     """
-    run, writer, mesh = open_run(output_dir), RunWriter(output_dir), placement.all_devices()
+    run, writer = open_run(output_dir), RunWriter(output_dir)
     config = freeze(run.config) if config is None else _with_new_scoring(run, config)
     multihost.require_same_everywhere(config.to_dict(), "config")
     if data is None and config.data.name is None:
@@ -112,27 +110,14 @@ def evaluate_run(
     ):
         run = open_run(output_dir)  # another launch may have scored it before the lock was taken
         results = run.results.replace(config=freeze(run.config).scoring_sections())
-        clean_splits.require_kept_epochs(
-            run, config.evaluation, config.earlier_kept_epochs, config.inference.samples
-        )
-        run_data = prepare_data(
-            config.data,
-            mesh,
-            data,
-            data_dir=data_dir,
-            download=download_data,
-            stored=run.dataset,
-            network_view=network_inputs.view(config, model, run.dataset),
-            inherited=lineage.inherited_by(run),
-        )
-        run_data.require_unchanged(run.path)
+        preflight.require_kept_epochs(run, config, config.num_epochs)
+        inherited = lineage.inherited_by(run)
+        run_data = assembly.build_data(config, run, inherited, model, data, data_dir, download_data)
         multihost.warn(list(preflight.unchecked_source_warnings(config, run)))
         suite = Suite(config, run_data)
         classifier, variables = _restore(run, config, model, config.weights)
-        variables = placement.replicate(variables, mesh)
-        held_out = HeldOut(
-            classifier, run_data, config.evaluation.batch_size, config.steps_per_dispatch
-        )
+        variables = placement.replicate(variables, run_data.mesh)
+        held_out = suite.held_out(classifier)
         with held_out.stop:
             clean_splits.require_unchanged_files(held_out, variables, run)
             writer.add_missing_history(run_data.history_record)
@@ -158,7 +143,7 @@ def _restore(
 ) -> tuple[Classifier, Variables]:
     if model is None and config.model.name is None:
         raise InputError(
-            f"The run in {run.path} was given its model in Python. Pass the same one as model=."
+            f"The run in {run.path} was given its model in Python. Pass it again, as `model=...`."
         )
     classifier = assembly.build_classifier(config, run.dataset, model)
     classifier = dataclasses.replace(classifier, weights=weights)

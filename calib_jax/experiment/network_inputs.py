@@ -102,8 +102,8 @@ def _chosen(config: Config, model: Network, dataset: DataRecord) -> Json:
     channels = 3 if from_config.is_pretrained(model) else dataset.input_shape[-1]
     if config.model.name and not user_modules.is_reference(config.model.name):
         names = [name for name in _MOMENTS if config.model.arguments.get(name) is not None]
-        for name in names if dataset.preprocessing else ():
-            if max(getattr(model, name)) > 1:
+        for name in names:
+            if dataset.preprocessing and max(getattr(model, name)) > 1:
                 raise InputError(
                     f"model.{name} is for pixels from 0 to 1, got {list(getattr(model, name))}. "
                     "Divide it by 255."
@@ -111,13 +111,8 @@ def _chosen(config: Config, model: Network, dataset: DataRecord) -> Json:
     else:
         given = {name: channel_values(name, getattr(model, name)) for name in _MOMENTS}
         names = [] if given == _factory_moments(model) else list(_MOMENTS)
-    return {
-        name: (
-            channel_values(f"model.{name}", getattr(model, name), channels),
-            f"from model.{name}",
-        )
-        for name in names
-    }
+    values = {x: channel_values(f"model.{x}", getattr(model, x), channels) for x in names}
+    return {name: (x, f"from model.{name}") for name, x in values.items()}
 
 
 def _inherited(config: Config) -> Json:

@@ -13,12 +13,12 @@ from calib_jax.config.sections import MAX_STEPS, Config
 from calib_jax.config.validation import freeze
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
-from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.experiment import assembly, network_inputs
 from calib_jax.experiment.configuration import with_earlier_defaults
 from calib_jax.experiment.suite import Suite
 from calib_jax.models import forward_pass, from_config
 from calib_jax.models.family import family_of
+from calib_jax.runs.files import RunFiles
 from calib_jax.runs.stored_run import StoredRun
 from calib_jax.training import requirements
 from calib_jax.training.run_writer import find_run
@@ -54,17 +54,12 @@ class Parts:
                 "SNGP fits its mean-field factor on a validation set, and the run has none. Raise "
                 "data.validation_size, or set uncertainty.mean_field_factor."
             )
-        self.held_out = HeldOut(
-            classifier, data, config.evaluation.batch_size, config.steps_per_dispatch
-        )
+        self.held_out = self.suite.held_out(classifier)
         self.warnings = []
-        if method.warning_without_stages or classifier.num_samples > 1:
+        if (warning := method.warning_without_stages) or classifier.num_samples > 1:
             shapes = from_config.variable_shapes(classifier, self.dataset.input_shape)
-            if (
-                method.warning_without_stages
-                and forward_pass.count_stages(classifier.model, shapes) == 1
-            ):
-                self.warnings.append(method.warning_without_stages)
+            if warning and forward_pass.count_stages(classifier.model, shapes) == 1:
+                self.warnings.append(warning)
 
 
 def checked_method(config: Config, method: Method | None = None) -> Method:
@@ -122,6 +117,19 @@ def unchecked_source_warnings(config: Config, run: StoredRun) -> Iterator[str]:
             "An earlier release drew this run's splits, so the run in init_from may have trained "
             "on its held-out images. Train it again in a new `output_dir` to rule that out."
         )
+
+
+@multihost.first_host_only
+def require_kept_epochs(run: RunFiles, config: Config, epochs_done: int) -> None:
+    """Earlier epochs' weights are gone, so their predictions can't be made again."""
+    for epoch in range(config.earlier_kept_epochs.start, min(epochs_done + 1, config.num_epochs)):
+        kept = run.saved_splits(epoch)
+        if not kept or run.load_predictions(kept[0], epoch).num_samples != config.inference.samples:
+            which = f" with inference.samples={config.inference.samples}" if kept else ""
+            raise InputError(
+                f"evaluation.last_epochs is {config.evaluation.last_epochs}, but the run kept no "
+                f"predictions of epoch {epoch}{which}. Lower it."
+            )
 
 
 def _require_enough_data(config: Config, method: Method, data: RunData) -> None:

@@ -1,9 +1,9 @@
-"""Tracks what a run is made from besides its config and data: code, files and other runs."""
+"""Records what a run is made from: its config and data, and the code, files and runs it reads."""
 
 import collections
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from etils import epath
@@ -15,8 +15,10 @@ from calib_jax._utils.text import listed
 from calib_jax.config import user_modules, user_reads
 from calib_jax.config.sections import Config
 from calib_jax.errors import InputError
-from calib_jax.experiment import input_fingerprints
+from calib_jax.experiment import environment, input_fingerprints
+from calib_jax.runs.data_record import DataRecord
 from calib_jax.runs.stored_run import StoredRun
+from calib_jax.training.run_writer import RunWriter
 
 # Code that caches what it loads opens it for the first run only, so later ones here are told too.
 _READ_BEFORE: dict[str, set[str]] = collections.defaultdict(set)
@@ -24,6 +26,8 @@ _READ_BEFORE: dict[str, set[str]] = collections.defaultdict(set)
 
 class Provenance:
     """`opened` grows as the user's code runs, since a method may first read a file in its loss."""
+
+    run: StoredRun  # the latest record, from `begin` on
 
     def __init__(self, config: Config, output_dir: epath.Path, opened: user_reads.Opened):
         self._config, self._output_dir, self._opened = config, output_dir, opened
@@ -59,18 +63,17 @@ class Provenance:
         return first + [path for path in self.inputs(known) if input_fingerprints.is_run(path)]
 
     @multihost.first_host_only
-    def starting_weights(self) -> Json:
+    def _starting_weights(self) -> Json:
         source = self._config.init_from or self._config.model.arguments.get("pretrained")
-        if not isinstance(source, str):
-            return {}
-        return input_fingerprints.fingerprints([str(storage.absolute(source))])
+        paths = [str(storage.absolute(source))] if isinstance(source, str) else []
+        return input_fingerprints.fingerprints(paths)
 
     @multihost.first_host_only
     def require_unchanged(self, run: StoredRun, has_checkpoint: bool) -> None:
         """Refuses to resume with other inputs. After a checkpoint, starting weights don't count."""
         pairs = [(run.user_inputs, self.inputs())]
         if not has_checkpoint:
-            pairs.append((run.starting_weights, self.starting_weights()))
+            pairs.append((run.starting_weights, self._starting_weights()))
         for before, now in pairs:
             paths = input_fingerprints.changed(before)
             if set(before.values()) - set(now.values()):  # another path may have taken one's place
@@ -82,14 +85,30 @@ class Provenance:
                     "`output_dir`."
                 )
 
-    def user_code(self, began_with: Json | None = None) -> Json:
-        """Fingerprints of the code. A run that is resumed with edited code lists both versions."""
+    def begin(self, dataset: DataRecord, stored: StoredRun | None) -> None:
+        """Makes this launch's record. A run resumed with edited code lists both versions."""
         code = user_modules.fingerprints(self._config.training_references())
-        began_with = began_with or code
+        launch = {"config": self._config.to_dict(), "dataset": dataset, **environment.describe()}
+        if not stored:
+            launch |= {"starting_weights": self._starting_weights(), "user_inputs": self.inputs()}
+            stored = StoredRun(path=self._output_dir, user_code=code, **launch)
+        began_with = stored.user_code or code
         for reference in user_modules.changed(began_with, code):
             edited = {f"{file} (resumed as {x})": x for file, x in code[reference].items()}
             began_with = began_with | {reference: began_with[reference] | edited}
-        return began_with
+        self.run = stored.replace(user_code=began_with, **launch)
+
+    @multihost.together(False)
+    def update(self, writer: RunWriter, warnings: Sequence[str]) -> None:
+        """Stores what has come up, so that it survives a kill. Only the first host does so."""
+        if not multihost.is_first():
+            return
+        latest = self.run.with_warnings(warnings)
+        if latest.tracks_inputs:
+            latest = latest.replace(user_inputs=self.inputs(latest.user_inputs))
+        if latest != self.run:
+            self.run = latest
+            writer.update(latest)
 
 
 @contextlib.contextmanager

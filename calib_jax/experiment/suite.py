@@ -27,6 +27,7 @@ from calib_jax.evaluation.contract import Evaluation, TrainedModel
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.experiment import input_fingerprints
 from calib_jax.metrics import definitions
+from calib_jax.models import Classifier
 from calib_jax.models.forward_pass import Variables
 from calib_jax.predictions.record import Predictions
 from calib_jax.runs.results import Results
@@ -53,7 +54,7 @@ class Suite:
     """Everything that a run measures. Creating it checks the config against the data."""
 
     def __init__(self, config: Config, data: RunData):
-        self._config, keys = config, config.evaluation
+        self._config, self._data, keys = config, data, config.evaluation
         self.scorer = Scorer(
             num_bins=keys.num_bins,
             threshold=keys.threshold,
@@ -70,6 +71,10 @@ class Suite:
             if evaluation.check:
                 evaluation.check(data.splits)
         self._user_code = user_modules.fingerprints(keys.references())
+
+    def held_out(self, classifier: Classifier) -> HeldOut:
+        batch_size, steps = self._config.evaluation.batch_size, self._config.steps_per_dispatch
+        return HeldOut(classifier, self._data, batch_size, steps)
 
     def run(
         self,

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -16,15 +16,11 @@ from calib_jax.config import user_modules, user_reads
 from calib_jax.config.sections import Config
 from calib_jax.config.validation import freeze
 from calib_jax.data import Dataset
-from calib_jax.data.preparation import prepare_data
 from calib_jax.data.run_data import RunData
 from calib_jax.data.unreadable import require_readable_held_out
 from calib_jax.errors import InputError, Stopped
-from calib_jax.evaluation import clean_splits
-from calib_jax.experiment import environment, lineage, network_inputs, preflight, provenance
-from calib_jax.experiment.assembly import build_loop
+from calib_jax.experiment import assembly, environment, lineage, preflight, provenance
 from calib_jax.experiment.reports import text
-from calib_jax.experiment.run_record import RunRecord
 from calib_jax.experiment.starting_weights import load_starting_weights
 from calib_jax.methods.logit_adjustment import log_prior, with_logit_adjustment
 from calib_jax.predictions.record import Predictions
@@ -70,7 +66,7 @@ def train(
       What results.json holds, such as `results["test/accuracy"]`.
     """
     config = freeze(config).with_objects(method=bool(method), model=bool(model), data=bool(data))
-    writer, mesh = RunWriter(output_dir), placement.all_devices()
+    writer = RunWriter(output_dir)
     multihost.require_same_everywhere(config.to_dict(), "config")
     preflight.require_outside_the_data(writer.path, config, data_dir)
     if stored := find_run(output_dir):
@@ -85,32 +81,20 @@ def train(
             callbacks.append(user_modules.resolve_function("on_epoch", config.on_epoch))
         stack.enter_context(placement.deterministic(config.deterministic))
         stored = _claim(writer, config, stack)
-        if (
-            stored
-            and stored.is_finished
-            and not (data or preflight.names_other_data(stored, data_dir))
-        ):
-            return _already_finished(stored, config)
-        requirements.require_even_shards(config.training, method, mesh.size)
-        before, ancestry = stored.dataset if stored else None, lineage.Lineage(data, data_dir)
-        view = network_inputs.view(config, model, before)
+        finished = stored if stored and stored.is_finished else None
+        if finished and not (data or preflight.names_other_data(finished, data_dir)):
+            return _already_finished(finished, config)
+        requirements.require_even_shards(config.training, method, placement.all_devices().size)
+        ancestry = lineage.Lineage(data, data_dir)
         inherited = ancestry.seen_by(origins.earlier_runs(), stored)
-        run_data = prepare_data(
-            config.data,
-            mesh,
-            data,
-            data_dir=data_dir,
-            download=download_data,
-            stored=before,
-            network_view=view,
-            inherited=inherited,
+        run_data = assembly.build_data(
+            config, stored, inherited, model, data, data_dir, download_data
         )
-        run_data.require_unchanged(writer.path)
-        if stored and stored.is_finished:
-            return _already_finished(stored, config)
+        if finished:
+            return _already_finished(finished, config)
 
         def after_epoch(line: Json) -> None:
-            record.update()
+            origins.update(writer, warnings)
             ancestry.require_unseen(run_data, origins.earlier_runs())
             with user_reads.recording():  # and dropped, since callbacks don't alter training
                 for callback in callbacks:
@@ -118,8 +102,8 @@ def train(
 
         parts = preflight.Parts(config, method, model, run_data, stored)
         is_fresh = not multihost.on_first(lambda: checkpoints.saved_steps(writer.checkpoints))
-        trainer = _trainer(config, method, parts, writer, [after_epoch], is_fresh)
-        record = RunRecord(writer, config, parts.dataset, stored, origins, warnings)
+        trainer = _trainer(config, method, parts, writer, after_epoch, is_fresh)
+        origins.begin(parts.dataset, stored)
         if stored:
             origins.require_unchanged(stored, has_checkpoint=not is_fresh)
             ancestry.require_unseen(run_data, origins.earlier_runs(stored.user_inputs))
@@ -128,34 +112,28 @@ def train(
         else:
             ancestry.require_unseen(run_data, origins.earlier_runs())
             require_readable_held_out(run_data)
-            stack.enter_context(writer.create(record.run, run_data.history_record()))
+            stack.enter_context(writer.create(origins.run, run_data.history_record()))
         multihost.say(text.opening(config, parts.dataset, trainer.variables, writer.path))
         multihost.warn([*environment.unused_gpu_warnings(), *parts.warnings])
         multihost.warn(preflight.unused_key_warnings(config))
         if stored:
             trainer.resume()
-            kept = [x for x in config.earlier_kept_epochs if x <= len(trainer.history)]
-            clean_splits.require_kept_epochs(
-                writer, config.evaluation, kept, config.inference.samples
-            )
-        record.update()
+            preflight.require_kept_epochs(writer, config, len(trainer.history))
+        origins.update(writer, warnings)
 
         try:
             with parts.held_out.stop:
                 trainer.train()
                 names = {"probe_names": list(method.probe_names)} if method.probe_names else {}
-                results, predictions = (
-                    Results(values=trainer.outcome | names),
-                    trainer.predictions(),
-                )
+                results = Results(values=trainer.outcome | names)
+                predictions = trainer.predictions()
                 writer.write_predictions(predictions)
                 results = parts.suite.run(
                     parts.held_out, trainer.variables, predictions, writer, results
                 )
-                record.update()
-                return publish(
-                    writer, record.run.replace(final_results=results), predictions, run_data
-                )
+                origins.update(writer, warnings)
+                run = origins.run.replace(final_results=results)
+                return publish(writer, run, predictions, run_data)
         except Stopped:
             multihost.say(
                 f"Saved step {trainer.step}. To resume, run the same command again, with "
@@ -182,7 +160,7 @@ def _trainer(
     method: Method,
     parts: preflight.Parts,
     writer: RunWriter,
-    callbacks: Sequence[Callable[[Json], Any]],
+    callback: Callable[[Json], Any],
     is_fresh: bool,
 ) -> Epochs | LinearProbe:
     held_out, dataset = parts.held_out, parts.dataset
@@ -190,7 +168,7 @@ def _trainer(
     if config.data.balance == "logit_adjustment":
         offsets = log_prior(np.bincount(held_out.data.splits["train"].labels, None, len(offsets)))
         method = with_logit_adjustment(method, offsets)
-    shared = held_out, parts.suite.scorer, writer, callbacks
+    shared = held_out, parts.suite.scorer, writer, callback
     if config.probe.enabled:
         model = held_out.classifier.model
         return LinearProbe(
@@ -201,7 +179,7 @@ def _trainer(
             offsets=offsets,
             is_balanced=config.data.balance == "sampling",
         )
-    loop = build_loop(config, method, held_out, dataset, is_fresh=is_fresh)
+    loop = assembly.build_loop(config, method, held_out, dataset, is_fresh=is_fresh)
     kept_epochs, is_swa = config.earlier_kept_epochs, config.averaging.name == "swa"
     return Epochs(config.training, loop, *shared, kept_epochs=kept_epochs, is_swa=is_swa)
 
@@ -219,7 +197,7 @@ def _claim(writer: RunWriter, config: Config, stack: contextlib.ExitStack) -> St
     if config.keep_best and freeze(run.config).inference != config.inference:
         raise InputError(
             "keep_best compares epochs on validation, so inference.samples can't change until the "
-            "run has finished. Resume with the old value, then use `calib-jax train --eval_only`."
+            "run has finished. Resume with the old value, and then score it again."
         )
     stack.enter_context(writer.locked())
     return find_run(writer.path)  # another launch may have finished it before the lock was taken
@@ -230,7 +208,7 @@ def _already_finished(run: StoredRun, config: Config) -> Json:
     if config.scoring_sections() != freeze(run.config).scoring_sections():
         message += (
             "\nIts evaluation keys differ from these. To score it with them, use "
-            "`calib-jax train --eval_only`."
+            "`calib-jax train --eval_only` or calib_jax.experiment.evaluate_run."
         )
     if None in (config.method.name, config.model.name):
         message += (

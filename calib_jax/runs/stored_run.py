@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import Self
+from typing import Self, cast
 
 from etils import epath
 
@@ -92,9 +92,7 @@ class StoredRun(files.RunFiles, Record):
 
     @property
     def results(self) -> Results:
-        self.require_finished()
-        assert self.final_results is not None
-        return self.final_results
+        return cast(Results, self.require_finished().final_results)
 
     def require_finished(self) -> Self:
         if not self.is_finished:

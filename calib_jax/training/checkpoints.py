@@ -100,23 +100,23 @@ def saved_steps(folder: epath.Path) -> list[int]:
 
 def restore_newest_valid(folder: epath.Path, like: Items) -> tuple[Items, Json]:
     """The items and the progress, both empty if nothing was saved. Damaged ones are renamed."""
-    faults: dict[int, str] = {}
+    errors: dict[int, str] = {}
     restored = None
     for step in reversed(saved_steps(folder)):
         try:
             restored = restore(folder, step, like)
             break
         except _DamagedError as error:
-            faults[step] = str(error)
-    if faults and not restored:
+            errors[step] = str(error)
+    if errors and not restored:
         raise InputError(
-            f"No checkpoint is valid, and nothing was deleted. {' '.join(faults.values())} "
+            f"No checkpoint is valid, and nothing was deleted. {' '.join(errors.values())} "
             "Restore one from a copy, or choose another `output_dir`."
         )
-    for step, fault in faults.items():
+    for step, message in errors.items():
         aside = folder / f"damaged-{step}-{time.strftime('%Y%m%dT%H%M%S')}"
         (folder / str(step)).rename(aside)
-        warn([f"{fault} It is now {aside.name}, and an earlier one is used."])
+        warn([f"{message} It is now {aside.name}, and an earlier one is used."])
     for name in _remove_unfinished(folder):
         warn([f"The checkpoint {folder / name} was half-written, so it is not used."])
     return restored or ({}, {})

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -42,14 +42,14 @@ class Epochs:
         held_out: HeldOut,
         scorer: Scorer,
         run: RunWriter,
-        callbacks: Sequence[Callable[[Json], Any]],
+        callback: Callable[[Json], Any],
         *,
         kept_epochs: range,
         is_swa: bool,
     ):
         """The predictions after each of `kept_epochs` are saved."""
         self._config, self._loop, self._held_out, self._run = config, loop, held_out, run
-        self._scorer, self._callbacks, self._kept_epochs = scorer, callbacks, kept_epochs
+        self._scorer, self._callback, self._kept_epochs = scorer, callback, kept_epochs
         self._finisher = Finisher(loop, held_out, is_swa=is_swa)
         self.history: list[Json] = []
         self.outcome: Json = {}
@@ -161,9 +161,9 @@ class Epochs:
 
     def _call_back(self, writer: checkpoints.Writer) -> None:
         try:
-            for callback in self._callbacks if multihost.is_first() else ():
+            if multihost.is_first():
                 with multihost.together(False):
-                    callback(copy.deepcopy(self.history[-1]))
+                    self._callback(copy.deepcopy(self.history[-1]))
         except BaseException:  # a callback may well end the run on purpose
             self._save(writer)
             raise

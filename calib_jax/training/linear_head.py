@@ -41,10 +41,8 @@ def fit_heads(
     mean = features.mean(axis=0, dtype=float)
     scale = float(np.sqrt(features.var(axis=0, dtype=float).mean())) or 1.0
     inputs = ((features - mean) / scale).astype(np.float32)
-    shares, true = (
-        class_weights[labels] / class_weights[labels].sum(),
-        (np.arange(len(labels)), labels),
-    )
+    shares = class_weights[labels] / class_weights[labels].sum()
+    true = np.arange(len(labels)), labels
     shape = inputs.shape[1] + 1, len(offsets)  # the last row is the bias
 
     def loss(flat: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -37,7 +37,7 @@ class LinearProbe:
         held_out: HeldOut,
         scorer: Scorer,
         run: RunWriter,
-        callbacks: Sequence[Callable[[Json], Any]],
+        callback: Callable[[Json], Any],
         *,
         seed: int,
         starting_weights: Callable[[Variables], Variables | None],
@@ -46,7 +46,7 @@ class LinearProbe:
     ):
         """While the head is fitted, the logits get `offsets`, and classes may weigh equally."""
         self._config, self._held_out, self._scorer, self._run = config, held_out, scorer, run
-        self._callbacks, self._offsets, self._is_balanced = callbacks, offsets, is_balanced
+        self._callback, self._offsets, self._is_balanced = callback, offsets, is_balanced
         model, shape = held_out.classifier.model, held_out.data.description.input_shape
         fresh = jax.jit(
             lambda: dict(model.init(jax.random.key(seed), jnp.zeros((1, *shape)), train=False)),
@@ -112,19 +112,12 @@ class LinearProbe:
         weights = np.ones(len(self._offsets))
         if self._is_balanced:
             weights /= np.maximum(np.bincount(labels, minlength=len(weights)), 1)
-        heads = list(
-            fit_heads(features["train"], labels, weights, self._offsets, self._config.penalties)
-        )
-        losses = [
-            self._scorer.score_splits(
-                {
-                    "validation": self._held_out.of_split(
-                        "validation", head.logits(features["validation"])
-                    )
-                }
-            )["validation/calibrated_negative_log_likelihood"]
-            for head in heads
-        ]
+        penalties, losses = self._config.penalties, []
+        heads = list(fit_heads(features["train"], labels, weights, self._offsets, penalties))
+        for head in heads:
+            validation = self._held_out.of_split("validation", head.logits(features["validation"]))
+            scores = self._scorer.score_splits({"validation": validation})
+            losses.append(scores["validation/calibrated_negative_log_likelihood"])
         best = heads[int(np.argmin(losses))]
         arrays[:] = best.kernel, best.bias
         multihost.say(f"Of {len(heads)} penalties, {best.penalty:g} has the lowest validation NLL.")
@@ -133,7 +126,6 @@ class LinearProbe:
 
     def _save(self, variables: Variables) -> None:
         log.write(self._run.path, self.history)
-        for callback in self._callbacks:
-            callback(dict(self.history[0]))
+        self._callback(dict(self.history[0]))
         with checkpoints.Writer(self._run.checkpoints, None) as writer:
             writer.save(open_run(self._run.path).final_step, {"variables": variables}, {})

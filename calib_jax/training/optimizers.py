@@ -101,13 +101,11 @@ def build_schedule(
         "decay_fractions": section.decay_fractions,
         "decay_factor": section.decay_factor,
     }
-    if user_modules.is_reference(section.name):
+    if user_modules.is_reference(name := section.name):
         offered = settings | {"steps_per_epoch": steps_per_epoch}
-        schedule = _USER_SCHEDULES.build(
-            "schedule", section.name, section.arguments, offered=offered
-        )
+        schedule = _USER_SCHEDULES.build("schedule", name, section.arguments, offered=offered)
     else:
-        schedule = _built_in_schedule(section.name, **settings)
+        schedule = _built_in_schedule(name, **settings)
     if swa.name != "swa" or swa.rate_factor is None:
         return schedule
     start = averaging.epochs_before_swa(swa, config.num_epochs) * steps_per_epoch

@@ -174,7 +174,7 @@ def test_running_out_of_memory_names_the_keys(tmp_path, monkeypatch, capsys):
     def exhaust(*arguments, **options):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 GB.\nMore")
 
-    monkeypatch.setattr("calib_jax.experiment.trainer.build_loop", exhaust)
+    monkeypatch.setattr("calib_jax.experiment.assembly.build_loop", exhaust)
     assert main(["train", "--config=quickstart/mixup", f"--output_dir={tmp_path}/run"]) == 1
     shown = capsys.readouterr().err
     assert "9 GB" in shown and "slices_at_once=1" in shown and "Traceback" not in shown

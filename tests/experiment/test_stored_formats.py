@@ -1,12 +1,18 @@
-"""The two promises: programs keep working, and what users stored still opens."""
+"""What each format stored still predicts, resumes and is scored again."""
 
 import json
-import runpy
 import shutil
 
 import numpy as np
 import pytest
-from helpers import FIXTURES, ROOT, assert_same_run, fashion, run_data, save_untidy_scans
+from helpers import (
+    FIXTURES,
+    assert_same_run,
+    fashion,
+    run_data,
+    save_image,
+    save_untidy_scans,
+)
 
 import calib_jax
 from calib_jax import calibrators
@@ -17,18 +23,9 @@ from calib_jax.studies import study_results
 FORMAT_1 = FIXTURES / "format_1"
 
 
-@pytest.fixture(scope="module")
-def script():
-    return runpy.run_path(str(ROOT / "scripts/write_api_reference.py"))
-
-
 @pytest.fixture
 def stored(tmp_path):
     return shutil.copytree(FORMAT_1, tmp_path / "stored")
-
-
-def test_the_api_reference_follows_the_docstrings(script):
-    assert script["reference"]() == script["REFERENCE"].read_text()
 
 
 def test_a_format_1_run_predicts_as_it_did():
@@ -110,12 +107,25 @@ def test_a_format_1_run_keeps_its_splits_its_scaling_and_its_skipped_files(scans
     np.testing.assert_allclose(calib_jax.load(run).logits(files), saved["logits"], atol=1e-5)
     assert main(["train", "--eval_only", f"--output_dir={run}", f"--data_dir={data_dir}"]) == 0
     assert "test images are identical to a train image" in capsys.readouterr().err
-    for _ in range(2):  # the second time, this release has written config.json
+    for _ in range(2):  # config.json is now in format 2
         (run / "results.json").unlink()
         shutil.rmtree(run / "checkpoints/8")
         calib_jax.train(config, run, data_dir=data_dir)
         assert "Resuming from step 7\n" in capsys.readouterr().out
         assert_same_run(run, FIXTURES / "format_1_scans", atol=1e-3)
+        assert json.loads((run / "config.json").read_text())["format_version"] == 2
+
+
+def test_a_format_2_run_resumes_on_moved_data_without_the_file_that_it_skipped(tmp_path, capsys):
+    run = shutil.copytree(FIXTURES / "format_2", tmp_path / "run")
+    data_dir = save_untidy_scans(tmp_path / "scans")
+    (data_dir / "a/float64.tif").unlink()
+    save_image(data_dir / "a/broken.png")  # it was cut short then, and can be read now
+    (run / "results.json").unlink()
+    shutil.rmtree(run / "checkpoints/8")
+    calib_jax.train(StoredRun.open(run).config, run, data_dir=data_dir)
+    assert "Resuming from step 7\n" in capsys.readouterr().out
+    assert_same_run(run, FIXTURES / "format_2", atol=1e-3)
 
 
 def test_without_copies_a_new_run_has_the_splits_of_format_1(tmp_path):

@@ -36,7 +36,7 @@ def test_the_directory_holds_what_the_manual_says(finished_run):
     names = ["num_examples", "accuracy", *SCORES, *(f"calibrated_{name}" for name in SCORES)]
     sets = ("test", "validation", "test_last_epochs")
     assert stored.keys() == results.keys() >= {f"{s}/{name}" for s in sets for name in names}
-    assert (stored["format_version"], stored["test/num_examples"]) == (1, 101)
+    assert (stored["format_version"], stored["test/num_examples"]) == (2, 101)
     assert stored["autolabel/table"] == history(folder)[-1]["autolabel/table"]
     assert [(line["epoch"], line["step"]) for line in history(folder)] == [(1, 8), (2, 16), (3, 24)]
     config = json.loads((folder / "config.json").read_text())

@@ -21,3 +21,8 @@ def test_every_public_function_documents_its_arguments_and_its_result():
                 missing.append("the result")
             undocumented += [f"{module}.{name}: {', '.join(missing)}"] if missing else []
     assert undocumented == []
+
+
+def test_the_api_reference_follows_the_docstrings():
+    script = runpy.run_path(str(ROOT / "scripts/write_api_reference.py"))
+    assert script["reference"]() == script["REFERENCE"].read_text()

@@ -30,10 +30,10 @@ class Mistake(NamedTuple):
 
 
 def most_confident(
-    saved: Predictions, probs: np.ndarray, examples: Examples, files: Sequence[str]
+    predictions: Predictions, probs: np.ndarray, examples: Examples, files: Sequence[str]
 ) -> list[Mistake]:
-    predicted, confidence, names = probs.argmax(axis=1), probs.max(axis=1), saved.class_names
-    wrong = np.flatnonzero(predicted != saved.labels)
+    predicted, confidence, names = probs.argmax(axis=1), probs.max(axis=1), predictions.class_names
+    wrong = np.flatnonzero(predicted != predictions.labels)
     wrong = wrong[np.argsort(-confidence[wrong], kind="stable")[:_NUM_MISTAKES]]
     if not len(wrong):
         return []
@@ -42,7 +42,7 @@ def most_confident(
     return [
         Mistake(
             image="" if images is None else _thumbnail(images[index]),
-            label=names[saved.labels[row]],
+            label=names[predictions.labels[row]],
             predicted=names[predicted[row]],
             confidence=float(confidence[row]),
             source=f"id {chosen.ids[index]}, {files[row]}" if files else f"id {chosen.ids[index]}",
@@ -51,9 +51,9 @@ def most_confident(
     ]
 
 
-def confusion_figure(saved: Predictions, probs: np.ndarray) -> tuple[str, Figure]:
+def confusion_figure(predictions: Predictions, probs: np.ndarray) -> tuple[str, Figure]:
     """Of many classes, it shows those that take part in the most mistakes."""
-    labels, predicted, size = saved.labels, probs.argmax(axis=1), len(saved.class_names)
+    labels, predicted, size = predictions.labels, probs.argmax(axis=1), len(predictions.class_names)
     is_wrong = predicted != labels
     errors = np.bincount(np.append(labels[is_wrong], predicted[is_wrong]), minlength=size)
     shown = np.sort(np.argsort(-errors, kind="stable")[:_MAX_CLASSES])
@@ -63,25 +63,16 @@ def confusion_figure(saved: Predictions, probs: np.ndarray) -> tuple[str, Figure
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for row, column in zip(*np.nonzero(counts), strict=True):
         colour = "white" if shares[row, column] > 0.5 else "black"
-        ax.text(
-            column,
-            row,
-            f"{counts[row, column]:,}",
-            ha="center",
-            va="center",
-            c=colour,
-            size="small",
-        )
-    names = [_shortened(saved.class_names[k]) for k in shown]
+        count = f"{counts[row, column]:,}"
+        ax.text(column, row, count, ha="center", va="center", c=colour, size="small")
+    names = [_shortened(predictions.class_names[k]) for k in shown]
     ax.set_xticks(range(len(shown)), names, rotation=45, ha="right")
     ax.set_yticks(range(len(shown)), names)
     ax.set(xlabel="Predicted class", ylabel="True class")
-    part = (
-        f", for the {len(shown)} of {size:,} classes with the most mistakes"
-        if size > len(shown)
-        else ""
-    )
-    return f"Confusion matrix on the {saved.name} set{part}", figure
+    title = f"Confusion matrix on the {predictions.name} set"
+    if size > len(shown):
+        title += f", for the {len(shown)} of {size:,} classes with the most mistakes"
+    return title, figure
 
 
 def _thumbnail(pixels: np.ndarray) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -36,19 +36,22 @@ def render(run: StoredRun, predictions: Mapping[str, Predictions], data: RunData
     config, results = run.to_json(), run.results
     history, values = run.read_log(), results.values
     split = next((name for name in ("test", "validation") if name in predictions), None)
-    panels = {"Raw": softmax(predictions[split].logits)} if split else {}
-    if split and (calibrator := calibrator_of(values)):
-        panels["After temperature scaling"] = calibrator.apply(predictions[split].logits)
     errors = []
+    plots_of_split: Iterable[tuple[str, Figure]] = ()
     if split:
-        *_, probs = panels.values()
+        panels = {"Raw": (probs := softmax(predictions[split].logits))}
+        if calibrator := calibrator_of(values):
+            probs = panels["After temperature scaling"] = calibrator.apply(
+                predictions[split].logits
+            )
         errors = mistakes.most_confident(
             predictions[split], probs, data.splits[split], data.file_names(split)
         )
+        plots_of_split = _held_out_figures(
+            predictions[split], panels, config["evaluation"]["num_bins"]
+        )
     figures = itertools.chain(
-        _held_out_figures(predictions[split], panels, config["evaluation"]["num_bins"])
-        if split
-        else (),
+        plots_of_split,
         _severity_curves(values),
         _curves([] if config["probe"]["enabled"] else history),
         _probe_curves(history, values.get("probe_names", [])),
@@ -67,14 +70,14 @@ def render(run: StoredRun, predictions: Mapping[str, Predictions], data: RunData
 
 
 def _held_out_figures(
-    saved: Predictions, panels: Mapping[str, np.ndarray], num_bins: int
+    predictions: Predictions, panels: Mapping[str, np.ndarray], num_bins: int
 ) -> Iterator[tuple[str, Figure]]:
     figure, axes = new_figure(len(panels), width=10, height=4.4)
     for ax, (title, probs) in zip(axes, panels.items(), strict=True):
-        plots.reliability_diagram(probs, saved.labels, num_bins=num_bins, ax=ax)
+        plots.reliability_diagram(probs, predictions.labels, num_bins=num_bins, ax=ax)
         ax.set(title=title, box_aspect=1)
-    yield f"Reliability on the {saved.name} set", figure
-    yield mistakes.confusion_figure(saved, list(panels.values())[-1])
+    yield f"Reliability on the {predictions.name} set", figure
+    yield mistakes.confusion_figure(predictions, list(panels.values())[-1])
 
 
 def _severity_curves(results: Json) -> Iterator[tuple[str, Figure]]:
