@@ -1,5 +1,6 @@
 """`calib-jax apply`: a saved calibrator on new predictions."""
 
+import importlib.util
 import io
 import json
 
@@ -12,6 +13,7 @@ from calib_jax import calibrators
 from calib_jax.cli import main
 
 NAMES = ["cat", "=dog", "owl, barn"]
+PARQUET = ["parquet"] if importlib.util.find_spec("pyarrow") else []
 
 
 def table(seed, names=NAMES):
@@ -48,9 +50,9 @@ def test_it_gives_what_evaluate_measured_and_keeps_other_columns(audit, apply):
     assert np.mean(is_covered) == pytest.approx(expected["set_coverage"])
     assert 1 - result.ask_a_person.mean() == pytest.approx(expected["coverage"])
     assert set(result.pred_label) == {"cat", "'=dog", "owl, barn"}
-    for output in ("out.csv", "out.parquet", "out.jsonl"):
-        apply("test.csv", f"--output={output}")
-        assert audit(output)["brier"] == pytest.approx(expected["calibrated_brier"])
+    for suffix in ("csv", "jsonl", *PARQUET):
+        apply("test.csv", f"--output=out.{suffix}")
+        assert audit(f"out.{suffix}")["brier"] == pytest.approx(expected["calibrated_brier"])
     assert "overwrite" in apply("test.csv", "--output=test.csv")
 
 
@@ -99,8 +101,8 @@ def test_confidences_alone(audit, apply):
 
 
 def test_a_format_1_calibrator_applies(tmp_path):
-    stored, output = FIXTURES / "format_1", tmp_path / "out.parquet"
+    stored, output = FIXTURES / "format_1", tmp_path / "out.csv"
     assert main(["apply", f"{stored}/calibrator.json", f"{stored}/run", f"--output={output}"]) == 0
     logits = np.load(stored / "run/predictions/test.npz")["logits"]
     expected = calibrators.load(stored / "calibrator.json").apply(logits)
-    np.testing.assert_allclose(pd.read_parquet(output).filter(like="prob_"), expected)
+    np.testing.assert_allclose(pd.read_csv(output).filter(like="prob_"), expected)

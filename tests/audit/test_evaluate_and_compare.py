@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from core_helpers import SHARED, needs_shared, simulated
+from core_helpers import FIXTURES, SHARED, needs_shared, simulated
 from matplotlib.figure import Figure
 
 from calib_jax import calibrators, metrics, plots
@@ -123,8 +123,9 @@ def test_validation_columns_in_another_order_are_matched_by_name(run):
     assert named["calibrated_brier"] == pytest.approx(plain["calibrated_brier"])
 
 
-def test_a_run_brings_its_own_splits(run, finished_run, capsys):
-    folder, results = shutil.copytree(finished_run[0], "run"), finished_run[1]
+def test_a_run_brings_its_own_splits(run, tmp_path, capsys):
+    folder = shutil.copytree(FIXTURES / "format_1/run", "run")
+    results = json.loads((tmp_path / "run/results.json").read_text())
     found = run("evaluate", folder)
     assert (found["ece"], found["temperature"]) == pytest.approx(
         (results["test/ece"], results["temperature"])

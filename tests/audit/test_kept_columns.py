@@ -9,11 +9,9 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
-import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pyarrow import parquet
 
 from calib_jax._utils.text import from_spreadsheet_text, spreadsheet_text
 from calib_jax.audit.readers import read_scored, read_table
@@ -46,6 +44,7 @@ def records(path):
 
 
 def test_parquet_columns_keep_their_values_and_types(apply):
+    pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     kept = {
         "id": pa.array([LARGE, None]),
         "unsigned": pa.array([None, 2**64 - 1], pa.uint64()),
@@ -76,14 +75,17 @@ def test_parquet_columns_keep_their_values_and_types(apply):
 def test_json_values_keep_their_types(apply):
     kept = {"id": [LARGE, None], "n": [None, 3], "mixed": [1, "one"], "tags": [["a", "b"], []]}
     Path("new.json").write_text(json.dumps(kept | LOGITS))
-    assert apply("new.json", "out.jsonl") is None and apply("new.json", "out.parquet") is None
+    assert apply("new.json", "out.jsonl") is None
     written = {name: [row[name] for row in records("out.jsonl")] for name in kept}
     assert json.dumps(written) == json.dumps(kept)
+    parquet = pytest.importorskip("pyarrow.parquet")
+    assert apply("new.json", "out.parquet") is None
     table = parquet.read_table("out.parquet", columns=[*kept])
-    assert table.to_pydict() == kept | {"mixed": ["1", "one"]} and table["n"].type == pa.int64()
+    assert table.to_pydict() == kept | {"mixed": ["1", "one"]} and table["n"].type == "int64"
 
 
 def test_a_workbooks_cells_keep_their_types(apply):
+    parquet = pytest.importorskip("pyarrow.parquet")
     workbook, day = openpyxl.Workbook(), datetime.datetime(2026, 1, 2)
     for row in (
         ["A title"],
@@ -103,11 +105,19 @@ def test_a_workbooks_cells_keep_their_types(apply):
     }
 
 
+def test_arrays_keep_their_values(apply):
+    times = np.array(["2026-01-02T03:04", "NaT"], "datetime64[ns]")
+    np.savez("new.npz", **LOGITS, id=[LARGE, 1], time=times, age=[np.nan, 0.5], box=np.eye(2))
+    assert apply("new.npz", "out.jsonl") is None
+    kept = [[row[name] for name in ("id", "time", "age", "box")] for row in records("out.jsonl")]
+    assert kept == [[LARGE, "2026-01-02 03:04:00", None, [1, 0]], [1, None, 0.5, [0, 1]]]
+
+
 def test_formulas_become_text_and_read_back(apply):
     ids, numbers = ["=1+1", "'@x"], ["-1.5", "+2e-3"]
     columns = {"id": ids, "=sum": numbers, "label": ["-a", "+b"]}
-    pd.DataFrame(columns | {"logit_-a": [1, 0], "logit_+b": [0, 1]}).to_parquet("new.parquet")
-    assert apply("new.parquet") is None
+    Path("new.json").write_text(json.dumps(columns | {"logit_-a": [1, 0], "logit_+b": [0, 1]}))
+    assert apply("new.json") is None
     rows = records("out.csv")
     assert [row["id"] for row in rows] == ["'=1+1", "''@x"]
     assert [row["'=sum"] for row in rows] == numbers
@@ -152,6 +162,9 @@ def test_an_example_with_such_a_word_is_kept(apply, content):
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
 def test_only_an_earlier_output_is_replaced(apply, suffix):
+    if suffix == "parquet":
+        pytest.importorskip("pyarrow")
+
     def save(columns, name):
         frame = pd.DataFrame(columns)
         if suffix == "jsonl":

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from core_helpers import simulated
+from detectors import detector
 from scipy import special
 
 from calib_jax.audit import shared_rows
@@ -156,3 +157,11 @@ def test_independent_samples_never_seem_to_overlap(draw):
         )
         assert shared_rows.between(a, b).fraction == 0
         assert shared_rows.fraction_in_digest(shared_rows.digest(a), b) == 0
+
+
+def test_clusters_are_shared_whatever_their_case(audit):
+    for seed, name, prefix in ((0, "test.csv", "P"), (1, "fit.csv", "p")):
+        patients = [f"{prefix}{i % 20}" for i in range(100)]
+        detector(100, seed=seed, patient=patients).to_csv(name, index=False)
+    message = audit("test.csv", "--validation=fit.csv", "--cluster_column=patient")
+    assert "share 20 values of 'patient'" in message

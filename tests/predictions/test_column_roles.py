@@ -11,7 +11,6 @@ from core_helpers import SHARED, needs_shared, simulated
 
 from calib_jax import metrics
 from calib_jax.cli import main
-from calib_jax.cli.prediction_table import Classified, as_csv
 
 PROBS, LABELS = simulated(0, 200, 3)
 PREDICTED, ACCURACY = PROBS.argmax(axis=1), metrics.accuracy(PROBS, LABELS)
@@ -27,7 +26,9 @@ def by_class(probs, prefix="prob_", names="0123456789"):
     return {f"{prefix}{name}": column for name, column in zip(names, probs.T, strict=False)}
 
 
-def test_our_own_predict_output_is_never_taken_for_the_truth(audit):
+def test_our_own_predict_output_is_never_taken_for_the_truth(audit, jax):
+    from calib_jax.cli.prediction_table import Classified, as_csv
+
     names = np.array(["=cat", "dog", "eel"])
     written = as_csv(Classified([f"{i}.png" for i in range(200)], names, PROBS, None, None, {}))
     frame = pd.read_csv(io.StringIO(written))

@@ -230,5 +230,7 @@ def test_wrong_arrays_are_explained(read_npz, arrays, message):
     ["file.npz", "file.csv.gz", "file.pkl", "file.xlsx", "file.parquet", "file.json", "file.xls"],
 )
 def test_a_file_that_is_not_what_its_name_says(read, name):
+    if name.endswith(".parquet"):
+        pytest.importorskip("pyarrow")
     with pytest.raises(InputError, match=name):
         read(b"PK\x03\x04 cut short", name)

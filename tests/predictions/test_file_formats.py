@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import importlib.util
 import io
 import json
 import tracemalloc
@@ -128,6 +129,8 @@ WRITERS = {
     "a.npz": lambda x, path: np.savez(path, **x),
     "a.npy": save_pair,
 }
+if not importlib.util.find_spec("pyarrow"):
+    del WRITERS["a.parquet"]
 
 
 def outcomes(folder, names, seed, files):
@@ -190,6 +193,7 @@ def test_nested_objects_and_lists_of_class_names(audit, tmp_path):
     for content in (records, {"model": "m", "rows": records}, whole):
         (tmp_path / "a.json").write_text(json.dumps(content))
         assert_standard(audit("a.json"))
+    pytest.importorskip("pyarrow")
     pd.DataFrame(records).to_parquet("a.parquet")
     assert_standard(audit("a.parquet"))
 
@@ -273,6 +277,8 @@ def test_an_arrays_size_is_refused_from_its_header(shape, unit, audit):
 
 @pytest.mark.parametrize("file", ["a.csv", "c.tsv.gz", "a.jsonl", "a.parquet", "a.xlsx", "a.npz"])
 def test_one_flag_moves_every_formats_limits(file, audit, tmp_path):
+    if file not in WRITERS:
+        pytest.skip("needs pyarrow")
     WRITERS[file]({"label": LABELS, **{f"p{k}": PROBS[:, k] for k in range(3)}}, tmp_path / file)
     message = audit(file, "--limit_factor=1e-5")
     assert "past the limit" in message and "add --limit_factor=" in message

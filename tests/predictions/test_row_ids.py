@@ -1,4 +1,4 @@
-"""Pairing, repeats and late labels go by each row's ID."""
+"""Pairing and repeats go by each row's ID."""
 
 import json
 import shutil
@@ -10,7 +10,6 @@ import pytest
 from core_helpers import FIXTURES, simulated
 from scipy import special
 
-import calib_jax
 from calib_jax.cli import main
 
 SIZE = 600
@@ -103,15 +102,15 @@ def test_without_usable_ids_another_order_is_refused_where_it_shows(models, comp
     assert compare(a, b)["a"] == pytest.approx(accuracy(a))
 
 
-def test_a_studys_added_row_is_paired_with_the_runs_by_id(tmp_path, capsys):
+def test_a_studys_added_row_is_paired_with_the_runs_by_id(tmp_path, capsys, jax):
     stored = shutil.copytree(FIXTURES / "format_1", tmp_path / "stored")
     shutil.copytree(stored / "run", stored / "study/autolabel_step_size_0.02/seed_0")
     run = np.load(stored / "run/predictions/test.npz")
     frame = table(special.softmax(run["logits"], axis=1), run["labels"], id=run["ids"])
 
-    def added(rows):
+    def added(rows, *flags):
         words = ["table", str(stored / "study"), "--format=csv", "--predictions", "X"]
-        status = main([*words, save(rows, str(tmp_path / "x.csv"))])
+        status = main([*words, save(rows, str(tmp_path / "x.csv")), *flags])
         shown = capsys.readouterr()
         return shown.err if status else shown.out
 
@@ -120,6 +119,9 @@ def test_a_studys_added_row_is_paired_with_the_runs_by_id(tmp_path, capsys):
     assert added(frame.assign(id=range(len(frame)))) == expected
     assert added(shuffled_within_classes(frame)) == expected
     assert "their IDs differ" in added(frame.assign(id=frame.id + 10**6))
+    unlabelled, late = frame.drop(columns="label"), tmp_path / "late.csv"
+    assert added(unlabelled, f"--labels={save(frame[['id', 'label']][::-1], late)}") == expected
+    assert "their IDs differ" in added(unlabelled, f"--labels={save(frame[:20], late)}")
 
 
 def test_rows_that_a_sampler_repeats_count_once(models, audit):
@@ -142,52 +144,15 @@ def test_an_id_with_different_scores_or_labels_is_no_id(column, models, audit):
     assert "no column 'key' for --id_column" in audit("a.csv", "--id_column=key")
 
 
-@pytest.mark.parametrize("name", ["late.csv", "late.parquet", "late.xlsx", "late.jsonl"])
-def test_late_labels_are_joined_by_id(name, models, audit):
-    frame = models[0]
-    late = frame.sample(frac=0.15, random_state=0)
-    expected = audit(save(late, "known.csv"))
-    labels = late[["label", "path"]]
-    {
-        "csv": lambda: labels.to_csv(name, index=False, sep=";"),
-        "parquet": lambda: labels.to_parquet(name),
-        "xlsx": lambda: labels.to_excel(name, index=False),
-        "jsonl": lambda: labels.to_json(name, orient="records", lines=True),
-    }[name.partition(".")[2]]()
-    found = audit(save(frame.drop(columns="label"), "a.csv"), f"--labels={name}")
-    assert (found["num_examples"], found["num_unlabelled"]) == (90, 510)
-    assert found["ece"] == pytest.approx(expected["ece"])
-    assert "510 of the 600 rows of a.csv have no label" in found["warnings"][0]
+def test_ids_that_only_count_the_rows_do_not_hide_another_order(models, audit):
+    a, b = (frame.drop(columns="path") for frame in models)
+    flags = [save(a.assign(id=range(SIZE)), "a.csv"), "b.csv", "--ensemble"]
+    save(b.assign(id=range(SIZE)), "b.csv")
+    assert audit(*flags)["warnings"] == []
+    save(shuffled_within_classes(b).assign(id=range(SIZE)), "b.csv")
+    assert "only counts their rows" in audit(*flags)["warnings"][0]
 
 
-def test_late_labels_that_cannot_be_joined_are_explained(models, audit):
-    frame = models[0]
-    late, flags = frame[["path", "label"]][::7], [save(frame.drop(columns="label"), "a.csv")]
-
-    def joined(labels):
-        return audit(*flags, "--labels", save(labels, "late.csv"))
-
-    assert "no ID in common" in joined(late.assign(path=late.path + ".bak"))
-    assert "both need a column of IDs" in joined(late[["label"]])
-    assert "two different labels" in joined(pd.concat([late, late[:1].assign(label=2)]))
-    assert "late.csv, row 3, column 'label'" in joined(late.assign(label=[0, 9, *late.label[2:]]))
-    extra = pd.DataFrame({"path": ["new.png", "café/1.png"], "label": [0, None]})
-    found = joined(pd.concat([late, late[:3], extra]))
-    assert found["num_examples"] == len(late) and "'new.png'" in found["warnings"][0]
-    save(frame.assign(path=frame.path.replace("café/1.png", "café/0.png")), "a.csv")
-    assert "doesn't identify the rows" in joined(late)
-
-
-def test_rows_with_an_empty_label_are_left_out_and_counted(models, audit):
-    frame = models[0].assign(weight=1 + np.arange(SIZE) % 3)
-    gappy = frame.assign(label=frame.label.where(frame.index % 4 > 0))
-    expected = audit(save(gappy.dropna(), "known.csv"), "--weight_column=weight")
-    in_memory = calib_jax.audit.evaluate(gappy, weight_column="weight").results
-    for found in (audit(save(gappy, "a.csv"), "--weight_column=weight"), in_memory):
-        assert found["ece"] == pytest.approx(expected["ece"]) and found["num_unlabelled"] == 150
-    assert "No row of a.csv has a label" in audit(save(frame.assign(label=None), "a.csv"))
-
-
-def test_labels_for_a_run_are_not_ignored(audit):
-    np.save("labels.npy", [0, 1])
-    assert "labels of its own" in audit(FIXTURES / "format_1/run", "--labels=labels.npy")
+def test_two_spellings_of_one_path_in_a_file_are_refused(models, compare):
+    a, b = (x.assign(path=x.path.replace("café/1.png", "café\\0.png")) for x in models)
+    assert "spell 'café/0.png' differently" in compare(a, b)

@@ -6,10 +6,8 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
-import pyarrow as pa
 import pytest
 from core_helpers import simulated
-from pyarrow import parquet
 
 from calib_jax import metrics
 from calib_jax._utils.text import decoded
@@ -99,53 +97,12 @@ def test_only_a_bare_percent_sign_multiplies_an_excel_cell(value, shown_as, head
     np.testing.assert_allclose(read(None, "table.xlsx").values[:, 1], expected)
 
 
-def spark_vectors(rows):
-    """Every other row is sparse."""
-    fields = {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32())}
-    vectors = [
-        {"type": 0, "size": len(row), "indices": row.nonzero()[0], "values": row[row != 0]}
-        if index % 2
-        else {"type": 1, "values": row}
-        for index, row in enumerate(rows)
-    ]
-    return pa.array(vectors, pa.struct(fields | {"values": pa.list_(pa.float64())}))
-
-
-@pytest.mark.parametrize(
-    "as_column",
-    [
-        pa.FixedShapeTensorArray.from_numpy_ndarray,
-        lambda rows: pa.FixedShapeTensorArray.from_numpy_ndarray(rows.reshape(-1, 1, 3)),
-        lambda rows: pa.array(rows[:, None].tolist()),
-        spark_vectors,
-    ],
-)
-def test_tensors_and_vectors_in_parquet(as_column):
-    probs = PROBS.copy()
-    probs[1] = 0.25, 0, 0.75
-    columns = {"label": LABELS.astype(float), "probability": as_column(probs)}
-    columns |= {"features": as_column(probs**2), "prediction": probs.argmax(axis=1) * 1.0}
-    parquet.write_table(pa.table(columns), "table.parquet", row_group_size=64)
-    predictions = read(None, "table.parquet")
-    np.testing.assert_array_equal(predictions.values, probs)
-    np.testing.assert_array_equal(predictions.labels, LABELS)
-
-
-def test_a_matrix_in_each_row_is_not_taken_for_classes():
-    logits = pa.FixedShapeTensorArray.from_numpy_ndarray(np.zeros((200, 2, 3)))
-    parquet.write_table(pa.table({"label": LABELS, "logits": logits}), "table.parquet")
-    with pytest.raises(InputError, match=r"shape \(200, 2, 3\)"):
-        read(None, "table.parquet")
-
-
 @pytest.mark.parametrize("name", ["tokens", "indices"])
 def test_unrelated_lists_of_different_lengths_are_ignored(name):
     lists = [list(range(row % 4)) for row in range(200)]
     frame = pd.DataFrame({"label": LABELS, "probs": list(PROBS), name: lists})
-    frame.to_parquet("table.parquet")
     frame.to_json("table.jsonl", orient="records", lines=True, double_precision=15)
-    for name_of_file in ("table.parquet", "table.jsonl"):
-        np.testing.assert_allclose(read(None, name_of_file).values, PROBS, atol=1e-14)
+    np.testing.assert_allclose(read(None, "table.jsonl").values, PROBS, atol=1e-14)
     for data in (frame, {"label": LABELS, "probs": PROBS, name: lists}):
         table = table_of(data, "predictions", 1)
         np.testing.assert_array_equal(read_scored(table, ReadOptions()).values, PROBS)

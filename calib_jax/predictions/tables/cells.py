@@ -19,7 +19,7 @@ from calib_jax.predictions.tables import headers, limits, number_marks
 from calib_jax.predictions.tables.headers import TableOptions
 from calib_jax.predictions.tables.named_columns import Column, Table
 
-_MAX_HEADER_LINES = 100  # lines
+_MAX_HEADER_LINES = 100
 _SAMPLE_ROWS, _SAMPLE_COLUMNS = 1000, 10  # of the scores, to find the decimal mark
 _SEPARATORS = ",;\t|"
 # Line breaks occur only inside quotes, and quotes only around complete cells.
@@ -113,7 +113,8 @@ def parse(path: Path, content: bytes, header: Header, options: TableOptions) -> 
             raise _too_many_cells(path, frame.index[0], header)
     elif (is_stray := frame[width].notna()).any():
         raise _too_many_cells(path, is_stray.idxmax(), header)
-    marks = _decimal_marks(frame, header)
+    sample = (frame[i].head(_SAMPLE_ROWS) for i in header.layout.number_columns[:_SAMPLE_COLUMNS])
+    marks = number_marks.decimal_marks([str(cell) for cells in sample for cell in cells.tolist()])
     floats = [i for i, dtype in frame.dtypes.items() if dtype.kind == "f" and 0 <= i < width]
     if marks == {","} and floats:  # pandas has taken 1.000 for 1
         layout = header.layout._replace(text_columns=[*header.layout.text_columns, *floats])
@@ -129,14 +130,6 @@ def parse(path: Path, content: bytes, header: Header, options: TableOptions) -> 
         row_numbers=frame.index.to_numpy() + header.line_number + 1,
         remarks=remarks,
     )
-
-
-def _decimal_marks(frame: Any, header: Header) -> frozenset[str]:
-    marks = frozenset[str]()
-    for index in header.layout.number_columns[:_SAMPLE_COLUMNS]:
-        cells = frame[index].head(_SAMPLE_ROWS).dropna()
-        marks |= number_marks.decimal_marks(cells.astype(str))
-    return marks
 
 
 def _unescaped(cells: Any) -> Any:

@@ -4,23 +4,23 @@ Only a number such as 1,000 or 2.500 can be read in two ways. The other numbers 
 one file has one decimal mark.
 """
 
-from collections.abc import Set
+import re
+from collections.abc import Sequence, Set
 from typing import Any
 
 _OTHER = {".": ",", ",": "."}
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
-def decimal_marks(cells: Any) -> frozenset[str]:
-    """The marks that can only be decimal marks, in a pandas Series of text."""
-    return frozenset(
-        mark
-        for mark in _OTHER
-        if (
-            cells.str.fullmatch(rf"[^{mark}]*\d[{mark}]\d+(?:[eE][+-]?\d+)?\s*%?\s*")
-            & ~_is_ambiguous(cells.str.rstrip(" %"), mark)
-        ).any()
-    )
+def decimal_marks(cells: Sequence[str]) -> frozenset[str]:
+    """The marks in these numbers that can only be decimal marks."""
+
+    def is_decimal(mark: str) -> bool:
+        number = rf"[^{mark}]*\d[{mark}]\d+(?:[eE][+-]?\d+)?\s*%?\s*"
+        pattern = re.compile(rf"(?!{_ambiguous(mark)}[ %]*\Z){number}")
+        return any(pattern.fullmatch(cell) for cell in cells if mark in cell)
+
+    return frozenset(filter(is_decimal, _OTHER))
 
 
 def with_decimal_points(cells: Any, file_marks: Set[str], may_be_large: bool) -> tuple[Any, Any]:
@@ -33,10 +33,13 @@ def with_decimal_points(cells: Any, file_marks: Set[str], may_be_large: bool) ->
     Returns:
       The cells, and which of them can still be read in two ways.
     """
-    known, is_unclear = decimal_marks(cells) or file_marks, cells.isna()
+    known, is_unclear = decimal_marks(cells.tolist()) or file_marks, cells.isna()
     plain = _without(cells, _SPACES, _is_grouped(cells, _SPACES, ".,"))
     for mark, other in _OTHER.items():
-        is_ambiguous, is_grouped = _is_ambiguous(cells, mark), _is_grouped(cells, mark, other)
+        is_ambiguous, is_grouped = (
+            cells.str.fullmatch(_ambiguous(mark)),
+            _is_grouped(cells, mark, other),
+        )
         is_thousands_mark = may_be_large and known == {other} and mark not in file_marks
         is_decimal_mark = known == {mark} or (not known and (mark == "." or not may_be_large))
         if is_decimal_mark:
@@ -57,5 +60,6 @@ def _is_grouped(cells: Any, marks: str, decimal: str) -> Any:
     return cells.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}{groups}(?:[{decimal}]\d*)?")
 
 
-def _is_ambiguous(cells: Any, mark: str) -> Any:
-    return cells.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}")
+def _ambiguous(mark: str) -> str:
+    """The pattern of a number that can be read in two ways."""
+    return rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"
