@@ -6,20 +6,19 @@ from typing import Any
 
 from calib_jax._utils import checks, output_files
 from calib_jax._utils.text import warn
-from calib_jax.audit import findings
-from calib_jax.audit.findings import Findings
+from calib_jax.audit.findings import Findings, audit
 from calib_jax.audit.reports import paragraphs
 from calib_jax.audit.request import Request, Settings
 from calib_jax.calibrators import Calibrator
-from calib_jax.predictions.readers import in_memory
+from calib_jax.predictions.readers.in_memory import as_source
 from calib_jax.predictions.readers.options import ReadOptions
 
 
 class Audit:
     """The result of `calib_jax.audit.evaluate`. Print it for the command's tables and verdict."""
 
-    def __init__(self, found: Findings):
-        self._findings = found
+    def __init__(self, findings: Findings):
+        self._findings = findings
 
     def __str__(self) -> str:
         return paragraphs.as_text(self._findings)
@@ -83,15 +82,12 @@ def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Aud
     if options.get("positive_class") is not None:
         options["positive_class"] = str(options["positive_class"])
     reading = from_options(ReadOptions, options)
-    sources = [in_memory.as_source(predictions, "predictions", reading)]
-    held_out = (
-        [] if validation is None else [in_memory.as_source(validation, "validation", reading)]
-    )
-    found = findings.audit(
-        sources, held_out, from_options(Request, options), reading, from_options(Settings, options)
-    )
-    warn(found.record["warnings"])
-    return Audit(found)
+    sources = [as_source(predictions, "predictions", reading)]
+    held_out = [] if validation is None else [as_source(validation, "validation", reading)]
+    request, settings = from_options(Request, options), from_options(Settings, options)
+    findings = audit(sources, held_out, request, reading, settings)
+    warn(findings.record["warnings"])
+    return Audit(findings)
 
 
 def from_options(kind: Any, options: dict[str, Any]) -> Any:

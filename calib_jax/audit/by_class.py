@@ -56,11 +56,8 @@ def failing_classes(
     predictions: Predictions, among: np.ndarray, is_wrong: np.ndarray, rate: float, level: float
 ) -> Sequence[int]:
     """The classes whose error rate among some rows is clearly far above `rate`, worst first."""
-    size, weights, clusters = (
-        len(predictions.class_names),
-        predictions.counts * among,
-        predictions.sample.clusters,
-    )
+    size, weights = len(predictions.class_names), predictions.counts * among
+    clusters = predictions.sample.clusters
     total, wrong = (np.bincount(predictions.labels, weights * x, size) for x in (1, is_wrong))
     error = ratio(wrong, total, empty=0)
 
@@ -80,39 +77,34 @@ def failing_classes(
 def _records(predictions: Predictions, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
     """Groups confidence by predicted class. By true class, even a calibrated model looks wrong."""
     sample, size, counts = predictions.sample, len(predictions.class_names), predictions.counts
+    labels, predicted = predictions.labels, predictions.predicted
     top, confidence = sample.top, widen(sample.top.confidence)
 
     def mean_by_class(rows: np.ndarray, among: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return ratio(np.bincount(classes, rows * among, size), np.bincount(classes, among, size))
 
     columns = {
-        "num_examples": np.bincount(predictions.labels, minlength=size),
-        **dict.fromkeys(
-            ("recall", "accuracy"), mean_by_class(top.correct, counts, predictions.labels)
-        ),
-        "num_predicted": np.bincount(predictions.predicted, minlength=size),
-        "precision": mean_by_class(top.correct, counts, predictions.predicted),
-        "mean_confidence": mean_by_class(confidence, counts, predictions.predicted),
+        "num_examples": np.bincount(labels, minlength=size),
+        **dict.fromkeys(("recall", "accuracy"), mean_by_class(top.correct, counts, labels)),
+        "num_predicted": np.bincount(predicted, minlength=size),
+        "precision": mean_by_class(top.correct, counts, predicted),
+        "mean_confidence": mean_by_class(confidence, counts, predicted),
     }
-    cells = predictions.predicted * num_bins + bin_index(top.confidence, num_bins)
-    gaps = np.bincount(cells, counts * (confidence - top.correct), size * num_bins).reshape(
-        size, -1
+    cells = predicted * num_bins + bin_index(top.confidence, num_bins)
+    gaps = np.bincount(cells, counts * (confidence - top.correct), size * num_bins)
+    columns["ece"] = ratio(
+        abs(gaps.reshape(size, -1)).sum(axis=1), np.bincount(predicted, counts, size)
     )
-    columns["ece"] = ratio(abs(gaps).sum(axis=1), np.bincount(predictions.predicted, counts, size))
     if sample.probs is not None:
         blocks, shares = sample.probs.column_blocks(size), counts / counts.sum()
-        gaps = np.vstack(
-            [class_gaps(x, predictions.labels - k, shares, num_bins) for k, x in blocks]
-        )
+        gaps = np.vstack([class_gaps(x, labels - k, shares, num_bins) for k, x in blocks])
         columns["classwise_ece"] = abs(gaps).sum(axis=1)
         columns["frequency"] = predictions.frequencies()
         columns["mean_probability"] = np.maximum(columns["frequency"] + gaps.sum(axis=1), 0)
     if cutoff:
         accepted = cutoff.accepts(top.confidence)
-        columns["coverage"] = mean_by_class(accepted, counts, predictions.labels)
-        columns["accepted_error"] = mean_by_class(
-            ~top.correct, counts * accepted, predictions.labels
-        )
+        columns["coverage"] = mean_by_class(accepted, counts, labels)
+        columns["accepted_error"] = mean_by_class(~top.correct, counts * accepted, labels)
     return [
         {"class": name, **{key: values[index].item() for key, values in columns.items()}}
         for index, name in enumerate(predictions.class_names)

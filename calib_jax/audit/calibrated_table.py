@@ -9,22 +9,17 @@ from typing import Any
 import numpy as np
 
 from calib_jax._utils import output_files
+from calib_jax._utils.storage import Json
 from calib_jax._utils.text import class_list, listed, notify, warn
 from calib_jax.audit import analysis, calibration, decisions, readers
 from calib_jax.calibrators import Calibrator, Temperature
 from calib_jax.errors import InputError
 from calib_jax.predictions.readers import column_names, single_score
 from calib_jax.predictions.readers.options import ReadOptions
-from calib_jax.predictions.readers.unlabelled import Unlabelled, read_unlabelled
+from calib_jax.predictions.readers.unlabelled import read_unlabelled
 from calib_jax.predictions.record import COLUMN_PREFIX, Predictions
 from calib_jax.predictions.tables import table_files, writers
-from calib_jax.predictions.tables.headers import (
-    CLASS_LISTS,
-    ColumnTypes,
-    TableOptions,
-    matching,
-    squeezed,
-)
+from calib_jax.predictions.tables.headers import CLASS_LISTS, TableOptions, matching, squeezed
 from calib_jax.predictions.tables.named_columns import Table
 from calib_jax.runs.stored_run import StoredRun
 
@@ -39,13 +34,17 @@ def apply(calibrator_file: Path, source: Path, options: ReadOptions) -> dict[str
     if source.is_dir():
         source = Path(StoredRun.open(source).predictions_file("test"))
     table = readers.read_table(source, options)
-    new = read_unlabelled(table, options, calibrator.class_names, calibrator.positive_class)
-    _require_a_clear_reading(table, new, calibrator, options)
-    added = _new_columns(new, calibrator, source)
-    columns = _kept_columns(table, new, added) | added
-    warn(new.warnings)
-    scores = "logits" if new.form == "logits" else "probabilities"
-    notify(f"Calibrated {len(new.values):,} rows, from the {scores} in {table.named(new.used)}.")
+    raw, used = read_unlabelled(table, options, calibrator.class_names, calibrator.positive_class)
+    # A calibrator that was fitted on confidences knows of no positive class.
+    is_single = len(used) == 1 and not table.columns[used[0]].is_wide
+    is_clear = calibrator.class_names or options.prob_columns
+    if is_single and raw.form == "probs" and analysis.is_top_label(calibrator) and not is_clear:
+        raise single_score.ambiguity(table, used)
+    added = _new_columns(raw, calibrator)
+    columns = _kept_columns(table, len(raw.values), used, added) | added
+    warn(raw.reading.warnings)
+    scores = "logits" if raw.form == "logits" else "probabilities"
+    notify(f"Calibrated {len(raw.values):,} rows, from the {scores} in {table.named(used)}.")
     if "raw_pred_label" in added:
         notify("The cut-off's guarantee is about raw_pred_label, the class before calibration.")
     return columns
@@ -57,68 +56,49 @@ def as_output(columns: dict[str, Any], path: Path, limit_factor: float) -> outpu
     return output_files.Output(path, kind, writers.file_content(columns, path.suffix.lower()))
 
 
-def _require_a_clear_reading(
-    table: Table, new: Unlabelled, calibrator: Calibrator, options: ReadOptions
-) -> None:
-    """A calibrator that was fitted on confidences knows of no positive class."""
-    is_one_probability = new.form == "probs" and not table.columns[new.used[0]].is_wide
-    is_clear = calibrator.class_names or options.prob_columns or len(new.used) > 1
-    if is_one_probability and analysis.is_top_label(calibrator) and not is_clear:
-        raise single_score.ambiguity(table, new.used)
-
-
-def _new_columns(new: Unlabelled, calibrator: Calibrator, source: Path) -> dict[str, Any]:
-    raw = Predictions(
-        name=str(source),
-        form=new.form,
-        values=new.values,
-        labels=new.predicted,
-        predicted=new.predicted,
-        class_names=new.class_names,
-    )
-    names = np.array(new.class_names, object)
+def _new_columns(raw: Predictions, calibrator: Calibrator) -> dict[str, Any]:
+    names = np.array(raw.class_names, object)
     probs = None
     if analysis.is_top_label(calibrator):
-        predicted = new.predicted
+        predicted = raw.predicted
         confidence = calibrator.apply(confidence=raw.sample.top.confidence)
-    elif new.form == "confidence":
+    elif raw.form == "confidence":
         raise InputError(
             f"This {calibrator.kind} calibrator needs every class's logit or probability, and "
-            f"{source} has only the top one."
+            f"{raw.name} has only the top one."
         )
     else:
         probs = analysis.calibrated_probs(raw, calibrator)
         predicted, confidence = probs.argmax(axis=1), probs.max(axis=1)
-    added: dict[str, Any] = (
-        {"pred_label": names[predicted]} if raw.has_classes else {"input_confidence": new.values}
-    )
+    added: dict[str, Any] = {"pred_label": names[predicted]}
+    if not raw.has_classes:
+        added = {"input_confidence": raw.values}
     added["confidence"] = confidence
     if calibrator.cutoff:
         added["ask_a_person"] = ~calibrator.cutoff.accepts(raw.sample.top.confidence)
         if probs is not None and (calibrator.prior or not isinstance(calibrator, Temperature)):
-            added["raw_pred_label"] = names[new.predicted]
+            added["raw_pred_label"] = names[raw.predicted]
     if probs is None:
         return added
     if (threshold := calibrator.decision_threshold) is not None:
-        is_called = decisions.is_called_positive(probs, calibrator.positive_class, threshold)
-        added["decision"] = names[
-            np.where(is_called, calibrator.positive_class, 1 - calibrator.positive_class)
-        ]
+        positive = calibrator.positive_class
+        is_called = decisions.is_called_positive(probs, positive, threshold)
+        added["decision"] = names[np.where(is_called, positive, 1 - positive)]
     if calibrator.prediction_sets:
         sets = calibrator.prediction_sets.sets(probs)
         added["prediction_set"] = [
-            class_list(new.class_names, *row) for row in zip(sets, probs, strict=True)
+            class_list(raw.class_names, *row) for row in zip(sets, probs, strict=True)
         ]
         added["set_size"] = sets.sum(axis=1)
-    return added | {f"prob_{name}": probs[:, k] for k, name in enumerate(new.class_names)}
+    return added | {f"prob_{name}": probs[:, k] for k, name in enumerate(raw.class_names)}
 
 
-def _kept_columns(table: Table, new: Unlabelled, added: dict[str, Any]) -> dict[str, Any]:
+def _kept_columns(table: Table, size: int, used: list[int], added: Json) -> Json:
     """Every column but the scores. One whose name is taken gets `input_` before it."""
-    kept, size, left_out = dict[str, Any](), len(new.values), []
+    kept, left_out = dict[str, Any](), []
     for index, column in enumerate(table.columns):
         is_a_class_list = table.class_names is not None and squeezed(column.name) in CLASS_LISTS
-        if index in new.used or is_a_class_list:
+        if index in used or is_a_class_list:
             continue
         if column.num_rows != size:
             left_out += [] if table.fingerprint else [column.name]  # a run's own bookkeeping
@@ -138,13 +118,8 @@ def _kept_columns(table: Table, new: Unlabelled, added: dict[str, Any]) -> dict[
 
 def _is_an_earlier_output(names: Sequence[str], limit_factor: float, path: Any) -> bool:
     """Whether the file's columns are as `apply` writes them. `names` are about to be written."""
-    any_table = TableOptions(
-        column_types=lambda header: ColumnTypes((), ()),
-        are_column_names=lambda header: True,
-        limit_factor=limit_factor,
-    )
     try:
-        header = table_files.read_table(Path(path), any_table).header
+        header = table_files.read_table(Path(path), TableOptions(limit_factor=limit_factor)).header
     except InputError:
         return False
     found, expected = ([x for x in each if x not in _OF_RULES] for each in (header, names))

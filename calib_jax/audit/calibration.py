@@ -26,14 +26,7 @@ from calib_jax.predictions.independence import independent_rows
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.record import Predictions
 
-_NEED_A_FIT = (
-    "calibrator",
-    "objective",
-    "top_label",
-    "target_risk",
-    "coverage",
-    "per_class_coverage",
-)
+_NEED_A_FIT = "calibrator objective top_label target_risk coverage per_class_coverage"
 
 
 @dataclasses.dataclass
@@ -66,9 +59,8 @@ def fit(
             f"`prior` needs each row's true class, and {scored.name} says only whether each "
             "prediction was right."
         )
-    target = (
-        None if request.decision_threshold is None else decisions.parse(request.decision_threshold)
-    )
+    threshold = request.decision_threshold
+    target = None if threshold is None else decisions.parse(threshold)
     prior = None if request.prior is None else priors.given(request.prior, scored.class_names)
     if held_out is None:
         return _without_fitting(scored, request, prior, target)
@@ -88,12 +80,8 @@ def fit(
         shift = PriorShift(tuple(source.tolist()), tuple(result.prior.frequencies.tolist()))
         calibrator = dataclasses.replace(calibrator, prior=shift)
 
-    def as_deployed(predictions: Predictions) -> Predictions:
-        return (
-            priors.reweighted(predictions, result.prior.frequencies)
-            if result.prior
-            else predictions
-        )
+    def as_deployed(part: Predictions) -> Predictions:
+        return priors.reweighted(part, result.prior.frequencies) if result.prior else part
 
     borrowed = [set_rows] if set_rows and not held_out.unseen else []
     digest = shared_rows.digest(held_out.predictions, *borrowed)
@@ -128,7 +116,7 @@ def load(path: Path) -> Calibrator:
 def _without_fitting(
     scored: Predictions, request: Request, prior: Prior | None, target: float | Json | None
 ) -> Fit:
-    asked = [f"`{name}`" for name in _NEED_A_FIT if getattr(request, name)]
+    asked = [f"`{name}`" for name in _NEED_A_FIT.split() if getattr(request, name)]
     asked += ["Estimating `prior`"] if request.prior is not None and prior is None else []
     if asked or isinstance(target, dict):
         remedy = "Give `validation=FILE` or `split`"

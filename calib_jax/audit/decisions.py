@@ -9,6 +9,7 @@ from calib_jax import calibrators
 from calib_jax._utils import checks
 from calib_jax._utils.storage import Json
 from calib_jax.audit import analysis
+from calib_jax.audit.request import number_or_percentage
 from calib_jax.errors import InputError
 from calib_jax.metrics.outcomes import reaches
 from calib_jax.metrics.statistics.dependence import Design
@@ -24,9 +25,7 @@ def parse(value: Any) -> float | Json:
     name, _, text = str(value).lower().replace(" ", "").rpartition("=")
     name = _SYNONYMS.get(name, name)
     try:
-        numbers = [
-            float(x.removesuffix("%")) / (100 if "%" in x else 1) for x in re.split("[,:]", text)
-        ]
+        numbers = list(map(number_or_percentage, re.split("[,:]", text)))
     except ValueError:
         numbers = []
     if name not in ("", "costs", *RATES) or len(numbers) != (2 if name == "costs" else 1):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from calib_jax._utils import checks
 from calib_jax._utils.storage import Json
+from calib_jax.audit.request import number_or_percentage
 from calib_jax.errors import InputError
 from calib_jax.metrics.definitions import METRICS
 
@@ -29,12 +30,12 @@ def parse(side: str, limits: Any) -> Iterator[Gate]:
     keyword = f"`fail_{side}`"
     if isinstance(limits, Mapping):
         limits = [f"{name}={value}" for name, value in limits.items()]
-    for text in (
-        x for words in ([limits] if isinstance(limits, str) else limits) for x in words.split(",")
-    ):
+    elif isinstance(limits, str):
+        limits = [limits]
+    for text in (part for words in limits for part in words.split(",")):
         name, _, number = (part.strip() for part in text.lower().partition("="))
         try:
-            limit = float(number.removesuffix("%")) / (100 if "%" in number else 1)
+            limit = number_or_percentage(number)
         except ValueError:
             raise InputError(
                 f"{keyword} takes METRIC=VALUE, as in ece=0.05, got {text!r}."
@@ -58,12 +59,8 @@ def failures(gates: list[Gate], record: Json) -> Iterator[str]:
             if "groups" not in record:
                 raise InputError(f"`fail_{gate.side}` {gate.name} needs `group_column`.")
             records = {f" in the group {key!r}": x for key, x in record["groups"].items()}
-        known = [
-            key
-            for x in records.values()
-            for key, y in x.items()
-            if y is None or isinstance(y, int | float)
-        ]
+        entries = [entry for results in records.values() for entry in results.items()]
+        known = [key for key, value in entries if isinstance(value, int | float | None)]
         checks.choice(f"metric for `fail_{gate.side}`", name, dict.fromkeys(known))
         for where, results in records.items():
             if (value := results.get(name)) is None or math.isnan(value):

@@ -43,18 +43,16 @@ def read(
             )
         return None, []
     options, places = options.replace(labels=request.validation_labels), validation or sources
-    members = [
-        x for place in places if (x := readers.read_held_out(place, options, [*sources, *places]))
-    ]
+    among = [*sources, *places]
+    members = [x for place in places if (x := readers.read_held_out(place, options, among))]
     if len(members) < len(places):
         if validation:
             raise InputError("A run given as `validation` has no validation or calibration split.")
         return None, []
     fitted = ensemble([member.predictions for member in members])
     if predictions.form != "confidence":
-        fitted = fitted.in_class_order(predictions.class_names, predictions.name).replace(
-            positive=predictions.positive
-        )
+        fitted = fitted.in_class_order(predictions.class_names, predictions.name)
+        fitted = fitted.replace(positive=predictions.positive)
     if validation:  # a run's own splits are separate by construction
         fitted = overlap.without_scored_rows(fitted, predictions)
     warnings = plausibility.warnings_about(fitted)

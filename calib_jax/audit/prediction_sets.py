@@ -34,13 +34,10 @@ def fit(rows: Predictions, calibrator: Calibrator, request: Request, seed: int) 
 
 def members(predictions: Predictions, calibrator: Calibrator) -> np.ndarray:
     """The `[N, K]` sets, computed a few rows at a time to save memory."""
-    assert calibrator.prediction_sets
-    step = max(1, _VALUES_AT_ONCE // len(predictions.class_names))
-    parts = (
-        predictions.take(slice(start, start + step))
-        for start in range(0, len(predictions.labels), step)
-    )
     rule = calibrator.prediction_sets
+    assert rule
+    size, step = len(predictions.labels), max(1, _VALUES_AT_ONCE // len(predictions.class_names))
+    parts = (predictions.take(slice(start, start + step)) for start in range(0, size, step))
     return np.concatenate([rule.sets(analysis.calibrated_probs(x, calibrator)) for x in parts])
 
 
@@ -63,12 +60,9 @@ def measure(
     whole: Predictions | None = None,
 ) -> Json:
     """`whole` is all the rows, if these are one group of them."""
-    scores = metrics.set_metrics(
-        sets, predictions.labels, coverage=coverage, weights=predictions.weights
-    )
-    interval = proportion(
-        pick(sets, predictions.labels), analysis.sample_of(predictions, whole).design, level
-    )
+    labels, design = predictions.labels, analysis.sample_of(predictions, whole).design
+    scores = metrics.set_metrics(sets, labels, coverage=coverage, weights=predictions.weights)
+    interval = proportion(pick(sets, labels), design, level)
     return {
         **{f"set_{name}": np.asarray(value).tolist() for name, value in scores._asdict().items()},
         "set_coverage_interval": [interval.low, interval.high],

@@ -11,6 +11,7 @@ import numpy as np
 from calib_jax import label_shift
 from calib_jax._utils.text import listed
 from calib_jax.audit import analysis, readers, splits
+from calib_jax.audit.request import number_or_percentage
 from calib_jax.calibrators import Calibrator
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import ratio
@@ -75,22 +76,19 @@ def estimated(
     if not is_own:
         options = options.replace(has_labels=False, labels=None)
         table = readers.read_table(in_memory.as_source(value, "prior", options), options)
-        new = read_unlabelled(table, options, scored.class_names, scored.positive)
-        if new.form == "confidence":
+        rows, _ = read_unlabelled(table, options, scored.class_names, scored.positive)
+        if rows.form == "confidence":
             raise InputError(
                 f"`prior` needs every class's probability, and {table.path} has only the top one."
             )
-        rows = scored.replace(name=str(table.path), form=new.form, values=new.values, weights=None)
     probs = analysis.calibrated_probs(rows, calibrator)
     estimate = label_shift.expectation_maximization(probs, source, rows.weights)
     return Prior(estimate.prior, rows.name, is_own, estimate.doubt)
 
 
 def reweighted(predictions: Predictions, frequencies: np.ndarray) -> Predictions:
-    weights = (
-        predictions.counts
-        * ratio(frequencies, predictions.frequencies(), empty=0)[predictions.labels]
-    )
+    factors = ratio(frequencies, predictions.frequencies(), empty=0)
+    weights = predictions.counts * factors[predictions.labels]
     if not weights.any():
         raise InputError(
             f"{predictions.name} has no row of any class to which `prior` gives a frequency."
@@ -117,14 +115,10 @@ def _asks_for_an_estimate(value: Any) -> bool:
 
 
 def _parsed(text: str) -> list[float] | dict[str, float]:
-    entries = [
-        x.rpartition("=")
-        for x in next(csv.reader([text.strip("[]() ")], skipinitialspace=True), [])
-    ]
+    cells = next(csv.reader([text.strip("[]() ")], skipinitialspace=True), [])
+    entries = [cell.rpartition("=") for cell in cells]
     try:
-        numbers = [
-            float(x.strip().removesuffix("%")) / (100 if "%" in x else 1) for _, _, x in entries
-        ]
+        numbers = [number_or_percentage(number) for _, _, number in entries]
     except ValueError:
         raise InputError(
             f"`prior`={text} is neither a file nor a list of numbers. {_FORMS}"
@@ -137,16 +131,13 @@ def _parsed(text: str) -> list[float] | dict[str, float]:
 
 def _by_name(stated: Mapping[Any, float], class_names: Sequence[str]) -> list[float]:
     """One class may be left out, and gets the remainder."""
-    places = {name_key(x): k for k, x in enumerate(class_names)} | {
-        x: k for k, x in enumerate(class_names)
-    }
-    by_place = {places.get(str(x), places.get(name_key(str(x)))): y for x, y in stated.items()}
-    if unknown := [
-        str(x) for x in stated if str(x) not in places and name_key(str(x)) not in places
-    ]:
+    places = {key(name): k for key in (name_key, str) for k, name in enumerate(class_names)}
+    found = {str(name): places.get(str(name), places.get(name_key(str(name)))) for name in stated}
+    if unknown := [name for name, place in found.items() if place is None]:
         raise InputError(
             f"`prior` names {listed(unknown)}, but the classes are {listed(class_names)}."
         )
+    by_place = {found[str(name)]: frequency for name, frequency in stated.items()}
     if len(missing := [x for k, x in enumerate(class_names) if k not in by_place]) > 1:
         raise InputError(f"`prior` has no frequency for the classes {listed(missing)}.")
     remainder = max(0.0, 1 - sum(by_place.values()))

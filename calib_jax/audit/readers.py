@@ -19,10 +19,7 @@ from calib_jax.runs.stored_run import StoredRun
 
 Source = Path | Table
 
-_COLUMN_KEYWORDS = (
-    *("label_column", "prediction_column", "confidence_column", "logit_columns", "prob_columns"),
-    "id_column",
-)
+_COLUMN_KEYWORDS = ("label_column", "prediction_column", "confidence_column", "id_column")
 
 
 class FittingData(NamedTuple):
@@ -63,7 +60,9 @@ def read_scored(
     except NoSuchColumn:
         if not _is_numpy(source) or all(is_run(x) or _is_numpy(x) for x in among):
             raise
-        options = options.replace(**dict.fromkeys(_COLUMN_KEYWORDS))
+        options = options.replace(
+            **dict.fromkeys(_COLUMN_KEYWORDS), logit_columns=None, prob_columns=None
+        )
         return labelled_rows.read(table, options, are_optional=are_optional)
 
 
@@ -98,13 +97,11 @@ def is_run(source: Source) -> bool:
 
 
 def of_run(predictions: Predictions, options: ReadOptions, are_optional: bool) -> Predictions:
-    table = table_of(
-        {"id": predictions.ids, **predictions.columns}, predictions.name, options.limit_factor
-    )
+    columns = {"id": predictions.ids, **predictions.columns}
+    table = table_of(columns, predictions.name, options.limit_factor)
     if len(predictions.class_names) == 2:
-        predictions = predictions.replace(
-            positive=positive_index(predictions.class_names, options.positive_class)
-        )
+        positive = positive_index(predictions.class_names, options.positive_class)
+        predictions = predictions.replace(positive=positive)
     predictions = with_row_columns(predictions, table, options, are_optional=are_optional)
     return row_ids.with_ids(predictions, table, options, are_optional=True)
 
@@ -138,7 +135,6 @@ def held_out_of(run: StoredRun, epoch: int | None = None) -> FittingData | None:
     kind = "biased_temperature" if BIASES in run.results.values else None
     for split in ("calibration", "validation"):
         if run.predictions_file(split, epoch).exists():
-            return FittingData(
-                run.read_predictions(split, epoch), split == "calibration", objective, kind
-            )
+            predictions = run.read_predictions(split, epoch)
+            return FittingData(predictions, split == "calibration", objective, kind)
     return None

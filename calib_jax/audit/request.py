@@ -79,3 +79,7 @@ class Request(Record):
         if self.per_class_coverage is True:
             return self.coverage or _DEFAULT_COVERAGE
         return self.per_class_coverage or self.coverage
+
+
+def number_or_percentage(text: str) -> float:
+    return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)

@@ -167,10 +167,8 @@ def _excess_pairs(first: _Tally, second: _Tally) -> _Excess:
         return _Excess()
     # A value that is far more common in one set, as under a shift, would hide the others' excess.
     share = a.sum() / (a.sum() + b.sum())
-    tails = (
-        special.bdtr(a, (a + b).astype(int), share),
-        special.bdtr(b, (a + b).astype(int), 1 - share),
-    )
+    totals = (a + b).astype(int)
+    tails = special.bdtr(a, totals, share), special.bdtr(b, totals, 1 - share)
     is_even = np.minimum(*tails) > _LOPSIDED_P_VALUE
     a, b = a[is_even], b[is_even]
     if not (a.any() and b.any()):

@@ -10,10 +10,8 @@ def split_rows(
     predictions: Predictions, fraction: float, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns `fraction` of each class's rows, and the rest. A cluster stays on one side."""
-    count, clusters = (
-        round(fraction * len(predictions.labels)),
-        predictions.sample.clusters if predictions.clusters else None,
-    )
+    count = round(fraction * len(predictions.labels))
+    clusters = predictions.sample.clusters if predictions.clusters else None
     if clusters is None:
         order = stratified_order(predictions.labels, seed)
         return np.sort(order[:count]), np.sort(order[count:])
@@ -27,8 +25,5 @@ def split_rows(
 
 
 def without_weightless_rows(predictions: Predictions) -> Predictions:
-    return (
-        predictions
-        if predictions.counts.all()
-        else predictions.take(np.flatnonzero(predictions.counts))
-    )
+    counts = predictions.counts
+    return predictions if counts.all() else predictions.take(np.flatnonzero(counts))

@@ -80,11 +80,8 @@ def comparable(first: Sequence[Ids], second: Sequence[Ids]) -> tuple[Ids, Ids] |
     """The best column of each file that can hold the same IDs: text with text, or else numbers."""
     pairs = [(a, b) for a in first for b in second if a.are_numbers == b.are_numbers]
     pairs += [(a, b) for a in first for b in second if a.column == b.column]
-    return min(
-        pairs,
-        key=lambda pair: (pair[0].are_numbers, pair[0].column != pair[1].column),
-        default=None,
-    )
+    pairs.sort(key=lambda pair: (pair[0].are_numbers, pair[0].column != pair[1].column))
+    return pairs[0] if pairs else None
 
 
 def aligned(first: Predictions, others: Sequence[Predictions]) -> list[Predictions]:
@@ -205,7 +202,8 @@ def _require_same_order(a: Predictions, b: Predictions) -> None:
 
 
 def _columns_differ(a: Predictions, b: Predictions, name: str) -> bool:
-    return not np.array_equal(*(Ids.of(name, x.columns[name]).keys for x in (a, b)))
+    first, second = (Ids.of(name, x.columns[name]).keys for x in (a, b))
+    return not np.array_equal(first, second)
 
 
 def _seem_shuffled_within_classes(a: Predictions, b: Predictions) -> bool:

@@ -90,7 +90,7 @@ class Predictions(Record):
         """Each row's weight, which by default is 1."""
         return np.ones(len(self.labels)) if self.weights is None else self.weights
 
-    def with_warning(self, warning: str, **counts: int) -> Self:
+    def with_warning(self, warning: str, **counts: Any) -> Self:
         warnings = (*self.reading.warnings, warning)
         return self.replace(reading=self.reading._replace(warnings=warnings, **counts))
 

@@ -22,22 +22,18 @@ _SMALL_ECE = 0.02
 
 
 def headline(record: Json) -> str:
-    after = (
-        f" {_AFTER_CALIBRATION[record['calibrated_miscalibrated']]}"
-        if "calibrator" in record
-        else ""
-    )
-    return _HEADLINES[record["miscalibrated"]] + after
+    text = _HEADLINES[record["miscalibrated"]]
+    if "calibrator" in record:
+        text += f" {_AFTER_CALIBRATION[record['calibrated_miscalibrated']]}"
+    return text
 
 
 def meaning(record: Json) -> str:
     """The size of the error, in plain words."""
     name, subject = "ece", "its confidence in its own answer"
     if "positive_class" in record:
-        name, subject = (
-            "positive_class_ece",
-            f"the probability that it gives {record['positive_class']!r}",
-        )
+        name = "positive_class_ece"
+        subject = f"the probability that it gives {record['positive_class']!r}"
     floor = record["noise_floor" if name == "ece" else "positive_class_noise_floor"]
     text = (
         f"The model is right {record['accuracy']:.1%} of the time. Over all rows, {subject} is off "
@@ -50,9 +46,8 @@ def meaning(record: Json) -> str:
 
 
 def next_steps(record: Json) -> Iterator[str]:
-    yield from (
-        f"A limit that was set for this model isn't met: {x}" for x in record.get("failures", ())
-    )
+    for failure in record.get("failures", ()):
+        yield f"A limit that was set for this model isn't met: {failure}"
     prefix = "calibrated_" if "calibrator" in record else ""
     yield _main_step(record, record[f"{prefix}miscalibrated"])
     outcomes = {name: x[f"{prefix}miscalibrated"] for name, x in record.get("groups", {}).items()}
@@ -94,19 +89,14 @@ def _main_step(record: Json, outcome: bool | None) -> str:
                 "uses it on new predictions."
             )
         return "Use the probabilities on data like this, with or without the calibrator."
-    name = (
-        "calibrated_positive_class_ece"
-        if "calibrated_positive_class_ece" in record
-        else "calibrated_ece"
-    )
-    remedy = (
-        "Try `calibrator='auto'`."
-        if "calibrator_reason" not in record
-        else "Fit it on more rows, or on rows more like the scored ones."
-    )
-    if record[name] < _SMALL_ECE:
+    key = "calibrated_positive_class_ece"
+    ece = record[key if key in record else "calibrated_ece"]
+    remedy = "Try `calibrator='auto'`."
+    if "calibrator_reason" in record:
+        remedy = "Fit it on more rows, or on rows more like the scored ones."
+    if ece < _SMALL_ECE:
         return (
             f"Decide whether the remaining error matters: it is real, but averages only "
-            f"{100 * record[name]:.1f} percentage points over all rows. {remedy}"
+            f"{100 * ece:.1f} percentage points over all rows. {remedy}"
         )
     return f"This calibrator isn't enough. {remedy}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
@@ -55,9 +56,7 @@ def render(findings: Findings, reword: Callable[[str], str] = str) -> bytes:
             if x["num_examples"]
         },
         decisions=list(paragraphs.decisions(findings)),
-        mistakes=_mistakes(
-            findings.calibrated or raw, "Calibrated" if findings.calibrated else "Raw"
-        ),
+        mistakes=_mistakes(*plots.stages_of(findings).popitem()),
         class_tables=class_tables,
         metrics=display.metrics_table(record, level),
         what_was_read=paragraphs.what_was_scored(findings),
@@ -82,30 +81,18 @@ def _class_tables(classes: list[Json]) -> list[Grid]:
     return [table._replace(title=table.title + note) for table in display.class_tables(worst)]
 
 
-def _mistakes(predictions: Predictions, stage: str) -> Grid:
-    top, names = predictions.sample.top, predictions.class_names
+def _mistakes(stage: str, predictions: Predictions) -> Grid:
+    top, names = predictions.sample.top, np.array(predictions.class_names, object)
     wrong = np.flatnonzero(~top.correct)
     wrong = wrong[np.argsort(-top.confidence[wrong], kind="stable")[:_NUM_MISTAKES]]
-    identity = dict(predictions.columns) | (
-        {"Row": predictions.row_numbers} if predictions.row_numbers is not None else {}
-    )
-    classes = (
-        {"True label": predictions.labels, "Predicted": predictions.predicted}
-        if predictions.has_classes
-        else {}
-    )
-    rows = [
-        [
-            *(names[indices[row]] for indices in classes.values()),
-            f"{top.confidence[row]:.2%}",
-            *(str(values[row]) for values in identity.values()),
-            *(
-                [predictions.groups.names[predictions.groups.codes[row]]]
-                if predictions.groups
-                else []
-            ),
-        ]
-        for row in wrong
-    ]
-    header = [*classes, f"{stage} confidence", *identity]
-    return Grid("", header + ([predictions.groups.column] if predictions.groups else []), rows)
+    rows, columns = predictions.take(wrong), list[tuple[str, Any]]()
+    if rows.has_classes:
+        columns += [("True label", names[rows.labels]), ("Predicted", names[rows.predicted])]
+    columns.append((f"{stage} confidence", [f"{x:.2%}" for x in top.confidence[wrong]]))
+    columns += rows.columns.items()
+    if rows.row_numbers is not None:
+        columns.append(("Row", rows.row_numbers))
+    if groups := rows.groups:
+        columns.append((groups.column, [groups.names[code] for code in groups.codes]))
+    header, cells = zip(*columns, strict=True)
+    return Grid("", header, [list(map(str, row)) for row in zip(*cells, strict=True)])

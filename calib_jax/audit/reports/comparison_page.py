@@ -52,12 +52,8 @@ def render(comparison: Comparison, reword: Callable[[str], str] = str) -> bytes:
 
 def _wins(record: Json, level: float) -> Iterator[tuple[str, str]]:
     """The main differences that remain significant, allowing for how many are looked at."""
-    asked = [
-        (prefix, name)
-        for prefix in display.STAGES
-        for name in _QUESTIONS
-        if prefix + name in record
-    ]
+    asked = [(prefix, name) for prefix in display.STAGES for name in _QUESTIONS]
+    asked = [(prefix, name) for prefix, name in asked if prefix + name in record]
     for prefix, name in asked:
         comparison, metric = record[prefix + name], METRICS[name]
         if comparison["p_value"] * len(asked) <= 1 - level:

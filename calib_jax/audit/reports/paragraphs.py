@@ -27,9 +27,8 @@ def as_text(findings: Findings, reword: Callable[[str], str] = str) -> str:
         [f"Raw: {record['verdict']}"],
     ]
     if "calibrator" in record:
-        blocks.append(
-            [*calibrator(findings), f"With it, calibrated: {record['calibrated_verdict']}"]
-        )
+        verdict = f"With it, calibrated: {record['calibrated_verdict']}"
+        blocks.append([*calibrator(findings), verdict])
     blocks += [[note] for note in record["notes"]]
     blocks += display.group_tables(record, raw.groups.column) if raw.groups else []
     blocks += [lines for _, lines in decisions(findings)]
@@ -71,17 +70,12 @@ def what_was_scored(findings: Findings) -> Lines:
             f"Of these rows, {record['num_examples']:,} are scored and the rest are fitted on."
         )
     if prior := findings.fit.prior:
-        order = np.argsort(-prior.frequencies, kind="stable")
-        shown = ", ".join(
-            f"{everything.class_names[k]!r} {prior.frequencies[k]:.2%}"
-            for k in order[:_MAX_CLASSES_NAMED]
-        )
-        origin = (
-            f", estimated from {prior.estimated_from} without labels"
-            if prior.estimated_from
-            else ""
-        )
-        lines.append(f"Prior{origin}: {shown}{', ...' if len(order) > _MAX_CLASSES_NAMED else '.'}")
+        names, order = everything.class_names, np.argsort(-prior.frequencies, kind="stable")
+        named = order[:_MAX_CLASSES_NAMED]
+        shown = ", ".join(f"{names[k]!r} {prior.frequencies[k]:.2%}" for k in named)
+        origin = prior.estimated_from and f", estimated from {prior.estimated_from} without labels"
+        end = ", ..." if len(order) > _MAX_CLASSES_NAMED else "."
+        lines.append(f"Prior{origin or ''}: {shown}{end}")
         if not prior.is_of_scored_rows:
             lines.append("Every result weights the rows so that the classes occur at those rates.")
         if not findings.fit.fitted_on:
@@ -176,14 +170,10 @@ def _sacrificed_by_cutoff(record: Json) -> Iterator[str]:
 
 def _sets(findings: Findings) -> Lines:
     record = findings.record
-    rate, lacking = (
-        f"{100 * record['set_target_coverage']:g}%",
-        record["set_classes_with_too_few_rows"],
-    )
-    needed, rows = (
-        conformal.rows_needed(record["set_target_coverage"]),
-        record["set_threshold_rows"],
-    )
+    rate = f"{100 * record['set_target_coverage']:g}%"
+    lacking = record["set_classes_with_too_few_rows"]
+    needed = conformal.rows_needed(record["set_target_coverage"])
+    rows = record["set_threshold_rows"]
     if lacking and not record["set_per_class"]:
         return [
             "There are too few rows for prediction sets, so every set holds every class. A "

@@ -47,12 +47,9 @@ def reliability(stages: dict[str, Predictions], num_bins: int) -> Iterator[Capti
     for stage, predictions in stages.items():
         if outcomes := predictions.sample.positive_class():
             figure, ax = _panel()
+            arrays, clusters = (outcomes.confidence, outcomes.correct), predictions.sample.clusters
             plots.positive_class_diagram(
-                outcomes.confidence,
-                outcomes.correct,
-                weights=outcomes.weights,
-                clusters=predictions.sample.clusters,
-                ax=ax,
+                *arrays, weights=outcomes.weights, clusters=clusters, ax=ax
             )
             yield (
                 f"{stage}: how often {predictions.class_names[predictions.positive]!r} occurs, "
@@ -61,9 +58,8 @@ def reliability(stages: dict[str, Predictions], num_bins: int) -> Iterator[Capti
             )
     for stage, predictions in stages.items():
         figure, ax = _panel()
-        plots.reliability_diagram(
-            predictions.sample.top, clusters=predictions.sample.clusters, num_bins=num_bins, ax=ax
-        )
+        sample = predictions.sample
+        plots.reliability_diagram(sample.top, clusters=sample.clusters, num_bins=num_bins, ax=ax)
         yield (
             f"{stage}: how often the model is right, against its confidence. Points below the "
             "dashed line are overconfident. Within the shaded band, chance can explain the gap.",
@@ -76,12 +72,10 @@ def error_against_coverage(stages: dict[str, Predictions]) -> CaptionedPlot:
     for stage, predictions in stages.items():
         keys, correct, _ = ranked_arrays(predictions.sample.ranked_top())
         level = np.unique(-keys.astype(float), return_inverse=True)[1]
-        answered, wrong = (
-            np.cumsum(np.bincount(level, predictions.counts * x)) for x in (1, ~correct)
-        )
-        shown = np.unique(
-            np.searchsorted(answered, np.linspace(0.01, 1 - 1e-9, 100) * answered[-1])
-        )
+        answered = np.cumsum(np.bincount(level, predictions.counts))
+        wrong = np.cumsum(np.bincount(level, predictions.counts * ~correct))
+        steps = np.linspace(0.01, 1 - 1e-9, 100) * answered[-1]
+        shown = np.unique(np.searchsorted(answered, steps))
         ax.plot(answered[shown] / answered[-1], (wrong / answered)[shown], ".-", ms=2, label=stage)
     ax.set(xlim=(0, 1), ylim=0, xlabel="Rows that the model answers", ylabel="Errors among them")
     if len(stages) > 1:
@@ -95,26 +89,15 @@ def error_against_coverage(stages: dict[str, Predictions]) -> CaptionedPlot:
 
 def class_frequencies(classes: Sequence[Json]) -> CaptionedPlot:
     figure, ax = _panel()
-    observed = [x["frequency"] for x in classes]
+    observed, is_dense = [x["frequency"] for x in classes], len(classes) > 200
     for key, stage in (("mean_probability", "Raw"), ("calibrated_mean_probability", "Calibrated")):
         if key in classes[0]:
-            ax.plot(
-                [x[key] for x in classes],
-                observed,
-                "o",
-                ms=4,
-                alpha=0.6,
-                label=stage,
-                rasterized=len(classes) > 200,
-            )
+            predicted = [x[key] for x in classes]
+            ax.plot(predicted, observed, "o", ms=4, alpha=0.6, label=stage, rasterized=is_dense)
     end = max(ax.get_xlim()[1], ax.get_ylim()[1])
     ax.plot([0, end], [0, end], color="0.4", linestyle="--", linewidth=1)
-    ax.set(
-        xlim=(0, end),
-        ylim=(0, end),
-        xlabel="Mean predicted probability",
-        ylabel="Observed frequency",
-    )
+    ax.set(xlim=(0, end), ylim=(0, end))
+    ax.set(xlabel="Mean predicted probability", ylabel="Observed frequency")
     ax.legend(frameon=False)
     caption = "Each point is a class. The model overstates those below the dashed line."
     return caption, _in_percent(figure, ax)

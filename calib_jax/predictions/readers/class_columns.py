@@ -116,23 +116,17 @@ def refuse_too_many_classes(header: Sequence[str], options: ReadOptions) -> None
 
 def _expanded(header: Sequence[str], pattern: str, keyword: str) -> list[int]:
     """A pattern's matches keep the file's order, unless they differ only by a class number."""
-    matches = [
-        index
-        for index, name in enumerate(header)
-        if "*" in pattern and fnmatch.fnmatchcase(name.casefold(), pattern.casefold())
-    ]
-    if not matches:
+    glob = pattern.casefold()
+    matches = [i for i, name in enumerate(header) if fnmatch.fnmatchcase(name.casefold(), glob)]
+    if "*" not in pattern or not matches:
         return [column_names.named(header, pattern, keyword)]
     names = [header[index].casefold() for index in matches]
     leading = [re.match(r"-?\d{1,100}", part) for part in distinctive_parts(names)]
     numbers = [int(match[0]) for match in leading if match]
     # As in z2 and z10 for "z*", or in 0_cat and 1_dog; not as in B6 and B12 for "score_*".
-    are_only_numbers = all(
-        sum(map(str.isalpha, name)) == sum(map(str.isalpha, pattern)) for name in names
-    )
-    count_the_classes = any(
-        sorted(numbers) == list(range(first, first + len(names))) for first in (0, 1)
-    )
+    num_letters = sum(map(str.isalpha, pattern))
+    are_only_numbers = all(sum(map(str.isalpha, name)) == num_letters for name in names)
+    count_the_classes = sorted(numbers) in ([*range(len(names))], [*range(1, len(names) + 1)])
     if len(numbers) == len(names) and (are_only_numbers or count_the_classes):
         return [index for _, index in sorted(zip(numbers, matches, strict=True))]
     return matches

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -85,36 +84,46 @@ def of_scores(
     if names != own and set(names) == set(own) and not all(map(str.isdigit, own)):
         values = values[:, [own.index(name) for name in names]]  # a column keeps its own class
     classes = Classes(names=names, labels_are=_known_numbering(table, options))
-    by_name = classes.replace(labels_are="names")
-    if not (given or is_list):
-        by_name = by_name.replace(names=_as_the_labels_spell_them(own, true))
-    by_position = classes.replace(labels_are="positions")
-    if classes.labels_are is None:
-        has_numeric_list = (
-            not options.class_names and given and np.asarray(table.class_names).dtype.kind in "iuf"
-        )
-        if is_list and true.are_numbers and not has_numeric_list:
-            usual, other = by_position, by_name
-        else:
-            usual, other = classes, by_name if by_name.names != names else by_position
-        takes_other = _prefers_other(
-            true,
-            by_name.names,
-            values.argmax(axis=1),
-            usual=usual.of(true),
-            other=other.of(true),
-            other_is_allowed=is_list or other is by_name,
-        )
-        classes = other if takes_other else usual
-    elif classes.labels_are == "names":
+    spelled = names if given or is_list else _as_the_labels_spell_them(own, true)
+    by_name = Classes(names=spelled, labels_are="names")
+    by_position = Classes(names=names, labels_are="positions")
+    if classes.labels_are == "names":
         classes = by_name
-    remarks: tuple[str, ...] = ()
+    elif classes.labels_are is None:
+        # The label 2 may be the class called "2", or the third class. The usual way for the layout
+        # is taken if it fits. The predictions never choose the other way, but they can cast doubt.
+        lists_numbers = (
+            np.asarray(table.class_names).dtype.kind in "iuf" and not options.class_names
+        )
+        if is_list and true.are_numbers and not (given and lists_numbers):
+            classes, other = by_position, by_name
+        else:
+            other = by_name if spelled != names else by_position
+        usual_classes, other_classes = classes.of(true), other.of(true)
+        if UNKNOWN not in other_classes:
+            if UNKNOWN not in usual_classes:
+                _refuse_if_better(true, spelled, values, usual_classes, other_classes)
+            elif is_list or other is by_name:
+                classes = other
     if not np.array_equal(classes.of(true), labelling.by_name(true, classes.names)):
-        remarks = ("They are positions in that list of classes, from 0.",)
-    positive = (
-        labelling.positive_index(classes.names, options.positive_class) if len(own) == 2 else 1
-    )
-    return classes.replace(positive=positive, remarks=remarks), values
+        classes = classes.replace(remarks=("They are positions in that list of classes, from 0.",))
+    if len(own) == 2:
+        positive = labelling.positive_index(classes.names, options.positive_class)
+        classes = classes.replace(positive=positive)
+    return classes, values
+
+
+def _refuse_if_better(
+    true: Labels, names: tuple[str, ...], values: np.ndarray, usual: np.ndarray, other: np.ndarray
+) -> None:
+    """`usual` and `other` are two ways to give each spelling a class."""
+    predicted = values.argmax(axis=1)
+    if labelling.is_clearly_better(other[true.codes] == predicted, usual[true.codes] == predicted):
+        raise true.fault(
+            int(np.argmax(usual != other)),
+            f"these numbers could be the names of the classes, {listed(names)}, or their "
+            "positions from 0. Give `labels_are='names'` or `labels_are='positions'`.",
+        )
 
 
 def of_one_score(
@@ -179,32 +188,3 @@ def _refuse_summaries(table: Table, by_class: ByClass, true: Labels) -> None:
                 f"{table.where(0, [index])}: this looks like a summary, not a class. List the "
                 "class columns with `logit_columns` or `prob_columns`."
             )
-
-
-def _prefers_other(
-    labels: Labels,
-    class_names: Sequence[str],
-    predicted: np.ndarray,
-    *,
-    usual: np.ndarray,
-    other: np.ndarray,
-    other_is_allowed: bool,
-) -> bool:
-    """Chooses between two ways to give each spelling a class: by name and by position.
-
-    The label 2 may be the class called "2", or the third class. The usual way for the layout is
-    taken if it fits. The predictions never choose the other way, but they can cast doubt.
-    """
-    if (other == UNKNOWN).any():
-        return False
-    if (usual == UNKNOWN).any():
-        return other_is_allowed
-    if labelling.is_clearly_better(
-        other[labels.codes] == predicted, usual[labels.codes] == predicted
-    ):
-        raise labels.fault(
-            int(np.argmax(usual != other)),
-            f"these numbers could be the names of the classes, {listed(class_names)}, or their "
-            "positions from 0. Give `labels_are='names'` or `labels_are='positions'`.",
-        )
-    return False

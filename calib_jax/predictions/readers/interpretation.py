@@ -65,9 +65,7 @@ class Interpreter:
             self._remarks.append(remark)
         else:
             title = "True labels"
-            predictions = (
-                self._from_scores() if layout.scores else self._top_label(layout.confidence)
-            )
+            predictions = self._from_scores()
             if not (options.label_column or options.labels):
                 plausibility.check_true_labels(table, layout, predictions, self._warnings)
         source = options.labels or table.named(self._label_indices)
@@ -83,14 +81,15 @@ class Interpreter:
     def _from_scores(self) -> Predictions:
         """The scores may turn out to be confidences, the top k classes', or each class's."""
         table, layout, options = self._table, self._layout, self._options
+        if not layout.scores:
+            return self._top_label(layout.confidence)
         form, by_class = next(iter(layout.scores.items()))
         indices = list(by_class.values())
         is_single = len(indices) == 1 and not table.columns[indices[0]].is_wide
         may_be_confidence = is_single and not options.names_scores
         if may_be_confidence and layout.prediction is not None:
-            column = single_score.confidence_column(
-                table, layout, self._true, options.positive_class
-            )
+            positive = options.positive_class
+            column = single_score.confidence_column(table, layout, self._true, positive)
             if column is not None:
                 return self._top_label(column)
         values = score_columns.read_scores(table, form, indices)

@@ -83,7 +83,7 @@ def num_rows(table: Table, column: LabelColumn) -> int:
 
 def has_label(table: Table, column: LabelColumn) -> np.ndarray:
     is_empty = [_is_empty(_true_values(table, index)) for index in indices_of(column)]
-    return ~np.column_stack(is_empty).all(axis=1)
+    return np.logical_not(np.column_stack(is_empty).all(axis=1))
 
 
 def _is_empty(values: np.ndarray) -> np.ndarray:

@@ -33,10 +33,8 @@ def read(path: Path, options: ReadOptions) -> tuple[Table, LabelColumn]:
     if path.suffix.lower() == ".npz":
         table = numpy_files.read_npz(path, options)
     else:
-        expected = layouts.table_options(options)
-        table = table_files.read_table(
-            path, dataclasses.replace(expected, column_types=column_types)
-        )
+        expected = dataclasses.replace(layouts.table_options(options), column_types=column_types)
+        table = table_files.read_table(path, expected)
     try:
         label_column, *rivals = label_columns.find_labels_or_outcomes(table.header, options)
     except InputError as error:

@@ -1,6 +1,5 @@
 """Catches files that are valid as they were read, but were probably meant another way."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -99,9 +98,8 @@ def check_true_labels(
     if not isinstance(index := layout.labels[0], int) or not _is_the_models_answer(predictions):
         return
     name = squeezed(table.columns[index].name)
-    is_unlikely = np.log(np.maximum(predictions.sample.top.confidence, 1e-4), dtype=float).sum() < (
-        math.log(_UNLIKELY)
-    )
+    confidence = np.maximum(predictions.sample.top.confidence, 1e-4)
+    is_unlikely = np.log(confidence, dtype=float).sum() < np.log(_UNLIKELY)
     cause = (
         f"{table.path}: {table.named([index])} follows the model's own prediction in every row, "
         "so it may not hold the true labels."
@@ -157,10 +155,8 @@ def _ordering_warnings(predictions: Predictions) -> Iterator[str]:
 
 def _unmatched_classes(predictions: Predictions) -> Iterator[str]:
     """Warns if one common class is never predicted and another is never the true label."""
-    true, predicted = (
-        np.bincount(x, minlength=len(predictions.class_names))
-        for x in (predictions.labels, predictions.predicted)
-    )
+    true = np.bincount(predictions.labels, minlength=len(predictions.class_names))
+    predicted = np.bincount(predictions.predicted, minlength=len(true))
     only_true, only_predicted = true * (predicted == 0), predicted * (true == 0)
     if min(only_true.max(), only_predicted.max()) >= _MIN_CLASS_ROWS:
         first, second = (predictions.class_names[x.argmax()] for x in (only_true, only_predicted))
@@ -171,27 +167,20 @@ def _unmatched_classes(predictions: Predictions) -> Iterator[str]:
 
 
 def _is_sorted_in_every_row(predictions: Predictions) -> bool:
-    if (
-        predictions.form == "confidence"
-        or predictions.predicted.any()
-        or not np.ptp(predictions.values[:, 0])
-    ):
+    scores = predictions.values
+    if predictions.form == "confidence" or predictions.predicted.any() or not np.ptp(scores[:, 0]):
         return False
-    return bool(np.all(predictions.values[:, 1:] <= predictions.values[:, :-1]))
+    return bool(np.all(scores[:, 1:] <= scores[:, :-1]))
 
 
 def _is_the_models_answer(predictions: Predictions) -> bool:
+    scores, labels = predictions.values, predictions.labels
     if predictions.form == "confidence":
-        return bool(np.all(predictions.labels == predictions.predicted))
-    if np.all(
-        pick(predictions.values, predictions.labels)
-        == pick(predictions.values, predictions.predicted)
-    ):
+        return bool(np.all(labels == predictions.predicted))
+    if np.all(pick(scores, labels) == pick(scores, predictions.predicted)):
         return True
     # A detector's answer may come from another threshold than 0.5.
-    return predictions.values.shape[1] == 2 and splits_at_a_threshold(
-        predictions.probs()[:, 1], predictions.labels
-    )
+    return scores.shape[1] == 2 and splits_at_a_threshold(predictions.probs()[:, 1], labels)
 
 
 def _other_labels(

@@ -31,9 +31,8 @@ def require_agreement(
             other_labels = classes.of(other)[other.codes]
         except InputError as error:
             raise ambiguity(table, columns[0], rival) from error
-        is_certain = [
-            squeezed(table.header[i]) in CERTAIN_LABELS.split() for i in (columns[0], rival)
-        ]
+        certain = CERTAIN_LABELS.split()
+        is_certain = [squeezed(table.header[index]) in certain for index in (columns[0], rival)]
         is_the_prediction = is_certain == [True, False] and np.array_equal(other_labels, predicted)
         if not (np.array_equal(other_labels, labels) or is_the_prediction):
             raise ambiguity(table, columns[0], rival)

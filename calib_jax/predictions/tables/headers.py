@@ -25,7 +25,7 @@ class ColumnTypes(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TableOptions:
-    """The kind of table that is expected.
+    """The kind of table that is expected. By default, any.
 
     Attributes:
       column_types: takes a row's cells, and raises `InputError` unless they can be the header.
@@ -33,8 +33,8 @@ class TableOptions:
       formats, sheet_advice: for messages.
     """
 
-    column_types: Callable[[Sequence[str]], ColumnTypes]
-    are_column_names: Callable[[Sequence[str]], bool]
+    column_types: Callable[[Sequence[str]], ColumnTypes] = lambda header: ColumnTypes((), ())
+    are_column_names: Callable[[Sequence[str]], bool] = lambda header: True
     formats: str = "CSV, TSV, JSON, JSON Lines, Parquet or .xlsx"
     sheet_advice: str = "Keep only one."
     sheet: str | None = None

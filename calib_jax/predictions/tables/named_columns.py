@@ -121,17 +121,14 @@ class Table(Record):
                 self.require_within_limits([index])
                 return column.values[rows]
 
+            if column.num_rows != num_rows:
+                return column
             size = column.num_values * len(rows) // num_rows
             return Column(column.name, len(rows), size, column.is_wide, load)
 
         numbers = np.arange(num_rows) if self.row_numbers is None else self.row_numbers
-        return self.replace(
-            columns=[
-                part(index, column) if column.num_rows == num_rows else column
-                for index, column in enumerate(self.columns)
-            ],
-            row_numbers=numbers[rows],
-        )
+        columns = [part(index, column) for index, column in enumerate(self.columns)]
+        return self.replace(columns=columns, row_numbers=numbers[rows])
 
     def require_within_limits(self, indices: Iterable[int]) -> None:
         columns = [self.columns[index] for index in indices]
@@ -222,9 +219,8 @@ class Table(Record):
             "{} could hold a decimal mark or a thousands mark. Save the file with no thousands "
             "marks, and with decimal points in every column",
         )
-        self.refuse(
-            flags(pd.to_numeric(cells, errors="coerce").isna()), index, "{} is not a number"
-        )
+        is_text = pd.to_numeric(cells, errors="coerce").isna()
+        self.refuse(flags(is_text), index, "{} is not a number")
         return np.asarray(cells.to_numpy(), float).reshape(shape), is_percent
 
 

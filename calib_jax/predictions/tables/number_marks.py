@@ -36,10 +36,8 @@ def with_decimal_points(cells: Any, file_marks: Set[str], may_be_large: bool) ->
     known, is_unclear = decimal_marks(cells.tolist()) or file_marks, cells.isna()
     plain = _without(cells, _SPACES, _is_grouped(cells, _SPACES, ".,"))
     for mark, other in _OTHER.items():
-        is_ambiguous, is_grouped = (
-            cells.str.fullmatch(_ambiguous(mark)),
-            _is_grouped(cells, mark, other),
-        )
+        is_ambiguous = cells.str.fullmatch(_ambiguous(mark))
+        is_grouped = _is_grouped(cells, mark, other)
         is_thousands_mark = may_be_large and known == {other} and mark not in file_marks
         is_decimal_mark = known == {mark} or (not known and (mark == "." or not may_be_large))
         if is_decimal_mark:
