@@ -10,12 +10,7 @@ from calib_jax.cli.console import Console
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "calibrator",
-        type=Path,
-        metavar="CALIBRATOR",
-        help="Use this file from evaluate's --save_calibrator.",
-    )
+    add("calibrator", type=Path, metavar="CALIBRATOR", help="Use this file from --save_calibrator.")
     add(
         "predictions",
         type=Path,

@@ -17,91 +17,42 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--json", action="store_true", help="Print one JSON object and nothing else.")
     add("--num_bins", type=int, metavar="N", help="Use this many confidence bins (default: 15).")
-    add(
-        "--threshold",
-        type=float,
-        help="The thresholded ECE (TECE) ignores predictions below this confidence (default: 0.6).",
-    )
-    add(
-        "--level",
-        type=float,
-        help="Set the confidence level of intervals, tests and cut-offs (default: 0.95).",
-    )
-    add(
-        "--seed",
-        type=int,
-        help="Set the random seed of the simulations and of --split (default: 0).",
-    )
-    add(
-        "--report",
-        type=Path,
-        metavar="HTML",
-        help="Also write the results as one page, which needs no network.",
-    )
+    add("--threshold", type=float, help="TECE ignores confidences below this (default: 0.6).")
+    add("--level", type=float, help="Set the confidence level of every result (default: 0.95).")
+    add("--seed", type=int, help="Set the seed of the simulations and of --split (default: 0).")
+    add("--report", type=Path, metavar="HTML", help="Also write the results as one offline page.")
     add("--weight_column", metavar="NAME", help="Weight each row by this column.")
-    add(
-        "--cluster_column",
-        metavar="NAME",
-        help="Treat rows with the same value in this column, such as a patient's, as dependent.",
-    )
+    add("--cluster_column", metavar="NAME", help="Treat rows that share this value as dependent.")
     configure_reading(parser)
 
 
 def configure_reading(parser: argparse.ArgumentParser, *, has_labels: bool = True) -> None:
     add = parser.add_argument_group("how to read an ambiguous file").add_argument
+    names: dict[str, Any] = {"type": _parse_names, "metavar": "A,B,..."}
     if has_labels:
         add("--label_column", metavar="NAME", help="Read the true labels from this column.")
-        add(
-            "--labels",
-            metavar="FILE",
-            help="Read the true labels from this .npy file, or from this table of IDs and labels.",
-        )
+        add("--labels", metavar="FILE", help="Read them from an .npy or a table of IDs and labels.")
         add(
             "--id_column",
             metavar="NAME",
             help="Identify each row by this column, or by none. The default is a column with a "
             "name such as path or id.",
         )
-    add(
-        "--kind",
-        help="Say whether the scores are logits or probs, if their name doesn't show it or the "
-        "file has both.",
-    )
-    add(
-        "--class_names",
-        type=_parse_names,
-        metavar="A,B,...",
-        help="Name the classes, in the order of the score columns.",
-    )
-    add(
-        "--labels_are",
-        help="Say whether numeric labels are the classes' names or their positions from 0.",
-    )
+    add("--kind", help="Say whether the scores are logits or probs, or which of the two to use.")
+    add("--class_names", **names, help="Name the classes, in the order of the score columns.")
+    add("--labels_are", help="Say whether numeric labels are class names or positions from 0.")
     add(
         "--positive_class",
         metavar="NAME",
         help="With two classes, name the positive one. A single probability refers to it, and the "
         "verdict reports it first.",
     )
-    for role, content in (
-        ("prediction", "predicted labels"),
-        ("confidence", "probability of each predicted label"),
-    ):
-        add(f"--{role}_column", metavar="NAME", help=f"Read the {content} from this column.")
-    for role, content in (("logit", "logits"), ("prob", "probabilities")):
-        add(
-            f"--{role}_columns",
-            type=_parse_names,
-            metavar="A,B,...",
-            help=f"Read the {content} from these columns. Give their names or a pattern like 'z*'.",
-        )
+    add("--prediction_column", metavar="NAME", help="Read the predicted labels from this column.")
+    add("--confidence_column", metavar="NAME", help="Read their probabilities from this column.")
+    add("--logit_columns", **names, help="Read logits from these columns, or a pattern like 'z*'.")
+    add("--prob_columns", **names, help="Read probabilities from these columns, or a pattern.")
     add("--sheet", metavar="NAME", help="Read this sheet of an Excel workbook.")
-    add(
-        "--limit_factor",
-        type=float,
-        metavar="FACTOR",
-        help="Multiply the limits on a file's rows, classes, values, text and nesting by this.",
-    )
+    add("--limit_factor", type=float, metavar="FACTOR", help="Multiply every size limit by this.")
 
 
 def configure_validation_labels(parser: argparse._ActionsContainer) -> None:

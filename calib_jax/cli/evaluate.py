@@ -30,11 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--ensemble", action="store_true", help="Average the probabilities of several FILEs.")
     add("--per_class", action="store_true", help="Add each class's metrics and a confusion matrix.")
     add("--plot", type=Path, metavar="OUT", help="Save the plots as a .png, .svg or .pdf file.")
-    add(
-        "--group_column",
-        metavar="NAME",
-        help="Also audit each value of this column, such as a site.",
-    )
+    add("--group_column", metavar="NAME", help="Also audit each value of this column.")
     for side, example in (("above", "ece=0.05"), ("below", "accuracy=0.9")):
         add(
             f"--fail_{side}",
@@ -71,21 +67,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "chooses. The default is temperature, biased_temperature with --prior, or isotonic if the "
         "file has only the top label's confidence.",
     )
-    add(
-        "--objective",
-        help="Let the temperature minimise nll or ece (default: nll, or the run's own objective).",
-    )
-    add(
-        "--top_label",
-        action="store_true",
-        help="Fit one curve to the top probability, instead of one for each class.",
-    )
-    add(
-        "--target_risk",
-        type=float,
-        metavar="RISK",
-        help="Find a confidence cut-off above which the error rate is at most RISK.",
-    )
+    add("--objective", help="Fit the temperature to nll or ece (default: nll, or the run's own).")
+    add("--top_label", action="store_true", help="Fit one curve, to the top probability alone.")
+    add("--target_risk", type=float, metavar="RISK", help="Find a cut-off with at most this error.")
     audit_flags.configure_sets(group)
     add(
         "--prior",
@@ -100,20 +84,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "Give a probability; a target (sensitivity=0.95, specificity=0.9 or precision=0.8); or the "
         "costs of a false positive and a false negative (costs=1,20).",
     )
-    add(
-        "--save_calibrator",
-        type=Path,
-        metavar="JSON",
-        help="Save the fitted calibrator, with any prior, cut-off, sets and threshold, to this "
-        "file.",
-    )
+    add("--save_calibrator", type=Path, metavar="JSON", help="Save everything that was fitted.")
 
 
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     if len(flags.files) > 1 and not flags.ensemble:
-        raise InputError(
-            "Give one FILE, add --ensemble to average several, or use calib-jax compare."
-        )
+        raise InputError("Give one FILE, add --ensemble to average them, or use calib-jax compare.")
     if flags.validation and len(flags.validation) != len(flags.files):
         raise InputError(
             "Give one --validation file for each FILE, in the same order, after the FILEs."
@@ -164,11 +140,9 @@ def _outputs(
 
     if flags.save_calibrator:
         if not (findings.fit.calibrator and findings.fit.fitted_on):
-            remedy = " in place of --load_calibrator" if flags.load_calibrator else ""
-            raise InputError(
-                "--save_calibrator needs data to fit on. Give --validation=FILE or "
-                f"--split{remedy}."
-            )
+            remedy = "Give --validation=FILE or --split"
+            remedy += " in place of --load_calibrator" if flags.load_calibrator else ""
+            raise InputError(f"--save_calibrator needs data to fit on. {remedy}.")
         if not findings.record.get("failures"):
             yield as_output(findings.fit.calibrator, flags.save_calibrator)
     if flags.plot:
