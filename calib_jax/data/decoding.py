@@ -12,7 +12,6 @@ from calib_jax.config.sections import MAX_IMAGE_PIXELS
 from calib_jax.data import deep_formats, unread_formats
 from calib_jax.errors import ImageTooLargeError, UnreadableImageError
 
-MAX_PIXELS = MAX_IMAGE_PIXELS
 # Not all that Pillow knows: some of its formats start other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 _GREY_MODES = ("1", "L", "LA", "F", "I", "I;16", "I;16B", "I;16L")
@@ -24,7 +23,7 @@ def read_pixels(
     content: bytes,
     name: str,
     *,
-    max_pixels: int = MAX_PIXELS,
+    max_pixels: int = MAX_IMAGE_PIXELS,
     least_side: int | None = None,
     pillow_only: bool = False,
 ) -> np.ndarray:
@@ -46,7 +45,7 @@ def read_pixels(
 
 
 def measure(
-    content: bytes, name: str, max_pixels: int = MAX_PIXELS, pillow_only: bool = False
+    content: bytes, name: str, max_pixels: int = MAX_IMAGE_PIXELS, pillow_only: bool = False
 ) -> tuple[int, int, int]:
     """The shape that `read_pixels` gives, from the header."""
     with _explained(content, name, max_pixels):

@@ -5,13 +5,13 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import listed
 from calib_jax.data.dataset import Dataset
+from calib_jax.data.group_splits import GroupError
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 from calib_jax.predictions.tables import headers, spellings
@@ -30,7 +30,7 @@ _GROUP_NAME = re.compile(
     rf"|((source|original|anon|anonymous) )?({_SUBJECTS}) ?(name|code|key|hash|file|path)?s?"
     r"|groups?"
 )
-_TURN_OFF = "--config.data.find_groups=False"
+_TURN_OFF = "`config.data.find_groups=False`"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,33 +56,35 @@ class Grouping:
             f"them image by image, add {_TURN_OFF}."
         ]
 
-    @contextlib.contextmanager
-    def explaining_errors(self) -> Iterator[None]:
-        """Adds to an error about groups where they came from, since the user didn't name them."""
-        try:
-            yield
-        except InputError as error:
-            if not self.column or "group" not in str(error):
-                raise
-            raise InputError(f"{error} {_origin(self.column)}") from error
-
 
 def find_groups(dataset: Dataset, is_enabled: bool, stored: DataRecord | None) -> Grouping:
     """`stored` is an existing run's description of its data."""
     if stored and not stored.grouping:
         return Grouping(dataset, None, None, _divided_columns(dataset))
-    column, warnings = None, list[str]()
+    column = None
     if stored and stored.grouping:
         column = stored.grouping["column"]
     elif is_enabled and dataset.train.groups is None:
         column = _only_candidate(dataset)
     if column:
-        try:
+        with explaining_origin(column):
             dataset = grouped_by(dataset, column)
-        except InputError as error:
-            raise InputError(f"{error} {_origin(column)}") from error
-    dataset = _with_merged_spellings(dataset, warnings)
+    dataset, warnings = _with_merged_spellings(dataset)
     return Grouping(dataset, column, {"column": column}, [*warnings, *_divided_columns(dataset)])
+
+
+@contextlib.contextmanager
+def explaining_origin(column: str | None) -> Iterator[None]:
+    """Adds to an error about groups where they came from, since the user didn't name them."""
+    try:
+        yield
+    except GroupError as error:
+        if not column:
+            raise
+        raise InputError(
+            f"{error} The groups come from {column!r}, because of its name. If images that share "
+            f"it are independent, add {_TURN_OFF}."
+        ) from error
 
 
 def is_group_name(name: str) -> bool:
@@ -100,30 +102,23 @@ def grouped_by(dataset: Dataset, column: str) -> Dataset:
     """Makes one of the examples' `columns` their groups, in each part that has it."""
     names = list(dataset.train.columns or {})
     if not (matches := headers.matching(names, (), column)):
-        raise InputError(
+        raise GroupError(
             f"{dataset.name} has no {column!r} with one value for each training image, so that "
             "can't be the group."
         )
-    parts: dict[str, Any] = {}
+    parts = {}
     for part, values in _values_by_part(dataset, names[matches[0]]).items():
         examples = dataset.parts[part]
         if len(empty := np.flatnonzero(_is_missing(values))):
             first = f"row {examples.ids[empty[0]]}"
             if isinstance(examples.inputs, StoredImages):
                 first = examples.inputs.name(empty[0])
-            raise InputError(
+            raise GroupError(
                 f"{dataset.name} has no {column!r} for {len(empty):,} of its {len(examples):,} "
                 f"{part} images, such as {first}. Fill it in."
             )
         parts[part] = examples.replace(groups=values)
     return dataset.replace(**parts)
-
-
-def _origin(column: str) -> str:
-    return (
-        f"The groups come from {column!r}, because of its name. If images that share it are "
-        f"independent, add {_TURN_OFF}."
-    )
 
 
 def _only_candidate(dataset: Dataset) -> str | None:
@@ -132,7 +127,7 @@ def _only_candidate(dataset: Dataset) -> str | None:
         raise InputError(
             f"{dataset.name} has {listed(names)}, and any might be the group whose images must "
             "stay in one split. Name the broadest one, as in "
-            f"--config.data.group_column={names[0]!r}, or add {_TURN_OFF}."
+            f"`config.data.group_column={names[0]!r}`, or add {_TURN_OFF}."
         )
     return names[0] if names else None
 
@@ -163,12 +158,12 @@ def _divided_columns(dataset: Dataset) -> list[str]:
                 continue
         warnings.append(
             f"Images with the same {name!r} may fall into different splits, which flatters the "
-            f"results. A new run keeps them together with --config.data.group_column={name!r}."
+            f"results. A new run keeps them together with `config.data.group_column={name!r}`."
         )
     return warnings
 
 
-def _with_merged_spellings(dataset: Dataset, warnings: list[str]) -> Dataset:
+def _with_merged_spellings(dataset: Dataset) -> tuple[Dataset, list[str]]:
     """Groups such as 17 and 17.0, or P3 and p3, become one, under the most frequent spelling."""
     groups = {part: x.groups for part, x in dataset.parts.items() if x.groups is not None}
     counts = collections.Counter(str(name) for names in groups.values() for name in names)
@@ -176,14 +171,14 @@ def _with_merged_spellings(dataset: Dataset, warnings: list[str]) -> Dataset:
     for name, _ in counts.most_common():
         by_key[_key(name)].append(name)
     if not (merged := [name for names in by_key.values() if len(names) > 1 for name in names]):
-        return dataset
-    warnings.append(f"Different spellings of a group were merged, among {listed(merged)}.")
+        return dataset, []
     usual = {name: names[0] for names in by_key.values() for name in names}
-    parts: dict[str, Any] = {
+    parts = {
         part: dataset.parts[part].replace(groups=np.array([usual[str(x)] for x in names], object))
         for part, names in groups.items()
     }
-    return dataset.replace(**parts)
+    warning = f"Different spellings of a group were merged, among {listed(merged)}."
+    return dataset.replace(**parts), [warning]
 
 
 def _values_by_part(dataset: Dataset, column: str) -> Mapping[str, np.ndarray]:

@@ -13,11 +13,15 @@ from calib_jax.errors import InputError
 _NUM_SWEEPS = 3
 
 
+class GroupError(InputError):
+    """The groups are incomplete, or allow no split."""
+
+
 def require_groups_within_parts(dataset: Dataset) -> None:
     groups = {part: set(x.groups) for part, x in dataset.parts.items() if x.groups is not None}
     for first, second in itertools.combinations(groups, 2):
         if shared := sorted(map(str, groups[first] & groups[second])):
-            raise InputError(
+            raise GroupError(
                 f"{len(shared):,} groups have images in both your {first} and your {second} split, "
                 f"which would flatter the results: {listed(shared, 5)}. Move each group into one "
                 "split."
@@ -51,7 +55,7 @@ class GroupPool:
         """Takes groups until each class is as near to its share of `count` as they allow."""
         chosen = self._choose(count) if count else []
         if count and not chosen:
-            raise InputError(
+            raise GroupError(
                 f"There are too few groups for a {name} split. The data has "
                 f"{self._counts.shape[0]:,}, and training must keep one of every class. Add "
                 f"groups, give your own splits, or set data.{name}_size to 0."

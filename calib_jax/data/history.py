@@ -1,7 +1,6 @@
 """Which examples a model has seen, and how to draw held-out splits from the others."""
 
 import base64
-import dataclasses
 import hashlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
@@ -13,7 +12,6 @@ from calib_jax._utils.stratification import stratified_order
 from calib_jax.data import group_splits
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.splits import Rows
-from calib_jax.errors import InputError
 from calib_jax.predictions.tables.spellings import name_key
 
 _DIGEST = np.dtype("<u8")
@@ -51,8 +49,7 @@ class Identities(NamedTuple):
         return found if self.groups is None else found | np.isin(self.groups, digests)
 
 
-@dataclasses.dataclass(frozen=True)
-class History:
+class History(NamedTuple):
     """The digests of the images and groups that one or more runs used, by their use.
 
     Attributes:
@@ -79,16 +76,14 @@ class History:
 
     @classmethod
     def merged(cls, histories: Iterable["History"]) -> Self:
-        members = [vars(history) for history in histories]
-        return cls(*(_union(x[field.name] for x in members) for field in dataclasses.fields(cls)))
+        return cls(*map(_union, zip(*histories, strict=True)))
 
     @classmethod
     def from_json(cls, stored: Json) -> Self:
-        texts = (stored[field.name] for field in dataclasses.fields(cls))
-        return cls(*(np.frombuffer(base64.b64decode(text), _DIGEST) for text in texts))
+        return cls(*(np.frombuffer(base64.b64decode(stored[x]), _DIGEST) for x in cls._fields))
 
     def to_json(self) -> Json:
-        return {name: base64.b64encode(x.tobytes()).decode() for name, x in vars(self).items()}
+        return {name: base64.b64encode(x.tobytes()).decode() for name, x in self._asdict().items()}
 
 
 class Exposure:
@@ -140,7 +135,7 @@ class Exposure:
             else:
                 drawn = drawn[~self._is_seen(name, part)[drawn]]
             if not len(drawn):
-                raise InputError(
+                raise group_splits.GroupError(
                     f"Nothing is left for the {name} split: an earlier run that this one learns "
                     "from has used every image that it could take, or others of the same group. "
                     f"Add new images, set data.{name}_size to 0, or train without that run."

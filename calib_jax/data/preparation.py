@@ -15,7 +15,7 @@ from calib_jax.config.factories import Registry
 from calib_jax.config.sections import DataConfig
 from calib_jax.data import input_shapes, intensities, split_warnings, surveys, unreadable
 from calib_jax.data.dataset import Dataset, Examples
-from calib_jax.data.group_columns import find_groups
+from calib_jax.data.group_columns import explaining_origin, find_groups
 from calib_jax.data.history import History
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.readers.catalog import read_dataset, refuse_keys
@@ -61,7 +61,7 @@ def prepare_data(
     dataset, skipped = unreadable.readable_dataset(dataset, config, stored, root, pillow_only)
     grouping = find_groups(select(dataset) if select else dataset, config.find_groups, stored)
     dataset = grouping.dataset
-    with grouping.explaining_errors():
+    with explaining_origin(grouping.column):
         drawn = draw_splits(survey_dataset(dataset, config, together), config, inherited)
 
     window = (view.intensity_range if view else None) if stored else _intensity_range(drawn, config)

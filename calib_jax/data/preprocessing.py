@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from calib_jax._utils.records import Record
+from calib_jax.config.sections import MAX_IMAGE_PIXELS
 from calib_jax.data import decoding, intensities
 from calib_jax.errors import InputError
 from calib_jax.images.pixels import with_pillow
@@ -42,7 +43,7 @@ class Preprocessing(Record):
     width: int
     channels: int
     center_crop: float = 1.0
-    max_pixels: int = decoding.MAX_PIXELS
+    max_pixels: int = MAX_IMAGE_PIXELS
     intensity_range: intensities.Range | None = None
     has_integer_intensities: bool = False
     pillow_only: bool = False

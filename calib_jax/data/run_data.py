@@ -8,13 +8,14 @@ from jax.sharding import Mesh
 from calib_jax._jax import multihost
 from calib_jax._utils.storage import Json
 from calib_jax.config.sections import DataConfig
-from calib_jax.data import sources, streamed_sources
+from calib_jax.data import sources
 from calib_jax.data.dataset import Examples
 from calib_jax.data.history import History
 from calib_jax.data.order import TrainingOrder
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.run_splits import RunSplits
 from calib_jax.data.stored import Files, StoredImages
+from calib_jax.data.streamed_sources import Stream, StreamedTrainingSource
 from calib_jax.errors import InputError
 from calib_jax.predictions.tables import table_files
 from calib_jax.runs.data_record import DataRecord
@@ -63,7 +64,7 @@ class RunData:
         return [name.removeprefix(f"{root}/") for name in images.names()]
 
     def history(self) -> History:
-        return self.drawn.history()
+        return History.of_splits(self.drawn.rows, self.drawn.source.identities)
 
     def splits_seen_by(self, history: History) -> list[str]:
         return self.drawn.source.exposure(history).seen_splits(self.drawn.rows)
@@ -104,16 +105,15 @@ class RunData:
         stream = dataclasses.replace(
             self._stream(train), min_crop_area=config.min_crop_area, seed=order.seed
         )
-        return streamed_sources.StreamedTrainingSource(stream, order, view, num_steps)
+        return StreamedTrainingSource(stream, order, view, num_steps)
 
     def evaluation_source(self, examples: Examples) -> sources.EvaluationSource:
         if is_streamed(examples, self.config):
-            return streamed_sources.StreamedEvaluationSource(self._stream(examples))
+            return self._stream(examples)
         return sources.DeviceEvaluationSource(examples, len(self.class_names), self.mesh)
 
-    def _stream(self, examples: Examples) -> streamed_sources.Stream:
-        num_classes = len(self.class_names)
-        return streamed_sources.Stream(examples, num_classes, self.mesh, self.config.num_workers)
+    def _stream(self, examples: Examples) -> Stream:
+        return Stream(examples, len(self.class_names), self.mesh, self.config.num_workers)
 
 
 def is_streamed(examples: Examples, config: DataConfig) -> bool:

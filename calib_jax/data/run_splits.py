@@ -61,9 +61,6 @@ class RunSplits:
         part, rows = self.rows[split]
         return self.source.surveys[part][rows]
 
-    def history(self) -> History:
-        return History.of_splits(self.rows, self.source.identities)
-
 
 def survey_dataset(
     dataset: Dataset, config: DataConfig, keep_copies_together: bool | None

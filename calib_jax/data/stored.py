@@ -130,8 +130,7 @@ class StoredImages(Record):
         def fill(index: int) -> None:
             pixels[index] = view.central(*self.source(index))
 
-        for _ in in_threads(fill, range(len(self))):
-            pass
+        list(in_threads(fill, range(len(self))))
         return pixels
 
     def _view(self) -> Preprocessing:

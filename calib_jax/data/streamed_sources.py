@@ -31,7 +31,7 @@ _MAX_ROWS_A_PIECE = 32  # a thread's unit of work, which bounds what is held in 
 
 @dataclasses.dataclass(frozen=True)
 class Stream:
-    """Reads this host's shard of each batch.
+    """Reads this host's shard of each batch. It is an `EvaluationSource`.
 
     Attributes:
       num_workers: processes that decode; with 0, threads of this one do.
@@ -47,6 +47,13 @@ class Stream:
     seed: int = 0
 
     def batches(
+        self, batch_size: int, shuffle_seed: int | None = None, *, group_size: int | None = None
+    ) -> Iterator[Batch]:
+        rows = evaluation_rows(len(self.examples), batch_size, self.mesh.size, shuffle_seed)
+        for batch in self.read(rows[:, None].__getitem__, range(len(rows))):
+            yield batch.replace(inputs=_scaled(batch.inputs))
+
+    def read(
         self, rows_of: Callable[[int], np.ndarray], steps: range
     ) -> Generator[Batch, None, None]:
         """Batches of stored pixels. `rows_of(step)` is as `TrainingOrder.rows` gives it."""
@@ -77,19 +84,6 @@ class Stream:
                 yield _to_batch(columns, self.num_classes, sharding)
 
 
-class StreamedEvaluationSource:
-    def __init__(self, stream: Stream):
-        self._stream = stream
-
-    def batches(
-        self, batch_size: int, shuffle_seed: int | None = None, *, group_size: int | None = None
-    ) -> Iterator[Batch]:
-        stream = self._stream
-        rows = evaluation_rows(len(stream.examples), batch_size, stream.mesh.size, shuffle_seed)
-        for batch in stream.batches(rows[:, None].__getitem__, range(len(rows))):
-            yield batch.replace(inputs=_scaled(batch.inputs))
-
-
 class StreamedTrainingSource:
     def __init__(self, stream: Stream, order: TrainingOrder, view: TrainingView, num_steps: int):
         self.order, self._stream, self._num_steps = order, stream, num_steps
@@ -100,7 +94,7 @@ class StreamedTrainingSource:
     def batch(self, step: int) -> Batch:
         if self._batches is None or step != self._next_step:
             self.close()
-            self._batches = self._stream.batches(self.order.rows, range(step, self._num_steps))
+            self._batches = self._stream.read(self.order.rows, range(step, self._num_steps))
         self._next_step = step + 1
         return self._view(next(self._batches), np.uint32(self.order.seed), np.int32(step))
 

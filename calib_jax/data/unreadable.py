@@ -25,9 +25,8 @@ def readable_dataset(
         part = _without_skipped_before(part, stored, root)
         parts[name], errors[name] = skip_if_asked(part, config, pillow_only)
     if not len(parts["train"]):
-        raise InputError(
-            " ".join(["None of the images can be read.", *[*errors["train"].values()][:1]])
-        )
+        example = next(iter(errors["train"].values()), "")
+        raise InputError(f"None of the images can be read. {example}".strip())
     new_errors = {name: error for part in errors.values() for name, error in part.items()}
     return dataset.replace(**parts), (stored.skipped if stored else {}) | new_errors
 

@@ -48,13 +48,9 @@ class Layers:
         )(x)
 
 
-def dropout(x: jax.Array, rate: float, train: bool) -> jax.Array:
-    return nn.Dropout(rate, deterministic=not train)(x) if rate else x
-
-
-def channel_dropout(x: jax.Array, rate: float, train: bool) -> jax.Array:
-    """Drops whole channels of each example."""
-    return nn.Dropout(rate, broadcast_dims=(1, 2), deterministic=not train)(x) if rate else x
+def dropout(x: jax.Array, rate: float, train: bool, *, whole_channels: bool = False) -> jax.Array:
+    shared_axes = (1, 2) if whole_channels else ()
+    return nn.Dropout(rate, shared_axes, deterministic=not train)(x) if rate else x
 
 
 class Convolution(nn.Module):
@@ -72,7 +68,7 @@ class Convolution(nn.Module):
         x = self.layers.conv(x, self.features, 3, self.stride)
         x = nn.relu(self.layers.norm(x, train)) if self.activated else x
         x = dropout(x, self.dropout_rate, train)
-        return channel_dropout(x, self.channel_dropout_rate, train)
+        return dropout(x, self.channel_dropout_rate, train, whole_channels=True)
 
 
 class Head(nn.Module):

@@ -77,15 +77,10 @@ class ResNet(Network):
         else:
             layers = Layers(self.dtype, self.axis_name)
             stem, head = Convolution(layers, 64), Head(layers, self.num_classes)
-        groups: list[list[Part]] = [
-            [
-                ResidualBlock(
-                    layers, 64 * 2**group, 2 if group and not block else 1, self.bottleneck
-                )
-                for block in range(size)
-            ]
-            for group, size in enumerate(self.blocks)
-        ]
+        groups: list[list[Part]] = []
+        for group, size in enumerate(self.blocks):
+            features, strides = 64 * 2**group, [2 if group else 1, *[1] * (size - 1)]
+            groups.append([ResidualBlock(layers, features, x, self.bottleneck) for x in strides])
         return stem, groups, head
 
 

@@ -151,7 +151,8 @@ def vit(
     architecture = architecture or _architecture_in(pretrained or "")
     checks.choice("architecture", architecture, ARCHITECTURES)
     given = {"width": width, "depth": depth, "num_heads": num_heads, "patch_size": patch_size}
-    sizes = ARCHITECTURES[architecture] | {name: x for name, x in given.items() if x is not None}
+    sizes: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
+    sizes = ARCHITECTURES[architecture] | sizes
     for name, size in sizes.items():
         checks.integer(name, size, at_least=1)
     if sizes["width"] % sizes["num_heads"]:

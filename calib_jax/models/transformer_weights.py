@@ -49,10 +49,8 @@ def with_transformer_weights(
     _fold_in_positions(weights, params["stem", "positions"].shape)
     for path, initial in params.items():
         part, layer, *leaf = path
-        name = (
-            _OUTSIDE_THE_BLOCKS.get(layer)
-            or f"encoder.layer.{in_order.index(part)}.{layers[layer]}"
-        )
+        if not (name := _OUTSIDE_THE_BLOCKS.get(layer)):
+            name = f"encoder.layer.{in_order.index(part)}.{layers[layer]}"
         name += "" if not leaf else ".bias" if leaf == ["bias"] else ".weight"
         loaded = weights.pop(name, np.empty(0))
         if leaf == ["kernel"]:
@@ -77,10 +75,8 @@ def _fold_in_positions(weights: dict[str, np.ndarray], shape: tuple[int, ...]) -
         return
     weights[token] = weights[token].astype(np.float32) + table[:, :1]
     # JAX's usual bicubic kernel differs from PyTorch's, enough to move the features by 5%.
-    grid = jax.image.resize(
-        table[:, 1:].reshape(1, side, side, width), shape, "cubic-pytorch", False
-    )
-    weights[positions] = np.asarray(grid)
+    grid = table[:, 1:].reshape(1, side, side, width)
+    weights[positions] = np.asarray(jax.image.resize(grid, shape, "cubic-pytorch", False))
 
 
 def _mismatch(model: VisionTransformer, cause: str) -> InputError:

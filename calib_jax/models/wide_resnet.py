@@ -1,6 +1,5 @@
 """Wide ResNets (Zagoruyko and Komodakis, 2016), laid out as in uncertainty-baselines."""
 
-import functools
 from typing import Any
 
 import flax.linen as nn
@@ -8,15 +7,7 @@ import jax
 
 from calib_jax._utils import checks
 from calib_jax.errors import InputError
-from calib_jax.models.network import (
-    Convolution,
-    Head,
-    Layers,
-    Network,
-    Part,
-    channel_dropout,
-    dropout,
-)
+from calib_jax.models.network import Convolution, Head, Layers, Network, Part, dropout
 
 _HE_NORMAL = nn.initializers.he_normal()
 
@@ -30,8 +21,10 @@ class PreActivationBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        def drop(x: jax.Array) -> jax.Array:
+            return dropout(x, self.channel_dropout_rate, train, whole_channels=True)
+
         layers = self.layers
-        drop = functools.partial(channel_dropout, rate=self.channel_dropout_rate, train=train)
         y = layers.conv(drop(nn.relu(layers.norm(x, train))), self.features, 3, self.stride)
         y = dropout(y, self.dropout_rate, train)
         y = drop(layers.conv(drop(nn.relu(layers.norm(y, train))), self.features, 3))
@@ -52,13 +45,9 @@ class WideResNet(Network):
             self.dtype, self.axis_name, _HE_NORMAL, same_padding=True, family=self.family
         )
         rates = self.dropout_rate, self.channel_dropout_rate
+        rest = [1] * ((self.depth - 4) // 6 - 1)  # the strides after a group's first block
         groups: list[list[Part]] = [
-            [
-                PreActivationBlock(
-                    layers, features * self.width, stride if block == 0 else 1, *rates
-                )
-                for block in range((self.depth - 4) // 6)
-            ]
+            [PreActivationBlock(layers, features * self.width, x, *rates) for x in [stride, *rest]]
             for features, stride in ((16, 1), (32, 2), (64, 2))
         ]
         stem = Convolution(layers, 16, activated=False, channel_dropout_rate=rates[1])

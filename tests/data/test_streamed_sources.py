@@ -21,7 +21,7 @@ from calib_jax.data.order import TrainingOrder
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource, TrainingView
 from calib_jax.data.stored import NUM_THREADS, StoredImages
-from calib_jax.data.streamed_sources import Stream, StreamedEvaluationSource, StreamedTrainingSource
+from calib_jax.data.streamed_sources import Stream, StreamedTrainingSource
 from calib_jax.errors import InputError
 
 VIEW = Preprocessing(height=28, width=28, channels=1)
@@ -51,7 +51,7 @@ def test_training_batches_are_those_on_the_devices_from_any_step(num_workers):
 
 def test_evaluation_batches_are_those_on_the_devices():
     sources = (
-        StreamedEvaluationSource(Stream(stored(), 10, mesh_of(4))),
+        Stream(stored(), 10, mesh_of(4)),
         DeviceEvaluationSource(stored(), 10, mesh_of(4)),
     )
     first, second = (list(source.batches(50, shuffle_seed=1)) for source in sources)
@@ -95,7 +95,7 @@ def test_an_unreadable_image_in_a_stream_is_named(tmp_path):
     train = read_dataset("custom", tmp_path).train
     stream = Stream(train.replace(inputs=train.inputs.replace(preprocessing=VIEW)), 2, mesh_of(1))
     with pytest.raises(InputError, match=r"b_1\.png can't be read"):
-        list(StreamedEvaluationSource(stream).batches(2))
+        list(stream.batches(2))
 
 
 def test_a_streamed_autolabel_run_is_the_same_run(finished_run, tmp_path):

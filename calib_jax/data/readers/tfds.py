@@ -29,12 +29,12 @@ _CONVERTED = "records.array_record"
 
 
 def find_tfds(
-    tfds_name: str, search: Search, name: str | None = None, group_column: str | None = None
+    tfds_name: str, search: Search, name: str, group_column: str | None
 ) -> Dataset | None:
     """`tfds_name` is NAME, NAME/CONFIG, or either with :VERSION."""
     if not (folder := prepared_folder(tfds_name, search)):
         return None
-    dataset = Prepared(folder, group_column=group_column).dataset(name or tfds_name)
+    dataset = Prepared(folder, group_column=group_column).dataset(name)
     return group_columns.grouped_by(dataset, group_column) if group_column else dataset
 
 
@@ -44,9 +44,8 @@ def prepared_folder(tfds_name: str, search: Search) -> epath.Path | None:
     root, stem = search.root, location.partition("/")[0]
     if root.parent.name == stem and (root / _INFO).exists():
         return root
-    base = (
-        root / location if root.name != stem or (root / stem).exists() else root.parent / location
-    )
+    is_inside = root.name == stem and not (root / stem).exists()
+    base = (root.parent if is_inside else root) / location
     versions = _versions(base, version)
     if not versions and base.is_dir():
         configs = [path for path in base.iterdir() if _versions(path, version)]
@@ -163,10 +162,8 @@ class Prepared:
             labels.append(self._label_of(example))
             keys.append(self._source_position(example))
             for name, values in columns.items():
-                value = example.get(name, "")
-                values.append(
-                    value.decode(errors="replace") if type(value) is bytes else str(value)
-                )
+                x = example.get(name, "")
+                values.append(x.decode(errors="replace") if isinstance(x, bytes) else str(x))
         if len(labels) != expected:
             raise InputError(
                 f"The {split} files in {self._folder} are cut short or damaged: they hold "
