@@ -7,6 +7,7 @@ import numpy as np
 import optax
 import pytest
 from helpers import assert_trees_close, image_batch, make_context
+from random_weights import random_variables
 from scipy import optimize, special, stats
 from user_code import Transformer
 
@@ -99,7 +100,7 @@ def test_both_passes_share_one_dropout_mask():
     # Identical examples make the two mixtures equal, so the outputs differ only by their masks.
     batch = jax.tree.map(lambda x: jnp.repeat(x[:1], 4, axis=0), image_batch())
     model = Transformer(10, dropout=0.5)
-    params = jax.jit(model.init, static_argnums=2)(jax.random.key(0), batch.inputs, False)["params"]
+    params = random_variables(model, batch.inputs.shape[1:])["params"]
 
     @jax.jit
     def outputs():
@@ -148,7 +149,7 @@ def lambdas(monkeypatch):
 
 def test_mit_a_draws_lambdas_for_each_stage(lambdas):
     model, batch = models.small(10, width=2), image_batch(4)
-    variables = dict(jax.jit(model.init)(jax.random.key(0), batch.inputs))
+    variables = random_variables(model, batch.inputs.shape[1:])
     stages = TrainingPass(model, variables.pop("params"), variables, jax.random.key(0)).stages
     methods.mit().loss(make_context(), stages, batch)
     assert len({lam1 for lam1, _ in lambdas}) == len(stages) == 4

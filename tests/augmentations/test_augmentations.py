@@ -47,8 +47,8 @@ def test_padding_is_never_a_partner():
     batch = one_hot_batch(10)
     mask = np.array([1, 0, 1, 1, 0, 0, 1, 0, 0, 0], bool)
     batch = batch.replace(mask=mask, inputs=jnp.where(mask[:, None], batch.inputs, np.nan))
-    for seed in range(10):
-        mixed = augmentations.mixup().apply(make_context(seed), batch, 2)
+    apply = jax.jit(lambda seed: augmentations.mixup().apply(make_context(seed), batch, 2))
+    for mixed in jax.device_get([apply(seed) for seed in range(10)]):
         assert sorted(mixed.extras["minor_labels"][mask].tolist()) == [0, 2, 3, 6]
         assert np.isfinite(mixed.inputs[mask]).all()
 
@@ -123,7 +123,9 @@ def test_cutmix_mixes_targets_by_the_area_that_it_pasted(per_example):
     batch = calib_jax.Batch.create(inputs, jnp.arange(size), size)
     cutmix = augmentations.cutmix(per_example=per_example, probability=0.5 if per_example else 1.0)
     for bucket in (None, 3):
-        mixed = cutmix.apply(make_context(0, size), batch, bucket)
+        mixed = jax.jit(lambda x, bucket=bucket: cutmix.apply(make_context(0, size), x, bucket))(
+            batch
+        )
         areas = [
             np.bincount(x.astype(int).ravel(), None, size) / x.size
             for x in np.asarray(mixed.inputs)

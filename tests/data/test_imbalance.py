@@ -63,13 +63,18 @@ def test_balanced_sampling_draws_each_class_equally():
 @pytest.mark.parametrize("method", [methods.erm(), methods.mit()], ids=["erm", "mit"])
 def test_logit_adjustment_is_the_method_on_a_network_with_those_biases(method):
     batch, offsets = image_batch(8), log_prior(np.arange(1, 11))
-    kernel = jax.random.normal(jax.random.key(0), (784, 10)) / 28
+    kernel = np.random.default_rng(0).standard_normal((784, 10), "f4") / 28
 
-    def stages(bias):
-        return [lambda x, key=None: x.reshape(len(x), -1) @ kernel + bias]
+    def loss(method, bias):
+        stages = [lambda x, key=None: x.reshape(len(x), -1) @ kernel + bias]
+        return method.loss(make_context(), stages, batch)[0]
 
-    adjusted = with_logit_adjustment(method, offsets).loss(make_context(), stages(0.0), batch)[0]
-    expected = method.loss(make_context(), stages(np.log(np.arange(1, 11) / 55)[None]), batch)[0]
+    @jax.jit
+    def both():
+        biases = np.log(np.arange(1, 11) / 55)[None]
+        return loss(with_logit_adjustment(method, offsets), 0.0), loss(method, biases)
+
+    adjusted, expected = both()
     np.testing.assert_allclose(adjusted, expected, rtol=1e-5)
 
 

@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from helpers import fashion, slow, small_config, snapshot
 from PIL import Image, ImageOps
+from random_weights import random_variables
 
 import calib_jax
 from calib_jax import models
@@ -23,21 +24,10 @@ TRANSFORMER = {"width": 16, "depth": 2, "num_heads": 2, "patch_size": 8}
 
 
 def converted(model, backend=onnx_format, **classifier):
-    """The exported network and its Predictor. Every variable is random, so none hides errors."""
-    rng = np.random.default_rng(0)
-
-    def drawn(path, shape):
-        if path[-1].key in ("var", "scale"):
-            return rng.uniform(0.5, 1.0, shape.shape).astype("f4")
-        fan_in = np.prod(shape.shape[:-1]) if path[-1].key == "kernel" else 25
-        return rng.standard_normal(shape.shape, "f4") / np.float32(np.sqrt(fan_in))
-
-    shapes = jax.eval_shape(
-        lambda: model.init(jax.random.key(0), jnp.zeros((1, 33, 40, 3)), train=False)
-    )
+    """The exported network and its Predictor."""
     predictor = Predictor(
         models.Classifier(model, **classifier),
-        jax.tree.map_with_path(drawn, shapes),
+        random_variables(model, (33, 40, 3)),
         class_names="abc",
         temperature=1.7,
         biases=[0.5, 0, -1],

@@ -75,7 +75,9 @@ def make_batch(num_classes, pixels=None, labels=None):
 @functools.cache
 def plain_state(num_classes):
     info = DataInfo(num_classes=num_classes, input_shape=SHAPE)
-    return init_state(Staged(num_classes), Method(), OPTIMIZER, info, num_steps=9)
+    return jax.jit(
+        lambda: init_state(Staged(num_classes), Method(), OPTIMIZER, info, num_steps=9)
+    )()
 
 
 def make_state(method, num_classes):

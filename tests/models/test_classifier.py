@@ -50,16 +50,20 @@ def sampled_run(tmp_path_factory):
 def test_samples_drop_units_at_the_rate_and_leave_batch_norm_alone():
     ones = jnp.ones((3, 100))
     variables = Masked().init(jax.random.key(0), ones, False)
-    members = np.asarray(Classifier(Masked(), num_samples=20).member_logits(variables, ones))
+
+    def member_logits(classifier, inputs):
+        return np.asarray(jax.jit(classifier.member_logits)(variables, inputs))
+
+    members = member_logits(Classifier(Masked(), num_samples=20), ones)
     assert np.unique(members).tolist() == pytest.approx([0, 4 / 3])
     assert np.mean(members == 0) == pytest.approx(0.25, abs=0.03)
     assert (members == members[:, :1]).all() and len(np.unique(members[:, 0], axis=0)) == 20
     fewer = Classifier(Masked(), num_samples=3)
-    np.testing.assert_array_equal(fewer.member_logits(variables, ones[:1]), members[:3, :1])
+    np.testing.assert_array_equal(member_logits(fewer, ones[:1]), members[:3, :1])
     expected = np.log(special.softmax(members[:3], axis=-1).mean(axis=0))
-    np.testing.assert_allclose(fewer.logits(variables, ones), expected, atol=1e-6)
+    np.testing.assert_allclose(jax.jit(fewer.logits)(variables, ones), expected, atol=1e-6)
     other_seed = Classifier(Masked(), num_samples=3, seed=1)
-    assert (other_seed.member_logits(variables, ones) != members[:3]).any()
+    assert (member_logits(other_seed, ones) != members[:3]).any()
 
 
 @pytest.mark.parametrize(

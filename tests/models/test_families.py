@@ -25,6 +25,7 @@ from helpers import (
     tiny_config,
 )
 from PIL import Image
+from random_weights import random_variables
 from scipy import special, stats
 from sklearn.datasets import make_moons
 
@@ -60,7 +61,7 @@ FAMILIES = {
 
 
 def trained(model, steps=3, optimizer=SGD):
-    state = init_state(model, Method(), optimizer, INFO, num_steps=steps)
+    state = jax.jit(lambda: init_state(model, Method(), optimizer, INFO, num_steps=steps))()
     step = jax.jit(make_train_step(model, Method(), optimizer))
     for _ in range(steps):
         state, _ = step(state, BATCH)
@@ -125,8 +126,8 @@ def test_a_step_lowers_for_accelerators_in_bfloat16(name, monkeypatch):
 
 def test_a_batchensembles_member_is_the_plain_network_with_scaled_kernels():
     model = NETWORKS["small"](family=BatchEnsemble(num_members=3))
-    variables = jax.device_get(trained(model).variables)
-    members = Classifier(model).member_logits(variables, BATCH.inputs)
+    variables, plain = random_variables(model, INFO.input_shape), jax.jit(NETWORKS["small"]().apply)
+    members = np.asarray(jax.jit(Classifier(model).member_logits)(variables, BATCH.inputs))
     for member in range(3):
         params = {}
         for name, part in variables["params"].items():
@@ -136,13 +137,13 @@ def test_a_batchensembles_member_is_the_plain_network_with_scaled_kernels():
             if name == "head":
                 own["bias"] = part[layer]["bias"] * s + part["PerMember_2"]["bias"][member]
             params[name] = {**part, layer: own}
-        expected = NETWORKS["small"]().apply({**variables, "params": params}, BATCH.inputs)
+        expected = plain({**variables, "params": params}, BATCH.inputs)
         np.testing.assert_allclose(members[member], expected, atol=1e-5)
 
 
 def test_mimos_members_see_each_example_equally_often_and_in_their_own_orders():
     family = Mimo(num_members=3, batch_repetitions=4, aligned_fraction=0.25)
-    rows = np.asarray(family.draw_rows(jax.random.key(0), 32))
+    rows = np.asarray(jax.jit(lambda: family.draw_rows(jax.random.key(0), 32))())
     assert all((np.bincount(column) == 4).all() for column in rows.T)
     assert (rows[:32] == rows[:32, :1]).all()
     assert max(np.mean(rows[32:, a] == rows[32:, b]) for a, b in ((0, 1), (0, 2), (1, 2))) < 0.15
@@ -174,12 +175,16 @@ def test_sngps_operator_norms_stay_near_a_bound_that_binds(network):
                 layer = context.module.clone(name=None)
                 own = {"params": context.module.variables["params"]}
                 matrix = layer.apply(own, jnp.eye(np.prod(shape)).reshape(-1, *shape))
-                seen.append(np.linalg.norm(np.reshape(matrix, (len(matrix), -1)), 2))
+                seen.append(matrix.reshape(len(matrix), -1))
             return call(*args, **kwargs)
 
-        with flax.linen.intercept_methods(record):
-            model.apply(variables, BATCH.inputs)
-        return np.array(seen)
+        @jax.jit
+        def matrices(variables):
+            with flax.linen.intercept_methods(record):
+                model.apply(variables, BATCH.inputs)
+            return seen
+
+        return np.array([np.linalg.norm(matrix, 2) for matrix in matrices(variables)])
 
     bounded, free = (norms(Sngp(num_features=16, norm_bound=x)) for x in (0.5, 100.0))
     assert free.min() > 0.6
@@ -187,7 +192,7 @@ def test_sngps_operator_norms_stay_near_a_bound_that_binds(network):
 
 
 def test_random_features_are_orthogonal_in_blocks_and_as_long_as_normal_ones():
-    weights = np.asarray(orthogonal_features(jax.random.key(0), 20, 510))
+    weights = np.asarray(jax.jit(lambda: orthogonal_features(jax.random.key(0), 20, 510))())
     products = weights[:, 20:40].T @ weights[:, 20:40]
     np.testing.assert_allclose(products, np.diag(np.diag(products)), atol=1e-4)
     assert stats.kstest(np.linalg.norm(weights, axis=0), stats.chi(20).cdf).pvalue > 0.01

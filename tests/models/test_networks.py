@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import assert_trees_close, image_batch
+from random_weights import random_variables
 
 from calib_jax import models
 from calib_jax.models.forward_pass import TrainingPass
@@ -42,16 +43,16 @@ def test_bfloat16_keeps_parameters_and_logits_in_float32_at_any_size(name):
 
 def test_the_stages_compose_to_the_network():
     model, inputs = models.wide_resnet(10, depth=10, width=1), image_batch(4).inputs
-    variables = jax.jit(model.init)(jax.random.key(0), inputs)
+    variables = random_variables(model, inputs.shape[1:])
 
     @jax.jit
-    def both():
+    def both(variables):
         state = {"batch_stats": variables["batch_stats"]}
         network = TrainingPass(model, variables["params"], state, jax.random.key(0))
         by_stage = forward(network.stages, inputs), network.model_state
         return by_stage, model.apply(variables, inputs, True, mutable=["batch_stats"])
 
-    assert_trees_close(*both(), atol=1e-6)
+    assert_trees_close(*both(variables), atol=1e-6)
 
 
 def test_a_stage_for_each_block_keeps_the_parameters():
@@ -63,10 +64,10 @@ def test_a_stage_for_each_block_keeps_the_parameters():
 
 def test_normalisation_is_inside_the_model():
     plain, inputs = models.small(10, width=2), image_batch(4).inputs
-    variables = jax.jit(plain.init)(jax.random.key(0), inputs)
+    variables = random_variables(plain, inputs.shape[1:])
     normalizing = models.small(10, width=2, mean=(0.3,), std=(0.5,))
-    expected = plain.apply(variables, (inputs - 0.3) / 0.5)
-    np.testing.assert_allclose(normalizing.apply(variables, inputs), expected, atol=1e-6)
+    expected = jax.jit(plain.apply)(variables, (inputs - 0.3) / 0.5)
+    np.testing.assert_allclose(jax.jit(normalizing.apply)(variables, inputs), expected, atol=1e-6)
 
 
 def test_an_impossible_depth_is_refused():

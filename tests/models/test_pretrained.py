@@ -1,5 +1,6 @@
 """ResNets from safetensors files with torchvision's names, against a forward pass in NumPy."""
 
+import functools
 import itertools
 
 import jax
@@ -68,8 +69,13 @@ def resnet18_file(tmp_path_factory):
     return path
 
 
+@functools.cache
+def shapes_of(model):
+    return jax.eval_shape(model.init, jax.random.key(0), IMAGES)
+
+
 def loaded(model):
-    return with_pretrained_weights(model, jax.eval_shape(model.init, jax.random.key(0), IMAGES))
+    return with_pretrained_weights(model, shapes_of(model.clone(pretrained=None)))
 
 
 @pytest.mark.parametrize(

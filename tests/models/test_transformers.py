@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import as_flags, assert_trees_close, examples, save_classes, tiny_config
 from PIL import Image
+from random_weights import random_variables
 from safetensors.numpy import save_file
 from scipy import special
 from sklearn.linear_model import LogisticRegression
@@ -90,7 +91,7 @@ def test_loaded_weights_give_a_numpy_forward_pass(kind, tmp_path):
         patch_size=4,
         **SIZES,
     )
-    variables = with_pretrained_weights(model, jax.jit(model.init)(jax.random.key(0), images))
+    variables = with_pretrained_weights(model, random_variables(model, images.shape[1:]))
     expected = numpy_features(weights, kind, (images - np.array(model.mean)) / np.array(model.std))
     features = jax.jit(models.Classifier(model).features)(variables, images)
     np.testing.assert_allclose(features, expected, atol=1e-4)

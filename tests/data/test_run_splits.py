@@ -18,7 +18,7 @@ from calib_jax.data import from_arrays, stored
 from calib_jax.data.splits import split_rows
 from calib_jax.errors import InputError
 
-TINY = {"num_epochs": 1, "batch_size": 8, "model.width": 2}
+TINY = {"num_epochs": 1, "batch_size": 8, "model.name": "user_code:Perceptron"}
 
 
 def noise(count, seed=0):
