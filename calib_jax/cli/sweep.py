@@ -56,7 +56,7 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     failed = sweep.run(runs)
     if flags.index is None:
         results = study_results.read(flags.output_dir)
-        print("\n" + formats.render(summary.summarize(results), "terminal"))
+        console.show("\n" + formats.render(summary.summarize(results), "terminal"))
         console.show(f"Report: {page.write_report(flags.output_dir, results)}")
     for folder, cause in failed.items():
         console.show(f"error: {folder} failed: {cause}", is_error=True)

@@ -2,11 +2,15 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from calib_jax._utils.text import warn
 from calib_jax.cli import audit_flags, process
 from calib_jax.cli.console import Console
 from calib_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from calib_jax.studies.records import StudyResults
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,11 +59,14 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     from calib_jax.studies import formats, study_results, summary
 
     if flags.merge_figures and not flags.metrics:
-        flags.metrics = study_results.read_for_merging(flags.merge_figures)["metrics"]
+        flags.metrics = study_results.read_saved(flags.merge_figures).metrics
     results = read_results(flags, others)
     if flags.merge_figures:
         results = study_results.merged(results, flags.merge_figures)
-    blocks = summary.summarize(results, flags.baseline)
+    blocks = [
+        block.replace(notes=[console.with_flags(note) for note in block.notes])
+        for block in summary.summarize(results, flags.baseline)
+    ]
     if flags.save_figures:  # it may be the file of --merge_figures, whose runs it keeps
         added = [file for _, *files in flags.predictions for file in files]
         study_results.save(results, flags.save_figures, inputs=[flags.study_dir, *added])
@@ -68,7 +75,7 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
         warn(note for block in blocks for note in block.notes)
 
 
-def read_results(flags: argparse.Namespace, others: list[str]) -> dict:
+def read_results(flags: argparse.Namespace, others: list[str]) -> "StudyResults":
     audit_flags.refuse(others)
     if any(not 2 <= len(words) <= 3 for words in flags.predictions):
         raise InputError("--predictions takes a NAME, a test FILE and perhaps a validation FILE.")
@@ -80,10 +87,10 @@ def read_results(flags: argparse.Namespace, others: list[str]) -> dict:
         flags.study_dir, flags.metrics, final_epoch_only=bool(flags.ensembles or flags.predictions)
     )
     if flags.ensembles:
-        added_rows.add_ensembles(results, flags.study_dir)
+        results = added_rows.with_ensembles(results, flags.study_dir)
     for name, *files in flags.predictions:
         paths, options = [Path(file) for file in files], audit_flags.read_options(flags)
-        added_rows.add_predictions(
+        results = added_rows.with_predictions(
             results, flags.study_dir, name, paths, options, flags.validation_labels
         )
     return results

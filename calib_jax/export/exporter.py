@@ -67,7 +67,7 @@ def export_run(
     """
     backend, run, folder = _backend(format), StoredRun.open(run_dir), storage.absolute(output_dir)
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"--output_dir must be a folder, and {folder} is a file.")
+        raise InputError(f"`output_dir` must be a folder, and {folder} is a file.")
     for file_name in ("model.json", f"model.{format}"):
         output_files.require_replaceable(folder / file_name, _EXPORT)
     predictor = load(run_dir, model=model)
@@ -76,11 +76,10 @@ def export_run(
     inputs = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("N"), *predictor.input_shape), dtype)
     card = model_card.describe(run, predictor, name, inputs)
     card["cutoff"] = model_card.cutoff(run, predictor, target_risk, level) if target_risk else None
-    card["prediction_sets"] = (
-        model_card.prediction_sets(run, predictor, coverage, per_class_coverage, set_score)
-        if coverage
-        else None
-    )
+    card["prediction_sets"] = None
+    if coverage:
+        sets = model_card.prediction_sets(run, predictor, coverage, per_class_coverage, set_score)
+        card["prediction_sets"] = sets
     card["stablehlo"] = model_card.stablehlo_record(folder, format)
     _require_no_other_model(folder, format, card)
     content, card["largest_difference"] = checked_conversion(predictor, backend, name, inputs)
@@ -118,9 +117,8 @@ def checked_conversion(
 def _serving_function(predictor: Predictor) -> Callable[[Any, jax.Array], dict[str, jax.Array]]:
     classifier = predictor.classifier
     if getattr(classifier.model, "dtype", None) == jnp.bfloat16:
-        classifier = dataclasses.replace(
-            classifier, model=classifier.model.clone(dtype=jnp.float32)
-        )
+        model = classifier.model.clone(dtype=jnp.float32)
+        classifier = dataclasses.replace(classifier, model=model)
 
     def serve(variables: Any, inputs: jax.Array) -> dict[str, jax.Array]:
         logits = classifier.logits(variables, to_model_inputs(inputs))
@@ -130,22 +128,17 @@ def _serving_function(predictor: Predictor) -> Callable[[Any, jax.Array], dict[s
 
 
 def _difference(actual: dict[str, Any], expected: dict[str, np.ndarray], batch_size: int) -> float:
-    differences = {
-        name: float(abs(np.asarray(actual[name]) - x).max())
-        if actual[name].shape == x.shape
-        else np.inf
-        for name, x in expected.items()
-    }
-    limits = {
-        "probabilities": _PROBABILITY_TOLERANCE,
-        "logits": _LOGIT_TOLERANCE * max(1.0, float(abs(expected["logits"]).max())),
-    }
-    for name, limit in limits.items():
+    """Returns the largest difference of the probabilities, or refuses one that is too large."""
+    logit_limit = _LOGIT_TOLERANCE * max(1.0, float(abs(expected["logits"]).max()))
+    differences = {}
+    for name, limit in (("probabilities", _PROBABILITY_TOLERANCE), ("logits", logit_limit)):
+        ours, jaxs = np.asarray(actual[name]), expected[name]
+        differences[name] = float(abs(ours - jaxs).max()) if ours.shape == jaxs.shape else np.inf
         if not differences[name] <= limit:
             raise InputError(
                 f"The exported model's {name} differ from JAX's by {differences[name]:.2g} on a "
                 f"batch of {batch_size}, where {limit:.2g} is allowed, so nothing was written. Try "
-                "the other --format."
+                "the other `format`."
             )
     return differences["probabilities"]
 
@@ -170,5 +163,5 @@ def _require_no_other_model(folder: epath.Path, format: str, card: Json) -> None
     stored = storage.from_json(path.read_bytes(), path) if path.exists() else {}
     if any(stored.get(key) != wanted[key] for key in ("weights_sha256", "calibration")):
         raise InputError(
-            f"{others[0]} is another model. Remove it, or choose another --output_dir."
+            f"{others[0]} is another model. Remove it, or choose another `output_dir`."
         )

@@ -14,13 +14,8 @@ from calib_jax.export.onnx_rules import RULES
 
 # Operations that only call another function, whose own operations take their place.
 _CALLS = (
-    "jit",
-    "pjit",
-    "closed_call",
-    "custom_jvp_call",
-    "custom_vjp_call",
-    "checkpoint",
-    "remat2",
+    *("jit", "pjit", "closed_call", "checkpoint", "remat2"),
+    *("custom_jvp_call", "custom_vjp_call"),
 )
 _MAX_BYTES = 2**31 - 2**24  # Protocol Buffers' limit, with room for the graph
 
@@ -36,19 +31,12 @@ def convert(
         return list(outputs.values())
 
     traced, graph = jax.make_jaxpr(in_order)(inputs), Graph(name, inputs.shape[0])
-    if (
-        sum(
-            np.asarray(x).nbytes
-            for x in map(_as_constant, traced.consts)
-            if isinstance(x, np.ndarray)
-        )
-        > _MAX_BYTES
-    ):
-        raise InputError("An ONNX file can hold under 2 GB of weights. Use --format=stablehlo.")
+    constants = map(_as_constant, traced.consts)
+    if sum(x.nbytes for x in constants if isinstance(x, np.ndarray)) > _MAX_BYTES:
+        raise InputError("An ONNX file can hold under 2 GB of weights. Use `format='stablehlo'`.")
     values = _write(graph, traced.jaxpr, traced.consts, [name])
-    return graph.finish(
-        inputs, dict(zip(names, zip(values, traced.out_avals, strict=True), strict=True))
-    )
+    outputs = zip(values, traced.out_avals, strict=True)
+    return graph.finish(inputs, dict(zip(names, outputs, strict=True)))
 
 
 def load(content: bytes, name: str) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
@@ -61,13 +49,8 @@ def _write(
     graph: Graph, program: Any, constants: Sequence[Any], inputs: Sequence[Any]
 ) -> list[Any]:
     """Whatever doesn't depend on the input, such as a dropout mask, is computed here and now."""
-    values = dict(
-        zip(
-            [*program.constvars, *program.invars],
-            [*map(_as_constant, constants), *inputs],
-            strict=True,
-        )
-    )
+    values = dict(zip(program.constvars, map(_as_constant, constants), strict=True))
+    values.update(zip(program.invars, inputs, strict=True))
 
     def read(variable: Any) -> Any:
         if isinstance(variable, core.Literal):
@@ -96,9 +79,8 @@ def _results(graph: Graph, equation: Any, inputs: list[Any]) -> list[Any]:
         inner = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
         return _write(graph, getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), inputs)
     sizes = [size for variable in equation.outvars for size in variable.aval.shape]
-    is_constant = not any(isinstance(x, str) for x in inputs) and all(
-        isinstance(x, int) for x in sizes
-    )
+    has_fixed_shape = all(isinstance(size, int) for size in sizes)
+    is_constant = has_fixed_shape and not any(isinstance(x, str) for x in inputs)
     if is_constant and primitive.name != "dim_as_value":
         results = primitive.bind(*inputs, **equation.params)
         return [*map(_as_constant, results if primitive.multiple_results else [results])]
@@ -110,7 +92,7 @@ def _results(graph: Graph, equation: Any, inputs: list[Any]) -> list[Any]:
         form = "this form of " if primitive.name in RULES else ""
         raise InputError(
             f"The network can't be exported to ONNX, because it uses {form}the operation "
-            f"{primitive.name!r}. Write that layer another way, or use --format=stablehlo."
+            f"{primitive.name!r}. Write that layer another way, or use `format='stablehlo'`."
         ) from None
     return results if primitive.multiple_results else [results]
 

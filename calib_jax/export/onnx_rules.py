@@ -6,7 +6,7 @@ A rule takes the graph, the equation and its inputs, and returns its output. It 
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,9 +43,8 @@ def _reshape(graph: Graph, equation: Any, x: Value, *_: Value) -> Value:
 
 def _broadcast(graph: Graph, equation: Any, x: Value, *_: Value) -> Value:
     shape = _shape_of_result(equation)
-    sizes = dict(
-        zip(equation.params["broadcast_dimensions"], equation.invars[0].aval.shape, strict=True)
-    )
+    axes = equation.params["broadcast_dimensions"]
+    sizes = dict(zip(axes, equation.invars[0].aval.shape, strict=True))
     aligned = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
     x = graph.reshape(x, aligned)
     return x if aligned == shape else graph.add("Expand", x, graph.shape(shape))
@@ -64,18 +63,8 @@ def _select(graph: Graph, equation: Any, condition: Value, *cases: Value) -> Val
 def _slice(graph: Graph, equation: Any, x: Value) -> Value:
     starts, ends = (graph.shape(equation.params[x]) for x in ("start_indices", "limit_indices"))
     rank = len(_shape_of_result(equation))
-    return graph.add(
-        "Slice",
-        x,
-        starts,
-        ends,
-        integers(range(rank)),
-        integers(equation.params["strides"] or [1] * rank),
-    )
-
-
-def _dynamic_slice(graph: Graph, equation: Any, x: Value, *starts: Value) -> Value:
-    return _window(graph, equation, x, starts)
+    strides = integers(equation.params["strides"] or [1] * rank)
+    return graph.add("Slice", x, starts, ends, integers(range(rank)), strides)
 
 
 def _gather(graph: Graph, equation: Any, x: Value, indices: Value) -> Value:
@@ -84,10 +73,10 @@ def _gather(graph: Graph, equation: Any, x: Value, indices: Value) -> Value:
         raise NotImplementedError
     by_axis = dict(zip(equation.params["dimension_numbers"].start_index_map, indices, strict=True))
     starts = [by_axis.get(axis, 0) for axis in range(equation.invars[0].aval.ndim)]
-    return graph.reshape(_window(graph, equation, x, starts), _shape_of_result(equation))
+    return graph.reshape(_dynamic_slice(graph, equation, x, *starts), _shape_of_result(equation))
 
 
-def _window(graph: Graph, equation: Any, x: Value, starts: Sequence[Any]) -> Value:
+def _dynamic_slice(graph: Graph, equation: Any, x: Value, *starts: Any) -> Value:
     sizes, whole = equation.params["slice_sizes"], equation.invars[0].aval.shape
     if any(isinstance(start, str) for start in starts):
         raise NotImplementedError
@@ -132,11 +121,7 @@ def _dot(graph: Graph, equation: Any, left: Value, right: Value) -> Value:
 def _convolve(graph: Graph, equation: Any, x: Value, kernel: Value) -> Value:
     params = equation.params
     before, after = zip(*params["padding"], strict=True)
-    if (
-        set(params["lhs_dilation"]) != {1}
-        or params["batch_group_count"] != 1
-        or min(before + after) < 0
-    ):
+    if {*params["lhs_dilation"], params["batch_group_count"]} != {1} or min(before + after) < 0:
         raise NotImplementedError
     input_order, kernel_order, output_order = params["dimension_numbers"]
     result = graph.add(
@@ -153,9 +138,8 @@ def _convolve(graph: Graph, equation: Any, x: Value, kernel: Value) -> Value:
 
 def _pool(graph: Graph, equation: Any, x: Value) -> Value:
     params, shape = equation.params, equation.invars[0].aval.shape
-    windows, strides, padding = (
-        params[x] for x in ("window_dimensions", "window_strides", "padding")
-    )
+    windows, strides = params["window_dimensions"], params["window_strides"]
+    padding = params["padding"]
     # ONNX pools all axes but the first two, so those that aren't pooled are merged in front.
     pooled = [i for i in range(len(shape)) if (windows[i], strides[i], *padding[i]) != (1, 1, 0, 0)]
     others = [axis for axis in range(len(shape)) if axis not in pooled]
@@ -179,10 +163,6 @@ def _pool(graph: Graph, equation: Any, x: Value) -> Value:
     return graph.transpose(x, np.argsort([*others, *pooled]).tolist())
 
 
-def _is_finite(graph: Graph, equation: Any, x: Value) -> Value:
-    return graph.add("Less", graph.add("Abs", x), _number(np.inf, equation))
-
-
 RULES: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(_operator, operator) for name, operator in _SAME_MEANING.items()},
     **{
@@ -200,7 +180,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "pad": _pad,
     "dot_general": _dot,
     "conv_general_dilated": _convolve,
-    "is_finite": _is_finite,
+    "is_finite": lambda graph, e, x: graph.add("Less", graph.add("Abs", x), _number(np.inf, e)),
     "transpose": lambda graph, e, x: graph.transpose(x, e.params["permutation"]),
     "concatenate": lambda graph, e, *xs: graph.add("Concat", *xs, axis=e.params["dimension"]),
     "convert_element_type": lambda graph, e, x: graph.add(

@@ -8,7 +8,6 @@ from etils import epath
 
 from calib_jax import metrics
 from calib_jax._utils import storage
-from calib_jax._utils.storage import Json
 from calib_jax._utils.text import warn
 from calib_jax.audit import analysis, overlap, readers
 from calib_jax.config import user_modules
@@ -25,46 +24,48 @@ from calib_jax.runs.keys import describe
 from calib_jax.runs.scoring import score_user_metric
 from calib_jax.runs.stored_run import StoredRun
 from calib_jax.studies import derived_scores, summary
+from calib_jax.studies.records import RunResult, StudyResults
 
 
-def add_ensembles(study: Json, study_dir: epath.PathLike) -> None:
+def with_ensembles(results: StudyResults, study_dir: epath.PathLike) -> StudyResults:
     """Each averages its members' final probabilities, and gets a temperature of its own."""
-    for block in summary.summarize(study):
-        for row in block.rows:
-            if len(row.runs) > 1 and not row.is_scaled:
-                runs = [_open(study_dir, run) for run in row.runs]
-                test = ensemble([run.read_predictions("test") for run in runs])
-                members = [x.saved for run in runs if (x := readers.held_out_of(run))]
-                name = f"{row.title}, ensemble of {len(runs)}"
-                held_out = ensemble(members) if members else None
-                _add(study, name, row.runs[0], runs[0], test, held_out)
-                study["runs"][-1]["made_from"] = row.variant
+    added = []
+    for row in (row for block in summary.summarize(results) for row in block.rows):
+        if len(row.runs) > 1 and not row.is_scaled:
+            runs = [_open(study_dir, run) for run in row.runs]
+            test = ensemble([run.read_predictions("test") for run in runs])
+            members = [x.predictions for run in runs if (x := readers.held_out_of(run))]
+            name = f"{row.title}, ensemble of {len(runs)}"
+            held_out = ensemble(members) if members else None
+            result = _scored(results, name, row.runs[0], runs[0], test, held_out)
+            added.append(result.replace(made_from=row.variant))
+    return results.replace(runs=[*results.runs, *added])
 
 
-def add_predictions(
-    study: Json,
+def with_predictions(
+    results: StudyResults,
     study_dir: str,
     name: str,
     files: Sequence[Path],
     options: ReadOptions,
     validation_labels: str | None,
-) -> None:
+) -> StudyResults:
     """The row joins each table whose test examples these are."""
-    if name in {*study["study"]["variants"], *(run["variant"] for run in study["runs"])}:
+    if name in {*results.study.variants, *(run.variant for run in results.runs)}:
         raise InputError(f"The table already has a row named {name!r}. Choose another name.")
     test = readers.read_scored(files[0], options, files)
     options = dataclasses.replace(options, labels=validation_labels)
     fitted_on = files[1:] or [file for file in files if file.is_dir()]
     validation = [
-        x.saved for file in fitted_on if (x := readers.read_held_out(file, options, files))
+        x.predictions for file in fitted_on if (x := readers.read_held_out(file, options, files))
     ]
     warn(plausibility.warnings_about(test))
     if test.form != "confidence":
         validation = [x.in_class_order(test.class_names, test.name) for x in validation]
     validation = [overlap.without_scored_rows(x, test) for x in validation]
     warn(warning for x in validation for warning in plausibility.warnings_about(x))
-    rows = [next((r for r in b.rows if r.runs), None) for b in summary.summarize(study)]
-    causes, matches = [], 0
+    rows = [next((r for r in b.rows if r.runs), None) for b in summary.summarize(results)]
+    causes, added = [], []
     for run in (row.runs[0] for row in rows if row):
         stored = _open(study_dir, run)
         try:
@@ -74,31 +75,30 @@ def add_predictions(
             causes.append(str(error))
             continue
         held_out = [x.in_class_order(ours.class_names, ours.name) for x in validation]
-        _add(study, name, run, stored, ours, next(iter(held_out), None))
-        matches += 1
-    if not matches:
-        raise InputError(
-            causes[0] if causes else "No run has finished, so nothing can be compared."
-        )
+        added.append(_scored(results, name, run, stored, ours, next(iter(held_out), None)))
+    if not added:
+        raise InputError(next(iter(causes), "No run has finished, so nothing can be compared."))
+    return results.replace(runs=[*results.runs, *added])
 
 
-def _open(study_dir: epath.PathLike, run: Json) -> StoredRun:
+def _open(study_dir: epath.PathLike, run: RunResult) -> StoredRun:
     if not storage.absolute(study_dir).is_dir():
         raise InputError("Added rows need the runs' predictions: give the study's directory.")
-    return StoredRun.open(storage.absolute(study_dir) / run["folder"])
+    return StoredRun.open(storage.absolute(study_dir) / run.folder)
 
 
-def _add(
-    study: Json,
+def _scored(
+    results: StudyResults,
     name: str,
-    beside: Json,
+    beside: RunResult,
     run: StoredRun,
     test: Predictions,
     held_out: Predictions | None,
-) -> None:
+) -> RunResult:
+    """Scores predictions with the settings of the `run` that they stand `beside` in the table."""
     config, fit = freeze(run.config), None
     keys = config.evaluation
-    user_metrics = _user_metrics(study, run, keys)
+    user_metrics = _user_metrics(results, run, keys)
     values = _unbinned(test, user_metrics)
     if held_out and test.form != "confidence":
         fit = analysis.fit_calibrator(
@@ -108,40 +108,40 @@ def _add(
             top_label=False,
             num_bins=keys.num_bins,
         )
-        values |= {
-            (
-                describe(x).after_biases() if config.data.balance else describe(x).after_scaling()
-            ).column: y
-            for x, y in _unbinned(analysis.calibrated(test, fit), user_metrics).items()
-        }
-    views = list(derived_scores.views(study["metrics"], test, held_out, keys, fit))
-    record = {
-        **{key: beside[key] for key in ("setting", "status", "data")},
-        "variant": name,
-        "swept": {},
-        "seed": None,
-        "values": values | {x: derived_scores.value(base, top, keys) for x, base, top in views},
-        "noise_floors": {x: derived_scores.noise_floor(base, top, keys) for x, base, top in views},
-    }
-    study["runs"].append(record)
+        for metric, value in _unbinned(analysis.calibrated(test, fit), user_metrics).items():
+            raw = describe(metric)
+            key = raw.after_biases() if config.data.balance else raw.after_scaling()
+            values[key.column] = value
+    views = list(derived_scores.views(results.metrics, test, held_out, keys, fit))
+    return RunResult(
+        setting=beside.setting,
+        variant=name,
+        swept={},
+        seed=None,
+        status=beside.status,
+        data=beside.data,
+        values=values | {x: derived_scores.value(base, top, keys) for x, base, top in views},
+        noise_floors={x: derived_scores.noise_floor(base, top, keys) for x, base, top in views},
+    )
 
 
-def _user_metrics(study: Json, run: StoredRun, keys: EvaluationConfig) -> Sequence[Metric]:
+def _user_metrics(
+    results: StudyResults, run: StoredRun, keys: EvaluationConfig
+) -> Sequence[Metric]:
     """The user's code is imported only if the table has a column for it."""
-    shown = {describe(name).metric.name for name in study["metrics"]}
-    if not shown & study.get("user_metrics", {}).keys():
+    if not any(describe(name).metric.name in results.user_metrics for name in results.metrics):
         return ()
     user_modules.announce(keys.metrics, run.path)
     return load_metrics(keys.metrics)
 
 
-def _unbinned(saved: Predictions, user_metrics: Sequence[Metric]) -> dict[str, float]:
-    sample = saved.sample
-    values = {"accuracy": float(sample.top.accuracy())}
-    if saved.form != "confidence":
-        nll = metrics.nll_from_logits if saved.form == "logits" else metrics.nll
-        values["negative_log_likelihood"] = float(nll(saved.values, saved.labels))
-        values["balanced_accuracy"] = float(metrics.balanced_accuracy(saved.probs(), saved.labels))
-        values["brier"] = float(metrics.brier(saved.probs(), saved.labels))
-        values |= {x.name: score_user_metric(x, saved.probs(), saved.labels) for x in user_metrics}
+def _unbinned(predictions: Predictions, user_metrics: Sequence[Metric]) -> dict[str, float]:
+    values = {"accuracy": float(predictions.sample.top.accuracy())}
+    if predictions.form != "confidence":
+        probs, labels = predictions.probs(), predictions.labels
+        nll = metrics.nll_from_logits if predictions.form == "logits" else metrics.nll
+        values["negative_log_likelihood"] = float(nll(predictions.values, labels))
+        values["balanced_accuracy"] = float(metrics.balanced_accuracy(probs, labels))
+        values["brier"] = float(metrics.brier(probs, labels))
+        values |= {x.name: score_user_metric(x, probs, labels) for x in user_metrics}
     return values

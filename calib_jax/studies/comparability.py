@@ -4,7 +4,7 @@ import collections
 import hashlib
 import json
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from calib_jax._utils.storage import Json
@@ -14,14 +14,12 @@ from calib_jax.experiment import input_fingerprints
 from calib_jax.runs.keys import ResultKey
 from calib_jax.runs.results import Results
 from calib_jax.runs.stored_run import StoredRun
+from calib_jax.studies.records import Identity, RunResult
 
 
 class FinishedRun(NamedTuple):
     stored: StoredRun
     config: Config
-
-
-Scored = Sequence[tuple[Json, FinishedRun]]  # each run's record in the table, and the run
 
 
 def scoring_keys(config: Config) -> Json:
@@ -30,16 +28,15 @@ def scoring_keys(config: Config) -> Json:
     return {name: getattr(config.evaluation, name) for name in names}
 
 
-def identity(run: FinishedRun) -> Json:
-    """Runs share a table only if their `hash` is equal, and a row only if their `version` is."""
+def identity(run: FinishedRun) -> Identity:
     data = run.stored.dataset
     sizes = ", ".join(f"{size:,} {split}" for split, size in reversed(data.sizes.items()))
     content = json.dumps([data.fingerprints, scoring_keys(run.config)], sort_keys=True)
-    found = {"title": f"{data.name}: {sizes}", "hash": _short_hash(content)}
     code = run.stored.user_code.values()
     sources = [*code, run.stored.user_inputs, run.stored.starting_weights]
     digests = sorted({digest for by_path in sources for digest in by_path.values()})
-    return found | ({"version": _short_hash(" ".join(digests))} if digests else {})
+    version = _short_hash(" ".join(digests)) if digests else None
+    return Identity(title=f"{data.name}: {sizes}", hash=_short_hash(content), version=version)
 
 
 def notes(run: FinishedRun) -> Iterator[str]:
@@ -53,43 +50,56 @@ def notes(run: FinishedRun) -> Iterator[str]:
         yield f"{change} has changed since these results were made."
 
 
-def separate_changed_files(runs: Scored) -> None:
+def with_changed_files_apart(
+    runs: list[RunResult], stored: Mapping[str, StoredRun]
+) -> list[RunResult]:
     """Gives runs different identities if their sampled files match but the others don't.
 
-    Runs that recorded no full fingerprints join the others if those all agree.
+    `stored` has the finished runs by folder. One with no full fingerprints keeps its identity.
     """
-    peers = collections.defaultdict(list)
-    for record, run in runs:
-        if digests := run.stored.dataset.full_fingerprints:
-            peers[record["data"]["hash"]].append((record, json.dumps(digests, sort_keys=True)))
-    for shared, group in peers.items():
-        if len({full for _, full in group}) > 1:
-            for record, full in group:
-                record["data"]["hash"] = _short_hash(shared + full)
+    digests, by_hash = {}, collections.defaultdict(set)
+    for run in runs:
+        if run.is_finished and (full := stored[run.folder].dataset.full_fingerprints):
+            digests[run.folder] = json.dumps(full, sort_keys=True)
+            by_hash[run.data.hash].add(digests[run.folder])
+
+    def separated(run: RunResult) -> RunResult:
+        if run.folder not in digests or len(by_hash[run.data.hash]) == 1:
+            return run
+        own = _short_hash(run.data.hash + digests[run.folder])
+        return run.replace(data=run.data.replace(hash=own))
+
+    return [separated(run) for run in runs]
 
 
-def drop_differently_evaluated(runs: Scored, columns: Sequence[ResultKey]) -> None:
-    """Drops a metric from runs that were evaluated differently from the majority.
+def without_incomparable_values(
+    runs: list[RunResult], stored: Mapping[str, StoredRun], column: ResultKey
+) -> list[RunResult]:
+    """Drops a column from the runs that were evaluated differently from the majority.
 
     Runs that differ by design, in their setting or in a swept evaluation key, aren't compared.
     """
-    for column in columns:
-        peers = collections.defaultdict(list)
-        for record, run in runs:
-            if column.column in record["values"]:
-                swept = [x for x in record["swept"].items() if x[0].startswith("evaluation.")]
-                design = record["setting"], record["data"]["hash"], str(swept)
-                peers[design].append((record, _protocol(column, run.stored.results)))
-        for group in peers.values():
-            usual = statistics.mode(protocol for _, protocol in group)
-            for record in (record for record, protocol in group if protocol != usual):
-                for form in (column, column.after_scaling()):
-                    record["values"].pop(form.column, None)
-                record.setdefault("left_out", []).append(column.column)
+    peers = collections.defaultdict[tuple[str, ...], dict[str, str]](dict)
+    for run in runs:
+        if column.column in run.values:
+            swept = [x for x in run.swept.items() if x[0].startswith("evaluation.")]
+            design = run.setting, run.data.hash, str(swept)
+            peers[design][run.folder] = _protocol(column, stored[run.folder].results)
+    unusual = set()
+    for protocols in peers.values():
+        usual = statistics.mode(protocols.values())
+        unusual |= {folder for folder, protocol in protocols.items() if protocol != usual}
+
+    def without_column(run: RunResult) -> RunResult:
+        dropped = column.column, column.after_scaling().column
+        values = {name: x for name, x in run.values.items() if name not in dropped}
+        return run.replace(values=values, left_out=[*run.left_out, column.column])
+
+    return [without_column(run) if run.folder in unusual else run for run in runs]
 
 
 def _protocol(column: ResultKey, results: Results) -> str:
-    """The settings behind a result, but for those that are part of a method or name a place."""
+    """The settings behind a result, except those that are part of a method or name a place."""
     owner = results.owner_of(column.stored)
     settings = results.evaluations[owner]["settings"] if owner else {}
     ignored = ("inference_samples", "mixup_concentration", "mixup_draws", "fingerprint", "ood_dir")

@@ -1,42 +1,74 @@
-"""Checks what a study file returns, and fills in its defaults."""
+"""What a study is. What a study file returns is checked, and its defaults are filled in."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from calib_jax._utils import checks
+from calib_jax._utils.records import Record
 from calib_jax._utils.storage import Json
 from calib_jax.config import fields
 from calib_jax.errors import InputError
 
-_STUDY: Json = {
-    "description": "",
-    "variants": {},
-    "settings": {"": {}},
-    "seeds": [0, 1, 2],
-    "keys": {},
-    "baseline": "",
-    "metrics": [],
-}
-_VARIANT: Json = {
-    "config": "",
-    "keys": {},
-    "sweep": {},
-    "select": "",
-    "scaled": "",
-    "baseline": "",
-}
-_SETTING: Json = {"data": "", "keys": {}, "published": {}}
+T = TypeVar("T")
 _CHOOSES_THE_DATA = re.compile(r"data\.(name|split_seed|(train|validation|calibration|test)_size)")
 _KINDS: dict[type, str] = {str: "text", dict: "a dict", list: "a list"}
 
 
-def checked(study: Any) -> Json:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Variant(Record):
+    """A method to compare: a `config` to train, or another variant after temperature scaling."""
+
+    config: str = ""
+    keys: Json = dataclasses.field(default_factory=dict)
+    sweep: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    select: str = ""
+    scaled: str = ""
+    baseline: str = ""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Setting(Record):
+    """What one table's runs share. `published` holds a paper's results, by row and by metric."""
+
+    data: str = ""
+    keys: Json = dataclasses.field(default_factory=dict)
+    published: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Study(Record):
+    """docs/studies.md explains each field."""
+
+    name: str = ""
+    description: str = ""
+    variants: dict[str, Variant] = dataclasses.field(default_factory=dict)
+    settings: dict[str, Setting] = dataclasses.field(default_factory=lambda: {"": Setting()})
+    seeds: list[int] = dataclasses.field(default_factory=lambda: [0, 1, 2])
+    keys: Json = dataclasses.field(default_factory=dict)
+    baseline: str = ""
+    metrics: list[str] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, stored: Json) -> Self:
+        variants = {name: from_fields(Variant, x) for name, x in stored["variants"].items()}
+        settings = {name: from_fields(Setting, x) for name, x in stored["settings"].items()}
+        return from_fields(cls, stored | {"variants": variants, "settings": settings})
+
+
+def from_fields(kind: type[T], stored: Json) -> T:
+    """Makes a dataclass from a stored dict, ignoring any keys that a later release added."""
+    return kind(**{name: x for name, x in stored.items() if name in kind.__annotations__})
+
+
+def checked(name: str, study: Any) -> Study:
+    """`study` is what the file's `get_study` returned."""
     if not (isinstance(study, Mapping) or hasattr(study, "to_dict")):
         raise InputError(f"get_study() must return a dict, not {study!r}.")
-    study = _filled("The study", fields.plain(_with_lists(study)), _STUDY)
+    study = _filled("The study", fields.plain(_with_lists(study)), Study())
     for key in ("variants", "settings", "seeds"):
         if not study[key]:
             raise InputError(f"The study has no {key}.")
@@ -44,25 +76,17 @@ def checked(study: Any) -> Json:
         fields.SEED("Each of the study's seeds", seed)
     if len(set(study["seeds"])) < len(study["seeds"]):
         raise InputError(f"The study's seeds must differ, got {study['seeds']}.")
-    study["settings"] = {
-        name: _filled(f"The setting {name!r}", setting, _SETTING)
-        for name, setting in study["settings"].items()
-    }
-    for setting in study["settings"].values():
-        for row, figures in setting["published"].items():
-            for metric, value in figures.items() if isinstance(figures, dict) else [("", None)]:
-                checks.number(f"published[{row!r}][{metric or 'METRIC'!r}]", value)
-    variants = study["variants"] = {
-        name: _variant(name, variant) for name, variant in study["variants"].items()
-    }
-    trained = [name for name, variant in variants.items() if variant["config"]]
-    study["baseline"] = study["baseline"] or next(iter(variants))
+    settings = {key: _setting(key, x) for key, x in study["settings"].items()}
+    baseline = study["baseline"] or next(iter(study["variants"]))
+    variants = {key: _variant(key, x, baseline) for key, x in study["variants"].items()}
     for variant in variants.values():
-        variant["baseline"] = variant["baseline"] or study["baseline"]
-        checks.choice("baseline", variant["baseline"], variants)
-        if variant["scaled"]:
-            checks.choice("variant to scale", variant["scaled"], trained)
-    return study
+        checks.choice("baseline", variant.baseline, variants)
+        if variant.scaled:
+            trained = [key for key, other in variants.items() if other.config]
+            checks.choice("variant to scale", variant.scaled, trained)
+    return Study(**study).replace(
+        name=name, settings=settings, variants=variants, baseline=baseline
+    )
 
 
 def _with_lists(value: Any) -> Any:
@@ -71,36 +95,47 @@ def _with_lists(value: Any) -> Any:
     return list(value) if isinstance(value, range | np.ndarray) else value
 
 
-def _variant(name: str, variant: Any) -> Json:
+def _setting(name: str, given: Any) -> Setting:
+    setting = Setting(**_filled(f"The setting {name!r}", given, Setting()))
+    for row, results in setting.published.items():
+        if not isinstance(results, dict):
+            raise InputError(f"published[{row!r}] must be a dict of metrics, got {results!r}.")
+        for metric, value in results.items():
+            checks.number(f"published[{row!r}][{metric!r}]", value)
+    return setting
+
+
+def _variant(name: str, given: Any, baseline: str) -> Variant:
     if not name.strip():
         raise InputError("Each variant needs a name.")
-    what = f"The variant {name!r}"
-    variant = _filled(what, {"config": variant} if isinstance(variant, str) else variant, _VARIANT)
-    if bool(variant["config"]) == bool(variant["scaled"]):
+    what, given = f"The variant {name!r}", {"config": given} if isinstance(given, str) else given
+    variant = Variant(**_filled(what, given, Variant()))
+    if bool(variant.config) == bool(variant.scaled):
         raise InputError(
             f"{what} needs either a config to train, or a variant that it is scaled from."
         )
-    if variant["scaled"] and (variant["keys"] or variant["sweep"]):
+    if variant.scaled and (variant.keys or variant.sweep):
         raise InputError(f"{what} reads the runs of another, so it takes no keys and no sweep.")
-    for key, values in variant["sweep"].items():
+    for key, values in variant.sweep.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"{what} must sweep {key} over a list of values, got {values!r}.")
-        if variant["select"] and _CHOOSES_THE_DATA.fullmatch(key):
+        if variant.select and _CHOOSES_THE_DATA.fullmatch(key):
             raise InputError(f"{what} can't select {key}: runs on other data aren't compared.")
-    if variant["select"] and not variant["sweep"]:
+    if variant.select and not variant.sweep:
         raise InputError(f"{what} has a metric to select by, but no sweep to select from.")
-    variant["select"] = variant["select"].removeprefix("validation/")
-    if "/" in variant["select"]:
+    if "/" in (select := variant.select.removeprefix("validation/")):
         raise InputError(
-            f"{what} selects by {variant['select']}, but selection uses validation data only. "
-            "Name a metric alone, such as ece."
+            f"{what} selects by {select}, but selection uses validation data only. Name a metric "
+            "alone, such as ece."
         )
-    return variant
+    return variant.replace(select=select, baseline=variant.baseline or baseline)
 
 
-def _filled(what: str, given: Any, defaults: Json) -> Json:
+def _filled(what: str, given: Any, default: Study | Setting | Variant) -> Json:
     if not isinstance(given, dict):
         raise InputError(f"{what} must be a dict, got {given!r}.")
+    defaults = dataclasses.asdict(default)
+    defaults.pop("name", None)  # a study is named after its file
     for key, value in given.items():
         if key not in defaults:
             raise InputError(
@@ -108,4 +143,4 @@ def _filled(what: str, given: Any, defaults: Json) -> Json:
             )
         if not isinstance(value, kind := type(defaults[key])):
             raise InputError(f"{what} needs {_KINDS[kind]} as its {key}, got {value!r}.")
-    return {**defaults, **given}
+    return defaults | given

@@ -1,6 +1,6 @@
 """Computes from saved predictions what a table needs and results.json lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ _NUM_SIMULATIONS = 40
 
 
 def views(
-    names: list[str],
+    names: Sequence[str],
     test: Predictions,
     held_out: Predictions | None,
     keys: EvaluationConfig,
@@ -52,11 +52,9 @@ def noise_floor(base: str, top: TopLabel, keys: EvaluationConfig) -> float:
     return float(np.mean([value(base, outcomes, keys) for outcomes in ideal]))
 
 
-def _fit(saved: Predictions, kind: str, top_label: bool, num_bins: int) -> calibrators.Calibrator:
-    return analysis.fit_calibrator(
-        saved, kind, objective="ece", top_label=top_label, num_bins=num_bins
-    )
+def _fit(data: Predictions, kind: str, top_label: bool, bins: int) -> calibrators.Calibrator:
+    return analysis.fit_calibrator(data, kind, objective="ece", top_label=top_label, num_bins=bins)
 
 
-def _top(saved: Predictions, calibrator: calibrators.Calibrator) -> TopLabel:
-    return analysis.calibrated(saved, calibrator).sample.top
+def _top(predictions: Predictions, calibrator: calibrators.Calibrator) -> TopLabel:
+    return analysis.calibrated(predictions, calibrator).sample.top

@@ -8,7 +8,7 @@ from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from calib_jax._utils.text import csv_text, printable
 from calib_jax.experiment.reports.text import Table
-from calib_jax.studies import tables
+from calib_jax.studies import frames, tables
 from calib_jax.studies.summary import Block
 
 # A row that began with [ or * would be read as part of the line break before it.
@@ -53,7 +53,7 @@ def _latex(table: Table) -> str:
 
 
 def _csv(blocks: Sequence[Block]) -> str:
-    frame = tables.data_frame(blocks)
+    frame = frames.data_frame(blocks)
     rows = [list(frame), *frame.astype(object).where(frame.notna(), "").to_numpy().tolist()]
     return csv_text(rows)
 

@@ -1,14 +1,14 @@
 """A study's table as a pandas DataFrame."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
+import pandas
 from etils import epath
 
-from calib_jax.studies import added_rows, study_results, summary, tables
-
-if TYPE_CHECKING:
-    import pandas
+from calib_jax._utils.storage import Json
+from calib_jax.studies import added_rows, study_results, summary
+from calib_jax.studies.records import FAILED
+from calib_jax.studies.summary import Block
 
 
 def table(
@@ -17,11 +17,11 @@ def table(
     metrics: Sequence[str] | None = None,
     baseline: str | None = None,
     ensembles: bool = False,
-) -> "pandas.DataFrame":
+) -> pandas.DataFrame:
     """Reads a study's table, as `calib-jax table --format=csv` prints it.
 
     Args:
-      study_dir: a sweep's `--output_dir`, or a file that `--save_figures` wrote.
+      study_dir: a sweep's folder, or a file that `calib-jax table --save_figures` wrote.
       metrics: the columns, such as `["accuracy", "generated/ece_mean_corrupted"]`, or the name of
         a metric of your own. The default is the study's.
       baseline: the variant or row that gains are measured from.
@@ -33,7 +33,42 @@ def table(
       that a method's code has changed, are in `attrs["notes"]`.
     """
     metrics = [metrics] if isinstance(metrics, str) else metrics
-    study = study_results.read(study_dir, metrics, final_epoch_only=ensembles)
+    results = study_results.read(study_dir, metrics, final_epoch_only=ensembles)
     if ensembles:
-        added_rows.add_ensembles(study, study_dir)
-    return tables.data_frame(summary.summarize(study, baseline))
+        results = added_rows.with_ensembles(results, study_dir)
+    return data_frame(summary.summarize(results, baseline))
+
+
+def data_frame(blocks: Sequence[Block]) -> pandas.DataFrame:
+    frame = pandas.DataFrame(_records(blocks))
+    frame = frame.astype({f"{name}_rank": "Int64" for block in blocks for name in block.metrics})
+    frame.attrs["notes"] = [note for block in blocks for note in block.notes]
+    return frame
+
+
+def _records(blocks: Sequence[Block]) -> Iterator[Json]:
+    """One for each row, with fractions."""
+    for block in blocks:
+        for row in block.rows:
+            record = {"method": row.title, "setting": block.setting, "data": block.data}
+            record |= {name: row.mean(name) for name in block.metrics}  # type: ignore[misc]
+            extras: Json = {
+                "num_runs": len(row.runs),
+                "num_failed": sum(run.status == FAILED for run in row.others),
+                "num_missing": sum(run.status != FAILED for run in row.others),
+                "seconds": row.seconds,
+                "baseline": row.baseline.title if row.baseline else "",
+            }
+            for name in block.metrics:
+                gain = row.gain(name)
+                found = {
+                    "std": row.deviation(name),
+                    "rank": block.rank(row, name),
+                    "gain": gain.mean,
+                    "gain_low": gain.low,
+                    "gain_high": gain.high,
+                    "noise_floor": row.mean(name, "noise_floors"),
+                    "published": row.published.get(name),
+                }
+                extras |= {f"{name}_{suffix}": value for suffix, value in found.items()}
+            yield record | extras

@@ -2,9 +2,8 @@
 
 import collections
 import dataclasses
-import functools
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import matplotlib
@@ -25,6 +24,7 @@ from calib_jax.runs import corruption_scores
 from calib_jax.runs.scoring import BIASES
 from calib_jax.runs.stored_run import StoredRun
 from calib_jax.studies import summary, tables
+from calib_jax.studies.records import StudyResults
 from calib_jax.studies.summary import Block, Row
 
 Figures = Iterator[tuple[str, Figure]]
@@ -32,8 +32,10 @@ _WIDTH, _DIAGRAMS_ACROSS = 12, 4
 _THRESHOLDS = np.arange(20) / 20
 
 
-def write_report(study_dir: epath.PathLike, study: Json, baseline: str | None = None) -> epath.Path:
-    root, blocks = storage.absolute(study_dir), summary.summarize(study, baseline)
+def write_report(
+    study_dir: epath.PathLike, results: StudyResults, baseline: str | None = None
+) -> epath.Path:
+    root, blocks = storage.absolute(study_dir), summary.summarize(results, baseline)
     if not root.is_dir():
         raise InputError(
             f"A report needs the runs' predictions. Give the study's directory, not {root}."
@@ -47,10 +49,10 @@ def write_report(study_dir: epath.PathLike, study: Json, baseline: str | None = 
     page = render_page(
         "studies/templates/study.html",
         figures,
-        name=study["study"]["name"],
-        description=study["study"]["description"],
+        name=results.study.name,
+        description=results.study.description,
         tables=list(tables.tables(blocks)),
-        commands=[run["command"] for run in study["runs"] if "command" in run],
+        commands=[run.command for run in results.runs if run.command],
     )
     storage.write_atomically(root / "report.html", page)
     return root / "report.html"
@@ -70,24 +72,24 @@ class _Drawing:
             yield from self._learned_confidence()
             yield from self._swept()
 
-    @functools.cached_property
+    @property
     def _trained(self) -> list[Row]:
         """The rows with run directories of their own."""
-        rows = [row for row in self.block.rows if row.runs and not row.is_scaled]
-        return [row for row in rows if "folder" in row.runs[0]]
+        return [x for x in self.block.rows if x.runs and x.runs[0].folder and not x.is_scaled]
 
     def _stored_runs(self, row: Row) -> list[StoredRun]:
-        return [StoredRun.open(self.root / run["folder"]) for run in row.runs]
+        return [StoredRun.open(self.root / run.folder) for run in row.runs]
 
     def _results(self, row: Row) -> list[Json]:
         return [run.results.values for run in self._stored_runs(row)]
 
     def _style(self, row: Row) -> Json:
         index = [other.title for other in self.block.rows].index(row.title)
-        return {
-            "color": matplotlib.colormaps["tab10"](index % 10),
-            "marker": "osD^v"[index // 10 % 5],
-        }
+        color = matplotlib.colormaps["tab10"](index % 10)
+        return {"color": color, "marker": "osD^v"[index // 10 % 5]}
+
+    def _plot(self, ax: Axes, row: Row, *points: Any, **options: Any) -> None:
+        ax.plot(*points, label=printable(row.title), **self._style(row), **options)
 
     def _accuracy_against_ece(self) -> Figures:
         figure, axes = new_figure(2, width=_WIDTH, height=4.4)
@@ -95,14 +97,7 @@ class _Drawing:
         for ax, name in zip(axes, ("ece", "calibrated_ece"), strict=True):
             for row in rows:
                 x, y = (list(row.by_seed(metric).values()) for metric in (name, "accuracy"))
-                ax.plot(
-                    np.mean(x),
-                    np.mean(y),
-                    ls="",
-                    ms=9,
-                    label=printable(row.title),
-                    **self._style(row),
-                )
+                self._plot(ax, row, np.mean(x), np.mean(y), ls="", ms=9)
                 ax.scatter(x, y, s=12, alpha=0.5, **self._style(row))
             ax.set(xlabel=self.block.describe(name).title, ylabel="Accuracy")
             ax.margins(0.1)
@@ -119,7 +114,7 @@ class _Drawing:
         for (row, run), ax in zip(firsts, axes, strict=False):
             num_bins = run.config["evaluation"]["num_bins"]
             plots.reliability_diagram(_test_outcomes(run, None, 1.0), num_bins=num_bins, ax=ax)
-            title = textwrap.fill(f"{printable(row.title)}, seed {row.runs[0]['seed']}", 34)
+            title = textwrap.fill(f"{printable(row.title)}, seed {row.runs[0].seed}", 34)
             ax.set_title(title, fontsize="medium")
             ax.set_box_aspect(1)
         for ax in axes[len(firsts) :]:
@@ -130,13 +125,7 @@ class _Drawing:
         figure, (ax,) = new_figure(1, width=_WIDTH, height=4)
         for row in self._trained:
             if curves := [x for run in self._stored_runs(row) for x in _threshold_curves(run)]:
-                ax.plot(
-                    _THRESHOLDS,
-                    np.mean(curves, axis=0),
-                    ms=3,
-                    label=printable(row.title),
-                    **self._style(row),
-                )
+                self._plot(ax, row, _THRESHOLDS, np.mean(curves, axis=0), ms=3)
         if ax.lines:
             ax.set(xlabel="Threshold", ylabel="Calibrated TECE", ylim=0)
             _in_percent(ax.yaxis)
@@ -151,12 +140,7 @@ class _Drawing:
                 results = self._results(row)
                 for ax, name in zip(axes, ("accuracy", "ece", "calibrated_ece"), strict=True):
                     curves = [corruption_scores.by_severity(x, family, mean, name) for x in results]
-                    ax.plot(
-                        np.mean(curves, axis=0),
-                        ms=4,
-                        label=printable(row.title),
-                        **self._style(row),
-                    )
+                    self._plot(ax, row, np.mean(curves, axis=0), ms=4)
                     ax.set(title=self.block.describe(name).title, xlabel="Severity")
             for ax in axes:
                 ax.set_ylim(0)
@@ -176,7 +160,7 @@ class _Drawing:
             figure, (ax,) = new_figure(1, width=_WIDTH, height=4.6)
             for row, learned in rows:
                 ax.vlines(range(len(names)), learned.min(0), learned.max(0), color="0.6")
-                ax.plot(learned.mean(0), ls="", label=printable(row.title), **self._style(row))
+                self._plot(ax, row, learned.mean(0), ls="")
             every = -(-len(names) // 25)
             ax.set_xticks(range(0, len(names), every), names[::every], rotation=40, ha="right")
             ax.set_ylabel("The label's confidence")
@@ -210,7 +194,7 @@ class _Drawing:
 
 
 def _threshold_curves(run: StoredRun) -> Iterator[np.ndarray]:
-    """One for each epoch that the run's figures average, at that epoch's temperature."""
+    """One for each epoch that the run's results average, at that epoch's temperature."""
     config, results = freeze(run.config), run.results.values
     if "temperature" in results and run.predictions_file("test").exists():
         epochs = [None, *reversed(config.earlier_kept_epochs)]
@@ -235,15 +219,8 @@ def _in_percent(*axes: Any) -> None:
 
 def _legend(figure: Figure, ax: Axes) -> None:
     # Handles are passed, or a name that begins with "_" would be hidden.
-    lines: Sequence[Any] = [
-        x for x in ax.lines if not str(x.get_label()).startswith(("_child", "_nolegend"))
-    ]
-    labels = [line.get_label() for line in lines]
+    lines = [x for x in ax.lines if not str(x.get_label()).startswith(("_child", "_nolegend"))]
+    labels, columns = [str(line.get_label()) for line in lines], 1 + len(lines) // 20
     figure.legend(
-        lines,
-        labels,
-        loc="outside right upper",
-        frameon=False,
-        fontsize="small",
-        ncols=1 + len(lines) // 20,
+        lines, labels, loc="outside right upper", frameon=False, fontsize="small", ncols=columns
     )

@@ -141,11 +141,6 @@ def _published() -> dict[tuple[str, str], Json]:
     for row in csv.DictReader(lines.splitlines()):
         by_variant = published.setdefault((row.pop("data"), row.pop("network")), {})
         name = row.pop("variant")
-        by_variant[name] = {
-            metric: round(
-                float(text) / (100 if describe(metric).metric.unit == "fraction" else 1), 6
-            )
-            for metric, text in row.items()
-            if text
-        }
+        scales = {x: 100 if describe(x).metric.unit == "fraction" else 1 for x in row}
+        by_variant[name] = {x: round(float(text) / scales[x], 6) for x, text in row.items() if text}
     return published

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import itertools
 import re
 import shlex
@@ -16,7 +17,6 @@ from calib_jax._utils import checks, nested, storage
 from calib_jax._utils.storage import Json
 from calib_jax.config import lookup
 from calib_jax.config import overrides as overriding
-from calib_jax.config.sections import Config
 from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
 from calib_jax.evaluation.user_defined import load_metrics
@@ -25,6 +25,7 @@ from calib_jax.metrics import definitions
 from calib_jax.runs import keys
 from calib_jax.studies import definition
 from calib_jax.studies.comparability import scoring_keys
+from calib_jax.studies.definition import Study
 from calib_jax.training.run_writer import find_run
 
 PLAN_FILE, FAILURE_FILE = "study.json", "failure.txt"
@@ -52,11 +53,11 @@ class Run(NamedTuple):
 
 
 class Plan(NamedTuple):
-    study: Json
+    study: Study
     runs: list[Run]
 
     def save(self, root: epath.Path) -> None:
-        record = {"study": self.study, "runs": [run._asdict() for run in self.runs]}
+        record = {"study": dataclasses.asdict(self.study), "runs": [x._asdict() for x in self.runs]}
         storage.write_atomically(root / PLAN_FILE, storage.to_json(record).encode())
 
     def with_the_runs_defaults(self, root: epath.Path) -> "Plan":
@@ -82,35 +83,33 @@ class Plan(NamedTuple):
     def load(cls, root: epath.Path) -> "Plan":
         if not cls.exists(root):
             raise InputError(
-                f"{root} is not a study's directory: it has no {PLAN_FILE}. Give the --output_dir "
-                "of calib-jax sweep. If you ran its --dry_run commands, run the sweep itself once."
+                f"{root} is not a study's directory: it has no {PLAN_FILE}. Give the folder that "
+                "calib-jax sweep wrote to. If you ran a dry run's commands, run the sweep once."
             )
-        record = storage.from_json((root / PLAN_FILE).read_bytes(), root / PLAN_FILE)
+        record = storage.from_json((file := root / PLAN_FILE).read_bytes(), file)
         study_keys = ("name", "settings", "variants", "metrics", "baseline", "description")
-        storage.require_keys(
-            record, ["runs", *(f"study.{x}" for x in study_keys)], root / PLAN_FILE
-        )
+        storage.require_keys(record, ["runs", *(f"study.{x}" for x in study_keys)], file)
         for run in record["runs"]:
-            storage.require_keys(run, Run._fields, root / PLAN_FILE)
-        return cls(record["study"], [Run(**run) for run in record["runs"]])
+            storage.require_keys(run, Run._fields, file)
+        return cls(Study.from_json(record["study"]), [Run(**run) for run in record["runs"]])
 
 
 def plan(name: str, overrides: Mapping[str, str]) -> Plan:
     """Lists the runs seed by seed, so that a study cut short still has a value in every cell.
 
-    `overrides` holds the text of each `--config.KEY=VALUE` flag, by key.
+    `overrides` holds config values as text, by key, which apply to every run.
     """
     returned, file = lookup.call_file(name, "study")
-    study = {"name": Path(name).name.replace(".py", ""), **definition.checked(returned)}
-    for variant_name, variant in study["variants"].items():
-        if fixed := sorted(overrides.keys() & variant["sweep"].keys()):
-            raise InputError(f"--config.{fixed[0]} would undo the sweep of {variant_name!r}.")
-    cells = [
-        run
-        for setting in study["settings"]
-        for variant in study["variants"]
-        for run in _runs_of(study, setting, variant, overrides, file)
-    ]
+    study = definition.checked(Path(name).name.replace(".py", ""), returned)
+    for variant_name, variant in study.variants.items():
+        if fixed := sorted(overrides.keys() & variant.sweep.keys()):
+            raise InputError(f"`config.{fixed[0]}` would undo the sweep of {variant_name!r}.")
+    cells = _cells(study, overrides, file)
+    if overrides:  # published results no longer apply where these leave a paper's setting
+        pairs = zip(_cells(study, {}, file), cells, strict=True)
+        changed = {own.setting for own, run in pairs if _changes_the_results(own, run)}
+        emptied = {key: study.settings[key].replace(published={}) for key in changed}
+        study = study.replace(settings=study.settings | emptied)
     _require_own_folders(cells)
     _require_possible_metrics(study, cells)
     runs = [
@@ -120,7 +119,7 @@ def plan(name: str, overrides: Mapping[str, str]) -> Plan:
             flags=[*run.flags, f"--config.seed={seed}"],
             config={**run.config, "seed": seed},
         )
-        for seed in study["seeds"]
+        for seed in study.seeds
         for run in cells
     ]
     return Plan(study, runs)
@@ -141,67 +140,59 @@ def blaming(setting: str, variant: str) -> Iterator[None]:
         raise InputError(f"The variant {variant!r}{place}: {error}") from error
 
 
+def _cells(study: Study, overrides: Mapping[str, str], file: Path) -> list[Run]:
+    """One run, with no seed yet, for each setting, trained variant and swept value."""
+    trained = [name for name, variant in study.variants.items() if variant.config]
+    pairs = itertools.product(study.settings, trained)
+    return [run for pair in pairs for run in _runs_of(study, *pair, overrides, file)]
+
+
 def _runs_of(
-    study: Json, setting_name: str, name: str, overrides: Mapping[str, str], file: Path
+    study: Study, setting_name: str, name: str, overrides: Mapping[str, str], file: Path
 ) -> Iterator[Run]:
-    setting, variant = study["settings"][setting_name], study["variants"][name]
-    if not variant["config"]:
-        return
-    if bool(setting["data"]) != ("{data}" in variant["config"]):
+    setting, variant = study.settings[setting_name], study.variants[name]
+    if bool(setting.data) != ("{data}" in variant.config):
         raise InputError(
             f"A setting's data takes the place of {{data}} in a config's name, so give both or "
-            f"neither. The setting {setting_name!r} has {setting['data']!r}, and the variant "
-            f"{name!r} has {variant['config']!r}."
+            f"neither. The setting {setting_name!r} has {setting.data!r}, and the variant "
+            f"{name!r} has {variant.config!r}."
         )
-    config_name = variant["config"].replace("{data}", setting["data"])
+    config_name = variant.config.replace("{data}", setting.data)
     if (file.parent / config_name.partition(":")[0]).is_file():  # beside the study's own file
         config_name = str(file.parent / config_name)
-    for values in itertools.product(*variant["sweep"].values()):
-        swept = dict(zip(variant["sweep"], values, strict=True))
-        layers = (study["keys"], setting["keys"], variant["keys"], swept)
-        own = {
+    for values in itertools.product(*variant.sweep.values()):
+        swept = dict(zip(variant.sweep, values, strict=True))
+        layers = (study.keys, setting.keys, variant.keys, swept)
+        texts = {
             key: overriding.spelled(key, x)
             for layer in layers
             for key, x in nested.flatten(layer)
             if x != {}
         }
-        if "seed" in own or "seed" in overrides:
+        texts |= overrides
+        if "seed" in texts:
             raise InputError("A study's runs take their seeds from its `seeds`. Change those.")
         with blaming(setting_name, name):
-            base = lookup.get_config(config_name)
-            config = freeze(override(base, own | dict(overrides)))
-            if overrides and _changes_the_results(override(base, own), config):
-                setting["published"] = {}
-        flags = [f"--config.{key}={text}" for key, text in (own | dict(overrides)).items()]
+            config = freeze(override(lookup.get_config(config_name), texts))
+        flags = [f"--config={config_name}", *(f"--config.{key}={x}" for key, x in texts.items())]
         folder = "/".join(_slug(part) for part in (setting_name, title(name, swept)) if part)
-        yield Run(
-            setting_name,
-            name,
-            swept,
-            0,
-            folder,
-            [f"--config={config_name}", *flags],
-            config.to_dict(),
-        )
+        yield Run(setting_name, name, swept, 0, folder, flags, config.to_dict())
 
 
-def _changes_the_results(studys_own: Json, config: Config) -> bool:
-    """Whether the user's keys take a run away from the setting that a paper measured."""
-    own = freeze(studys_own)
-    is_scored_alike = (
-        scoring_keys(own) == scoring_keys(config) and own.inference == config.inference
-    )
-    return bool(own.training_differences(config)) or not is_scored_alike
+def _changes_the_results(first: Run, second: Run) -> bool:
+    a, b = freeze(first.config), freeze(second.config)
+    is_scored_alike = scoring_keys(a) == scoring_keys(b) and a.inference == b.inference
+    return bool(a.training_differences(b)) or not is_scored_alike
 
 
-def _require_possible_metrics(study: Json, runs: Sequence[Run]) -> None:
+def _require_possible_metrics(study: Study, runs: Sequence[Run]) -> None:
     """Catches a misspelled column before any run has results to check it against."""
     user_metrics: dict[str, definitions.Metric] = {}
     for run in runs:
         with blaming(run.setting, run.variant):
             own = {x.name: x for x in load_metrics(run.config["evaluation"]["metrics"])}
         user_metrics |= own
-        if selected := study["variants"][run.variant]["select"]:
+        if selected := study.variants[run.variant].select:
             checks.choice(
                 f"metric for {run.variant} to select by", selected, [*PLAIN_METRICS, *own]
             )
@@ -212,7 +203,7 @@ def _require_possible_metrics(study: Json, runs: Sequence[Run]) -> None:
                 )
     recalibrated = [metric.name for metric in definitions.RECALIBRATED_METRICS]
     own_names = [prefix + name for name in user_metrics for prefix in ("", "calibrated_")]
-    for name in (str(name).removeprefix("test/") for name in study["metrics"]):
+    for name in (str(name).removeprefix("test/") for name in study.metrics):
         if "/" not in name and not keys.describe(name).corruption:
             others = [*recalibrated, "temperature", *definitions.UNCERTAINTIES, *own_names]
             checks.choice("metric", name, [*PLAIN_METRICS, *others])

@@ -1,8 +1,4 @@
-"""Collects each run's results from a study's directory, or from the file that keeps them.
-
-The record has the `study`, the table's `metrics`, and its `runs`. A run has a `status` and, once
-it has finished, `values`, `noise_floors`, `validation` values and the identity of its `data`.
-"""
+"""Collects each run's results from a study's directory, or from the file that keeps them."""
 
 import collections
 import math
@@ -20,13 +16,15 @@ from calib_jax.runs import corruption_scores, keys
 from calib_jax.runs.scoring import calibrator_of
 from calib_jax.studies import comparability, derived_scores
 from calib_jax.studies.comparability import FinishedRun
+from calib_jax.studies.definition import Study, from_fields
 from calib_jax.studies.plans import FAILURE_FILE, PLAIN_METRICS, PLAN_FILE, Plan, Run
+from calib_jax.studies.records import FAILED, FINISHED, RunResult, StudyResults
 from calib_jax.training.run_writer import find_run
 
-FINISHED = "finished"
-_SAVED_FIGURES = output_files.Kind(
-    "a file from --save_figures", lambda path: output_files.has_json_keys(path, "runs", "metrics")
+_SAVED_RESULTS = output_files.Kind(
+    "a study's saved results", lambda path: output_files.has_json_keys(path, "runs", "metrics")
 )
+_HOW_TO_SAVE = "`calib-jax table DIR --save_figures=FILE` writes one."
 _DEFAULT_METRICS = ["accuracy", "ece", "calibrated_ece", "negative_log_likelihood"]
 _CORRUPTED_METRICS = [
     f"{family}{name}_{mean}_corrupted"
@@ -38,101 +36,88 @@ _CORRUPTED_METRICS = [
 
 def read(
     place: epath.PathLike, metrics: Sequence[str] | None = None, *, final_epoch_only: bool = False
-) -> Json:
+) -> StudyResults:
     """`final_epoch_only` is for a table that will get rows which have no earlier epochs."""
     path = storage.absolute(place)
     asked = [name.removeprefix("test/") for name in metrics or []]
     if path.exists() and not path.is_dir() and path.name != PLAN_FILE:
-        return _read_saved(path, asked)
-    study, runs = Plan.load(path)
-    states = [_open(path / run.folder, run) for run in runs]
-    finished = [state for state in states if isinstance(state, FinishedRun)]
-    user_metrics = {name: x for run in finished for name, x in run.stored.results.metrics.items()}
-    names = _choose_metrics(asked, study, finished)
+        return read_saved(path, asked)
+    study, planned = Plan.load(path)
+    opened = [_open(path / run.folder, run) for run in planned]
+    finished = {result.folder: run for result, run in opened if run}
+    stored = {folder: run.stored for folder, run in finished.items()}
+    user_metrics = {name: x for run in stored.values() for name, x in run.results.metrics.items()}
+    names = _choose_metrics(asked, study, list(finished.values()))
     columns = [keys.describe(name, user_metrics) for name in names]
     final_epoch_only |= not all(map(_has_earlier_epochs, columns))
-    records, scored = [], []
-    for run, state in zip(runs, states, strict=True):
-        flags = [] if run.config["data"]["name"] == "quickstart" else ["--data_dir=DATA"]
-        record = {
-            key: getattr(run, key) for key in ("setting", "variant", "swept", "seed", "folder")
-        }
-        record["command"] = run.command("DIR", *flags)
-        record |= (
-            _values(state, columns, final_epoch_only) if isinstance(state, FinishedRun) else state
-        )
-        records.append(record)
-        if isinstance(state, FinishedRun) and record["status"] == FINISHED:
-            scored.append((record, state))
-    comparability.separate_changed_files(scored)
-    comparability.drop_differently_evaluated(scored, columns)
-    described = {"user_metrics": user_metrics} if user_metrics else {}
-    return {"study": study, "metrics": names, "runs": records, **described}
+    runs = [_with_values(x, run, columns, final_epoch_only) if run else x for x, run in opened]
+    runs = comparability.with_changed_files_apart(runs, stored)
+    for column in columns:
+        runs = comparability.without_incomparable_values(runs, stored, column)
+    return StudyResults(study=study, metrics=names, runs=runs, user_metrics=user_metrics)
 
 
-def save(study: Json, file: epath.PathLike, inputs: Sequence[epath.PathLike]) -> None:
+def save(results: StudyResults, file: epath.PathLike, inputs: Sequence[epath.PathLike]) -> None:
     if storage.absolute(file).name == PLAN_FILE:
-        raise InputError(f"A sweep keeps its plan as {PLAN_FILE}. Give the figures another name.")
-    content = storage.to_json(study, indent=1).encode()
-    output_files.write(output_files.Output(file, _SAVED_FIGURES, content), inputs=inputs)
+        raise InputError(f"A sweep keeps its plan as {PLAN_FILE}. Give the results another name.")
+    content = storage.to_json(results.to_json(), indent=1).encode()
+    output_files.write(output_files.Output(file, _SAVED_RESULTS, content), inputs=inputs)
 
 
-def read_for_merging(file: epath.PathLike, metrics: Sequence[str] = ()) -> Json:
-    if not (path := storage.absolute(file)).is_file():
-        raise InputError(f"There is no file {path} to merge. --save_figures writes one.")
-    return _read_saved(path, list(metrics))
+def read_saved(file: epath.PathLike, metrics: Sequence[str] = ()) -> StudyResults:
+    """Reads what `save` wrote. `metrics` chooses among its columns."""
+    if not (path := storage.absolute(file)).exists() or path.is_dir():
+        raise InputError(f"There is no file {path} of a study's results. {_HOW_TO_SAVE}")
+    stored = storage.from_json(path.read_bytes(), path)
+    if "runs" not in stored or "metrics" not in stored:
+        raise InputError(f"{path} is not a file of a study's results. {_HOW_TO_SAVE}")
+    results = StudyResults.from_json(stored, path)
+    _require_known(metrics, set(results.metrics))
+    return results.replace(metrics=metrics or results.metrics)
 
 
-def merged(study: Json, file: epath.PathLike) -> Json:
+def merged(results: StudyResults, file: epath.PathLike) -> StudyResults:
     """Fills in the runs that haven't finished here with those that a saved file has."""
-    saved = read_for_merging(file, study["metrics"])
-    earlier = {x["folder"]: x for x in saved["runs"] if x["status"] == FINISHED and "folder" in x}
-    commands = {run["folder"]: run["command"] for run in study["runs"]}
+    saved = read_saved(file, results.metrics)
+    earlier = {run.folder: run for run in saved.runs if run.is_finished and run.folder}
+    commands = {run.folder: run.command for run in results.runs}
     for folder, run in earlier.items():
-        if commands.get(folder) != run["command"]:
+        if commands.get(folder) != run.command:
             raise InputError(
                 f"{file} holds a run that this study doesn't have, so they can't be merged: "
-                f"{run['command']}"
+                f"{run.command}"
             )
-    runs = [x if x["status"] == FINISHED else earlier.get(x["folder"], x) for x in study["runs"]]
-    return {**saved, **study, "runs": runs}
+    runs = [run if run.is_finished else earlier.get(run.folder, run) for run in results.runs]
+    return results.replace(runs=runs, user_metrics=results.user_metrics or saved.user_metrics)
 
 
-def _read_saved(path: epath.Path, asked: list[str]) -> Json:
-    saved = storage.from_json(path.read_bytes(), path)
-    if "runs" not in saved or "metrics" not in saved:
-        raise InputError(f"{path} is not a file that --save_figures wrote.")
-    storage.require_keys(saved, ["study.settings", "study.variants"], path)
-    for run in saved["runs"]:
-        storage.require_keys(run, ["setting", "variant", "swept", "seed", "status"], path)
-    _require_known(asked, set(saved["metrics"]))
-    return {**saved, "metrics": asked or saved["metrics"]}
-
-
-def _open(folder: epath.Path, run: Run) -> FinishedRun | Json:
-    """The run if it has finished as the study asks, or else its status."""
+def _open(folder: epath.Path, run: Run) -> tuple[RunResult, FinishedRun | None]:
+    """Returns the run's status, and the run itself if it has finished as the study asks."""
+    flags = [] if run.config["data"]["name"] == "quickstart" else ["--data_dir=DATA"]
+    fields = run._asdict() | {"command": run.command("DIR", *flags), "status": FINISHED}
+    result = from_fields(RunResult, fields)
     try:
         stored, asked = find_run(folder), freeze(run.config)
         config = freeze(stored.config) if stored else None
-        if config and config.training_differences(asked):
-            return {"status": "failed", "cause": "Its folder holds a run with other settings."}
-        is_scored = config and config.scoring_sections() == asked.scoring_sections()
-        failure = folder / FAILURE_FILE
-        if failure.exists() and not (stored and stored.is_finished and is_scored):
-            return {"status": "failed", "cause": failure.read_text().strip()}
-        if not (stored and config and stored.is_finished):
-            return {"status": "unfinished" if stored else "missing"}
-        return FinishedRun(stored, config)
     except InputError as error:
-        return {"status": "failed", "cause": str(error)}
+        return result.replace(status=FAILED, cause=str(error)), None
+    if config and config.training_differences(asked):
+        cause = "Its folder holds a run with other settings."
+        return result.replace(status=FAILED, cause=cause), None
+    finished = FinishedRun(stored, config) if stored and config and stored.is_finished else None
+    is_scored = finished and finished.config.scoring_sections() == asked.scoring_sections()
+    if (failure := folder / FAILURE_FILE).exists() and not is_scored:
+        return result.replace(status=FAILED, cause=failure.read_text().strip()), None
+    status = FINISHED if finished else "unfinished" if stored else "missing"
+    return result.replace(status=status), finished
 
 
-def _choose_metrics(asked: list[str], study: Json, finished: list[FinishedRun]) -> list[str]:
+def _choose_metrics(asked: list[str], study: Study, finished: list[FinishedRun]) -> list[str]:
     known = {name for run in finished for name in _numbers(run, final_epoch_only=True)}
     _require_known(asked, known and known | set(derived_scores.RECALIBRATED))
     if asked:
         return asked
-    names = [name.removeprefix("test/") for name in study["metrics"]]
+    names = [name.removeprefix("test/") for name in study.metrics]
     if not names:
         own = dict.fromkeys(name for run in finished for name in run.stored.results.metrics)
         names = _DEFAULT_METRICS + [name for name in own if name in known]
@@ -158,7 +143,9 @@ def _numbers(run: FinishedRun, final_epoch_only: bool) -> dict[str, float]:
     }
 
 
-def _values(run: FinishedRun, columns: list[keys.ResultKey], final_epoch_only: bool) -> Json:
+def _with_values(
+    result: RunResult, run: FinishedRun, columns: list[keys.ResultKey], final_epoch_only: bool
+) -> RunResult:
     numbers, stored = _numbers(run, final_epoch_only), run.stored
     wanted = {
         x.column: x for key in columns for x in (key, key.after_scaling(), key.after_biases())
@@ -175,26 +162,19 @@ def _values(run: FinishedRun, columns: list[keys.ResultKey], final_epoch_only: b
             values, floors = values | recalibrated, floors | simulated
         seconds = round(sum(line["seconds"] for line in stored.read_log()), 1)
     except InputError as error:
-        return {"status": "failed", "cause": str(error)}
-    selectable = [
-        *PLAIN_METRICS,
-        *(x for x in run.stored.results.metrics if f"validation/{x}" in numbers),
-    ]
-    optional = {
-        "corruptions": run.stored.results.values.get(corruption_scores.ORIGIN),
-        "notes": list(comparability.notes(run)),
-        "is_final_epoch_only": final_epoch_only and bool(run.config.earlier_kept_epochs),
-    }
-    return {
-        "status": FINISHED,
-        "data": comparability.identity(run),
-        "values": values,
-        "noise_floors": floors,
-        "validation": {x: numbers.get(f"validation/{x}", math.nan) for x in selectable},
-        "seconds": seconds,
-        "hardware": f"{stored.devices['count']} x {stored.devices['kind']}",
-        **{name: value for name, value in optional.items() if value},
-    }
+        return result.replace(status=FAILED, cause=str(error))
+    own = [name for name in stored.results.metrics if f"validation/{name}" in numbers]
+    return result.replace(
+        data=comparability.identity(run),
+        values=values,
+        noise_floors=floors,
+        validation={x: numbers.get(f"validation/{x}", math.nan) for x in (*PLAIN_METRICS, *own)},
+        seconds=seconds,
+        hardware=f"{stored.devices['count']} x {stored.devices['kind']}",
+        corruptions=stored.results.values.get(corruption_scores.ORIGIN),
+        notes=list(comparability.notes(run)),
+        is_final_epoch_only=final_epoch_only and bool(run.config.earlier_kept_epochs),
+    )
 
 
 def _from_predictions(
@@ -204,12 +184,9 @@ def _from_predictions(
     settings, calibrator = run.config.evaluation, calibrator_of(run.stored.results.values)
     recalibrated = [name for name in names if name in derived_scores.RECALIBRATED]
     by_epoch, floors = collections.defaultdict(list), {}
-    for epoch in [None, *(earlier_epochs if recalibrated else ())]:
-        test, held_out = (
-            run.stored.read_predictions("test", epoch),
-            held_out_of(run.stored, epoch),
-        )
-        fitted_on = held_out.saved if held_out else None
+    for epoch in [None, *earlier_epochs] if recalibrated else [None]:
+        test, held_out = run.stored.read_predictions("test", epoch), held_out_of(run.stored, epoch)
+        fitted_on = held_out.predictions if held_out else None
         asked = recalibrated if epoch else names
         for name, base, top in derived_scores.views(asked, test, fitted_on, settings, calibrator):
             if name in recalibrated:
@@ -220,7 +197,7 @@ def _from_predictions(
 
 
 def _require_known(asked: Sequence[str], known: set[str]) -> None:
-    for name in asked if known else ():
-        if name not in known:
+    for name in asked:
+        if known and name not in known:
             choices = sorted(x for x in known if "/" not in x or "/" in name)
             raise InputError(f"No run has the metric {name!r}. {checks.suggestion(name, choices)}")

@@ -5,35 +5,26 @@ A crash then ends only its own run, and this process never holds an accelerator.
 
 import contextlib
 import dataclasses
+import functools
 import json
-import multiprocessing
-import os
-import signal
-import sys
-import threading
-import traceback
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
 from typing import Any
 
 from etils import epath
 
 from calib_jax import experiment
-from calib_jax._jax import placement
-from calib_jax._utils import storage, tracebacks
-from calib_jax._utils.text import printable, warn
+from calib_jax._utils import storage
+from calib_jax._utils.text import notify, printable, say, warn
 from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
 from calib_jax.config.validation import freeze
-from calib_jax.data.history import History
-from calib_jax.data.preparation import prepare_data
 from calib_jax.data.run_data import RunData
-from calib_jax.errors import DivergenceError, InputError, Stopped
+from calib_jax.errors import InputError
 from calib_jax.experiment import input_fingerprints, lineage, network_inputs, preflight, provenance
-from calib_jax.experiment.assembly import build_loop, build_schedule
+from calib_jax.experiment.assembly import build_data, build_loop, build_schedule
 from calib_jax.models.from_config import build_model
-from calib_jax.runs.data_record import DataRecord
 from calib_jax.studies.plans import FAILURE_FILE, Plan, Run, blaming
+from calib_jax.studies.processes import call_in_subprocess
 from calib_jax.training import optimizers, requirements
 from calib_jax.training.run_writer import find_run, open_run
 
@@ -64,14 +55,14 @@ class Sweep:
         if unchecked and (cause := self._in_subprocess(self._check, unchecked)):
             raise InputError(cause)
         self._save_plan()
-        print(f"{len(runs) - len(waiting)} of {len(runs)} runs have finished already.", flush=True)
+        say(f"{len(runs) - len(waiting)} of {len(runs)} runs have finished already.")
         failed = {}
         for number, run in enumerate(waiting, 1):
-            print(f"\nRun {number} of {len(waiting)}: {run.folder}", flush=True)
+            say(f"\nRun {number} of {len(waiting)}: {run.folder}")
             note = self._folder(run) / FAILURE_FILE
             note.unlink(missing_ok=True)
             if cause := self._in_subprocess(self._finish, run):
-                print(printable(f"{run.folder} failed: {cause}"), file=sys.stderr, flush=True)
+                notify(f"{run.folder} failed: {cause}")
                 storage.write_atomically(note, f"{cause}\n".encode(errors="backslashreplace"))
                 failed[run.folder] = printable(cause)
         return failed
@@ -84,9 +75,8 @@ class Sweep:
             return False
         config = freeze(run.config)
         advice = "rename the variant" if stored.is_finished else "delete this unfinished run"
-        preflight.require_same_training(
-            stored, config, f"Choose another `output_dir`, or {advice}."
-        )
+        remedy = f"Choose another `output_dir`, or {advice}."
+        preflight.require_same_training(stored, config, remedy)
         if not stored.is_finished:
             return False
         warn(provenance.change_warnings(stored, config))
@@ -100,7 +90,7 @@ class Sweep:
         return not changed and freeze(stored.config).scoring_sections() == config.scoring_sections()
 
     def _has_moved(self, run: Run) -> bool:
-        """Whether --data_dir is new, so that the data there must be checked against the run."""
+        """Whether `data_dir` is new, so that the data there must be checked against the run."""
         return preflight.names_other_data(open_run(self._folder(run)), self.data_dir)
 
     def _save_plan(self) -> None:
@@ -109,11 +99,8 @@ class Sweep:
         with storage.locked(root / ".lock") if storage.is_local(root) else contextlib.nullcontext():
             earlier = Plan.load(root).runs if Plan.exists(root) else []
             if dropped := {run.folder for run in earlier} - {run.folder for run in self.plan.runs}:
-                print(
-                    f"warning: {len(dropped)} runs of the last sweep here aren't in this study. "
-                    "Their folders stay, but its table leaves them out.",
-                    file=sys.stderr,
-                )
+                count = f"{len(dropped)} runs of the last sweep here aren't in this study."
+                warn([f"{count} Their folders stay, but its table leaves them out."])
             self.plan.save(root)
 
     def _check_configs(self) -> None:
@@ -127,54 +114,40 @@ class Sweep:
     def _check(self, runs: Sequence[Run]) -> None:
         """Also reads each data set once, for the mistakes that only it or the devices show."""
         self._check_configs()
-        mesh, by_data, tried = placement.all_devices(), dict[str, list[Run]](), set()
+        by_data, tried = dict[str, list[Run]](), set()
         for run in runs:
             with blaming(run.setting, run.variant):
-                view = network_inputs.view(freeze(run.config), None, self._data_before(run))
-            learns_from = (
-                run.config["init_from"],
-                list(input_fingerprints.named_in(run.config["method"])),
-            )
-            key = json.dumps(
-                [run.config["data"], repr(self._data_before(run)), view, learns_from],
-                sort_keys=True,
-            )
-            by_data.setdefault(key, []).append(run)
+                by_data.setdefault(self._data_key(run), []).append(run)
         for sharing in by_data.values():
             data = None
             for run in sharing:
                 with blaming(run.setting, run.variant):
-                    data = data or prepare_data(
-                        freeze(run.config).data,
-                        mesh,
-                        data_dir=self.data_dir,
-                        download=self.download_data,
-                        stored=self._data_before(run),
-                        network_view=network_inputs.view(
-                            freeze(run.config), None, self._data_before(run)
-                        ),
-                        inherited=self._inherited(run),
-                    )
-                    data.require_unchanged(self._folder(run))
-                    if (run.setting, run.variant, str(run.swept)) not in tried:
-                        tried.add((run.setting, run.variant, str(run.swept)))
+                    data = data or self._prepare_data(run)
+                    if (row := (run.setting, run.variant, str(run.swept))) not in tried:
+                        tried.add(row)
                         self._try(run, freeze(run.config), data)
 
-    def _data_before(self, run: Run) -> DataRecord | None:
-        """What an existing run says of its data, whose splits and scaling it keeps."""
-        return stored.dataset if (stored := find_run(self._folder(run))) else None
+    def _data_key(self, run: Run) -> str:
+        """Runs with equal keys have the same data."""
+        before = stored.dataset if (stored := find_run(self._folder(run))) else None
+        view = network_inputs.view(freeze(run.config), None, before)
+        sources = [run.config["init_from"], *input_fingerprints.named_in(run.config["method"])]
+        return json.dumps([run.config["data"], repr(before), view, sources], sort_keys=True)
 
-    def _inherited(self, run: Run) -> History | None:
-        if stored := find_run(self._folder(run)):
-            return lineage.inherited_by(stored)
-        with provenance.tracking(freeze(run.config), self._folder(run)) as origins:
-            return lineage.Lineage(None, self.data_dir).seen_by(origins.earlier_runs())
+    def _prepare_data(self, run: Run) -> RunData:
+        config, stored = freeze(run.config), find_run(self._folder(run))
+        if stored:
+            inherited = lineage.inherited_by(stored)
+        else:
+            with provenance.tracking(config, self._folder(run)) as origins:
+                inherited = lineage.Lineage(None, self.data_dir).seen_by(origins.earlier_runs())
+        return build_data(config, stored, inherited, None, None, self.data_dir, self.download_data)
 
     def _try(self, run: Run, config: Config, data: RunData) -> None:
         stored, method = find_run(self._folder(run)), preflight.checked_method(config)
         requirements.require_even_shards(config.training, method, data.mesh.size)
         parts = preflight.Parts(config, method, None, data, stored)
-        if self.plan.study["variants"][run.variant]["select"] and "validation" not in data.splits:
+        if self.plan.study.variants[run.variant].select and "validation" not in data.splits:
             raise InputError("Selection needs a validation set. Raise data.validation_size.")
         if config.on_epoch:
             user_modules.resolve_function("on_epoch", config.on_epoch)
@@ -192,56 +165,4 @@ class Sweep:
             experiment.train(run.config, folder, **data)
 
     def _in_subprocess(self, work: Callable[[Any], None], argument: Any) -> str | None:
-        """Calls `work` in a new process. Returns the cause if it fails."""
-        context = multiprocessing.get_context("spawn")
-        outcomes, sender = context.Pipe(duplex=False)
-        child = context.Process(target=_attempt, args=(self.set_up, work, argument, sender))
-        child.start()
-        sender.close()
-        received = []
-
-        def pass_on(number: int, frame: Any) -> None:
-            received.append(number)
-            child.terminate()
-
-        before = {x: signal.signal(x, pass_on) for x in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            child.join()
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
-        if received:
-            raise Stopped(received[0])
-        if child.exitcode == 0:
-            return None
-        with contextlib.suppress(EOFError):
-            if outcomes.poll():
-                return outcomes.recv()
-        return f"Its process ended with status {child.exitcode}. With -9, memory may have run out."
-
-
-def _attempt(
-    set_up: Callable[[], None], work: Callable[[Any], None], argument: Any, outcomes: Connection
-) -> None:
-    def stop_with_the_sweep() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=stop_with_the_sweep, daemon=True).start()
-    try:
-        set_up()
-        work(argument)
-        return
-    except KeyboardInterrupt:
-        cause = "A signal stopped it."
-    except (InputError, DivergenceError, OSError) as error:
-        tracebacks.print_if_from_user_code(error)
-        cause = str(error)
-    except Exception as error:
-        traceback.print_exc()
-        cause = f"{type(error).__name__}: {tracebacks.summary(error)}"
-    with contextlib.suppress(BrokenPipeError):
-        outcomes.send(cause[:2000])  # short enough never to wait for the reader
-    sys.exit(1)
+        return call_in_subprocess(self.set_up, functools.partial(work, argument))

@@ -1,15 +1,10 @@
-"""Lays a summary out as tables of text, or as records of numbers."""
+"""Lays a summary out as tables of text."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from calib_jax._utils.storage import Json
 from calib_jax.experiment.reports.text import Table
 from calib_jax.studies.summary import LEVEL, Block, Row
-
-if TYPE_CHECKING:
-    import pandas
 
 
 def tables(blocks: Sequence[Block]) -> Iterator[Table]:
@@ -21,44 +16,7 @@ def tables(blocks: Sequence[Block]) -> Iterator[Table]:
             cells = [
                 [row.title, *(_published(block, row, x) for x in block.metrics)] for row in rows
             ]
-            yield Table("Published", ["Method", *_titles(block)], cells, "The paper's figures.")
-
-
-def data_frame(blocks: Sequence[Block]) -> "pandas.DataFrame":
-    import pandas
-
-    frame = pandas.DataFrame(_records(blocks))
-    frame = frame.astype({f"{name}_rank": "Int64" for block in blocks for name in block.metrics})
-    frame.attrs["notes"] = [note for block in blocks for note in block.notes]
-    return frame
-
-
-def _records(blocks: Sequence[Block]) -> Iterator[Json]:
-    """One for each row, with fractions."""
-    for block in blocks:
-        for row in block.rows:
-            record = {"method": row.title, "setting": block.setting, "data": block.data}
-            record |= {name: row.mean(name) for name in block.metrics}  # type: ignore[misc]
-            extras: Json = {
-                "num_runs": len(row.runs),
-                "num_failed": sum(run["status"] == "failed" for run in row.others),
-                "num_missing": sum(run["status"] != "failed" for run in row.others),
-                "seconds": row.seconds,
-                "baseline": row.baseline.title if row.baseline else "",
-            }
-            for name in block.metrics:
-                gain = row.gain(name)
-                found = {
-                    "std": row.deviation(name),
-                    "rank": block.rank(row, name),
-                    "gain": gain.mean,
-                    "gain_low": gain.low,
-                    "gain_high": gain.high,
-                    "noise_floor": row.mean(name, "noise_floors"),
-                    "published": row.published.get(name),
-                }
-                extras |= {f"{name}_{suffix}": value for suffix, value in found.items()}
-            yield record | extras
+            yield Table("Published", ["Method", *_titles(block)], cells, "The paper's results.")
 
 
 def _means(block: Block) -> Table:
@@ -72,11 +30,8 @@ def _means(block: Block) -> Table:
 
     def floor(name: str) -> str:
         found = [x for row in block.rows if not math.isnan(x := row.mean(name, "noise_floors"))]
-        return (
-            " to ".join(dict.fromkeys(map(_formatter(block, name), (min(found), max(found)))))
-            if found
-            else ""
-        )
+        ends = (min(found), max(found)) if found else ()
+        return " to ".join(dict.fromkeys(map(_formatter(block, name), ends)))
 
     rows = [
         [row.title, *(cell(row, name) for name in block.metrics), row.status, _seconds(row)]
@@ -89,10 +44,7 @@ def _means(block: Block) -> Table:
     if any(floors := [floor(name) for name in block.metrics]):
         rows.append(["Noise floor", *floors, "", ""])
         note += " The noise floor is what a calibrated model with a row's confidences would show."
-    hardware = sorted(
-        {run["hardware"] for row in block.rows for run in row.runs if "hardware" in run}
-    )
-    if hardware:
+    if hardware := sorted({run.hardware for row in block.rows for run in row.runs} - {""}):
         note += f" Time is of a run's epochs, on {' or '.join(hardware)}."
     header = ["Method", *_titles(block), "Runs", "Time"]
     return Table(block.title, header, rows, " ".join([note, *block.notes]))

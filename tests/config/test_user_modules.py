@@ -17,6 +17,7 @@ import calib_jax
 from calib_jax.cli import main
 from calib_jax.errors import InputError
 from calib_jax.studies import formats, plans, summary
+from calib_jax.studies.records import StudyResults
 
 MINE = """
 import calib_jax, numpy as np
@@ -151,7 +152,8 @@ def test_seeds_whose_differences_tie_make_no_claim():
     ]
     variants = {name: {"baseline": "A"} for name in "AB"}
     study = {"settings": {"": {"published": {}}}, "variants": variants}
-    blocks = summary.summarize({"study": study, "metrics": ["accuracy"], "runs": runs})
+    stored = {"study": study, "metrics": ["accuracy"], "runs": runs}
+    blocks = summary.summarize(StudyResults.from_json(stored, "results"))
     assert re.search(r"B vs A +\+1\.00\n", formats.render(blocks, "terminal"))
 
 

@@ -149,8 +149,8 @@ def test_runs_pool_unless_their_full_fingerprints_differ(stored, capsys):
             config = json.loads((folder / "config.json").read_text()) | {"seed": seed}
             config["dataset"] |= {"full_fingerprints": {"test": full}} if full else {}
             (folder / "config.json").write_text(json.dumps(config))
-        runs = study_results.read(stored / "study")["runs"]
-        assert sum("data" in run for run in runs) == 2
-        return len({run["data"]["hash"] for run in runs if "data" in run})
+        runs = study_results.read(stored / "study").runs
+        assert sum(run.is_finished for run in runs) == 2
+        return len({run.data.hash for run in runs if run.is_finished})
 
     assert [num_tables(None, "a"), num_tables("a", "a"), num_tables("a", "b")] == [1, 1, 2]

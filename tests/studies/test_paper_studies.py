@@ -63,10 +63,12 @@ def test_no_study_of_a_paper_is_left_out():
 def test_every_run_builds_under_its_papers_recipe(name):
     paper, runs = name.partition("_")[0], plan(name).runs
     assert len(runs) == len({run.folder for run in runs}) == 3 * RUNS[name]
+    # Planning has checked each config, and a seed changes nothing that is built from it.
+    for config in {repr(run.config | {"seed": 0}): run.config for run in runs}.values():
+        checked_method(frozen := freeze(config))
+        build_model(frozen.model, num_classes=10)
     for run in runs:
         config, (data, network) = run.config, run.setting.split()
-        checked_method(freeze(config))
-        build_model(freeze(config).model, num_classes=10)
         optimizer, schedule, size = config["optimizer"], config["schedule"], config["batch_size"]
         assert RECIPES[paper, data] == (
             config["num_epochs"],
@@ -148,9 +150,9 @@ def test_the_mit_rows():
     assert [(x["concentration"], x["margin"]) for x in swept] == [(i / 10, 0) for i in range(1, 15)]
 
 
-def test_published_figures_stand_only_beside_the_papers_setting():
+def test_published_results_stand_only_beside_the_papers_setting():
     def published(name, **overrides):
-        return [x["published"] for x in plans.plan(name, overrides).study["settings"].values()]
+        return [x.published for x in plans.plan(name, overrides).study.settings.values()]
 
     (figures,) = published("autolabel_table_1", checkpoint_seconds="9")
     assert list(figures["AugMix + AutoLabel"].values()) == [0.816, 0.018, 0.65, 0.043]
@@ -163,17 +165,17 @@ def test_published_figures_stand_only_beside_the_papers_setting():
     )
 
 
-def test_uncertainty_baselines_table_has_their_figures_under_their_recipe_alone():
-    settings = plan("uncertainty_baselines").study["settings"]
-    mimo = settings["cifar100 wide_resnet"]["published"]["MIMO"]
+def test_uncertainty_baselines_table_has_their_results_under_their_recipe_alone():
+    settings = plan("uncertainty_baselines").study.settings
+    mimo = settings["cifar100 wide_resnet"].published["MIMO"]
     assert (mimo["negative_log_likelihood"], mimo["accuracy"], mimo["ece"]) == (0.69, 0.82, 0.022)
-    assert settings["cifar10 wide_resnet"]["published"]["SNGP"]["nll_mean_corrupted"] == 0.74
+    assert settings["cifar10 wide_resnet"].published["SNGP"]["nll_mean_corrupted"] == 0.74
     for words in ("cifar100,small", "quickstart"):
         small = plan(f"uncertainty_baselines:{words}")
         for run in small.runs:
             network = "compact" if run.variant == "Recommended" else "small"
             assert run.config["model"]["name"] == network
-        assert [x["published"] for x in small.study["settings"].values()] == [{}]
+        assert [x.published for x in small.study.settings.values()] == [{}]
 
 
 def test_a_recipe_shrinks_a_study():

@@ -12,7 +12,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import TINY, as_flags, snapshot
+from helpers import SMALL, TINY, as_flags, snapshot
 from scipy import special, stats
 
 import calib_jax
@@ -21,7 +21,7 @@ from calib_jax.cli import main
 from calib_jax.studies import plans
 
 AWKWARD = "=a_b & 5% |<i>$x$ \N{GREEK SMALL LETTER PSI} \N{GREATER-THAN OR EQUAL TO}"
-KEYS = {**TINY, "evaluation.corruptions": "generated", "evaluation.corruption_types": "contrast"}
+KEYS = {**SMALL, "evaluation.corruptions": "generated", "evaluation.corruption_types": "contrast"}
 STUDY = {
     "variants": {
         "ERM": "quickstart/deterministic",
@@ -100,7 +100,7 @@ def test_selection_reads_validation_and_never_test(copy, capsys):
 
 
 def test_the_mean_of_the_last_epochs_is_a_runs_result(tmp_path, capsys):
-    keys = {**TINY, "evaluation.last_epochs": 2}
+    keys = {**SMALL, "evaluation.last_epochs": 2}
     study = {"variants": {"ERM": "quickstart/deterministic"}, "seeds": [0], "keys": keys}
     plan = plans.plan(write_study(tmp_path, study), {})
     found = calib_jax.train(plan.runs[0].config, tmp_path / "erm/seed_0")
@@ -137,7 +137,7 @@ def test_a_run_that_met_other_corruptions_loses_only_those_cells(copy, capsys):
     assert "scored with other keys" in table(capsys, copy)
 
 
-def test_a_seed_without_a_figure_is_named(copy, capsys):
+def test_a_seed_without_a_value_is_named(copy, capsys):
     edit(copy / "erm/seed_1/results.json", lambda x: x.update({"test/ece": None}))
     assert rows(capsys, copy)[0]["ece"] == ""
     assert "ERM has no ECE with seed 1" in table(capsys, copy)
@@ -269,7 +269,7 @@ def test_added_predictions_are_calibrated_on_their_own_labels(finished, tmp_path
     assert "already has a row named 'X'" in capsys.readouterr().err
 
 
-def test_saved_figures_give_the_same_table(finished, tmp_path, capsys):
+def test_saved_results_give_the_same_table(finished, tmp_path, capsys):
     shown = table(capsys, finished, f"--save_figures={tmp_path}/figures.json")
     assert table(capsys, tmp_path / "figures.json") == shown
     assert main(["table", str(finished), f"--save_figures={finished}/study.json"]) == 2
