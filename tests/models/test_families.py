@@ -192,7 +192,7 @@ def test_sngps_operator_norms_stay_near_a_bound_that_binds(network):
 
 
 def test_random_features_are_orthogonal_in_blocks_and_as_long_as_normal_ones():
-    weights = np.asarray(jax.jit(lambda: orthogonal_features(jax.random.key(0), 20, 510))())
+    weights = np.asarray(orthogonal_features(jax.random.key(0), 20, 510))
     products = weights[:, 20:40].T @ weights[:, 20:40]
     np.testing.assert_allclose(products, np.diag(np.diag(products)), atol=1e-4)
     assert stats.kstest(np.linalg.norm(weights, axis=0), stats.chi(20).cdf).pvalue > 0.01
