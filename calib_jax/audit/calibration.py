@@ -7,18 +7,11 @@ import numpy as np
 
 from calib_jax import calibrators
 from calib_jax._utils.storage import Json
-from calib_jax.audit import (
-    analysis,
-    decisions,
-    overlap,
-    prediction_sets,
-    priors,
-    shared_rows,
-    splits,
-)
+from calib_jax.audit import analysis, decisions, overlap, prediction_sets, priors, shared_rows
 from calib_jax.audit.priors import Prior
 from calib_jax.audit.readers import FittingData
 from calib_jax.audit.request import Request, Settings
+from calib_jax.audit.splits import split_rows
 from calib_jax.calibrators import Calibrator
 from calib_jax.errors import InputError
 from calib_jax.label_shift import PriorShift
@@ -166,7 +159,7 @@ def _divided(
         return held_out.predictions, None
     # A method may have learned from a run's validation split, so the test split lends the rows.
     divided = held_out.predictions if held_out.unseen else scored
-    first, second = splits.split_rows(divided, 0.5, seed)
+    first, second = split_rows(divided, 0.5, seed)
     if not (len(first) and len(second)):
         raise InputError(f"`coverage` needs more rows than {divided.name} has.")
     if held_out.unseen:

@@ -197,13 +197,18 @@ def test_control_characters_in_names_stay_text(tmp_path, capsys):
         (["compare", file, file], 0),
         (["evaluate", file, "--label_column=\x1b[1m"], 2),
         (["evaluate", "missing\r\x1b[2J.csv"], 2),
-        (["table", "missing\r\x1b[2J"], 2),
     ):
         assert main(list(map(str, words))) == status
         shown = "".join(capsys.readouterr())
         assert shown.replace("\n", "").isprintable() and "\\x1b" in shown
         assert status or "60 rows, 3 classes" in shown
     ElementTree.parse("plot.svg")
+
+
+def test_control_characters_in_a_studys_name_stay_text(capsys, jax):
+    assert main(["table", "missing\r\x1b[2J"]) == 2
+    shown = "".join(capsys.readouterr())
+    assert shown.replace("\n", "").isprintable() and "\\x1b" in shown
 
 
 def test_an_unquoted_line_break_in_a_list_of_names_is_a_usage_error(capsys):

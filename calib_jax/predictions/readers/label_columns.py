@@ -114,12 +114,9 @@ def read_true_labels(table: Table, column: LabelColumn) -> Labels:
     _require_one_hot(table, column, rows)
     names = list(map(str, range(rows.shape[1]))) if isinstance(column, int) else list(column)
     occurring, codes = np.unique(rows.argmax(axis=1), return_inverse=True)
-    return Labels(
-        [names[k] for k in occurring],
-        codes,
-        lambda row: table.where(row, indices),
-        one_hot_width=rows.shape[1] if isinstance(column, int) else None,
-    )
+    width = rows.shape[1] if isinstance(column, int) else None
+    spellings = [names[k] for k in occurring]
+    return Labels(spellings, codes, lambda row: table.where(row, indices), one_hot_width=width)
 
 
 def _require_one_hot(table: Table, column: LabelColumn, rows: np.ndarray) -> None:
@@ -167,12 +164,9 @@ def read_labels(table: Table, indices: Sequence[int]) -> Labels:
     limits.require_within(name, "classes", len(distinct), table.limit_factor)
     texts = [x.strip() if isinstance(x, str) else canonical(x) for x in distinct.tolist()]
     spellings = {text: code for code, text in enumerate(dict.fromkeys(texts))}
-    labels = Labels(
-        list(spellings),
-        np.array([spellings[text] for text in texts])[codes].reshape(values.shape),
-        lambda row: table.where(row, indices),
-        are_numbers=values.dtype.kind in "biuf",
-    )
+    codes = np.array([spellings[text] for text in texts])[codes].reshape(values.shape)
+    are_numbers = values.dtype.kind in "biuf"
+    labels = Labels(list(spellings), codes, lambda row: table.where(row, indices), are_numbers)
     if "" in spellings:
         raise labels.fault(spellings[""], "the cell is empty.")
     return labels

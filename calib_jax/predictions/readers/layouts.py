@@ -16,22 +16,18 @@ from collections.abc import Collection, Sequence
 from calib_jax._utils.records import Record
 from calib_jax._utils.text import listed
 from calib_jax.errors import InputError
-from calib_jax.predictions.readers import (
-    class_columns,
-    column_names,
-    label_columns,
-    score_columns,
-    top_classes,
-)
+from calib_jax.predictions.readers import class_columns, label_columns, score_columns, top_classes
 from calib_jax.predictions.readers.class_columns import ByClass
 from calib_jax.predictions.readers.column_names import (
     CONFIDENCE,
     CORRECT,
     LABELS,
+    OUTCOME_ADVICE,
     PREDICTION,
     NoSuchColumn,
     find,
     find_first,
+    find_ids,
     without,
 )
 from calib_jax.predictions.readers.label_columns import LabelColumn, NoLabelColumn
@@ -95,7 +91,7 @@ def of_header(header: Sequence[str], options: ReadOptions, wide: Collection[int]
             raise
         layout = found
     verbatim = named(options.group_column, options.cluster_column)
-    verbatim += column_names.find_ids(header, options.id_column)
+    verbatim += find_ids(header, options.id_column)
     if not options.has_labels:  # every other column is copied to the output
         verbatim = list(range(len(header)))
     return layout.replace(verbatim=tuple({*verbatim} - {*layout.number_columns}))
@@ -234,5 +230,5 @@ def _no_predictions(header: Sequence[str], lists: Sequence[str]) -> InputError:
         f"has no predictions among {listed(header)}. It needs logits or probabilities for each "
         "class (as logit_* or prob_*), a predicted label with a confidence, or one probability for "
         "two classes. Name them with `logit_columns`, `prob_columns`, or `prediction_column` and "
-        f"`confidence_column`. {column_names.OUTCOME_ADVICE}"
+        f"`confidence_column`. {OUTCOME_ADVICE}"
     )

@@ -7,14 +7,9 @@ import numpy as np
 
 from calib_jax._utils.text import listed
 from calib_jax.errors import InputError
-from calib_jax.predictions.readers import (
-    class_columns,
-    class_lists,
-    layouts,
-    score_columns,
-    single_score,
-    summary_rows,
-)
+from calib_jax.predictions.readers import layouts, score_columns, single_score, summary_rows
+from calib_jax.predictions.readers.class_columns import spellings_to_try
+from calib_jax.predictions.readers.class_lists import given_names
 from calib_jax.predictions.readers.labels import positive_index
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.record import NO_CLASSES, Predictions, Reading, numbered
@@ -38,7 +33,7 @@ def read_unlabelled(
         values = score_columns.of_every_class(table, form, [*by_class.values()], values, warnings)
         score_columns.require_agreement(table, layout.scores, values)
         size = values.shape[1]
-        given = class_lists.given_names(table, options, size)
+        given = given_names(table, options, size)
         names = tuple(class_names or given or (by_class if len(by_class) > 1 else numbered(size)))
         if len(names) != size:
             raise InputError(
@@ -107,7 +102,7 @@ def _matched(
     table: Table, own: tuple[str, ...], names: tuple[str, ...], warnings: list[str]
 ) -> tuple[list[int], tuple[str, ...]]:
     """For each of the calibrator's classes, the file's column; and what to call the classes."""
-    for spellings in class_columns.spellings_to_try(own):
+    for spellings in spellings_to_try(own):
         for key in (str, name_key, lambda name: name_key(name).strip()):
             place = {key(name): index for index, name in enumerate(spellings)}
             if len(place) == len(own) and place.keys() == set(map(key, names)):

@@ -173,13 +173,11 @@ def _read_cells(path: Path, content: bytes, header: Header, first_column: int) -
 
 def _has_row_names(frame: Any) -> bool:
     """R's `write.table` gives every row one more cell than the header, and no two the same name."""
-    names = frame[0].astype(str) if frame.iloc[:, -1].notna().all() else None
-    return (
-        names is not None
-        and len(names) > 1
-        and names.is_unique
-        and not names.str.fullmatch(r"-?\d+\.\d*[1-9]\d*(e-?\d+)?").any()
-    )
+    if len(frame) < 2 or frame.iloc[:, -1].isna().any():
+        return False
+    names = frame[0].astype(str)
+    is_fraction = names.str.fullmatch(r"-?\d+\.\d*[1-9]\d*(e-?\d+)?")
+    return names.is_unique and not is_fraction.any()
 
 
 def _too_many_cells(path: Path, row: int, header: Header) -> InputError:

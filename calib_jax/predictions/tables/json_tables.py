@@ -16,7 +16,7 @@ from calib_jax.predictions.tables.headers import TableOptions
 from calib_jax.predictions.tables.named_columns import Column, Table
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')  # an unclosed string runs to the end
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _MEMORY_PER_VALUE = 8  # a Python object in a list or dict, over a number in an array
 
@@ -118,17 +118,12 @@ def _documents(path: Path, options: TableOptions) -> list[Any]:
     _require_within_limits(path, text, options)
     documents, decoder, position = [], json.JSONDecoder(), 0
     try:
-        while (position := _after_space(text, position)) < len(text):
-            document, position = decoder.raw_decode(text, position)
+        while start := _NOT_SPACE.search(text, position):
+            document, position = decoder.raw_decode(text, start.start())
             documents.append(document)
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from error
     return documents
-
-
-def _after_space(text: str, position: int) -> int:
-    match = _SPACE.match(text, position)
-    return match.end() if match else position
 
 
 def _require_within_limits(path: Path, text: str, options: TableOptions) -> None:
