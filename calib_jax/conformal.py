@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from calib_jax._utils import checks
+from calib_jax._utils.row_hashes import hash_ids, hash_values, uniform
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, row_blocks, widen
-from calib_jax.metrics.classwise import checked_probs
-from calib_jax.metrics.rows import checked_probabilities, pick
+from calib_jax.metrics.rows import as_floats, checked_probabilities, only_labels, pick, read
 
 __all__ = ["PredictionSets", "fit", "rows_needed"]
 
@@ -87,7 +87,7 @@ class PredictionSets:
             )
         thresholds = np.array([np.inf if x is None else x for x in self.thresholds])
         members = np.empty(probs.shape, bool)
-        for rows, block, draws in self._blocks(probs, _hashed_ids(ids, len(probs))):
+        for rows, block, draws in self._blocks(probs, hash_ids(ids, len(probs))):
             members[rows] = self._members(block, draws, thresholds)
         if self.include_top:
             members[np.arange(len(probs)), probs.argmax(axis=1)] = True
@@ -100,7 +100,7 @@ class PredictionSets:
         for rows in row_blocks(probs):
             draws: Any = 1.0
             if self.randomized and self.score != "lac":
-                draws = _uniform(_row_keys(probs[rows]) if keys is None else keys[rows], self.seed)
+                draws = uniform(hash_values(probs[rows]) if keys is None else keys[rows], self.seed)
             yield rows, widen(probs[rows]), draws
 
     def _members(self, probs: np.ndarray, draws: Any, thresholds: np.ndarray) -> np.ndarray:
@@ -188,8 +188,8 @@ def fit(
       [[True, True, False]]
     """
     checks.boolean("per_class", per_class)
-    probs, rows = checked_probs(probs, labels, None)
-    labels, keys = rows.values[0], _hashed_ids(ids, len(probs))
+    (labels,) = read(only_labels, "probs", probs, labels, None).values
+    probs, keys = np.asarray(as_floats(probs)), hash_ids(ids, len(labels))
     rule = PredictionSets(
         thresholds=(None,),
         num_rows=(0,),
@@ -282,32 +282,3 @@ def _ranks(probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each label's place from 0, by falling probability, with ties in the order of the columns."""
     own, is_earlier = pick(probs, labels)[:, None], np.arange(probs.shape[1]) < labels[:, None]
     return np.count_nonzero((probs > own) | ((probs == own) & is_earlier), axis=1)
-
-
-def _hashed_ids(ids: Any, size: int) -> np.ndarray | None:
-    if ids is None:
-        return None
-    import pandas as pd
-
-    if np.shape(ids) != (size,):
-        raise InputError(f"ids must have shape ({size},), one for each row, got {np.shape(ids)}.")
-    return pd.util.hash_array(np.asarray(ids).astype(str).astype(object))
-
-
-def _row_keys(probs: np.ndarray) -> np.ndarray:
-    """Hashes each row's values, so that its set doesn't depend on the rows around it."""
-    multipliers = _scrambled(np.arange(1, probs.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
-    return probs.astype(np.float32).view(np.uint32) @ multipliers
-
-
-def _uniform(keys: np.ndarray, seed: int) -> np.ndarray:
-    """A `[N, 1]` number in (0, 1] for each key."""
-    bits = _scrambled(_scrambled(keys) + np.uint64(seed)) >> np.uint64(11)
-    return (bits[:, None] + 1.0) / 2.0**53
-
-
-def _scrambled(bits: np.ndarray) -> np.ndarray:
-    """SplitMix64's mixing function."""
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
-    return bits ^ (bits >> np.uint64(31))

@@ -63,11 +63,8 @@ def reliability_diagram(
     kept = [x[top.mask] for x in (top.confidence, top.correct, counts_of(top))]
     design = Design(widen(kept[2]), cluster_numbers(clusters, top.mask))
     _noise_band(ax, kept[1], kept[0], design, bin_index(kept[0], num_bins))
-    ax.plot([0, 1], [0, 1], color="0.4", linestyle="--", linewidth=1, label="Perfect calibration")
-    name = f"Model, ECE {bins.ece():.2%}"
-    ax.plot(confidence, nonempty.accuracy(), "o-", color="C3", ms=4, label=name, clip_on=False)
-    ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="Confidence", ylabel="Accuracy")
-    ax.legend(loc="upper left", frameon=False, fontsize="small")
+    _curve(ax, confidence, nonempty.accuracy(), 1, f"Model, ECE {bins.ece():.2%}")
+    ax.set(xlabel="Confidence", ylabel="Accuracy")
     return ax
 
 
@@ -111,13 +108,8 @@ def positive_class_diagram(
     design = Design(counts, cluster_numbers(clusters, rows.mask))
     _noise_band(ax, is_positive > 0, probability, design, index)
     end = min(1.0, max(0.01, 1.1 * predicted.max(), 1.1 * observed.max()))
-    ax.plot(
-        [0, end], [0, end], color="0.4", linestyle="--", linewidth=1, label="Perfect calibration"
-    )
-    ax.plot(predicted, observed, "o-", color="C3", ms=4, label="Model", clip_on=False)
-    ax.set(xlim=(0, end), ylim=(0, end))
+    _curve(ax, predicted, observed, end, "Model")
     ax.set(xlabel="Predicted probability of the positive class", ylabel="Observed frequency")
-    ax.legend(loc="upper left", frameon=False, fontsize="small")
     return ax
 
 
@@ -186,10 +178,8 @@ def thresholded_ece_curve(
       The axes.
     """
     thresholds = np.arange(20) / 20 if thresholds is None else thresholds
-    values = as_top_label(probs, labels, mask, weights).thresholded_ece_curve(
-        thresholds, num_bins=num_bins
-    )
-    ax = _axes(ax)
+    top = as_top_label(probs, labels, mask, weights)
+    values, ax = top.thresholded_ece_curve(thresholds, num_bins=num_bins), _axes(ax)
     ax.plot(thresholds, values, ".-", label=label)
     ax.set(xlim=(0, 1), xlabel="Threshold", ylabel="TECE")
     ax.update_datalim([(0, 0)])
@@ -200,6 +190,14 @@ def thresholded_ece_curve(
         for text in legend.get_texts():
             text.set_parse_math(False)
     return ax
+
+
+def _curve(ax: Axes, predicted: np.ndarray, observed: np.ndarray, end: float, label: str) -> None:
+    """Draws a calibration curve over the diagonal, on axes from 0 to `end`."""
+    ax.plot([0, end], [0, end], color="0.4", ls="--", lw=1, label="Perfect calibration")
+    ax.plot(predicted, observed, "o-", color="C3", ms=4, label=label, clip_on=False)
+    ax.set(xlim=(0, end), ylim=(0, end))
+    ax.legend(loc="upper left", frameon=False, fontsize="small")
 
 
 def _noise_band(
@@ -216,9 +214,8 @@ def _noise_band(
 
 def _bars(ax: Axes, heights: np.ndarray, **style: Any) -> Any:
     width = 1 / len(heights)
-    return ax.bar(
-        np.arange(len(heights)) * width, heights, width, align="edge", ec="white", **style
-    )
+    edges = np.arange(len(heights)) * width
+    return ax.bar(edges, heights, width, align="edge", ec="white", **style)
 
 
 def _axes(ax: Axes | None) -> Axes:

@@ -1,6 +1,7 @@
 """The base class of the calibrators, and how they are saved and loaded."""
 
 import dataclasses
+import inspect
 import warnings
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from calib_jax.conformal import PredictionSets
 from calib_jax.errors import InputError
 from calib_jax.label_shift import PriorShift, adjust
 from calib_jax.metrics.arrays import Array, is_traced, namespace, widen
-from calib_jax.metrics.outcomes import from_confidence
+from calib_jax.metrics.outcomes import counts_of, from_confidence
 from calib_jax.metrics.rounding import look_like_probabilities
 from calib_jax.metrics.rows import as_floats, only_labels, read
 
@@ -65,16 +66,11 @@ class Calibrator:
         """
         form, values = one_of(logits=logits, probs=probs, confidence=confidence)
         if not is_traced(values) and len(values):
-            dummy_labels = np.zeros(len(values), int)
-            if form == "confidence":
-                from_confidence(values, dummy_labels)
-            else:
-                read(only_labels, form, values, dummy_labels, None)
-                _warn_if_probabilities(form, values)
+            fitting_rows(form, values, np.zeros(len(values), int), None)  # to validate them
         calibrated = self._apply(form, values)
-        return (
-            adjust(calibrated, self.prior.source, self.prior.target) if self.prior else calibrated
-        )
+        if self.prior:
+            return adjust(calibrated, self.prior.source, self.prior.target)
+        return calibrated
 
     def save(self, path: epath.PathLike) -> None:
         """Saves the calibrator as JSON, atomically. `calib_jax.calibrators.load` reads it back.
@@ -87,12 +83,21 @@ class Calibrator:
     def _apply(self, form: str, values: Array) -> Array:
         raise NotImplementedError
 
+    def _logits(self, form: str, values: Array, num_classes: int | None = None) -> Array:
+        """What `_apply` was given, as logits in the precision that `widen` gives."""
+        if form == "confidence":
+            raise InputError(
+                f"A {self.kind} calibrator needs logits or every class's probability. On "
+                "confidence alone, use histogram, beta or isotonic."
+            )
+        require_classes(values, num_classes or values.shape[-1])
+        return widen(_as_logits(form, values))
+
 
 def as_output(calibrator: Calibrator, path: epath.PathLike) -> output_files.Output:
     record = {"kind": calibrator.kind, **dataclasses.asdict(calibrator)}
-    return output_files.Output(
-        path, output_files.CALIBRATOR, storage.to_json(record, indent=1).encode()
-    )
+    content = storage.to_json(record, indent=1).encode()
+    return output_files.Output(path, output_files.CALIBRATOR, content)
 
 
 def load(path: epath.PathLike) -> Calibrator:
@@ -113,16 +118,17 @@ def load(path: epath.PathLike) -> Calibrator:
     try:
         if any(_is_nested_deeper(value, _MAX_NESTING) for value in record.values()):
             raise InputError("its values are nested too deeply.")
-        _require_keys(record, ["kind"], "it")
+        if "kind" not in record:
+            raise InputError("it is missing the key 'kind'.")
         checks.choice("kind", record["kind"], kinds)
-        _require_keys(record, _required_fields(kinds[record["kind"]]), "it")
-        fields = {name: frozen(value) for name, value in record.items() if name != "kind"}
+        fields = {name: value for name, value in record.items() if name != "kind"}
         for name, record_type in _RECORDS.items():
             if (inner := fields.get(name)) is not None:
-                _require_keys(inner, _required_fields(record_type), f"its {name}")
-                fields[name] = record_type(**{key: frozen(x) for key, x in inner.items()})
-        calibrator = kinds[record["kind"]](**fields)
-        _check_shared_fields(calibrator)
+                fields[name] = _from_fields(record_type, inner, f"its {name}")
+        calibrator = _from_fields(kinds[record["kind"]], fields, "it")
+        checks.integer("positive_class", calibrator.positive_class, at_least=0, at_most=1)
+        if (threshold := calibrator.decision_threshold) is not None:
+            checks.number("decision_threshold", threshold, at_least=0, at_most=1)
         return calibrator
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a valid calibrator: {error}") from error
@@ -136,33 +142,38 @@ def one_of(**forms: Array | None) -> tuple[str, Array]:
     return given[0][0], as_floats(given[0][1])
 
 
-def _warn_if_probabilities(form: str, values: Array) -> None:
-    if form == "logits" and look_like_probabilities(np.asarray(values)):
+def fitting_rows(
+    form: str, values: Array, labels: Array, weights: Array | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the validated values, labels and weights of the rows whose weight isn't 0.
+
+    For the form "confidence", a label says whether the prediction is correct.
+    """
+    if form == "confidence":
+        top = from_confidence(values, labels, weights=weights)
+        return top.confidence[top.mask], top.correct[top.mask], widen(counts_of(top))[top.mask]
+    rows = read(only_labels, form, values, labels, None, weights=weights)
+    kept = slice(None) if rows.mask.all() else rows.mask
+    values = np.asarray(values)[kept]
+    if form == "logits" and look_like_probabilities(values):
         warnings.warn(
             "These were passed as logits, but they lie in [0, 1] and the rows sum to 1. If they "
             "are probabilities, pass them as probs=.",
             stacklevel=3,
         )
-
-
-def fitting_rows(
-    form: str, values: Array, labels: Array, weights: Array | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the validated values, labels and weights of the rows whose weight isn't 0."""
-    rows = read(only_labels, form, values, labels, None, weights=weights)
-    kept = slice(None) if rows.mask.all() else rows.mask
-    values = np.asarray(values)[kept]
-    _warn_if_probabilities(form, values)
     return values, rows.values[0][kept], widen(rows.counts[kept])
 
 
-def as_logits(form: str, values: Array, kind: str) -> Array:
-    """Returns logits unchanged, and converts probabilities to their logarithms."""
-    if form == "confidence":
-        raise InputError(
-            f"A {kind} calibrator needs logits or every class's probability. On confidence alone, "
-            "use histogram, beta or isotonic."
-        )
+def fitting_logits(
+    logits: Array | None, labels: Array, probs: Array | None, weights: Array | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `fitting_rows`, with the logarithms of any probabilities in their place."""
+    form, values = one_of(logits=logits, probs=probs)
+    values, labels, counts = fitting_rows(form, values, labels, weights)
+    return _as_logits(form, values), labels, counts
+
+
+def _as_logits(form: str, values: Array) -> Array:
     with np.errstate(divide="ignore"):
         return values if form == "logits" else namespace(values).log(widen(values))
 
@@ -196,24 +207,12 @@ def _is_nested_deeper(value: Any, depth: int) -> bool:
     return depth == 0 or any(_is_nested_deeper(item, depth - 1) for item in items)
 
 
-def _required_fields(record_type: Any) -> list[str]:
-    return [
-        field.name
-        for field in dataclasses.fields(record_type)
-        if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
-    ]
-
-
-def _require_keys(record: Any, keys: list[str], subject: str) -> None:
-    for key in keys:
-        if not isinstance(record, dict) or key not in record:
-            raise InputError(f"{subject} is missing the key {key!r}.")
-
-
-def _check_shared_fields(calibrator: Calibrator) -> None:
-    checks.integer("positive_class", calibrator.positive_class, at_least=0, at_most=1)
-    if calibrator.decision_threshold is not None:
-        checks.number("decision_threshold", calibrator.decision_threshold, at_least=0, at_most=1)
+def _from_fields(dataclass: Any, fields: Any, subject: str) -> Any:
+    for name, parameter in inspect.signature(dataclass).parameters.items():
+        is_given = isinstance(fields, dict) and name in fields
+        if parameter.default is parameter.empty and not is_given:
+            raise InputError(f"{subject} is missing the key {name!r}.")
+    return dataclass(**{name: frozen(value) for name, value in fields.items()})
 
 
 def _all_subclasses(parent: Any) -> list[Any]:

@@ -5,15 +5,7 @@ import dataclasses
 import numpy as np
 
 from calib_jax._utils import checks
-from calib_jax.calibrators.base import (
-    Calibrator,
-    as_logits,
-    finite_array,
-    fitting_rows,
-    frozen,
-    one_of,
-    require_classes,
-)
+from calib_jax.calibrators.base import Calibrator, finite_array, fitting_logits, frozen
 from calib_jax.calibrators.softmax_regression import Correction, fit_correction
 from calib_jax.calibrators.temperature import lowest_nll
 from calib_jax.errors import InputError
@@ -46,8 +38,7 @@ class BiasedTemperature(Calibrator):
         finite_array("biases", self.biases, ndim=1)
 
     def _apply(self, form: str, values: Array) -> Array:
-        logits = widen(as_logits(form, values, self.kind))
-        require_classes(logits, len(self.biases))
+        logits = self._logits(form, values, len(self.biases))
         return softmax(logits / self.temperature + np.array(self.biases)[None])
 
 
@@ -78,9 +69,7 @@ def fit_biased_temperature(
       >>> fit_biased_temperature(probs=probs, labels=labels).apply(probs=probs)[0].round(3).tolist()
       [0.8, 0.2]
     """
-    form, values = one_of(logits=logits, probs=probs)
-    values, labels, counts = fitting_rows(form, values, labels, weights)
-    logits = as_logits(form, values, BiasedTemperature.kind)
+    logits, labels, counts = fitting_logits(logits, labels, probs, weights)
     start, num_classes = lowest_nll(logits, labels, counts).temperature, logits.shape[1]
     scaled = (widen(logits) - logits.max(axis=1, keepdims=True)) / start
     scaled[scaled < _MASKED_LOGIT] = -np.inf

@@ -1,4 +1,4 @@
-"""Calibrators that map one probability to another: histogram binning, beta and isotonic.
+"""The base of the calibrators that map one probability to another: histogram, beta and isotonic.
 
 By default, each fits a one-vs-rest curve for every class, and renormalises the results. With
 `top_label=True`, or given only `confidence` and `correct`, it fits a single curve to the top
@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax import metrics
 from calib_jax._utils import checks
 from calib_jax.calibrators.base import (
     Calibrator,
@@ -25,16 +24,12 @@ from calib_jax.calibrators.base import (
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, namespace, ratio, softmax, widen
 from calib_jax.metrics.bins import bin_index, equal_width
-from calib_jax.metrics.outcomes import counts_of
 
 Curve = tuple[Any, ...]
 
-# Probabilities are clipped this far from 0 and 1. In float32, anything closer to 1 rounds to 1.
-_BETA_CLIP = 2.0**-24
-
 
 @dataclasses.dataclass(frozen=True)
-class _Curves(Calibrator):
+class Curves(Calibrator):
     """The base class of the calibrators that are made of curves.
 
     Attributes:
@@ -90,7 +85,7 @@ class _Curves(Calibrator):
 
 
 @dataclasses.dataclass(frozen=True)
-class HistogramBinning(_Curves):
+class HistogramBinning(Curves):
     """Histogram binning (Zadrozny and Elkan, 2001), as returned by `fit_histogram`.
 
     Attributes:
@@ -102,61 +97,10 @@ class HistogramBinning(_Curves):
     kind = "histogram"
 
     def _check(self, curve: Curve) -> None:
-        _require_probabilities(finite_array("A curve", curve, ndim=1))
+        require_probabilities(finite_array("A curve", curve, ndim=1))
 
     def _map(self, curve: Curve, probability: Array) -> Array:
         return namespace(probability).asarray(curve)[bin_index(probability, len(curve))]
-
-
-@dataclasses.dataclass(frozen=True)
-class BetaCalibration(_Curves):
-    """Beta calibration (Kull et al., 2017), as returned by `fit_beta`.
-
-    Attributes:
-      curves: one curve for each class, or a single curve for the top label. A curve is the
-        `(a, b, c)` of `sigmoid(a ln p - b ln(1 - p) + c)`.
-      uncalibrated_classes: the classes that keep their raw probabilities.
-    """
-
-    kind = "beta"
-
-    def _check(self, curve: Curve) -> None:
-        if len(finite_array("A curve", curve, ndim=1)) != 3:
-            raise InputError("A curve must be the three numbers a, b and c.")
-
-    def _map(self, curve: Curve, probability: Array) -> Array:
-        xp = namespace(probability)
-        first, second = _beta_features(probability)
-        return xp.exp(-xp.logaddexp(0, -(curve[0] * first + curve[1] * second + curve[2])))
-
-
-@dataclasses.dataclass(frozen=True)
-class IsotonicRegression(_Curves):
-    """Isotonic regression, as returned by `fit_isotonic`.
-
-    Attributes:
-      curves: one curve for each class, or a single curve for the top label. A curve is `(xs, ys)`.
-        It is linear between those points, and constant beyond them.
-      uncalibrated_classes: the classes that keep their raw probabilities.
-    """
-
-    kind = "isotonic"
-
-    def _check(self, curve: Curve) -> None:
-        xs, ys = finite_array("A curve", curve, ndim=2)
-        _require_probabilities(ys)
-        if np.any(np.diff(xs) <= 0):
-            raise InputError("A curve's xs must be strictly increasing.")
-
-    def _map(self, curve: Curve, probability: Array) -> Array:
-        xp = namespace(probability)
-        xs, ys = xp.asarray(curve[0]), xp.asarray(curve[1])
-        probability = xp.clip(widen(probability), xs[0], xs[-1])
-        right = xp.minimum(xp.searchsorted(xs, probability, side="right"), len(xs) - 1)
-        left = xp.maximum(right - 1, 0)
-        # `interp` computes a slope first, which overflows between two subnormal numbers.
-        progress = ratio(probability - xs[left], xs[right] - xs[left], empty=1)
-        return ys[left] + progress * (ys[right] - ys[left])
 
 
 def fit_histogram(
@@ -199,9 +143,34 @@ def fit_histogram(
         bins = equal_width(probability, outcomes, counts, num_bins)
         return ratio(bins.correct, bins.count, empty=(np.arange(num_bins) + 0.5) / num_bins)
 
-    return HistogramBinning(
-        **_fit_curves(fit, logits, labels, probs, confidence, correct, weights, top_label)
-    )
+    fields = fit_curves(fit, logits, labels, probs, confidence, correct, weights, top_label)
+    return HistogramBinning(**fields)
+
+
+# Probabilities are clipped this far from 0 and 1. In float32, anything closer to 1 rounds to 1.
+_CLIP = 2.0**-24
+
+
+@dataclasses.dataclass(frozen=True)
+class BetaCalibration(Curves):
+    """Beta calibration (Kull et al., 2017), as returned by `fit_beta`.
+
+    Attributes:
+      curves: one curve for each class, or a single curve for the top label. A curve is the
+        `(a, b, c)` of `sigmoid(a ln p - b ln(1 - p) + c)`.
+      uncalibrated_classes: the classes that keep their raw probabilities.
+    """
+
+    kind = "beta"
+
+    def _check(self, curve: Curve) -> None:
+        if len(finite_array("A curve", curve, ndim=1)) != 3:
+            raise InputError("A curve must be the three numbers a, b and c.")
+
+    def _map(self, curve: Curve, probability: Array) -> Array:
+        xp = namespace(probability)
+        first, second = _features(probability)
+        return xp.exp(-xp.logaddexp(0, -(curve[0] * first + curve[1] * second + curve[2])))
 
 
 def fit_beta(
@@ -234,7 +203,7 @@ def fit_beta(
     from scipy import optimize, special
 
     def fit(probability: np.ndarray, outcomes: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        features = np.stack([*_beta_features(probability), np.ones(len(probability))])
+        features = np.stack([*_features(probability), np.ones(len(probability))])
         shares = counts / counts.sum()
 
         def nll(parameters: np.ndarray) -> tuple[float, np.ndarray]:
@@ -245,9 +214,43 @@ def fit_beta(
         bounds, options = [(0, None), (0, None), (None, None)], {"ftol": 1e-13, "gtol": 1e-8}
         return optimize.minimize(nll, [1, 1, 0], jac=True, bounds=bounds, options=options).x
 
-    return BetaCalibration(
-        **_fit_curves(fit, logits, labels, probs, confidence, correct, weights, top_label)
-    )
+    fields = fit_curves(fit, logits, labels, probs, confidence, correct, weights, top_label)
+    return BetaCalibration(**fields)
+
+
+def _features(probability: Array) -> tuple[Array, Array]:
+    xp = namespace(probability)
+    probability = xp.clip(widen(probability), _CLIP, 1 - _CLIP)
+    return xp.log(probability), -xp.log1p(-probability)
+
+
+@dataclasses.dataclass(frozen=True)
+class IsotonicRegression(Curves):
+    """Isotonic regression, as returned by `fit_isotonic`.
+
+    Attributes:
+      curves: one curve for each class, or a single curve for the top label. A curve is `(xs, ys)`.
+        It is linear between those points, and constant beyond them.
+      uncalibrated_classes: the classes that keep their raw probabilities.
+    """
+
+    kind = "isotonic"
+
+    def _check(self, curve: Curve) -> None:
+        xs, ys = finite_array("A curve", curve, ndim=2)
+        require_probabilities(ys)
+        if np.any(np.diff(xs) <= 0):
+            raise InputError("A curve's xs must be strictly increasing.")
+
+    def _map(self, curve: Curve, probability: Array) -> Array:
+        xp = namespace(probability)
+        xs, ys = xp.asarray(curve[0]), xp.asarray(curve[1])
+        probability = xp.clip(widen(probability), xs[0], xs[-1])
+        right = xp.minimum(xp.searchsorted(xs, probability, side="right"), len(xs) - 1)
+        left = xp.maximum(right - 1, 0)
+        # `interp` computes a slope first, which overflows between two subnormal numbers.
+        progress = ratio(probability - xs[left], xs[right] - xs[left], empty=1)
+        return ys[left] + progress * (ys[right] - ys[left])
 
 
 def fit_isotonic(
@@ -288,12 +291,11 @@ def fit_isotonic(
         corners = np.union1d(regression.blocks[:-1], regression.blocks[1:] - 1)
         return np.array([xs[corners], np.clip(regression.x[corners], 0, 1)])
 
-    return IsotonicRegression(
-        **_fit_curves(fit, logits, labels, probs, confidence, correct, weights, top_label)
-    )
+    fields = fit_curves(fit, logits, labels, probs, confidence, correct, weights, top_label)
+    return IsotonicRegression(**fields)
 
 
-def _fit_curves(
+def fit_curves(
     fit: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
     logits: Array | None,
     labels: Array | None,
@@ -306,11 +308,9 @@ def _fit_curves(
     """Fits each curve with `fit(probability, outcomes, counts)`, and returns the fields."""
     form, values = one_of(logits=logits, probs=probs, confidence=confidence)
     if form == "confidence":
-        top = metrics.from_confidence(values, correct, weights=weights)
-        arrays = (x[top.mask] for x in (top.confidence, top.correct, widen(counts_of(top))))
-        return {"curves": frozen([fit(*arrays)])}
+        return {"curves": frozen([fit(*fitting_rows(form, values, correct, weights))])}
     values, labels, counts = fitting_rows(form, values, labels, weights)
-    probs = softmax(np.asarray(values)) if form == "logits" else np.asarray(values)
+    probs = softmax(values) if form == "logits" else values
     if top_label:
         return {"curves": frozen([fit(probs.max(axis=1), probs.argmax(axis=1) == labels, counts)])}
     is_present = np.bincount(labels, minlength=probs.shape[1]) > 0
@@ -343,12 +343,6 @@ def _with_top_probability(probs: Array, confidence: Array) -> Array:
     return xp.where(is_top, confidence[:, None], (1 - confidence[:, None]) * proportions)
 
 
-def _beta_features(probability: Array) -> tuple[Array, Array]:
-    xp = namespace(probability)
-    probability = xp.clip(widen(probability), _BETA_CLIP, 1 - _BETA_CLIP)
-    return xp.log(probability), -xp.log1p(-probability)
-
-
-def _require_probabilities(values: np.ndarray) -> None:
+def require_probabilities(values: np.ndarray) -> None:
     if values.min() < 0 or values.max() > 1:
         raise InputError("A curve's values must lie in [0, 1].")

@@ -98,13 +98,11 @@ def fit_cutoff(
         alpha += alpha_per_start * starts.count(rank)
         # Rows strictly above an order statistic are independent draws from above that value.
         accepted = np.searchsorted(-descending, -descending[rank], side="left")
-        if (
-            alpha
-            and accepted
-            and special.bdtr(errors_in_top[accepted], accepted, target_risk) <= alpha
-        ):
+        if not accepted:
+            continue
+        if alpha and special.bdtr(errors_in_top[accepted], accepted, target_risk) <= alpha:
             best = Cutoff(float(descending[rank]), target_risk, level=level)
-        elif accepted:
+        else:
             alpha = 0.0
     return best
 

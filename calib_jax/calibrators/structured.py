@@ -5,15 +5,7 @@ import dataclasses
 import numpy as np
 
 from calib_jax._utils import checks
-from calib_jax.calibrators.base import (
-    Calibrator,
-    as_logits,
-    finite_array,
-    fitting_rows,
-    frozen,
-    one_of,
-    require_classes,
-)
+from calib_jax.calibrators.base import Calibrator, finite_array, fitting_logits, frozen
 from calib_jax.calibrators.softmax_regression import Correction, fit_correction
 from calib_jax.calibrators.temperature import lowest_nll
 from calib_jax.errors import InputError
@@ -49,8 +41,7 @@ class StructuredVectorScaling(Calibrator):
         finite_array("scales and biases", [self.scales, self.biases], ndim=2)
 
     def _apply(self, form: str, values: Array) -> Array:
-        logits = as_logits(form, values, self.kind)
-        require_classes(logits, len(self.biases))
+        logits = self._logits(form, values, len(self.biases))
         return softmax(self._corrected(_smoothed(logits, self.temperature, self.smoothing)))
 
     def _corrected(self, x: Array) -> Array:
@@ -102,7 +93,8 @@ def fit_svs(
     Returns:
       The fitted calibrator.
     """
-    return StructuredVectorScaling(**_fit(logits, labels, probs, weights, has_matrix=False))
+    logits, labels, counts = fitting_logits(logits, labels, probs, weights)
+    return StructuredVectorScaling(**_fit(logits, labels, counts, has_matrix=False))
 
 
 def fit_sms(
@@ -125,20 +117,12 @@ def fit_sms(
     Returns:
       The fitted calibrator.
     """
-    return StructuredMatrixScaling(**_fit(logits, labels, probs, weights, has_matrix=True))
+    logits, labels, counts = fitting_logits(logits, labels, probs, weights)
+    return StructuredMatrixScaling(**_fit(logits, labels, counts, has_matrix=True))
 
 
-def _fit(
-    logits: Array | None,
-    labels: Array | None,
-    probs: Array | None,
-    weights: Array | None,
-    *,
-    has_matrix: bool,
-) -> dict:
-    form, values = one_of(logits=logits, probs=probs)
-    values, labels, counts = fitting_rows(form, values, labels, weights)
-    logits, size, num_classes = as_logits(form, values, "structured"), counts.sum(), values.shape[1]
+def _fit(logits: np.ndarray, labels: np.ndarray, counts: np.ndarray, *, has_matrix: bool) -> dict:
+    size, num_classes = counts.sum(), logits.shape[1]
     if has_matrix and num_classes > _MAX_CLASSES_WITH_A_MATRIX:
         raise InputError(
             f"SMS would need {num_classes**2:,} parameters for {num_classes:,} classes. Use SVS."

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from calib_jax._utils import checks
-from calib_jax.calibrators.base import Calibrator, as_logits, fitting_rows, one_of
-from calib_jax.metrics.arrays import Array, softmax, transposed_blocks, widen
+from calib_jax.calibrators.base import Calibrator, fitting_logits
+from calib_jax.metrics.arrays import Array, softmax, transposed_blocks
 from calib_jax.metrics.bins import equal_width
 from calib_jax.metrics.rows import pick
 
@@ -41,7 +41,7 @@ class Temperature(Calibrator):
         checks.number("temperature", self.temperature, above=0)
 
     def _apply(self, form: str, values: Array) -> Array:
-        return softmax(widen(as_logits(form, values, self.kind)) / self.temperature)
+        return softmax(self._logits(form, values) / self.temperature)
 
 
 def fit_temperature(
@@ -75,9 +75,7 @@ def fit_temperature(
     """
     checks.choice("objective", objective, OBJECTIVES)
     checks.num_bins(num_bins)
-    form, values = one_of(logits=logits, probs=probs)
-    values, labels, weights = fitting_rows(form, values, labels, weights)
-    logits = np.asarray(as_logits(form, values, "temperature"))
+    logits, labels, weights = fitting_logits(logits, labels, probs, weights)
     if objective == "ece":
         return _lowest_ece(_blocks(logits), logits.argmax(axis=1) == labels, weights, num_bins)
     return lowest_nll(logits, labels, weights)

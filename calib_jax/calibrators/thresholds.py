@@ -56,7 +56,15 @@ def fit_decision_threshold(
         np.cumsum(np.bincount(level, counts * x)[::-1])[::-1] for x in (is_positive, ~is_positive)
     )
     if costs is not None:
-        return _cheapest(thresholds, alarms, hits[0] - hits, hits[0], costs)
+        if len(costs) != 2:
+            raise InputError(
+                "costs must be two numbers: a false positive's and a false negative's."
+            )
+        for cost in costs:
+            checks.number("A cost", cost, above=0)
+        totals = costs[0] * alarms + costs[1] * (hits[0] - hits)
+        is_best_to_call_none = thresholds[-1] < 1 and costs[1] * hits[0] < totals.min()
+        return 1.0 if is_best_to_call_none else float(thresholds[totals.argmin()])
     ((name, target),) = targets.items()
     checks.number(name, target, above=0, at_most=1)
     rates = {
@@ -70,19 +78,3 @@ def fit_decision_threshold(
             f"{rates.max():.4g}."
         )
     return float(thresholds[is_met][-1 if name == "sensitivity" else 0])
-
-
-def _cheapest(
-    thresholds: np.ndarray,
-    alarms: np.ndarray,
-    misses: np.ndarray,
-    num_positive: float,
-    costs: Sequence[float],
-) -> float:
-    if len(costs) != 2:
-        raise InputError("costs must be two numbers: a false positive's and a false negative's.")
-    for cost in costs:
-        checks.number("A cost", cost, above=0)
-    totals = costs[0] * alarms + costs[1] * misses
-    is_best_to_call_none = thresholds[-1] < 1 and costs[1] * num_positive < totals.min()
-    return 1.0 if is_best_to_call_none else float(thresholds[totals.argmin()])

@@ -5,15 +5,7 @@ import dataclasses
 import numpy as np
 
 from calib_jax._utils import checks
-from calib_jax.calibrators.base import (
-    Calibrator,
-    as_logits,
-    finite_array,
-    fitting_rows,
-    frozen,
-    one_of,
-    require_classes,
-)
+from calib_jax.calibrators.base import Calibrator, finite_array, fitting_logits, frozen
 from calib_jax.calibrators.temperature import lowest_nll
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, namespace, softmax, widen
@@ -46,13 +38,12 @@ class VectorScaling(Calibrator):
     def _apply(self, form: str, values: Array) -> Array:
         if form == "logits" and self.fitted_on == "probs":
             form, values = "probs", softmax(values)
-        logits = widen(as_logits(form, values, self.kind))
-        if form != self.fitted_on:
+        if form == "probs" and self.fitted_on == "logits":
             raise InputError(
                 "This vector scaling was fitted on logits, and probabilities don't determine them. "
                 "Give it logits, or fit it on probabilities."
             )
-        require_classes(logits, len(self.weights))
+        logits = self._logits(form, values, len(self.weights))
         return softmax(_scaled(logits, np.array(self.weights), np.array(self.biases)))
 
 
@@ -76,10 +67,8 @@ def fit_vector(
     """
     from scipy import optimize
 
-    form, values = one_of(logits=logits, probs=probs)
-    values, labels, counts = fitting_rows(form, values, labels, weights)
-    logits = widen(np.asarray(as_logits(form, values, "vector")))
-    num_classes = logits.shape[1]
+    logits, labels, counts = fitting_logits(logits, labels, probs, weights)
+    logits, num_classes = widen(logits), logits.shape[1]
     # A row whose label has logit -inf has the same loss for all parameters, so it is dropped.
     possible = np.isfinite(pick(logits, labels))
     logits, labels, counts = logits[possible], labels[possible], counts[possible]
@@ -106,6 +95,7 @@ def fit_vector(
     scales, biases = np.split(fit.x, 2)
     # An NLL of nearly 0 means that the classes are separable, and no finite optimum exists.
     converged = bool(fit.success and fit.fun > 1e-5)
+    form = "logits" if probs is None else "probs"
     return VectorScaling(
         frozen(scales * inverse), frozen(biases), fitted_on=form, converged=converged
     )

@@ -30,10 +30,15 @@ from calib_jax.metrics.calibration import (
     thresholded_ece_curve,
     top_label_ece,
 )
-from calib_jax.metrics.classwise import classwise_ece, confusion_matrix, positive_class_ece
+from calib_jax.metrics.classwise import (
+    balanced_accuracy,
+    classwise_ece,
+    confusion_matrix,
+    positive_class_ece,
+    recall_by_class,
+)
 from calib_jax.metrics.diversity import disagreement, mutual_information
 from calib_jax.metrics.outcomes import TopLabel, from_confidence, top_label
-from calib_jax.metrics.recalls import balanced_accuracy, recall_by_class
 from calib_jax.metrics.scores import accuracy, brier, mean_confidence, nll, nll_from_logits
 from calib_jax.metrics.set_scores import SetMetrics, set_metrics
 from calib_jax.metrics.statistics.dependence import effective_size

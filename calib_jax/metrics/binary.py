@@ -112,14 +112,12 @@ def decision_rates(
     probability, is_positive = rows.values
     is_called = reaches(probability, threshold)
     is_right = is_called == is_positive
-    return DecisionRates(
-        *(
-            rows.result(
-                ratio((rows.counts * (among & is_right)).sum(), (rows.counts * among).sum())
-            )
-            for among in (is_positive, ~is_positive, is_called)
-        )
-    )
+
+    def rate(among: Array) -> Array:
+        counts = rows.counts * among
+        return rows.result(ratio((counts * is_right).sum(), counts.sum()))
+
+    return DecisionRates(rate(is_positive), rate(~is_positive), rate(is_called))
 
 
 def calibration_slope(

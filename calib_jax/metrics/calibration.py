@@ -108,9 +108,8 @@ def thresholded_ece(
     Returns:
       A scalar from 0 to 1, or NaN if no row reaches the threshold.
     """
-    return top_label(probs, labels, mask=mask, weights=weights).thresholded_ece(
-        num_bins=num_bins, threshold=threshold
-    )
+    top = top_label(probs, labels, mask=mask, weights=weights)
+    return top.thresholded_ece(num_bins=num_bins, threshold=threshold)
 
 
 def thresholded_ece_curve(
@@ -135,9 +134,8 @@ def thresholded_ece_curve(
     Returns:
       `[T]` values, with NaN for a threshold that no row reaches.
     """
-    return top_label(probs, labels, mask=mask, weights=weights).thresholded_ece_curve(
-        thresholds, num_bins=num_bins
-    )
+    top = top_label(probs, labels, mask=mask, weights=weights)
+    return top.thresholded_ece_curve(thresholds, num_bins=num_bins)
 
 
 def maximum_calibration_error(
@@ -160,9 +158,8 @@ def maximum_calibration_error(
     Returns:
       A scalar from 0 to 1. Lower is better.
     """
-    return top_label(probs, labels, mask=mask, weights=weights).maximum_calibration_error(
-        num_bins=num_bins
-    )
+    top = top_label(probs, labels, mask=mask, weights=weights)
+    return top.maximum_calibration_error(num_bins=num_bins)
 
 
 def debiased_rms_calibration_error(
@@ -189,9 +186,8 @@ def debiased_rms_calibration_error(
     Returns:
       A scalar from 0 to 1. It is 0 if the mean contribution is negative.
     """
-    return top_label(probs, labels, mask=mask, weights=weights).debiased_rms_calibration_error(
-        num_bins=num_bins
-    )
+    top = top_label(probs, labels, mask=mask, weights=weights)
+    return top.debiased_rms_calibration_error(num_bins=num_bins)
 
 
 def smooth_ece(

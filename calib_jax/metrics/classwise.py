@@ -1,4 +1,4 @@
-"""Calibration of each class's probability, whether or not that class is the prediction."""
+"""Metrics by class: the calibration of each class's probability, its recall and its confusions."""
 
 from typing import Any
 
@@ -41,7 +41,8 @@ def classwise_ece(
     Returns:
       A scalar from 0 to 1. Lower is better.
     """
-    probs, rows = checked_probs(probs, labels, mask, weights)
+    rows = read(only_labels, "probs", probs, labels, mask, weights=weights)
+    probs = namespace(*rows.values).asarray(as_floats(probs))
     gaps = class_gaps(probs, rows.values[0], rows.counts, num_bins)
     return rows.result(ratio(abs(gaps).sum(), rows.counts.sum()) / probs.shape[1])
 
@@ -93,11 +94,53 @@ def confusion_matrix(
       >>> confusion_matrix([[0.9, 0.1], [0.6, 0.4], [0.3, 0.7]], [0, 1, 1]).tolist()
       [[1.0, 0.0], [1.0, 1.0]]
     """
-    rows = read(_confusion_cell, "probs", probs, labels, mask, weights=weights)
-    (cells,), size = rows.values, as_array(probs).shape[1]
-    xp = namespace(cells)
+    rows = read(_true_and_predicted, "probs", probs, labels, mask, weights=weights)
+    (labels, predicted), size = rows.values, as_array(probs).shape[1]
+    xp, cells = namespace(labels), labels * size + predicted
     counts = rows.mask if weights is None else xp.where(rows.mask, widen(xp.asarray(weights)), 0)
     return rows.result(segment_sum(counts, cells, size**2).reshape(size, size))
+
+
+def recall_by_class(
+    probs: Array, labels: Array, *, mask: Array | None = None, weights: Array | None = None
+) -> Array:
+    """Computes the fraction of each class's rows that are predicted as that class.
+
+    Args:
+      probs: `[N, K]` probabilities.
+      labels: `[N]` integer classes.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
+
+    Returns:
+      `[K]` recalls, with NaN for a class that has no rows.
+
+    Example:
+      >>> recall_by_class([[0.9, 0.1], [0.6, 0.4], [0.3, 0.7]], [0, 1, 1]).tolist()
+      [1.0, 0.5]
+    """
+    rows = read(_true_and_predicted, "probs", probs, labels, mask, weights=weights)
+    (labels, predicted), size = rows.values, as_array(probs).shape[1]
+    found = segment_sum(rows.counts * (predicted == labels), labels, size)
+    return rows.result(ratio(found, segment_sum(rows.counts, labels, size)))
+
+
+def balanced_accuracy(
+    probs: Array, labels: Array, *, mask: Array | None = None, weights: Array | None = None
+) -> Array:
+    """Computes the mean recall of the classes that occur, so that a rare class counts in full.
+
+    Args:
+      probs: `[N, K]` probabilities.
+      labels: `[N]` integer classes.
+      mask: optional `[N]` booleans. Rows where it is false are ignored.
+      weights: optional `[N]` non-negative weights. A weight of 2 counts its row twice.
+
+    Returns:
+      A scalar from 0 to 1.
+    """
+    recalls = recall_by_class(probs, labels, mask=mask, weights=weights)
+    return namespace(recalls).nanmean(recalls)
 
 
 def positive_rows(probs: Array, labels: Array, mask: Array | None, weights: Array | None) -> Rows:
@@ -108,15 +151,6 @@ def positive_rows(probs: Array, labels: Array, mask: Array | None, weights: Arra
     if probs.shape[1:] != (2,):
         raise InputError(f"probs must have shape [rows] or [rows, 2], got {probs.shape}.")
     return read(_positive, "probs", probs, labels, mask, weights=weights)
-
-
-def checked_probs(
-    probs: Array, labels: Array, mask: Array | None, weights: Array | None = None
-) -> tuple[Array, Rows]:
-    """Validates the input. Returns the probabilities (NumPy unless traced) and the labels' Rows."""
-    probs = as_floats(probs)
-    rows = read(only_labels, "probs", probs, labels, mask, weights=weights)
-    return namespace(rows.values[0]).asarray(probs), rows
 
 
 def class_gaps(probs: Array, labels: Array, counts: Array, num_bins: int) -> Array:
@@ -130,10 +164,8 @@ def class_gaps(probs: Array, labels: Array, counts: Array, num_bins: int) -> Arr
     gaps = xp.where(kept[:, None], widen(probs) - (labels[:, None] == classes), 0)
     cells = classes * num_bins + bin_index(probs, num_bins)
     chunk = 1024 * probs.shape[1]
-    sums = segment_sum(
-        (gaps * counts[:, None]).ravel(), cells.ravel(), classes.size * num_bins, chunk
-    )
-    return sums.reshape(-1, num_bins)
+    gaps = (gaps * counts[:, None]).ravel()
+    return segment_sum(gaps, cells.ravel(), classes.size * num_bins, chunk).reshape(-1, num_bins)
 
 
 def class_gaps_by_group(
@@ -152,9 +184,8 @@ def class_gaps_by_group(
     def binned(rows: np.ndarray, classes: np.ndarray, values: Any) -> np.ndarray:
         bins = bin_index(probs[rows, classes], num_bins)
         cells = np.ravel_multi_index((groups[rows], classes, bins), shape)
-        return (
-            np.bincount(cells, values * counts[rows], np.prod(shape)).reshape(shape).astype(float)
-        )
+        sums = np.bincount(cells, values * counts[rows], np.prod(shape))
+        return sums.reshape(shape).astype(float)
 
     first_edge = np.r_[bin_edges(num_bins, probs.dtype), np.inf][0]
     rows, classes = np.nonzero(probs > first_edge)
@@ -170,5 +201,5 @@ def _positive(probs: Array, labels: Array) -> tuple[Array, Array]:
     return probs[:, 1], labels == 1
 
 
-def _confusion_cell(probs: Array, labels: Array) -> tuple[Array]:
-    return (labels * probs.shape[1] + max_and_argmax(probs)[1],)
+def _true_and_predicted(probs: Array, labels: Array) -> tuple[Array, Array]:
+    return labels, max_and_argmax(probs)[1]

@@ -1,7 +1,7 @@
 """How much the members of an ensemble differ on each example."""
 
 from calib_jax.errors import InputError
-from calib_jax.metrics.arrays import Array, namespace
+from calib_jax.metrics.arrays import Array, is_jax_array, namespace
 from calib_jax.metrics.rows import as_array
 
 
@@ -65,7 +65,7 @@ def _checked(member_probs: Array) -> Array:
             "member_probs must have the shape [members, examples, classes], with at least 2 "
             f"members, got {probs.shape}."
         )
-    if namespace(probs).__name__ == "numpy" and not _is_valid(probs).all():
+    if not is_jax_array(probs) and not _is_valid(probs).all():
         raise InputError(
             "member_probs must hold probabilities that sum to 1 along the last axis. If these are "
             "logits, apply softmax first."
