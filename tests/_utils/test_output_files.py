@@ -82,11 +82,12 @@ def test_a_failed_limit_leaves_the_deployed_calibrator(capsys):
     assert "the calibrator was not saved" in capsys.readouterr().err and snapshot() == before
 
 
-@pytest.mark.parametrize("plot", ["plot.png", "plot.pdf"])
-def test_outputs_replace_their_own_kind_and_keep_its_mode(plot, monkeypatch, capsys):
-    outputs = [Path(name) for name in ("run/calibrator.json", plot, "page.html")]
-    words = [*FIT.split(), "--save_calibrator={}", "--plot={}", "--report={}"]
-    words[-3:] = map(str.format, words[-3:], outputs)
+@pytest.mark.parametrize(
+    ("flag", "name"), [("--plot", "plot.png"), ("--plot", "plot.pdf"), ("--report", "page.html")]
+)
+def test_outputs_replace_their_own_kind_and_keep_its_mode(flag, name):
+    outputs = [Path("run/calibrator.json"), Path(name)]
+    words = [*FIT.split(), "--save_calibrator=run/calibrator.json", flag, name]
     outputs[0].touch()  # as mktemp leaves it
     assert main(words) == 0
     for path in outputs:
@@ -94,7 +95,11 @@ def test_outputs_replace_their_own_kind_and_keep_its_mode(plot, monkeypatch, cap
     first = snapshot()
     assert main([*words, "--calibrator=vector"]) == 0
     assert all(path.read_bytes() != first[path] for path in outputs)
-    assert [path.stat().st_mode & 0o777 for path in outputs] == [0o600] * 3
+    assert [path.stat().st_mode & 0o777 for path in outputs] == [0o600] * 2
+
+
+def test_a_full_disk_replaces_no_output(monkeypatch, capsys):
+    Path("plot.png").write_bytes(b"An earlier plot from Matplotlib")
 
     def fill_up_at_the_plot(descriptor):
         if next(calls):
@@ -102,7 +107,7 @@ def test_outputs_replace_their_own_kind_and_keep_its_mode(plot, monkeypatch, cap
 
     before, calls = snapshot(), iter(np.arange(3))
     monkeypatch.setattr(os, "fsync", fill_up_at_the_plot)
-    assert main(words) == 1
+    assert main(f"{FIT} --save_calibrator calibrator.json --plot plot.png".split()) == 1
     assert "No space left" in capsys.readouterr().err and snapshot() == before
 
 
