@@ -46,10 +46,10 @@ def all_rates(design: Design, title: str, repeats: int, seed: int, is_calibrated
     """`verdict_rates`, each interval's coverage, and each paired test's false alarms."""
     truth, rng = _truth(design, seed, is_calibrated), np.random.default_rng(seed)
     verdicts, covered, paired = [], collections.defaultdict(list), collections.defaultdict(list)
-    for saved in draws(design, title, repeats, seed):
+    for saved in draws(design, title, repeats, seed + 1):
         overall, by_group = analysis.assessment(saved, _SETTINGS), {}
         if saved.groups:
-            overall, by_group = groups.assess_each(saved, overall, _SETTINGS)
+            overall, by_group = groups.assess_each(saved, overall, _SETTINGS, saved)
         verdicts.append(any(x.miscalibrated for x in by_group.values()) or overall.miscalibrated)
         parts = [("", saved, overall)]
         if saved.groups:

@@ -28,15 +28,17 @@ _CURVES = ("histogram", "beta", "isotonic")
 def assessment(
     saved: Predictions, settings: Settings, whole: Predictions | None = None
 ) -> Assessment:
-    """`whole` is all the rows, if these are one group of them."""
+    """`whole` is all the raw rows, if these are one group of them or have been calibrated."""
     sample = sample_of(saved, whole)
     return assess(sample, num_bins=settings.num_bins, level=settings.level, seed=settings.seed)
 
 
 def sample_of(saved: Predictions, whole: Predictions | None) -> Sample:
-    """The sample of one group, which knows how the classes are weighted in the `whole`."""
-    sample = saved.sample
-    if whole is None or whole.weights is None:
+    """The rows' sample, which learns from `whole` how they were rounded and weighted."""
+    if whole is None:
+        return saved.sample
+    sample = saved.sample._replace(rounding_step=whole.sample.resolution)
+    if whole.weights is None:
         return sample
     scale = sample.design.weights.sum() / saved.counts.sum()
     return sample._replace(class_weight=scale * heaviest_class(whole.labels, whole.weights))

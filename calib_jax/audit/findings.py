@@ -173,9 +173,9 @@ class _Recorder:
 
     def _add_metrics(self, saved: Predictions, prefix: str) -> None:
         settings, calibrator = self._settings, self._fit.calibrator
-        assessed = analysis.assessment(saved, settings)
+        assessed = analysis.assessment(saved, settings, self._raw)
         if self._groups:
-            record, by_group = groups.measure(saved, assessed, settings, prefix)
+            record, by_group = groups.measure(saved, assessed, settings, prefix, self._raw)
             for name, results in by_group.items():
                 self._record["groups"][name] |= results
         else:
@@ -209,7 +209,7 @@ class _Recorder:
             if is_free is not None:
                 rows = np.arange(len(is_free))[rows][is_free[rows]]
             if len((part := saved.take(rows)).labels):
-                record |= prediction_sets.measure(part, sets[rows], rule.coverage, level)
+                record |= prediction_sets.measure(part, sets[rows], rule.coverage, level, saved)
         among = np.ones(len(sets), bool) if is_free is None else is_free
         failing = by_class.failing_classes(
             saved, among, ~pick(sets, saved.labels), 1 - rule.coverage, level
@@ -230,4 +230,6 @@ class _Recorder:
             "decision_class": saved.class_names[saved.positive],
         }
         for record, rows in self._parts():
-            record |= decisions.measure(saved.take(rows), is_called[rows], self._settings.level)
+            record |= decisions.measure(
+                saved.take(rows), is_called[rows], self._settings.level, saved
+            )

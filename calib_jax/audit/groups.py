@@ -21,11 +21,11 @@ def rows_of_each(predictions: Predictions) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def assess_each(
-    predictions: Predictions, overall: Assessment, settings: Settings
+    predictions: Predictions, overall: Assessment, settings: Settings, raw: Predictions
 ) -> tuple[Assessment, dict[str, Assessment]]:
     """Gives half of the false-alarm rate to the test of all rows, and the rest to the groups."""
     found = {
-        name: analysis.assessment(predictions.take(rows), settings, whole=predictions)
+        name: analysis.assessment(predictions.take(rows), settings, raw)
         for name, rows in rows_of_each(predictions)
         if len(rows)
     }
@@ -34,16 +34,16 @@ def assess_each(
 
 
 def measure(
-    predictions: Predictions, overall: Assessment, settings: Settings, prefix: str = ""
+    predictions: Predictions, overall: Assessment, settings: Settings, prefix: str, raw: Predictions
 ) -> tuple[Json, dict[str, Json]]:
     """Returns the results of all rows, whose verdict covers the groups too, and each group's."""
     assert predictions.groups
     parts, records = dict(rows_of_each(predictions)), {}
-    overall, assessments = assess_each(predictions, overall, settings)
+    overall, assessments = assess_each(predictions, overall, settings, raw)
     for name, rows in parts.items():
         if name in assessments:
             part = predictions.take(rows)
-            records[name] = analysis.measure(part, assessments[name], settings, prefix, predictions)
+            records[name] = analysis.measure(part, assessments[name], settings, prefix, raw)
         else:
             records[name] = {
                 f"{prefix}miscalibrated": None,

@@ -16,7 +16,8 @@ from calib_jax.calibrators.vector import fit_vector
 from calib_jax.metrics.arrays import Array, widen
 from calib_jax.metrics.outcomes import counts_of, from_confidence
 from calib_jax.metrics.rows import pick
-from calib_jax.metrics.statistics.dependence import cluster_numbers
+from calib_jax.metrics.statistics.dependence import Design, cluster_numbers
+from calib_jax.metrics.statistics.standard_errors import linearise
 
 FITS: dict[str, Callable[..., Calibrator]] = {
     "temperature": fit_temperature,
@@ -100,7 +101,8 @@ def choose(
         targets = {"correct" if form == "confidence" else "labels": labels[rows]}
         return FITS[kind](**{form: values[rows]}, **targets, weights=counts[rows])
 
-    if units.max() + 1 < _MIN_ROWS:
+    design = Design(counts, units)
+    if round(design.freedom + 1) < _MIN_ROWS:
         reason = f"There are too few rows to compare calibrators, so {kinds[0]} is used."
         return Choice(fit(kinds[0], slice(None)), {}, reason)
     losses = {kind: np.empty(len(counts)) for kind in kinds}
@@ -109,7 +111,7 @@ def choose(
             for kind in kinds:
                 calibrated = fit(kind, ~is_held_out).apply(**{form: values[is_held_out]})
                 losses[kind][is_held_out] = _losses(calibrated, labels[is_held_out])
-    kind, nll, reason = _simplest_adequate(losses, counts / counts.sum(), units)
+    kind, nll, reason = _simplest_adequate(losses, design)
     return Choice(fit(kind, slice(None)), nll, reason)
 
 
@@ -129,15 +131,15 @@ def _losses(calibrated: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _simplest_adequate(
-    losses: dict[str, np.ndarray], shares: np.ndarray, units: np.ndarray
+    losses: dict[str, np.ndarray], design: Design
 ) -> tuple[str, dict[str, float], str]:
-    nll = {kind: float(shares @ rows) for kind, rows in losses.items()}
+    nll = {kind: float(np.average(rows, weights=design.weights)) for kind, rows in losses.items()}
     best = min(nll, key=nll.__getitem__)
 
     def ties_with_the_best(kind: str) -> bool:
         excess = nll[kind] - nll[best]
-        deviations = np.bincount(units, shares * (losses[kind] - losses[best] - excess))
-        return bool(excess <= _STANDARD_ERRORS * np.linalg.norm(deviations) + 1e-6)
+        error, _ = linearise(excess, losses[kind] - losses[best], design).spread()
+        return excess <= _STANDARD_ERRORS * error + 1e-6
 
     chosen = next(filter(ties_with_the_best, nll))
     why = "it has the lowest cross-validated NLL"

@@ -113,7 +113,8 @@ class _Drawing:
         figure, axes = new_figure(_DIAGRAMS_ACROSS, rows=down, width=_WIDTH, height=3.5 * down)
         for (row, run), ax in zip(firsts, axes, strict=False):
             num_bins = run.config["evaluation"]["num_bins"]
-            plots.reliability_diagram(_test_outcomes(run, None, 1.0), num_bins=num_bins, ax=ax)
+            test = run.read_predictions("test", None).sample
+            plots.reliability_diagram(test.top, clusters=test.clusters, num_bins=num_bins, ax=ax)
             title = textwrap.fill(f"{printable(row.title)}, seed {row.runs[0].seed}", 34)
             ax.set_title(title, fontsize="medium")
             ax.set_box_aspect(1)

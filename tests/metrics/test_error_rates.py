@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from benchmarks.error_rates import designs, rates
-from calib_jax import metrics, plots
-from calib_jax.audit import analysis, by_class, decisions, groups
+from calib_jax import calibrators, metrics, plots
+from calib_jax.audit import analysis, by_class, decisions, evaluate, groups
 from calib_jax.audit.request import Settings
 from calib_jax.metrics.statistics.dependence import Design
 from calib_jax.metrics.statistics.standard_errors import proportion
@@ -46,7 +46,9 @@ def test_calibrated_rows_raise_few_false_alarms(title):
 def test_groups_of_few_units_raise_few_false_alarms(title):
     alarms = []
     for saved in draws(title, 20):
-        overall, each = groups.assess_each(saved, analysis.assessment(saved, SETTINGS), SETTINGS)
+        overall, each = groups.assess_each(
+            saved, analysis.assessment(saved, SETTINGS), SETTINGS, saved
+        )
         alarms.append(any(x.miscalibrated for x in (overall, *each.values())))
     assert np.mean(alarms) <= 0.05
 
@@ -136,3 +138,19 @@ def test_the_noise_band_widens_with_clusters():
     heights = ax.collections[0].get_paths()[0].vertices[:, 1]
     expected = np.divide(stats.binom.interval(0.95, 10, 0.7), 10)
     assert [heights.min(), heights.max()] == pytest.approx(expected)
+
+
+def test_rounding_is_remembered_after_a_calibrator():
+    test, validation = (
+        {"probs": x.values, "labels": x.labels}
+        for x in draws("20,000 small probabilities, two decimals", 2)
+    )
+    found = evaluate(test, validation=validation).results
+    assert found["miscalibrated"] is False and found["calibrated_miscalibrated"] is False
+
+
+def test_calibrators_are_not_compared_on_a_few_heavy_rows():
+    saved = designs.independent(np.random.default_rng(0), 200, 3)
+    weights = np.where(np.arange(200) < 5, 1000, 1)
+    choice = calibrators.choose(probs=saved.values, labels=saved.labels, weights=weights)
+    assert "too few rows" in choice.reason and choice.calibrator.kind == "temperature"

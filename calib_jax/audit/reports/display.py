@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
@@ -202,21 +202,27 @@ def plot_file(file_format: str, title: str, samples: Mapping[str, Sample], num_b
     width = 4 if all(positives.values()) else 3
     figure = Figure((4.3 * width, 4.2 * len(samples)), layout="constrained")
     figure.suptitle(printable(title), parse_math=False, wrap=False)
-    draw = (plots.reliability_diagram, plots.confidence_histogram, plots.thresholded_ece_curve)
     for axes, name in zip(
         figure.subplots(len(samples), width, squeeze=False), samples, strict=True
     ):
-        for ax, plot in zip(axes[-3:], draw, strict=True):
-            plot(samples[name].top, num_bins=num_bins, ax=ax).set_title(name, fontsize="medium")
+        top, clusters = samples[name].top, samples[name].clusters
+        plots.reliability_diagram(top, clusters=clusters, num_bins=num_bins, ax=axes[-3])
+        plots.confidence_histogram(top, num_bins=num_bins, ax=axes[-2])
+        plots.thresholded_ece_curve(top, num_bins=num_bins, ax=axes[-1])
         if width == 4 and (outcomes := positives[name]):
             arrays = outcomes.confidence, outcomes.correct
-            plots.positive_class_diagram(*arrays, weights=outcomes.weights, ax=axes[0])
-            axes[0].set_title(name, fontsize="medium")
+            plots.positive_class_diagram(
+                *arrays, weights=top.weights, clusters=clusters, ax=axes[0]
+            )
+        for ax in axes:
+            ax.set_title(name, fontsize="medium")
     figure.savefig(buffer := io.BytesIO(), format=file_format, dpi=110)
     return buffer.getvalue()
 
 
-def _range(name: str, ends: Iterable[float]) -> str:
+def _range(name: str, ends: Sequence[float]) -> str:
+    if any(map(math.isinf, ends)):
+        return "too few rows"
     return " to ".join(format_metric(name, end) for end in ends)
 
 

@@ -74,7 +74,10 @@ def _held_out_figures(
 ) -> Iterator[tuple[str, Figure]]:
     figure, axes = new_figure(len(panels), width=10, height=4.4)
     for ax, (title, probs) in zip(axes, panels.items(), strict=True):
-        plots.reliability_diagram(probs, predictions.labels, num_bins=num_bins, ax=ax)
+        clusters = predictions.sample.clusters
+        plots.reliability_diagram(
+            probs, predictions.labels, clusters=clusters, num_bins=num_bins, ax=ax
+        )
         ax.set(title=title, box_aspect=1)
     yield f"Reliability on the {predictions.name} set", figure
     yield mistakes.confusion_figure(predictions, list(panels.values())[-1])

@@ -65,7 +65,7 @@ def assess(sample: Sample, *, num_bins: int = 15, level: float = 0.95, seed: int
     if sample.probs is not None and sample.labels is not None:
         is_binary = sample.probs.shape[1] == 2
         classes = np.array([sample.positive]) if is_binary else np.arange(sample.probs.shape[1])
-        counts = ClassCounts(sample.probs, sample.labels, design)
+        counts = ClassCounts(sample.probs, sample.labels, design, step)
         overall, in_range = counts.worst_overall(classes), counts.worst_range(classes)
         class_p_values = [overall.p_value, in_range.p_value]
         if outcomes := sample.positive_class():

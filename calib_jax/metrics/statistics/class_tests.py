@@ -41,7 +41,14 @@ class Mismatch(NamedTuple):
 class ClassCounts:
     """Counts of rows, expected occurrences and observed occurrences, each `[classes, ranges]`."""
 
-    def __init__(self, probs: Probabilities, labels: np.ndarray, design: Design | None = None):
+    def __init__(
+        self,
+        probs: Probabilities,
+        labels: np.ndarray,
+        design: Design | None = None,
+        step: float = 0.0,
+    ):
+        """`step` is what the probabilities were rounded to, or 0."""
         design = design or Design(np.ones(len(labels)))
         blocks = probs.column_blocks(_MAX_COLUMNS_AT_ONCE)
         counts = [_count(columns, labels - start, design.weights) for start, columns in blocks]
@@ -49,13 +56,13 @@ class ClassCounts:
         slack = np.zeros((2, *self.rows.shape))
         by_range = [Units(*np.full((2, _NUM_RANGES), design.weights[0]))] * probs.shape[1]
         overall = [Units(*np.full((2, 1), design.weights[0]))] * probs.shape[1]
-        if probs.resolution or not design.is_plain:
+        if step or not design.is_plain:
             for index in range(probs.shape[1]):
                 column, occurs = widen(probs.column(index)), labels == index
-                ranges = np.searchsorted(EDGES[1:-1], column)
+                ranges = np.digitize(column, EDGES[1:-1], right=True)
                 slack[:, index] = [
                     np.bincount(ranges, design.weights * x, _NUM_RANGES)
-                    for x in rounding.slack(column, probs.resolution)
+                    for x in rounding.slack(column, step)
                 ]
                 by_range[index] = design.units(occurs, column, ranges, _NUM_RANGES)
                 overall[index] = design.units(occurs, column)

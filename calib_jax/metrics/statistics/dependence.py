@@ -71,6 +71,10 @@ class Design(NamedTuple):
         weighted = self.weights * values
         return weighted if self.clusters is None else np.bincount(self.clusters, weighted)
 
+    def num_rarer(self, outcomes: np.ndarray) -> float:
+        """The effective number of clusters that have the rarer of two outcomes."""
+        return min(kish(self.by_cluster(x)) for x in (outcomes, ~outcomes))
+
     def units(
         self,
         outcomes: np.ndarray,
@@ -93,7 +97,7 @@ class Design(NamedTuple):
         effect = 1 + self._correlation(outcomes - probability, parts) * (size - 1)
         # Only clusters with the rarer outcome show whether it comes in bunches. The worst case
         # counts as one more of them, so it prevails where there are none.
-        evidence = min(kish(self.by_cluster(x)) for x in (outcomes, ~outcomes))
+        evidence = self.num_rarer(outcomes)
         effect *= (size / effect) ** (1 / (1 + evidence))
         freedom = max(min(evidence, self.freedom), 1)
         return Units(of_a_row * effect, of_a_row * size, freedom)

@@ -11,7 +11,7 @@ from calib_jax.metrics import ranking
 from calib_jax.metrics.arrays import ratio, widen
 from calib_jax.metrics.binary import logistic_fit
 from calib_jax.metrics.outcomes import TopLabel, counts_of, ranked_arrays
-from calib_jax.metrics.statistics.dependence import Design, kish
+from calib_jax.metrics.statistics.dependence import Design
 from calib_jax.metrics.statistics.sample import Sample
 from calib_jax.metrics.statistics.standard_errors import Linearised, linearise
 
@@ -54,24 +54,23 @@ def linear_metrics(sample: Sample) -> Iterator[tuple[str, Callable[[], Linearise
     yield "augrc", lambda: of_errors(top.augrc(), on_augrc(top), cost=0.5)
 
 
-def _num_rarer(outcomes: TopLabel, design: Design) -> float:
-    """The effective number of clusters that have the rarer outcome."""
-    return min(kish(design.by_cluster(x)) for x in (outcomes.correct, ~outcomes.correct))
-
-
 def _coefficient(outcomes: TopLabel, design: Design, *, with_slope: bool) -> Linearised:
     arrays = outcomes.confidence, outcomes.correct, design.weights
     estimate, influence, variance = logistic_fit(*arrays, with_slope=with_slope)
-    result, count = linearise(estimate, influence, design), _num_rarer(outcomes, design)
+    result, count = linearise(estimate, influence, design), design.num_rarer(outcomes.correct)
+    # A few confident mistakes can decide the fit, so allow for one more of their size.
+    step = float(ratio(np.sum(abs(result.deviations) ** 3), np.sum(result.deviations**2), empty=0))
     return result._replace(
         freedom=min(result.freedom, count - 1 if count >= 2 else 0),
+        fall=step,
+        rise=step,
         least_variance=variance * design.share(outcomes.correct, outcomes.confidence),
     )
 
 
 def _area(estimate: float, influence: np.ndarray, outcomes: TopLabel, design: Design) -> Linearised:
     """An area under a curve, which one more row of the rarer outcome could move either way."""
-    result, count = linearise(estimate, influence, design), _num_rarer(outcomes, design)
+    result, count = linearise(estimate, influence, design), design.num_rarer(outcomes.correct)
     return result._replace(
         freedom=min(result.freedom, max(count - 1, 1)),
         fall=estimate / 2 / (1 + count),

@@ -86,6 +86,7 @@ class Sample(NamedTuple):
       positive: the index of the positive class, if there are two classes.
       clusters: `[N]` numbers from 0. Rows with the same number may depend on each other.
       class_weight: as in `Design`, if these rows are one part of a larger sample.
+      rounding_step: the step that the scores were rounded to, if they have been changed since.
     """
 
     top: TopLabel
@@ -94,6 +95,7 @@ class Sample(NamedTuple):
     positive: int = 1
     clusters: np.ndarray | None = None
     class_weight: float = 0.0
+    rounding_step: float = 0.0
 
     @property
     def design(self) -> Design:
@@ -106,7 +108,8 @@ class Sample(NamedTuple):
     @property
     def resolution(self) -> float:
         """The step that the probabilities were rounded to, or 0."""
-        return self.probs.resolution if self.probs else rounding.resolution(self.top.confidence)
+        own = self.probs.resolution if self.probs else rounding.resolution(self.top.confidence)
+        return self.rounding_step or own
 
     def ranked_top(self) -> TopLabel:
         """`top`, ranked by the logits if they are known."""

@@ -33,6 +33,7 @@ from calib_jax.metrics.statistics.standard_errors import (
     proportion,
 )
 
+_MIN_FREEDOM = 3  # with almost no errors, the allowance for one more takes over
 _RANGES = {  # of the metrics that aren't fractions
     "negative_log_likelihood": (0.0, np.inf),
     "brier": (0.0, 2.0),
@@ -222,7 +223,8 @@ def _resampled_bounds(result: Resampled, sample: Sample, level: float) -> tuple[
 
 def _resampling_correction(sample: Sample) -> tuple[float, float]:
     """The factor by which resampling few clusters understates an error, and its freedom."""
-    freedom = sample.design.freedom
+    design = sample.design
+    freedom = min(design.freedom, max(design.num_rarer(sample.top.correct), _MIN_FREEDOM))
     return (np.sqrt(1 + 1 / freedom) if freedom else 1.0), freedom
 
 
@@ -245,14 +247,18 @@ def compare_samples(
     # The same seed gives both models the same resamples, which makes the test paired.
     first, second = (_estimate(sample, names, num_bins, threshold, seed) for sample in (a, b))
     return {
-        name: _compare(name, x, second[name], a, level)
+        name: _compare(name, x, second[name], (a, b), level)
         for name, x in first.items()
         if name in second
     }
 
 
 def _compare(
-    name: str, a: Linearised | Resampled, b: Linearised | Resampled, sample: Sample, level: float
+    name: str,
+    a: Linearised | Resampled,
+    b: Linearised | Resampled,
+    samples: tuple[Sample, Sample],
+    level: float,
 ) -> Comparison:
     from scipy import special
 
@@ -271,7 +277,8 @@ def _compare(
         if not (usable := np.isfinite(plain + null)).any():
             return unknown
         # The difference between the models' biases lies between 0 and its value under the null.
-        bias, (stretch, freedom) = float(null[usable].mean()), _resampling_correction(sample)
+        bias = float(null[usable].mean())
+        stretch, freedom = max(map(_resampling_correction, samples))
         spread = stretch * max(plain[usable].std(), null[usable].std())
     if not freedom:  # one cluster can show no difference
         return unknown._replace(low=-np.inf, high=np.inf, p_value=1.0)
