@@ -90,6 +90,8 @@ def test_test_data_reaches_neither_the_table_nor_the_temperature(finished_run, t
     for key in ("temperature", "autolabel/table", "autolabel/ece"):
         assert other[key] == results[key]
     assert_trees_close(calib_jax.load(tmp_path).variables, calib_jax.load(folder).variables)
+    with pytest.raises(InputError, match="fingerprints differ"):  # a run refuses other data
+        calib_jax.train(config, tmp_path, data=fashion())
 
 
 @pytest.mark.parametrize("family", ["autolabel:mixup", "mit"])

@@ -1,4 +1,4 @@
-"""Stopping, resuming and faults, within one process."""
+"""Stopping, resuming and failures, within one process."""
 
 import errno
 import itertools
@@ -140,13 +140,6 @@ def test_a_finished_run_says_so_and_others_are_refused(finished_run, capsys):
     )
     assert expected in capsys.readouterr().err
     assert snapshot(folder) == before
-
-
-def test_other_data_is_refused(tmp_path):
-    config, data = quick_config(num_epochs=1), fashion()
-    calib_jax.train(config, tmp_path, data=data)
-    with pytest.raises(InputError, match="fingerprints differ"):
-        calib_jax.train(config, tmp_path, data=data.replace(test=data.train))
 
 
 @pytest.mark.slow

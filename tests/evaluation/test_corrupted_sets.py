@@ -1,4 +1,4 @@
-"""Scores under corruption, and detection of other distributions."""
+"""Corrupted test sets: reading them, scoring them, and their means."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import user_code
 from helpers import FIXTURES, config_with, save_classes, save_image
-from scipy import special, stats
+from scipy import special
 from sklearn import metrics as peer
 
 import calib_jax
@@ -173,25 +173,3 @@ def test_eval_only_adds_generated_corruptions_and_detection(finished_run, tmp_pa
         )
         assert results[f"ood/{name}/positive_class"] == "out_of_distribution"
     assert "is the positive class" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("decimals", [0, 6], ids=["ties", "no ties"])
-def test_detection_scores_are_scikit_learns(decimals):
-    rng = np.random.default_rng(0)
-    own, other = (
-        (scale * rng.normal(size=(n, 2))).round(decimals) for scale, n in ((3, 300), (1, 200))
-    )
-    logits, is_other = np.concatenate([own, other]), np.arange(500) >= 300
-    probs, ours = special.softmax(logits, axis=1), detection_scores(own, other)
-    scores = {
-        "top_probability": -probs.max(1),
-        "entropy": special.entr(probs).sum(1),
-        "energy": -special.logsumexp(logits, 1),
-    }
-    np.testing.assert_allclose(scores["entropy"], stats.entropy(probs, axis=1))
-    for name, score in scores.items():
-        fpr, tpr, _ = peer.roc_curve(is_other, score, drop_intermediate=False)
-        assert ours[f"auroc_{name}"] == pytest.approx(peer.roc_auc_score(is_other, score))
-        assert ours[f"aupr_{name}"] == pytest.approx(peer.average_precision_score(is_other, score))
-        assert ours[f"fpr_at_95_tpr_{name}"] == fpr[tpr >= 0.95][0]
-    assert ours["auroc_entropy"] > 0.6

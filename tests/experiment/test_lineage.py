@@ -1,4 +1,4 @@
-"""What a model has trained on is never held out by a run that learns from it."""
+"""A run never holds out what the runs that it learns from have seen."""
 
 import hashlib
 import json

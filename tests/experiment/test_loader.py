@@ -87,6 +87,7 @@ def test_a_first_release_run_keeps_its_results_and_admits_unknown_settings(tmp_p
     )
     after = without_recalls(flat(json.loads((run / "results.json").read_text())))
     assert after.keys() == before.keys()
+    assert (before.pop("format_version"), after["format_version"]) == (1, 2)
     for key, value in before.items():
         assert after[key] == pytest.approx(value, abs=1e-4)
 
