@@ -12,6 +12,7 @@ from calib_jax._utils.storage import Json
 from calib_jax.audit.readers import held_out_of
 from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
+from calib_jax.experiment.configuration import with_earlier_defaults
 from calib_jax.runs import corruption_scores, keys
 from calib_jax.runs.scoring import calibrator_of
 from calib_jax.studies import comparability, derived_scores
@@ -101,6 +102,8 @@ def _open(folder: epath.Path, run: Run) -> tuple[RunResult, FinishedRun | None]:
         config = freeze(stored.config) if stored else None
     except InputError as error:
         return result.replace(status=FAILED, cause=str(error)), None
+    if stored:  # study.json may be from before a default changed
+        asked = freeze(with_earlier_defaults(asked.to_dict(), stored.earlier_defaults))
     if config and config.training_differences(asked):
         cause = "Its folder holds a run with other settings."
         return result.replace(status=FAILED, cause=cause), None

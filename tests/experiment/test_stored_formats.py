@@ -61,6 +61,16 @@ def test_a_format_1_study_and_its_saved_figures_give_the_same_table(stored, caps
     assert main(again) == 0 and "1 of 1 runs have finished" in capsys.readouterr().out
 
 
+def test_a_study_from_before_autolabels_noise_test_keeps_its_runs(stored):
+    run = shutil.copytree(stored / "run", stored / "study/autolabel_step_size_0.02/seed_0")
+    for file in (run / "config.json", stored / "study/study.json"):
+        record = json.loads(file.read_text())
+        for config in [x["config"] for x in record.get("runs", [])] or [record]:
+            config["method"] |= {"step_size": None, "total_step_size": 4.0}
+        file.write_text(json.dumps(record))
+    assert calib_jax.studies.table(stored / "study")["num_runs"].tolist() == [1, 1]
+
+
 def test_a_format_1_calibrator_applies_as_its_formula_says():
     record, calibrator = (
         json.loads((FORMAT_1 / "calibrator.json").read_text()),
