@@ -1,4 +1,4 @@
-"""Computes what `evaluate` and `compare` report, as the records that `--json` prints."""
+"""Computes what `evaluate` and `compare` report, as records that JSON can hold."""
 
 import dataclasses
 import warnings
@@ -26,26 +26,26 @@ _CURVES = ("histogram", "beta", "isotonic")
 
 
 def assessment(
-    saved: Predictions, settings: Settings, whole: Predictions | None = None
+    predictions: Predictions, settings: Settings, whole: Predictions | None = None
 ) -> Assessment:
     """`whole` is all the raw rows, if these are one group of them or have been calibrated."""
-    sample = sample_of(saved, whole)
+    sample = sample_of(predictions, whole)
     return assess(sample, num_bins=settings.num_bins, level=settings.level, seed=settings.seed)
 
 
-def sample_of(saved: Predictions, whole: Predictions | None) -> Sample:
+def sample_of(predictions: Predictions, whole: Predictions | None) -> Sample:
     """The rows' sample, which learns from `whole` how they were rounded and weighted."""
     if whole is None:
-        return saved.sample
-    sample = saved.sample._replace(rounding_step=whole.sample.resolution)
+        return predictions.sample
+    sample = predictions.sample._replace(rounding_step=whole.sample.resolution)
     if whole.weights is None:
         return sample
-    scale = sample.design.weights.sum() / saved.counts.sum()
+    scale = sample.design.weights.sum() / predictions.counts.sum()
     return sample._replace(class_weight=scale * heaviest_class(whole.labels, whole.weights))
 
 
 def measure(
-    saved: Predictions,
+    predictions: Predictions,
     assessed: Assessment,
     settings: Settings,
     prefix: str = "",
@@ -54,7 +54,7 @@ def measure(
     """Each metric and its interval, the noise floor, and the verdict."""
     record: Json = {}
     intervals = significance.sample_intervals(
-        sample_of(saved, whole), None, **vars(settings), p_value=assessed.own_p_value
+        sample_of(predictions, whole), None, **vars(settings), p_value=assessed.own_p_value
     )
     for name, x in intervals.items():
         record |= {name: x.estimate, f"{name}_interval": [x.low, x.high]}
@@ -65,7 +65,7 @@ def measure(
         "miscalibrated": assessed.miscalibrated,
         "miscalibrated_p_value": assessed.p_value,
         "ece_upper_bound": assessed.ece_upper_bound,
-        "verdict": verdicts.verdict(assessed, saved.sample, saved.class_names, settings.level),
+        "verdict": verdicts.verdict(assessed, predictions, settings.level),
     }
     if assessed.positive:
         record["positive_class_noise_floor"] = assessed.positive.floor
@@ -112,12 +112,12 @@ def fit_calibrator(
     if kind not in _CURVES and top_label:
         raise InputError(
             f"A {kind} calibrator needs every class's logit or probability, not the top label's "
-            f"alone. Use --calibrator with one of {', '.join(_CURVES)}."
+            f"alone. Use `calibrator` with one of {', '.join(_CURVES)}."
         )
     if kind == "vector" and (absent := absent_classes(held_out)):
         raise InputError(
             f"Vector scaling needs examples of every class, and {held_out.name} has none of "
-            f"{listed(absent)}. Use more data, or another --calibrator."
+            f"{listed(absent)}. Use more data, or another `calibrator`."
         )
     options: Json = {"objective": objective} if kind == "temperature" else {}
     if kind in ("temperature", "histogram"):
@@ -160,41 +160,38 @@ def is_top_label(calibrator: Calibrator) -> bool:
     return getattr(calibrator, "top_label", False)
 
 
-def in_calibrators_order(saved: Predictions, calibrator: Calibrator) -> Predictions:
+def in_calibrators_order(predictions: Predictions, calibrator: Calibrator) -> Predictions:
     if not calibrator.class_names or is_top_label(calibrator):
-        return saved
-    ordered = saved.in_class_order(calibrator.class_names, "the calibrator")
-    has_lost_its_names = set(ordered.class_names) != set(saved.class_names)
-    return (
-        saved
-        if has_lost_its_names and ordered.class_names == numbered(len(saved.class_names))
-        else ordered
-    )
+        return predictions
+    ordered = predictions.in_class_order(calibrator.class_names, "the calibrator")
+    has_lost_its_names = set(ordered.class_names) != set(predictions.class_names)
+    is_numbered = ordered.class_names == numbered(len(predictions.class_names))
+    return predictions if has_lost_its_names and is_numbered else ordered
 
 
-def calibrated(saved: Predictions, calibrator: Calibrator) -> Predictions:
+def calibrated(predictions: Predictions, calibrator: Calibrator) -> Predictions:
     if is_top_label(calibrator):
-        confidence = saved.sample.top.confidence
-        return saved.replace(form="confidence", values=calibrator.apply(confidence=confidence))
-    saved = in_calibrators_order(saved, calibrator)
-    if isinstance(calibrator, Temperature) and saved.form == "logits" and not calibrator.prior:
+        confidence = calibrator.apply(confidence=predictions.sample.top.confidence)
+        return predictions.replace(form="confidence", values=confidence)
+    predictions, form = in_calibrators_order(predictions, calibrator), predictions.form
+    if isinstance(calibrator, Temperature) and not calibrator.prior and form == "logits":
         # Scaling the logits keeps the NLL exact.
-        return saved.replace(values=np.divide(saved.values, calibrator.temperature, dtype=float))
-    probs = calibrated_probs(saved, calibrator)
-    return saved.replace(form="probs", values=probs, predicted=probs.argmax(axis=1))
+        logits = np.divide(predictions.values, calibrator.temperature, dtype=float)
+        return predictions.replace(values=logits)
+    probs = calibrated_probs(predictions, calibrator)
+    return predictions.replace(form="probs", values=probs, predicted=probs.argmax(axis=1))
 
 
-def calibrated_probs(saved: Predictions, calibrator: Calibrator | None) -> np.ndarray:
+def calibrated_probs(predictions: Predictions, calibrator: Calibrator | None) -> np.ndarray:
     """Thresholds are fitted and applied to these alone, so that rounding never breaks a tie."""
     if calibrator is None:
-        return saved.probs()
-    probs = np.empty(saved.values.shape)
+        return predictions.probs()
+    probs = np.empty(predictions.values.shape)
+    step = max(1, _VALUES_AT_ONCE // len(predictions.class_names))
     with without_library_warnings():
-        for start in range(
-            0, len(probs), step := max(1, _VALUES_AT_ONCE // len(saved.class_names))
-        ):
+        for start in range(0, len(probs), step):
             rows = slice(start, start + step)
-            probs[rows] = calibrator.apply(**{saved.form: saved.values[rows]})
+            probs[rows] = calibrator.apply(**{predictions.form: predictions.values[rows]})
     return probs
 
 
@@ -203,13 +200,13 @@ def describe(calibrator: Calibrator) -> Json:
     return {"calibrator": calibrator.kind, **{k: x for k, x in fields.items() if x is not None}}
 
 
-def selection(saved: Predictions, cutoff: Cutoff) -> Json:
-    top = saved.sample.top
-    accepted = saved.counts * cutoff.accepts(top.confidence)
+def selection(predictions: Predictions, cutoff: Cutoff) -> Json:
+    top = predictions.sample.top
+    accepted = predictions.counts * cutoff.accepts(top.confidence)
     return {
         "cutoff": cutoff.raw_confidence,
         "target_risk": cutoff.target_risk,
         "cutoff_level": cutoff.level,
-        "coverage": float(accepted.sum() / saved.counts.sum()),
+        "coverage": float(accepted.sum() / predictions.counts.sum()),
         "accepted_error": float(ratio(accepted @ ~top.correct, accepted.sum())),
     }

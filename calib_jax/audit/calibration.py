@@ -28,7 +28,7 @@ class Fit:
 
     Attributes:
       fitted_on: the rows that the calibrator itself saw.
-      is_free_for_sets: `[N]` booleans, false for any scored rows that the sets' threshold took.
+      usable_for_conformal: `[N]` booleans, false for any scored rows that the sets' threshold took.
       record: what the results should say about the fit.
     """
 
@@ -36,7 +36,7 @@ class Fit:
     fitted_on: Predictions | None = None
     prior: Prior | None = None
     decision_threshold: float | None = None
-    is_free_for_sets: np.ndarray | None = None
+    usable_for_conformal: np.ndarray | None = None
     record: Json = dataclasses.field(default_factory=dict)
 
 
@@ -164,7 +164,7 @@ def _divided(
         raise InputError(f"`coverage` needs more rows than {divided.name} has.")
     if held_out.unseen:
         return divided.take(first), divided.take(second)
-    result.is_free_for_sets = np.isin(np.arange(len(scored.labels)), first)
+    result.usable_for_conformal = np.isin(np.arange(len(scored.labels)), first)
     return held_out.predictions, scored.take(second)
 
 

@@ -1,4 +1,4 @@
-"""Runs a whole audit, from the files to the record that `--json` prints."""
+"""Runs a whole audit, from the files to the record of its results."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -62,11 +62,14 @@ def audit(
     """Several `sources` are averaged as an ensemble."""
     limits = [*gates.parse("above", request.fail_above), *gates.parse("below", request.fail_below)]
     if sum(map(bool, (validation, request.split, request.load_calibrator))) > 1:
-        raise InputError("Give only one of --validation, --split and --load_calibrator.")
+        raise InputError("Give only one of `validation`, `split` and `load_calibrator`.")
+    if request.validation_labels and not validation:
+        raise InputError("`validation_labels` needs `validation`.")
+    readers.refuse_labels_for_runs(sources, options.labels)
     all_rows = ensemble([readers.read_scored(x, options, [*sources, *validation]) for x in sources])
     if request.per_class and not all_rows.has_classes:
         raise InputError(
-            f"--per_class needs each row's true and predicted class, and {all_rows.name} says only "
+            f"`per_class` needs each row's true and predicted class, and {all_rows.name} says only "
             "whether each prediction was right."
         )
     raw, warnings = splits.without_weightless_rows(all_rows), list[str]()
@@ -80,15 +83,13 @@ def audit(
     fit = calibration.fit(raw, held_out, request, options, settings)
     record = _what_was_read(raw)
     if fit.prior:
-        record |= {
-            "prior": fit.prior.frequencies.tolist(),
-            "prior_estimated_from": fit.prior.estimated_from,
-        }
+        record["prior"] = fit.prior.frequencies.tolist()
+        record["prior_estimated_from"] = fit.prior.estimated_from
         warnings += [fit.prior.doubt] if fit.prior.doubt else []
         if not fit.prior.is_of_scored_rows:
             warnings += priors.unrepresented(raw, fit.prior.frequencies)
-            if fit.is_free_for_sets is not None:
-                fit.is_free_for_sets = fit.is_free_for_sets[fit.prior.frequencies[raw.labels] > 0]
+            if (usable := fit.usable_for_conformal) is not None:
+                fit.usable_for_conformal = usable[fit.prior.frequencies[raw.labels] > 0]
             raw = priors.reweighted(raw, fit.prior.frequencies)
     calibrated = analysis.calibrated(raw, fit.calibrator) if fit.calibrator else None
     findings = Findings(all_rows, raw, calibrated, fit, _size(raw) | record, request, settings)
@@ -99,26 +100,26 @@ def audit(
     return findings
 
 
-def _size(saved: Predictions) -> Json:
-    record: Json = {"num_examples": len(saved.labels)}
-    if saved.weights is not None and len(saved.labels):
-        record["effective_num_examples"] = metrics.effective_size(saved.weights)
-    if saved.clusters:
-        record["num_clusters"] = len(np.unique(saved.clusters.codes))
+def _size(predictions: Predictions) -> Json:
+    record: Json = {"num_examples": len(predictions.labels)}
+    if predictions.weights is not None and len(predictions.labels):
+        record["effective_num_examples"] = metrics.effective_size(predictions.weights)
+    if predictions.clusters:
+        record["num_clusters"] = len(np.unique(predictions.clusters.codes))
     return record
 
 
-def _what_was_read(saved: Predictions) -> Json:
+def _what_was_read(predictions: Predictions) -> Json:
     record = {
-        "num_classes": len(saved.class_names) if saved.has_classes else None,
-        "label_column": saved.reading.label_column,
-        "id_column": next(iter(saved.id_columns), None),
-        "num_repeats": saved.reading.num_repeats,
-        "num_unlabelled": saved.reading.num_unlabelled,
+        "num_classes": len(predictions.class_names) if predictions.has_classes else None,
+        "label_column": predictions.reading.label_column,
+        "id_column": next(iter(predictions.id_columns), None),
+        "num_repeats": predictions.reading.num_repeats,
+        "num_unlabelled": predictions.reading.num_unlabelled,
     }
-    return record | (
-        {"positive_class": saved.class_names[saved.positive]} if saved.is_binary else {}
-    )
+    if predictions.is_binary:
+        record["positive_class"] = predictions.class_names[predictions.positive]
+    return record
 
 
 class _Recorder:
@@ -133,6 +134,7 @@ class _Recorder:
     def record_everything(self) -> None:
         raw, calibrated, calibrator = self._raw, self._findings.calibrated, self._fit.calibrator
         request, cutoff = self._findings.request, calibrator.cutoff if calibrator else None
+        level, num_bins = self._settings.level, self._settings.num_bins
         if self._groups:
             self._record["groups"] = {x: _size(raw.take(rows)) for x, rows in self._groups.items()}
         self._add_metrics(raw, "")
@@ -147,19 +149,14 @@ class _Recorder:
                 record |= analysis.selection(raw.take(rows), cutoff)
             self._add_sacrificed_by_cutoff(cutoff)
         elif request.target_risk:
-            self._record |= {
-                "cutoff": None,
-                "target_risk": request.target_risk,
-                "cutoff_level": self._settings.level,
-            }
+            self._record["cutoff"] = None
+            self._record |= {"target_risk": request.target_risk, "cutoff_level": level}
         if calibrator and calibrator.prediction_sets:
             self._add_sets(calibrator, calibrator.prediction_sets)
         if self._fit.decision_threshold is not None:
             self._add_decisions(self._fit.decision_threshold)
         if request.per_class or (cutoff and raw.has_classes):
-            self._record["per_class"] = by_class.per_class(
-                raw, calibrated, self._settings.num_bins, cutoff
-            )
+            self._record["per_class"] = by_class.per_class(raw, calibrated, num_bins, cutoff)
         if request.per_class:
             self._record |= by_class.confusions(raw)
         self._record["notes"] = self._notes
@@ -167,69 +164,60 @@ class _Recorder:
     def _parts(self) -> Iterator[tuple[Json, np.ndarray | slice]]:
         """The record and the rows of the whole, and then of each group that has any."""
         yield self._record, slice(None)
-        yield from (
-            (self._record["groups"][x], rows) for x, rows in self._groups.items() if len(rows)
-        )
+        for name, rows in self._groups.items():
+            if len(rows):
+                yield self._record["groups"][name], rows
 
-    def _add_metrics(self, saved: Predictions, prefix: str) -> None:
+    def _add_metrics(self, predictions: Predictions, prefix: str) -> None:
         settings, calibrator = self._settings, self._fit.calibrator
-        assessed = analysis.assessment(saved, settings, self._raw)
+        assessed = analysis.assessment(predictions, settings, self._raw)
         if self._groups:
-            record, by_group = groups.measure(saved, assessed, settings, prefix, self._raw)
+            record, by_group = groups.measure(predictions, assessed, settings, prefix, self._raw)
             for name, results in by_group.items():
                 self._record["groups"][name] |= results
         else:
-            record = analysis.measure(saved, assessed, settings, prefix)
+            record = analysis.measure(predictions, assessed, settings, prefix)
         if prefix and isinstance(calibrator, Temperature) and record["calibrated_miscalibrated"]:
             fitted_on = self._fit.fitted_on
             fitted_on = fitted_on and analysis.calibrated(
                 fitted_on, dataclasses.replace(calibrator, prior=None)
             )
-            if advice := analysis.bias_advice(saved, assessed, fitted_on, settings):
+            if advice := analysis.bias_advice(predictions, assessed, fitted_on, settings):
                 record["calibrated_verdict"] += f" {advice}"
         self._record |= record
 
     def _add_sacrificed_by_cutoff(self, cutoff: Cutoff) -> None:
-        top = self._raw.sample.top
-        failing = by_class.failing_classes(
-            self._raw,
-            cutoff.accepts(top.confidence),
-            ~top.correct,
-            cutoff.target_risk,
-            self._settings.level,
-        )
+        raw, top = self._raw, self._raw.sample.top
+        accepted, risk = cutoff.accepts(top.confidence), cutoff.target_risk
+        failing = by_class.failing_classes(raw, accepted, ~top.correct, risk, self._settings.level)
         names = [self._raw.class_names[k] for k in failing]
         self._record["cutoff_sacrificed_classes"] = names if self._raw.has_classes else []
 
     def _add_sets(self, calibrator: Calibrator, rule: PredictionSets) -> None:
-        saved, level = analysis.in_calibrators_order(self._raw, calibrator), self._settings.level
-        sets, is_free = prediction_sets.members(saved, calibrator), self._fit.is_free_for_sets
-        self._record |= prediction_sets.describe(rule, saved.class_names)
+        raw, level = analysis.in_calibrators_order(self._raw, calibrator), self._settings.level
+        sets, is_usable = prediction_sets.members(raw, calibrator), self._fit.usable_for_conformal
+        self._record |= prediction_sets.describe(rule, raw.class_names)
         for record, rows in self._parts():
-            if is_free is not None:
-                rows = np.arange(len(is_free))[rows][is_free[rows]]
-            if len((part := saved.take(rows)).labels):
-                record |= prediction_sets.measure(part, sets[rows], rule.coverage, level, saved)
-        among = np.ones(len(sets), bool) if is_free is None else is_free
+            if is_usable is not None:
+                rows = np.arange(len(is_usable))[rows][is_usable[rows]]
+            if len((part := raw.take(rows)).labels):
+                record |= prediction_sets.measure(part, sets[rows], rule.coverage, level, raw)
+        among = np.ones(len(sets), bool) if is_usable is None else is_usable
         failing = by_class.failing_classes(
-            saved, among, ~pick(sets, saved.labels), 1 - rule.coverage, level
+            raw, among, ~pick(sets, raw.labels), 1 - rule.coverage, level
         )
-        self._record["set_class_names"] = list(saved.class_names)
-        self._record["set_sacrificed_classes"] = [saved.class_names[k] for k in failing]
+        self._record["set_class_names"] = list(raw.class_names)
+        self._record["set_sacrificed_classes"] = [raw.class_names[k] for k in failing]
 
     def _add_decisions(self, threshold: float) -> None:
-        saved, calibrator = self._raw, self._fit.calibrator
+        raw, calibrator = self._raw, self._fit.calibrator
         if calibrator:
-            saved = analysis.in_calibrators_order(saved, calibrator)
+            raw = analysis.in_calibrators_order(raw, calibrator)
             if calibrator.decision_threshold is not None:
-                saved = saved.replace(positive=calibrator.positive_class)
-        probs = analysis.calibrated_probs(saved, calibrator)
-        is_called = decisions.is_called_positive(probs, saved.positive, threshold)
-        self._record |= {
-            "decision_threshold": threshold,
-            "decision_class": saved.class_names[saved.positive],
-        }
+                raw = raw.replace(positive=calibrator.positive_class)
+        probs = analysis.calibrated_probs(raw, calibrator)
+        is_called = decisions.is_called_positive(probs, raw.positive, threshold)
+        self._record["decision_threshold"] = threshold
+        self._record["decision_class"] = raw.class_names[raw.positive]
         for record, rows in self._parts():
-            record |= decisions.measure(
-                saved.take(rows), is_called[rows], self._settings.level, saved
-            )
+            record |= decisions.measure(raw.take(rows), is_called[rows], self._settings.level, raw)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from calib_jax._utils.storage import Json
-from calib_jax._utils.text import listed
 from calib_jax.audit import analysis
+from calib_jax.audit.reports import verdicts
 from calib_jax.audit.request import Settings
 from calib_jax.metrics.statistics.assessment import Assessment
 from calib_jax.predictions.record import Predictions
@@ -45,13 +45,11 @@ def measure(
             part = predictions.take(rows)
             records[name] = analysis.measure(part, assessments[name], settings, prefix, raw)
         else:
-            records[name] = {
-                f"{prefix}miscalibrated": None,
-                f"{prefix}verdict": "Too few rows to tell: none is scored.",
-            }
+            verdict = "Too few rows to tell: none is scored."
+            records[name] = {f"{prefix}miscalibrated": None, f"{prefix}verdict": verdict}
     record = analysis.measure(predictions, overall, settings)
     worst = max(assessments, key=lambda name: _severity(assessments[name]))
-    summary = _summary(predictions.groups.column, list(parts), assessments, worst)
+    summary = verdicts.of_groups(predictions.groups.column, list(parts), assessments, worst)
     verdict = f"{record['verdict']} {summary}"
     if assessments[worst].miscalibrated:
         pooled = "With the groups pooled, the error is hidden."
@@ -71,26 +69,3 @@ def _severity(result: Assessment) -> tuple[bool, bool, float]:
     """Orders groups by evidence first, so that a tiny group's noise can't make it the worst."""
     noise = result.positive or result.top
     return bool(result.miscalibrated), result.miscalibrated is not None, noise.ece - noise.floor
-
-
-def _summary(column: str, names: list[str], assessments: dict[str, Assessment], worst: str) -> str:
-    failing = [name for name, result in assessments.items() if result.miscalibrated]
-    unclear = [x for x in names if x not in assessments or assessments[x].miscalibrated is None]
-    of_all = f"of the {len(names):,} groups of {column!r}"
-    sentences = []
-    if failing:
-        sentences.append(
-            f"Miscalibration shows in {len(failing):,} {of_all}, allowing for how many there are: "
-            f"{listed(failing)}."
-        )
-    elif len(unclear) < len(names):
-        sentences.append(
-            f"None {of_all} shows miscalibration of its own, allowing for how many there are."
-        )
-    if unclear:
-        sentences.append(
-            f"There are too few rows to tell in {len(unclear):,} {of_all}: {listed(unclear)}."
-        )
-    if len(unclear) < len(names):
-        sentences.append(f"The worst is {worst!r}.")
-    return " ".join(sentences)

@@ -90,7 +90,10 @@ def test_rows_with_an_empty_label_are_left_out_and_counted(frame, audit):
 
 def test_labels_for_a_run_are_not_ignored(audit):
     np.save("labels.npy", [0, 1])
-    assert "labels of its own" in audit(FIXTURES / "format_1/run", "--labels=labels.npy")
+    flags = [FIXTURES / "format_1/run", "--labels=labels.npy"]
+    assert "labels of its own" in audit(*flags)
+    assert "labels of its own" in audit(*flags, "--validation=validation.csv")
+    assert "--validation_labels needs --validation" in audit("a.csv", "--validation_labels=v.csv")
 
 
 CASES = 100 + np.arange(SIZE)

@@ -184,7 +184,7 @@ def test_outcomes_are_audited_compared_and_applied_without_class_names(capsys):
     rows.confidence.rename("score").to_csv("scores.csv", index=False)
     assert main(["apply", "saved.json", "scores.csv"]) == 2
     assert "--confidence_column" in capsys.readouterr().err
-    with pytest.raises(InputError, match="--per_class needs"):
+    with pytest.raises(InputError, match="`per_class` needs"):
         evaluate(rows, per_class=True)
     with pytest.raises(InputError, match="says only whether each prediction was right"):
         evaluate(rows, prior=[0.5, 0.5])

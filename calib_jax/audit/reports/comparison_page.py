@@ -26,10 +26,7 @@ def render(comparison: Comparison, reword: Callable[[str], str] = str) -> bytes:
     elif winners:
         headline = "Each model is better in some way."
     else:
-        headline = (
-            f"These {record['num_examples']:,} examples show no clear difference between the "
-            "models."
-        )
+        headline = f"These {len(a.labels):,} examples show no clear difference between the models."
 
     def draw() -> Iterator[plots.CaptionedPlot]:
         yield from plots.reliability({"Model A": a, "Model B": b}, settings.num_bins)
@@ -58,11 +55,7 @@ def _wins(record: Json, level: float) -> Iterator[tuple[str, str]]:
         comparison, metric = record[prefix + name], METRICS[name]
         if comparison["p_value"] * len(asked) <= 1 - level:
             winner = "A" if (comparison["difference"] > 0) == metric.higher_is_better else "B"
-            values = " against ".join(
-                metric.format(comparison[x]) for x in ("ab" if winner == "A" else "ba")
-            )
-            yield (
-                winner,
-                f"Model {winner} {_QUESTIONS[name]} ({display.STAGES[prefix].lower()} "
-                f"{metric.title}: {values}).",
-            )
+            order = "ab" if winner == "A" else "ba"
+            values = " against ".join(metric.format(comparison[x]) for x in order)
+            evidence = f"{display.STAGES[prefix].lower()} {metric.title}: {values}"
+            yield winner, f"Model {winner} {_QUESTIONS[name]} ({evidence})."

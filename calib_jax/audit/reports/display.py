@@ -1,8 +1,7 @@
-"""An audit's results as tables, for the terminal and the page alike, and its saved plots."""
+"""An audit's results as tables, for the terminal and the page alike."""
 
-import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
@@ -10,7 +9,6 @@ from tabulate import tabulate
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import listed, printable
 from calib_jax.metrics.definitions import AUDIT_METRICS, METRICS, RUN_METRICS
-from calib_jax.metrics.statistics.sample import Sample
 from calib_jax.predictions.record import Predictions
 
 STAGES = {"": "Raw", "calibrated_": "Calibrated"}  # by the prefix of their keys
@@ -61,11 +59,14 @@ def with_interval(record: Json, name: str, prefix: str = "") -> str:
     return f"{format_metric(name, record[key])} ({_range(name, record[f'{key}_interval'])})"
 
 
-def what_was_read(saved: Predictions) -> list[str]:
+def what_was_read(predictions: Predictions) -> list[str]:
     content = "each with a confidence and whether it was right"
-    if saved.has_classes:
-        content = f"{len(saved.class_names):,} classes: {listed(saved.class_names)}"
-    return [f"{saved.name}: {len(saved.labels):,} rows, {content}", " ".join(saved.reading.remarks)]
+    if predictions.has_classes:
+        content = f"{len(predictions.class_names):,} classes: {listed(predictions.class_names)}"
+    return [
+        f"{predictions.name}: {len(predictions.labels):,} rows, {content}",
+        " ".join(predictions.reading.remarks),
+    ]
 
 
 def stages_of(record: Json) -> dict[str, str]:
@@ -74,18 +75,12 @@ def stages_of(record: Json) -> dict[str, str]:
 
 def metrics_table(record: Json, level: float) -> Grid:
     stages = stages_of(record)
-    header = [
-        "",
-        *(cell for title in stages.values() for cell in (title, f"{100 * level:g}% interval")),
-    ]
+    header = [cell for title in stages.values() for cell in (title, f"{100 * level:g}% interval")]
 
     def cells(name: str, prefix: str) -> list[str]:
-        if prefix + name not in record:
+        if (key := prefix + name) not in record:
             return ["", ""]
-        return [
-            format_metric(name, record[prefix + name]),
-            _range(name, record[f"{prefix}{name}_interval"]),
-        ]
+        return [format_metric(name, record[key]), _range(name, record[f"{key}_interval"])]
 
     rows = [
         [title, *(cell for prefix in stages for cell in cells(name, prefix))]
@@ -93,9 +88,8 @@ def metrics_table(record: Json, level: float) -> Grid:
         if name in record
     ]
     floors = ([f"{record[prefix + 'noise_floor']:.2%}", ""] for prefix in stages)
-    return Grid(
-        "", header, [*rows, ["ECE's noise floor", *(cell for pair in floors for cell in pair)]]
-    )
+    rows.append(["ECE's noise floor", *(cell for pair in floors for cell in pair)])
+    return Grid("", ["", *header], rows)
 
 
 def group_tables(record: Json, column: str) -> list[Grid]:
@@ -124,13 +118,8 @@ def group_tables(record: Json, column: str) -> list[Grid]:
             [key, *(_cell(x, results.get(x, math.nan)) for x in names)]
             for key, results in groups.items()
         ]
-        tables.append(
-            Grid(
-                "Decisions by group, where no guarantee applies",
-                [column, *map(_title, names)],
-                rows,
-            )
-        )
+        title = "Decisions by group, where no guarantee applies"
+        tables.append(Grid(title, [column, *map(_title, names)], rows))
     return tables
 
 
@@ -152,29 +141,19 @@ def confusion_table(record: Json, class_names: Sequence[str]) -> Grid:
     """The whole matrix for a few classes, and the most frequent mistakes for many."""
 
     def count(value: float) -> str:
-        return (
-            f"{value:,}"
-            if isinstance(value, int)
-            else f"{value:,.0f}"
-            if value >= 100
-            else f"{value:.3g}"
-        )
+        return f"{value:,.0f}" if isinstance(value, int) or value >= 100 else f"{value:.3g}"
 
     weighted = " of weighted rows" if "effective_num_examples" in record else ""
     if len(class_names) > MAX_CLASSES_IN_A_MATRIX:
         rows = [[x["true"], x["predicted"], count(x["count"])] for x in record["confusions"]]
-        return Grid(
-            f"The most frequent raw mistakes{weighted}", ["True class", "Predicted", "Rows"], rows
-        )
+        title = f"The most frequent raw mistakes{weighted}"
+        return Grid(title, ["True class", "Predicted", "Rows"], rows)
     rows = [
         [name, *map(count, row)]
         for name, row in zip(class_names, record["confusion_matrix"], strict=True)
     ]
-    return Grid(
-        f"Raw confusion matrix{weighted}, with a column for each predicted class",
-        ["True class", *class_names],
-        rows,
-    )
+    title = f"Raw confusion matrix{weighted}, with a column for each predicted class"
+    return Grid(title, ["True class", *class_names], rows)
 
 
 def comparison_table(record: Json, level: float) -> Grid:
@@ -183,41 +162,11 @@ def comparison_table(record: Json, level: float) -> Grid:
         for name, title in _TITLES.items():
             if comparison := record.get(prefix + name):
                 values = [format_metric(name, comparison[key]) for key in ("a", "b", "difference")]
-                interval, p_value = (
-                    _range(name, (comparison["low"], comparison["high"])),
-                    comparison["p_value"],
-                )
+                interval = _range(name, (comparison["low"], comparison["high"]))
+                p_value = comparison["p_value"]
                 mark = "*" if p_value <= 1 - level else ""
                 rows.append([f"{stage} {title}", *values, interval, _p_text(p_value), mark])
     return Grid("", ["", "A", "B", "A - B", f"{100 * level:g}% interval", "p", ""], rows)
-
-
-def plot_file(file_format: str, title: str, samples: Mapping[str, Sample], num_bins: int) -> bytes:
-    """The plots, in a row for each named set of predictions. Two classes get a fourth."""
-    from matplotlib.figure import Figure
-
-    from calib_jax import plots
-
-    positives = {name: sample.positive_class() for name, sample in samples.items()}
-    width = 4 if all(positives.values()) else 3
-    figure = Figure((4.3 * width, 4.2 * len(samples)), layout="constrained")
-    figure.suptitle(printable(title), parse_math=False, wrap=False)
-    for axes, name in zip(
-        figure.subplots(len(samples), width, squeeze=False), samples, strict=True
-    ):
-        top, clusters = samples[name].top, samples[name].clusters
-        plots.reliability_diagram(top, clusters=clusters, num_bins=num_bins, ax=axes[-3])
-        plots.confidence_histogram(top, num_bins=num_bins, ax=axes[-2])
-        plots.thresholded_ece_curve(top, num_bins=num_bins, ax=axes[-1])
-        if width == 4 and (outcomes := positives[name]):
-            arrays = outcomes.confidence, outcomes.correct
-            plots.positive_class_diagram(
-                *arrays, weights=top.weights, clusters=clusters, ax=axes[0]
-            )
-        for ax in axes:
-            ax.set_title(name, fontsize="medium")
-    figure.savefig(buffer := io.BytesIO(), format=file_format, dpi=110)
-    return buffer.getvalue()
 
 
 def _range(name: str, ends: Sequence[float]) -> str:

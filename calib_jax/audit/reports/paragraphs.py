@@ -127,10 +127,8 @@ def _threshold(record: Json) -> Lines:
     )
     for name, value in record.get("decision_target", {}).items():
         if name == "costs":
-            aim = (
-                f"costs least, at {value[0]:g} for a false positive and {value[1]:g} for a false "
-                "negative"
-            )
+            aim = "costs least, at {:g} for a false positive and {:g} for a false negative"
+            aim = aim.format(*value)
         else:
             aim = f"just reaches a {name} of {100 * value:g}%"
         line += f" On the held-out rows, that {aim}."
@@ -189,7 +187,7 @@ def _sets(findings: Findings) -> Lines:
         f"{with_interval(record, 'set_coverage')} of the time. A set has {record['set_size']:.2f} "
         f"classes on average, and {record['set_empty']:.2%} are empty.",
     ]
-    if findings.fit.is_free_for_sets is not None:
+    if findings.fit.usable_for_conformal is not None:
         lines.append(
             "Training may have learned from the validation split, so the threshold took half of "
             "the test rows, and the sets are scored on the other half."

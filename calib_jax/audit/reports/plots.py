@@ -14,6 +14,7 @@ from calib_jax._utils.storage import Json
 from calib_jax._utils.text import printable
 from calib_jax.audit.findings import Findings
 from calib_jax.metrics.outcomes import ranked_arrays
+from calib_jax.metrics.statistics.sample import Sample
 from calib_jax.predictions.record import Predictions
 
 CaptionedPlot = tuple[str, Figure]
@@ -30,27 +31,24 @@ def as_file(findings: Findings, file_format: str) -> bytes:
     width = 4 if all(x.sample.positive_class() for x in stages.values()) else 3
     figure = Figure((4.3 * width, 4.2 * len(stages)), layout="constrained")
     figure.suptitle(printable(findings.raw.name), parse_math=False, wrap=False)
-    draw = (plots.reliability_diagram, plots.confidence_histogram, plots.thresholded_ece_curve)
     for axes, name in zip(figure.subplots(len(stages), width, squeeze=False), stages, strict=True):
-        sample = stages[name].sample
-        for ax, plot in zip(axes[-3:], draw, strict=True):
-            plot(sample.top, num_bins=num_bins, ax=ax).set_title(name, fontsize="medium")
-        if width == 4 and (outcomes := sample.positive_class()):
-            arrays = outcomes.confidence, outcomes.correct
-            plots.positive_class_diagram(*arrays, weights=outcomes.weights, ax=axes[0])
-            axes[0].set_title(name, fontsize="medium")
+        top, clusters = stages[name].sample.top, stages[name].sample.clusters
+        plots.reliability_diagram(top, clusters=clusters, num_bins=num_bins, ax=axes[-3])
+        plots.confidence_histogram(top, num_bins=num_bins, ax=axes[-2])
+        plots.thresholded_ece_curve(top, num_bins=num_bins, ax=axes[-1])
+        if width == 4:
+            _positive_class_diagram(stages[name].sample, axes[0])
+        for ax in axes:
+            ax.set_title(name, fontsize="medium")
     figure.savefig(buffer := io.BytesIO(), format=file_format, dpi=110)
     return buffer.getvalue()
 
 
 def reliability(stages: dict[str, Predictions], num_bins: int) -> Iterator[CaptionedPlot]:
     for stage, predictions in stages.items():
-        if outcomes := predictions.sample.positive_class():
+        if predictions.sample.positive_class():
             figure, ax = _panel()
-            arrays, clusters = (outcomes.confidence, outcomes.correct), predictions.sample.clusters
-            plots.positive_class_diagram(
-                *arrays, weights=outcomes.weights, clusters=clusters, ax=ax
-            )
+            _positive_class_diagram(predictions.sample, ax)
             yield (
                 f"{stage}: how often {predictions.class_names[predictions.positive]!r} occurs, "
                 "against its predicted probability. Points below the dashed line overstate it.",
@@ -101,6 +99,12 @@ def class_frequencies(classes: Sequence[Json]) -> CaptionedPlot:
     ax.legend(frameon=False)
     caption = "Each point is a class. The model overstates those below the dashed line."
     return caption, _in_percent(figure, ax)
+
+
+def _positive_class_diagram(sample: Sample, ax: Axes) -> None:
+    if outcomes := sample.positive_class():
+        arrays, weights = (outcomes.confidence, outcomes.correct), outcomes.weights
+        plots.positive_class_diagram(*arrays, weights=weights, clusters=sample.clusters, ax=ax)
 
 
 def _panel() -> tuple[Figure, Axes]:

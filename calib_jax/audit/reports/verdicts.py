@@ -4,16 +4,19 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from calib_jax._utils.text import listed
 from calib_jax.metrics.statistics.assessment import LARGE_ECE, Assessment
 from calib_jax.metrics.statistics.class_tests import Mismatch
 from calib_jax.metrics.statistics.dependence import effective_size
 from calib_jax.metrics.statistics.noise import NoiseFloor
 from calib_jax.metrics.statistics.sample import Sample
+from calib_jax.predictions.record import Predictions
 
 _FEW_EXAMPLES = 30
 
 
-def verdict(result: Assessment, sample: Sample, class_names: Sequence[str], level: float) -> str:
+def verdict(result: Assessment, predictions: Predictions, level: float) -> str:
+    sample, class_names = predictions.sample, predictions.class_names
     size = _size_in_words(sample)
     if result.miscalibrated:
         findings = " ".join(_findings(result, sample, class_names, level))
@@ -51,13 +54,36 @@ def bias_advice(mismatch: Mismatch, class_names: Sequence[str], was_in_the_fit: 
         kind = "beta" if len(class_names) == 2 else "biased_temperature"
         return (
             f"A temperature can't change how much a model favours {name} overall, but a bias can: "
-            f"use --calibrator={kind}, or --calibrator=auto."
+            f"use `calibrator='{kind}'`, or `calibrator='auto'`."
         )
     return (
         f"The rows that the temperature was fitted on don't show this error, so {name} may be more "
-        "or less common among them. Fit a bias, with --calibrator=biased_temperature, on rows "
-        "like the scored ones, or give their class frequencies as --prior."
+        "or less common among them. Fit a bias, with `calibrator='biased_temperature'`, on rows "
+        "like the scored ones, or give their class frequencies as `prior`."
     )
+
+
+def of_groups(column: str, names: list[str], assessments: dict[str, Assessment], worst: str) -> str:
+    failing = [name for name, result in assessments.items() if result.miscalibrated]
+    unclear = [x for x in names if x not in assessments or assessments[x].miscalibrated is None]
+    of_all = f"of the {len(names):,} groups of {column!r}"
+    sentences = []
+    if failing:
+        sentences.append(
+            f"Miscalibration shows in {len(failing):,} {of_all}, allowing for how many there are: "
+            f"{listed(failing)}."
+        )
+    elif len(unclear) < len(names):
+        sentences.append(
+            f"None {of_all} shows miscalibration of its own, allowing for how many there are."
+        )
+    if unclear:
+        sentences.append(
+            f"There are too few rows to tell in {len(unclear):,} {of_all}: {listed(unclear)}."
+        )
+    if len(unclear) < len(names):
+        sentences.append(f"The worst is {worst!r}.")
+    return " ".join(sentences)
 
 
 def _size_in_words(sample: Sample) -> str:
