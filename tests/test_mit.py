@@ -147,14 +147,22 @@ def lambdas(monkeypatch):
     return seen
 
 
-def test_mit_a_draws_lambdas_for_each_stage(lambdas):
-    model, batch = models.small(10, width=2), image_batch(4)
+def test_mit_a_draws_lambdas_for_each_stage(monkeypatch):
+    model, batch, remix = models.small(10, width=2), image_batch(4), mit_training._remix
     variables = random_variables(model, batch.inputs.shape[1:])
-    stages = TrainingPass(model, variables.pop("params"), variables, jax.random.key(0)).stages
-    methods.mit().loss(make_context(), stages, batch)
-    assert len({lam1 for lam1, _ in lambdas}) == len(stages) == 4
-    methods.mit(every_stage=False).loss(make_context(), stages, batch)
-    assert len(lambdas) == 5
+    params = variables.pop("params")
+
+    def first_lambdas(method):
+        seen = []
+        monkeypatch.setattr(mit_training, "_remix", lambda *x: seen.append(x[-1][0]) or remix(*x))
+        stages = TrainingPass(model, params, variables, jax.random.key(0)).stages
+        method.loss(make_context(), stages, batch)
+        return jnp.stack(seen), len(stages)
+
+    both = [methods.mit(), methods.mit(every_stage=False)]
+    (by_stage, num_stages), (once, _) = jax.jit(lambda: [*map(first_lambdas, both)])()
+    assert len(by_stage) == len(set(by_stage.tolist())) == num_stages == 4
+    assert len(once) == 1
 
 
 def listing_loss(flat_weights, partners, lambdas):

@@ -131,12 +131,7 @@ def test_a_16_bit_photo_among_8_bit_ones_looks_like_them(tmp_path):
 def test_the_run_stores_its_range_and_predicts_with_it(tmp_path, capsys):
     images = ramps(0, 2000, np.uint16, 24)
     images[1::2] += 2000
-    changes = {
-        "num_epochs": 1,
-        "batch_size": 8,
-        "model.name": "user_code:Perceptron",
-        "data.test_size": 4,
-    }
+    changes = {"num_epochs": 1, "batch_size": 8, "model.width": 2, "data.test_size": 4}
     flags = [f"--data_dir={save_files(tmp_path / 'ct', images)}", f"--output_dir={tmp_path}/run"]
     assert main(["train", "--config=custom/deterministic", *flags, *as_flags(changes)]) == 0
     assert "intensity range from 0 to 4000" in capsys.readouterr().out

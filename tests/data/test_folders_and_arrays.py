@@ -11,7 +11,7 @@ from helpers import run_data, save_classes, save_image, snapshot
 from PIL import Image
 
 from calib_jax.cli import main
-from calib_jax.data import decoding, from_arrays, read_dataset
+from calib_jax.data import decoding, from_arrays, read_dataset, unreadable
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.errors import InputError
 
@@ -126,7 +126,7 @@ def test_a_streamed_test_split_is_tried_before_training(tmp_path):
         save_classes(tmp_path / part, PETS, count)
     (tmp_path / "test/dog/dog_0.png").write_text("junk")
     with pytest.raises(InputError, match=r"dog_0\.png can't be read"):
-        run_data(tmp_path, streaming=True).require_readable_held_out()
+        unreadable.require_readable_held_out(run_data(tmp_path, streaming=True))
 
 
 def test_trains_can_be_a_class(tmp_path):

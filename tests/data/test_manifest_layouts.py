@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from helpers import run_data, save_image
 
+from calib_jax.config.sections import DataConfig
 from calib_jax.data import read_dataset
 from calib_jax.errors import InputError
 from calib_jax.evaluation.classification import _read_manifest
@@ -141,17 +142,17 @@ def test_a_run_takes_image_dir_from_its_config(tmp_path):
 
 
 def test_predict_finds_a_manifests_files_and_its_one_hot_labels(folder, capsys):
-    stored = {"data": {"image_dir": str(folder)}, "dataset": {"class_names": ["cat", "dog"]}}
+    stored = DataConfig(image_dir=str(folder)), ["cat", "dog"]
     (file := folder / "new/m.csv").parent.mkdir()
     file.write_text("id,cat,dog\na,1,0\nb,0,1\n")
-    manifest = _read_manifest(file, None, stored)
+    manifest = _read_manifest(file, None, *stored)
     assert manifest.paths == [f"{folder}/a.png", f"{folder}/b.png"]
     assert manifest.text(manifest.roles["label"]).tolist() == ["cat", "dog"]
     assert "the run's data.image_dir" in capsys.readouterr().err
 
     file.write_text("id,indoor,outdoor\na,1,0\nb,0,1\n")
-    assert "label" not in _read_manifest(file, None, stored).roles
+    assert "label" not in _read_manifest(file, None, *stored).roles
 
     later = [str(save_image(folder / f"later/{name}.png")) for name in "ab"]
     file.write_text("a.png\nb.png\n")
-    assert _read_manifest(file, str(folder / "later"), stored).paths == later
+    assert _read_manifest(file, str(folder / "later"), *stored).paths == later

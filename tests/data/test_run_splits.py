@@ -106,8 +106,7 @@ def test_a_second_launch_reads_only_the_files_that_changed(tmp_path, monkeypatch
     plain_read = stored.Files.read
     monkeypatch.setattr(stored.Files, "read", lambda x, row: reads.add(row) or plain_read(x, row))
     assert (
-        run_data(tmp_path, streaming=True).description.full_fingerprints
-        == (first["full_fingerprints"])
+        run_data(tmp_path, streaming=True).description.full_fingerprints == first.full_fingerprints
     )
     assert len(reads) <= 50
     # The same size and time of modification, as after `cp -p`.
@@ -116,7 +115,7 @@ def test_a_second_launch_reads_only_the_files_that_changed(tmp_path, monkeypatch
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert path.stat().st_size == before.st_size
     changed = run_data(tmp_path, streaming=True).description.full_fingerprints
-    assert changed != first["full_fingerprints"]
+    assert changed != first.full_fingerprints
 
 
 def test_every_file_counts_in_the_fingerprint(tmp_path, monkeypatch, capsys):
