@@ -5,16 +5,11 @@ values which of the two you have.
 """
 
 from calib_jax.calibrators.base import Calibrator, load
+from calib_jax.calibrators.beta import BetaCalibration, fit_beta
 from calib_jax.calibrators.biased_temperature import BiasedTemperature, fit_biased_temperature
-from calib_jax.calibrators.curves import (
-    BetaCalibration,
-    HistogramBinning,
-    IsotonicRegression,
-    fit_beta,
-    fit_histogram,
-    fit_isotonic,
-)
 from calib_jax.calibrators.cutoff import Cutoff, fit_cutoff
+from calib_jax.calibrators.histogram import HistogramBinning, fit_histogram
+from calib_jax.calibrators.isotonic import IsotonicRegression, fit_isotonic
 from calib_jax.calibrators.selection import Choice, choose
 from calib_jax.calibrators.structured import (
     StructuredMatrixScaling,

@@ -8,13 +8,14 @@ import numpy as np
 
 from calib_jax._utils import checks
 from calib_jax.calibrators.base import Calibrator, fitting_rows, one_of
+from calib_jax.calibrators.beta import fit_beta
 from calib_jax.calibrators.biased_temperature import fit_biased_temperature
-from calib_jax.calibrators.curves import fit_beta, fit_histogram, fit_isotonic
+from calib_jax.calibrators.histogram import fit_histogram
+from calib_jax.calibrators.isotonic import fit_isotonic
 from calib_jax.calibrators.structured import fit_sms, fit_svs
 from calib_jax.calibrators.temperature import fit_temperature
 from calib_jax.calibrators.vector import fit_vector
-from calib_jax.metrics.arrays import Array, widen
-from calib_jax.metrics.outcomes import counts_of, from_confidence
+from calib_jax.metrics.arrays import Array
 from calib_jax.metrics.rows import pick
 from calib_jax.metrics.statistics.dependence import Design, cluster_numbers
 from calib_jax.metrics.statistics.standard_errors import linearise
@@ -82,17 +83,13 @@ def choose(
     checks.integer("seed", seed, at_least=0)
     form, values = one_of(logits=logits, probs=probs, confidence=confidence)
     if form == "confidence":
-        top = from_confidence(values, correct, weights=weights)
-        values, labels, counts = (
-            x[top.mask] for x in (top.confidence, top.correct, counts_of(top))
-        )
+        values, labels, counts = fitting_rows(form, values, correct, weights)
         kinds = ["beta", "isotonic"]
     else:
         values, labels, counts = fitting_rows(form, values, labels, weights)
         kinds = ["temperature", "biased_temperature"]
         kinds += ["beta"] if values.shape[1] == 2 else ["svs"]
         kinds += ["sms"] if 2 < values.shape[1] <= _MAX_CLASSES_FOR_SMS else []
-    counts = widen(counts)
     is_kept = np.ones(len(counts), bool) if weights is None else np.asarray(weights) > 0
     units = np.arange(len(counts)) if clusters is None else cluster_numbers(clusters, is_kept)
     assert units is not None
