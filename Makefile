@@ -23,7 +23,8 @@ test-slow: install
 test-lowest:
 	uv venv --clear $(VENV)-lowest
 	uv pip install --python $(VENV)-lowest --resolution lowest-direct --editable .
-	uv pip install --python $(VENV)-lowest pytest pytest-xdist hypothesis scikit-learn huggingface_hub onnx onnxruntime
+	uv pip install --python $(VENV)-lowest pytest pytest-xdist hypothesis scikit-learn huggingface_hub onnx onnxruntime \
+		gcp-storage-emulator gcsfs
 	$(VENV)-lowest/bin/pytest -n 2 --dist worksteal -m 'not slow'
 
 lint: install

@@ -27,7 +27,7 @@ setup(
     include_package_data=False,
     install_requires=[
         "absl-py>=2.3",
-        "beautifulsoup4>=4.13",
+        "beautifulsoup4>=4.14",  # 4.13 decodes an empty file as "b''"
         "etils[epath]>=1.13",
         "filelock>=4.7",
         "flatbuffers>=24.3",  # jax.export serialises with it

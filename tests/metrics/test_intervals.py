@@ -37,7 +37,7 @@ def test_intervals_agree_with_scipy():
             paired=True,
             n_resamples=2000,
             method="percentile",
-            rng=0,
+            random_state=np.random.default_rng(0),
         )
         assert np.ptp(found[name][1:]) == pytest.approx(np.ptp(plain.confidence_interval), rel=0.15)
 
