@@ -264,12 +264,9 @@ def _tuned(rule: PredictionSets, probs: np.ndarray, labels: np.ndarray) -> Predi
     ranks = _ranks(probs, labels)
     free_ranks = int(_threshold(ranks + 1, rule.coverage) or rule.num_classes)
     excess = np.maximum(np.arange(rule.num_classes) + 1 - free_ranks, 0)
-    scores = np.concatenate(
-        [
-            rule._scores_by_rank(np.sort(block, axis=1)[:, ::-1], draws)
-            for _, block, draws in rule._blocks(probs, None)
-        ]
-    )
+    scores = np.empty(probs.shape)
+    for rows, block, draws in rule._blocks(probs, None):
+        scores[rows] = rule._scores_by_rank(np.sort(block, axis=1)[:, ::-1], draws)
 
     def total_size(penalty: float) -> int:
         threshold = _threshold(pick(scores, ranks) + penalty * excess[ranks], rule.coverage)

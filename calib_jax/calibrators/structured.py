@@ -130,12 +130,9 @@ def _fit(logits: np.ndarray, labels: np.ndarray, counts: np.ndarray, *, has_matr
     temperature, smoothing = lowest_nll(logits, labels, counts).temperature, float(1 / (size + 1))
     penalty = np.full(num_classes, num_classes / size)
     matrix_penalty = np.tile(penalty * (num_classes - 1), (num_classes * has_matrix, 1))
-    correction, converged = fit_correction(
-        _smoothed(logits, temperature, smoothing),
-        labels,
-        counts,
-        Correction(penalty, penalty, matrix_penalty),
-    )
+    penalties = Correction(penalty, penalty, matrix_penalty)
+    smoothed = _smoothed(logits, temperature, smoothing)
+    correction, converged = fit_correction(smoothed, labels, counts, penalties)
     fields = {name: frozen(x) for name, x in correction._asdict().items() if x.size}
     return {"temperature": temperature, "smoothing": smoothing, "converged": converged, **fields}
 

@@ -88,9 +88,8 @@ def lowest_nll(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> T
 
 
 def _blocks(logits: np.ndarray) -> Blocks:
-    blocks = list(
-        transposed_blocks(logits, np.float64 if logits.dtype == np.float64 else np.float32)
-    )
+    dtype = np.float64 if logits.dtype == np.float64 else np.float32
+    blocks = list(transposed_blocks(logits, dtype))
     for block in blocks:
         with np.errstate(over="ignore"):
             np.maximum(block - block.max(axis=0), _MASKED_LOGIT, out=block)

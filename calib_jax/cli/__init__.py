@@ -77,7 +77,7 @@ def launch(
         app.run(
             lambda remaining: statuses.append(launcher.run(remaining)),
             [sys.argv[0], *(sys.argv[1:] if argv is None else argv)],
-            lambda words: launcher.parse_flags(words, description),
+            flags_parser=lambda words: launcher.parse_flags(words, description),
         )
     except SystemExit:  # as `app.run` always ends
         if not statuses:

@@ -137,10 +137,8 @@ def binomial_cdf(successes: Array, trials: Array, probability: Array) -> Array:
     """The chance of at most this many successes, extended to counts that aren't whole."""
     from scipy import special
 
-    failures = trials - successes
-    tail = special.betainc(
-        np.maximum(failures, 1e-9), successes + 1, np.clip(1 - probability, 0, 1)
-    )
+    failures, failure_rate = trials - successes, np.clip(1 - probability, 0, 1)
+    tail = special.betainc(np.maximum(failures, 1e-9), successes + 1, failure_rate)
     return np.where(failures > 1e-9, tail, 1.0)
 
 

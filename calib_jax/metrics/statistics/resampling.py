@@ -59,9 +59,8 @@ class Bootstrap:
     ) -> Iterator[tuple[str, Callable[[], Resampled]]]:
         """Yields each error that the sample supports: its name, and a function to resample it."""
         top, probs, labels = self._sample[:3]
-        confidence, correct = top.confidence, top.correct
-        index = bin_index(confidence, num_bins)
-        bins = functools.cache(lambda: self._bins(confidence, correct, index, num_bins))
+        index = bin_index(top.confidence, num_bins)
+        bins = functools.cache(lambda: self._bins(index, num_bins))
         yield "ece", lambda: _resample_binned(bins(), Bins.ece)
         yield "ace", lambda: self._resample_unweighted(bins(), Bins.ace)
         yield "adaptive_ece", lambda: self._adaptive_ece(top, num_bins)
@@ -87,34 +86,25 @@ class Bootstrap:
         sums[:, is_used] = self._weights @ by_group[:, is_used]
         return sums
 
-    def _bins(
-        self,
-        confidence: np.ndarray,
-        correct: np.ndarray,
-        index: np.ndarray,
-        num_bins: int,
-        kept: np.ndarray | bool = True,
-    ) -> Bins:
+    def _bins(self, index: np.ndarray, num_bins: int, kept: np.ndarray | bool = True) -> Bins:
+        confidence, correct = self._sample.top.confidence, self._sample.top.correct
         columns = (np.ones(len(correct)), correct, widen(confidence) - correct)
         return Bins(*(self._sums(column * kept, index, num_bins) for column in columns))
 
     def _thresholded_ece(self, top: TopLabel, num_bins: int, threshold: float) -> Resampled:
         index, kept = bin_index(top.confidence, num_bins), reaches(top.confidence, threshold)
-        return _resample_binned(
-            self._bins(top.confidence, top.correct, index, num_bins, kept), Bins.ece
-        )
+        return _resample_binned(self._bins(index, num_bins, kept), Bins.ece)
 
     def _adaptive_ece(self, top: TopLabel, num_bins: int) -> Resampled:
         ranks, order = np.empty(len(top.correct)), np.argsort(widen(top.confidence))
         ranks[order] = np.cumsum(self._counts[order]) - self._counts[order]
         index = np.minimum(ranks * num_bins // self._counts.sum(), num_bins - 1).astype(int)
-        bins = self._bins(top.confidence, top.correct, index, num_bins)
+        bins = self._bins(index, num_bins)
         # The noise comes from each row's own outcome. It is centred on the metric's own gaps, in
         # which tied rows are averaged.
         tie_averaged_gap = equal_count(top.confidence, top.correct, counts_of(top), num_bins).gap
-        return _resample_binned(
-            bins._replace(gap=bins.gap - bins.gap[0] + tie_averaged_gap), Bins.ece
-        )
+        gap = bins.gap - bins.gap[0] + tie_averaged_gap
+        return _resample_binned(bins._replace(gap=gap), Bins.ece)
 
     def _smooth_ece(self, top: TopLabel) -> Resampled:
         residuals = widen(top.confidence) - top.correct
@@ -134,10 +124,8 @@ class Bootstrap:
             )
             cells = cells.reshape(self._num_groups, -1) / probs.shape[1]
             parts.append(self._resample_gaps(self._weights @ cells[:, cells.any(axis=0)]))
-        estimate, errors, null_errors = (
-            np.sum(field, axis=0) for field in zip(*parts, strict=True)
-        )
-        return Resampled(float(estimate), errors, null_errors)
+        estimate, *errors = (np.sum(field, axis=0) for field in zip(*parts, strict=True))
+        return Resampled(float(estimate), *errors)
 
     def _resample_unweighted(self, bins: Bins, metric: Callable[[Bins], np.ndarray]) -> Resampled:
         """Resamples a metric, such as ACE, in which a nearly empty bin has full weight.

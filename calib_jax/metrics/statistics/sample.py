@@ -7,11 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from calib_jax.metrics import ranking, rounding
-from calib_jax.metrics.arrays import row_blocks, widen
-from calib_jax.metrics.outcomes import TopLabel, counts_of, from_confidence, ranked_by
-from calib_jax.metrics.rows import pick
+from calib_jax.metrics.arrays import Array, row_blocks, widen
+from calib_jax.metrics.outcomes import (
+    TopLabel,
+    as_top_label,
+    counts_of,
+    from_confidence,
+    ranked_arrays,
+    ranked_by,
+)
+from calib_jax.metrics.rows import as_floats, pick
 from calib_jax.metrics.scores import brier_of_rows, nll_of_rows
-from calib_jax.metrics.statistics.dependence import Design, heaviest_class
+from calib_jax.metrics.statistics.dependence import Design, cluster_numbers, heaviest_class
 
 _VALUES_IN_A_COLUMN_BLOCK = 2**21
 
@@ -113,9 +120,9 @@ class Sample(NamedTuple):
 
     def ranked_top(self) -> TopLabel:
         """`top`, ranked by the logits if they are known."""
-        return (
-            ranked_by(self.top, functools.cache(self.probs.sort_keys)) if self.probs else self.top
-        )
+        if self.probs is None:
+            return self.top
+        return ranked_by(self.top, functools.cache(self.probs.sort_keys))
 
     def positive_class(self) -> TopLabel | None:
         """With two classes: the positive one's probability, and whether it is the label."""
@@ -123,6 +130,21 @@ class Sample(NamedTuple):
             return None
         probability = np.minimum(self.probs.column(self.positive), 1)
         top = from_confidence(probability, self.labels == self.positive, weights=self.top.weights)
-        return ranked_by(
-            top, functools.cache(functools.partial(self.probs.sort_keys, self.positive))
-        )
+        sort_keys = functools.partial(self.probs.sort_keys, self.positive)
+        return ranked_by(top, functools.cache(sort_keys))
+
+
+def make_sample(
+    probs: Array | TopLabel, labels: Array, mask: Array, weights: Array, clusters: Array
+) -> Sample:
+    """Validates a public function's arguments, and drops the masked rows."""
+    whole = as_top_label(probs, labels, mask, weights)
+    kept = slice(None) if whole.mask.all() else whole.mask
+    weights = None if whole.weights is None else whole.weights[kept]
+    top = from_confidence(whole.confidence[kept], whole.correct[kept], weights=weights)
+    top = ranked_by(top, lambda: ranked_arrays(whole)[0][kept])
+    clusters = cluster_numbers(clusters, whole.mask)
+    if isinstance(probs, TopLabel):
+        return Sample(top, clusters=clusters)
+    every_class = Probabilities(np.asarray(as_floats(probs))[kept])
+    return Sample(top, every_class, np.asarray(labels)[kept].astype(int), clusters=clusters)

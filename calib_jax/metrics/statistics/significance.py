@@ -12,20 +12,13 @@ import numpy as np
 from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array
-from calib_jax.metrics.outcomes import (
-    TopLabel,
-    as_top_label,
-    from_confidence,
-    ranked_arrays,
-    ranked_by,
-)
-from calib_jax.metrics.rows import as_floats
+from calib_jax.metrics.outcomes import TopLabel
 from calib_jax.metrics.statistics.assessment import assess
-from calib_jax.metrics.statistics.dependence import cluster_numbers, widening
+from calib_jax.metrics.statistics.dependence import widening
 from calib_jax.metrics.statistics.influences import linear_metrics
 from calib_jax.metrics.statistics.noise import NoiseFloor, simulate_noise
 from calib_jax.metrics.statistics.resampling import Bootstrap, Resampled
-from calib_jax.metrics.statistics.sample import Probabilities, Sample
+from calib_jax.metrics.statistics.sample import Sample, make_sample
 from calib_jax.metrics.statistics.standard_errors import (
     Interval,
     Linearised,
@@ -96,11 +89,12 @@ def intervals(
       An `Interval` for each metric, by name.
 
     Example:
+      >>> from calib_jax.metrics import from_confidence
       >>> top = from_confidence([0.9] * 100, [True] * 70 + [False] * 30)
       >>> [round(x, 2) for x in intervals(top, names=["accuracy"])["accuracy"]]
       [0.7, 0.6, 0.78]
     """
-    sample = _sample(probs, labels, mask, weights, clusters)
+    sample = make_sample(probs, labels, mask, weights, clusters)
     return sample_intervals(sample, names, level, num_bins, threshold, seed)
 
 
@@ -137,7 +131,7 @@ def paired_test(
     Returns:
       A `Comparison` for each metric, by name.
     """
-    a, b = (_sample(probs, labels, mask, weights, clusters) for probs in (probs_a, probs_b))
+    a, b = (make_sample(probs, labels, mask, weights, clusters) for probs in (probs_a, probs_b))
     return compare_samples(a, b, names, level, num_bins, threshold, seed)
 
 
@@ -168,11 +162,12 @@ def noise_floor(
       A `NoiseFloor`, with the observed ECE, the noise floor and a p-value.
 
     Example:
+      >>> from calib_jax.metrics import from_confidence
       >>> noise = noise_floor(from_confidence([0.9] * 100, [True] * 70 + [False] * 30))
       >>> round(noise.ece, 2), round(noise.floor, 2)
       (0.2, 0.02)
     """
-    sample = _sample(probs, labels, mask, weights, clusters)
+    sample = make_sample(probs, labels, mask, weights, clusters)
     return simulate_noise(sample.top, sample.design, sample.resolution, num_bins, seed)[0]
 
 
@@ -299,28 +294,6 @@ def _estimate(
     for name in names or ():
         checks.choice("metric for this input", name, available)
     return {name: available[name]() for name in (available if names is None else names)}
-
-
-def _sample(
-    probs: Array | TopLabel,
-    labels: Array | None,
-    mask: Array | None,
-    weights: Array | None,
-    clusters: Array | None,
-) -> Sample:
-    top = as_top_label(probs, labels, mask, weights)
-    kept = slice(None) if top.mask.all() else top.mask
-    top, clusters = _unmasked(top), cluster_numbers(clusters, top.mask)
-    if isinstance(probs, TopLabel):
-        return Sample(top, clusters=clusters)
-    every_class = Probabilities(np.asarray(as_floats(probs))[kept])
-    return Sample(top, every_class, np.asarray(labels)[kept].astype(int), clusters=clusters)
-
-
-def _unmasked(top: TopLabel) -> TopLabel:
-    weights = None if top.weights is None else top.weights[top.mask]
-    kept = from_confidence(top.confidence[top.mask], top.correct[top.mask], weights=weights)
-    return ranked_by(kept, lambda: ranked_arrays(top)[0][top.mask])
 
 
 def _quantile(values: np.ndarray, fraction: float) -> float:
