@@ -26,8 +26,8 @@ def render_page(template: str, figures: Iterable[tuple[str, Figure]], **values: 
     """
     # Names are the user's text, never Matplotlib's mathematics.
     with matplotlib.rc_context({"text.parse_math": False}):
-        pictures = [(title, _data_uri(figure)) for title, figure in figures]
-    page = _TEMPLATES.get_template(template).render(pictures=pictures, **values)
+        plots = [(title, _data_uri(figure)) for title, figure in figures]
+    page = _TEMPLATES.get_template(template).render(plots=plots, **values)
     return page.encode(errors="backslashreplace")
 
 

@@ -19,7 +19,7 @@ def test_the_pages_lead_with_the_verdict_and_keep_names_as_text(audit, tmp_path)
     titles = [
         "don&#39;t match",
         "What to do",
-        "Pictures",
+        "Plots",
         "Groups",
         "confident mistakes",
         "What was read",
