@@ -4,6 +4,7 @@ Names load on first use, so that `import calib_jax.metrics` and `calib-jax --hel
 """
 
 import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from calib_jax import errors
@@ -33,36 +34,12 @@ _HOMES = {
     "Metric": "metrics.definitions",
     **dict.fromkeys(("get_config", "load", "train"), "experiment"),
 }
-_PUBLIC_MODULES = (
-    "attacks",
-    "audit",
-    "augmentations",
-    "autolabel",
-    "calibrators",
-    "conformal",
-    "corruptions",
-    "data",
-    "errors",
-    "evaluation",
-    "experiment",
-    "export",
-    "images",
-    "label_shift",
-    "losses",
-    "methods",
-    "metrics",
-    "mit",
-    "models",
-    "plots",
-    "sklearn",
-    "studies",
-    "training",
-)
+_MODULES = [x.name for x in pkgutil.iter_modules(__path__) if not x.name.startswith("_")]
 
 
 def __getattr__(name: str) -> Any:
     try:
-        if name in _PUBLIC_MODULES:
+        if name in _MODULES:
             return importlib.import_module(f"calib_jax.{name}")
         if name in __all__:
             return getattr(importlib.import_module(f"calib_jax.{_HOMES.get(name, 'types')}"), name)
@@ -72,4 +49,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*__all__, *_PUBLIC_MODULES])
+    return sorted([*__all__, *_MODULES])

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from calib_jax._utils import checks
-from calib_jax._utils.row_hashes import hash_ids, hash_values, uniform
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import Array, row_blocks, widen
 from calib_jax.metrics.rows import as_floats, checked_probabilities, only_labels, pick, read
@@ -87,7 +86,7 @@ class PredictionSets:
             )
         thresholds = np.array([np.inf if x is None else x for x in self.thresholds])
         members = np.empty(probs.shape, bool)
-        for rows, block, draws in self._blocks(probs, hash_ids(ids, len(probs))):
+        for rows, block, draws in self._blocks(probs, _hash_ids(ids, len(probs))):
             members[rows] = self._members(block, draws, thresholds)
         if self.include_top:
             members[np.arange(len(probs)), probs.argmax(axis=1)] = True
@@ -100,7 +99,9 @@ class PredictionSets:
         for rows in row_blocks(probs):
             draws: Any = 1.0
             if self.randomized and self.score != "lac":
-                draws = uniform(hash_values(probs[rows]) if keys is None else keys[rows], self.seed)
+                draws = _uniform(
+                    _hash_values(probs[rows]) if keys is None else keys[rows], self.seed
+                )
             yield rows, widen(probs[rows]), draws
 
     def _members(self, probs: np.ndarray, draws: Any, thresholds: np.ndarray) -> np.ndarray:
@@ -189,7 +190,7 @@ def fit(
     """
     checks.boolean("per_class", per_class)
     (labels,) = read(only_labels, "probs", probs, labels, None).values
-    probs, keys = np.asarray(as_floats(probs)), hash_ids(ids, len(labels))
+    probs, keys = np.asarray(as_floats(probs)), _hash_ids(ids, len(labels))
     rule = PredictionSets(
         thresholds=(None,),
         num_rows=(0,),
@@ -206,7 +207,12 @@ def fit(
         tuning, kept = np.split(order, [int(_TUNING_FRACTION * len(labels))])
         rule = _tuned(rule, probs[tuning], labels[tuning]) if len(tuning) else rule
         probs, labels, keys = probs[kept], labels[kept], None if keys is None else keys[kept]
-    rule = _with_thresholds(rule, rule._label_scores(probs, labels, keys), labels, per_class)
+    parts = [rule._label_scores(probs, labels, keys)]
+    if per_class:
+        ends = np.cumsum(np.bincount(labels, minlength=rule.num_classes))
+        parts = np.split(parts[0][np.argsort(labels)], ends[:-1])
+    thresholds = tuple(_threshold(part, rule.coverage) for part in parts)
+    rule = dataclasses.replace(rule, thresholds=thresholds, num_rows=tuple(map(len, parts)))
     if lacking := [k for k, threshold in enumerate(rule.thresholds) if threshold is None]:
         outcome = "every set holds every class"
         if per_class:
@@ -248,17 +254,6 @@ def _threshold(scores: np.ndarray, coverage: float) -> float | None:
     return float(np.partition(scores, rank - 1)[rank - 1]) if rank <= len(scores) else None
 
 
-def _with_thresholds(
-    rule: PredictionSets, scores: np.ndarray, labels: np.ndarray, per_class: bool
-) -> PredictionSets:
-    parts = [scores]
-    if per_class:
-        ends = np.cumsum(np.bincount(labels, minlength=rule.num_classes))
-        parts = np.split(scores[np.argsort(labels)], ends[:-1])
-    thresholds = tuple(_threshold(part, rule.coverage) for part in parts)
-    return dataclasses.replace(rule, thresholds=thresholds, num_rows=tuple(map(len, parts)))
-
-
 def _tuned(rule: PredictionSets, probs: np.ndarray, labels: np.ndarray) -> PredictionSets:
     """Chooses RAPS's free ranks and the penalty that gives these rows the smallest sets."""
     ranks = _ranks(probs, labels)
@@ -279,3 +274,32 @@ def _ranks(probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each label's place from 0, by falling probability, with ties in the order of the columns."""
     own, is_earlier = pick(probs, labels)[:, None], np.arange(probs.shape[1]) < labels[:, None]
     return np.count_nonzero((probs > own) | ((probs == own) & is_earlier), axis=1)
+
+
+def _hash_ids(ids: Any, size: int) -> np.ndarray | None:
+    if ids is None:
+        return None
+    import pandas as pd
+
+    if np.shape(ids) != (size,):
+        raise InputError(f"ids must have shape ({size},), one for each row, got {np.shape(ids)}.")
+    return pd.util.hash_array(np.asarray(ids).astype(str).astype(object))
+
+
+def _hash_values(probs: np.ndarray) -> np.ndarray:
+    """Hashes each row's values, so that its set doesn't depend on the rows around it."""
+    multipliers = _scrambled(np.arange(1, probs.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+    return probs.astype(np.float32).view(np.uint32) @ multipliers
+
+
+def _uniform(keys: np.ndarray, seed: int) -> np.ndarray:
+    """A `[N, 1]` number in (0, 1] for each key."""
+    bits = _scrambled(_scrambled(keys) + np.uint64(seed)) >> np.uint64(11)
+    return (bits[:, None] + 1.0) / 2.0**53
+
+
+def _scrambled(bits: np.ndarray) -> np.ndarray:
+    """SplitMix64's mixing function."""
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
+    return bits ^ (bits >> np.uint64(31))

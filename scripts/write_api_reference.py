@@ -9,13 +9,36 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import calib_jax
-
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "docs/api.md"
+PUBLIC_MODULES = (
+    "attacks",
+    "audit",
+    "augmentations",
+    "autolabel",
+    "calibrators",
+    "conformal",
+    "corruptions",
+    "data",
+    "errors",
+    "evaluation",
+    "experiment",
+    "export",
+    "images",
+    "label_shift",
+    "losses",
+    "methods",
+    "metrics",
+    "mit",
+    "models",
+    "plots",
+    "sklearn",
+    "studies",
+    "training",
+)
 MODULES = [
     "calib_jax",
-    *(f"calib_jax.{name}" for name in calib_jax._PUBLIC_MODULES),
+    *(f"calib_jax.{name}" for name in PUBLIC_MODULES),
     "calib_jax.cli",
     "calib_jax.cli.launcher",
 ]

@@ -79,7 +79,12 @@ def read(
         with np.errstate(all="ignore"):
             values, problems = _reduce(reduce, kind, scores, np.asarray(labels))
     if kind == "probs" and not is_traced(*values, mask, weights) and problems[_BAD_SUM].any():
-        problems[_BAD_SUM] = _unexplained_sums(np.asarray(scores), mask)
+        # Rounding may explain the sums. Masked rows may hold anything, so they are left out.
+        kept = np.ones(len(scores), bool) if mask is None else np.asarray(mask, bool)
+        _require_one_per_row("mask", kept, len(scores))
+        problems[_BAD_SUM] = np.zeros(len(scores), bool)
+        with np.errstate(all="ignore"):
+            problems[_BAD_SUM][kept] = unexplained_sums(np.asarray(scores)[kept])
     return checked(values, problems, mask, allow_empty, weights)
 
 
@@ -191,16 +196,6 @@ def _probability_problems(probs: Array) -> Problems:
         f"has a negative probability{_SOFTMAX_HINT}": negative,
         _BAD_SUM: abs(total - 1) > SUM_TOLERANCE + 1e-6,
     }
-
-
-def _unexplained_sums(probs: np.ndarray, mask: Array | None) -> np.ndarray:
-    """Applies `unexplained_sums` to the unmasked rows, since masked rows may hold anything."""
-    kept = np.ones(len(probs), bool) if mask is None else np.asarray(mask, bool)
-    _require_one_per_row("mask", kept, len(probs))
-    is_bad = np.zeros(len(probs), bool)
-    with np.errstate(all="ignore"):
-        is_bad[kept] = unexplained_sums(probs[kept])
-    return is_bad
 
 
 def _logit_problems(logits: Array) -> Problems:

@@ -51,7 +51,7 @@ def snapshot():
         ("evaluate run --save_calibrator run/results.json", "is reserved for the run"),
         ("evaluate run --report run/report.html", "is reserved for the run"),
         ("compare test.json test.json --report notes.html", "is not a report"),
-        ("table study --save_figures notes.json", "is not a file from --save_figures"),
+        ("table study --save_figures notes.json", "is not a study's saved results"),
         ("table study --save_figures run/predictions/test.npz", "is reserved for the run"),
         ("table figures.json --metrics ece --save_figures figures.json", "is an input"),
         ("export run --output_dir other", "is not part of an export"),
