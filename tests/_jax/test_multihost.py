@@ -79,7 +79,7 @@ def test_by_default_two_hosts_both_compile_at_every_launch(tmp_path, monkeypatch
         flags = run_flags("deterministic", tmp_path / name, num_epochs=1)
         for host in launch_hosts(tmp_path, flags, environment=logging):
             output = host.ends_with(0)
-            assert "jax._src.compiler" in output and "cache hit" not in output.lower()
+            assert "CACHE MISS" in output and "cache hit" not in output.lower()
     assert not (tmp_path / "home/calib_jax/compiled").exists()
 
 
