@@ -15,8 +15,12 @@ def preprocess_external(
     """`name` is what messages call the examples. `view` replaces the run's own preprocessing."""
     own = data.preprocessing
     examples, _ = unreadable.skip_if_asked(examples, data.config, bool(own and own.pillow_only))
-    if isinstance(examples.inputs, np.ndarray) and examples.inputs.ndim == 4:
-        examples = examples.replace(inputs=_scaled(examples.inputs, own))
+    if isinstance(images := examples.inputs, np.ndarray) and images.ndim == 4:
+        if own and (window := own.intensity_range):
+            pixels = [intensities.to_8_bits(own.raw_intensities(x), window) for x in images]
+            examples = examples.replace(inputs=np.stack(pixels))
+        elif images.dtype == np.uint16:
+            examples = examples.replace(inputs=images / np.float32(intensities.FULL_16_BITS))
     if own is None:
         theirs, ours = examples.inputs, data.splits["train"].inputs
         is_array = isinstance(theirs, np.ndarray)
@@ -27,9 +31,3 @@ def preprocess_external(
     elif not input_shapes.is_pixels(examples):
         raise InputError(f"{name} must be images: [N, H, W, C], uint8 or floats in [0, 1].")
     return input_shapes.fitted(examples, view or own, name)
-
-
-def _scaled(images: np.ndarray, own: Preprocessing | None) -> np.ndarray:
-    if own and (window := own.intensity_range):
-        return np.stack([intensities.to_8_bits(own.raw_intensities(x), window) for x in images])
-    return images / np.float32(intensities.FULL_16_BITS) if images.dtype == np.uint16 else images

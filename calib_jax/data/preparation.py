@@ -64,7 +64,9 @@ def prepare_data(
     with explaining_origin(grouping.column):
         drawn = draw_splits(survey_dataset(dataset, config, together), config, inherited)
 
-    window = (view.intensity_range if view else None) if stored else _intensity_range(drawn, config)
+    window = view.intensity_range if view else None
+    if not stored:
+        window = config.intensity_range or intensities.choose_range(drawn.survey("train")["extent"])
     is_plain_benchmark = dataset.is_benchmark and config.imbalance_ratio == 1
     warnings = [*grouping.warnings, *_warnings(drawn, window, is_plain_benchmark)]
     multihost.warn(warnings)
@@ -72,7 +74,9 @@ def prepare_data(
     scaled = {name: _in_8_bits(x, dataset, window) for name, x in drawn.examples.items()}
     preprocessing = _preprocessing(drawn, scaled["train"], config, window, pillow_only)
     if preprocessing and network_view and not config.image_size:
-        preprocessing = _with_network_view(preprocessing, network_view)
+        preprocessing = preprocessing.replace(**network_view)
+        if config.center_crop < 1:  # it replaces the network's way of resizing, but not its size
+            preprocessing = preprocessing.replace(center_crop=config.center_crop, resizing="window")
     splits = {name: _network_inputs(name, x, config, preprocessing) for name, x in scaled.items()}
 
     description = DataRecord(
@@ -117,10 +121,6 @@ def _read(
     with user_reads.recording():  # and dropped, since data has fingerprints of its own
         dataset = _USER_DATASETS.build("data", config.name, config.arguments, offered=offered)
     return dataset.replace(name=config.name) if dataset.name == "arrays" else dataset
-
-
-def _intensity_range(drawn: RunSplits, config: DataConfig) -> intensities.Range | None:
-    return config.intensity_range or intensities.choose_range(drawn.survey("train")["extent"])
 
 
 def _class_counts(drawn: RunSplits) -> dict[str, list[int]]:
@@ -168,13 +168,6 @@ def _preprocessing(
         return preprocessing
     are_integers = b"f" not in drawn.survey("train")["extent"]["kind"]
     return preprocessing.replace(intensity_range=list(window), has_integer_intensities=are_integers)
-
-
-def _with_network_view(preprocessing: Preprocessing, view: Json) -> Preprocessing:
-    """The user's `center_crop` replaces the network's way of resizing, but not its size."""
-    if preprocessing.center_crop < 1:
-        view = view | {"center_crop": preprocessing.center_crop, "resizing": "window"}
-    return preprocessing.replace(**view)
 
 
 def _network_inputs(

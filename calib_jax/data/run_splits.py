@@ -9,7 +9,6 @@ from calib_jax.config.sections import DataConfig
 from calib_jax.data import surveys
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.history import Exposure, History, Identities
-from calib_jax.data.perturbations import long_tailed_rows, with_label_noise
 from calib_jax.data.splits import Rows, split_rows, with_train_size
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
@@ -90,6 +89,7 @@ def draw_splits(
 ) -> RunSplits:
     """Nothing that the `inherited` history has seen is held out."""
     dataset, seed = source.dataset, config.split_seed
+    num_classes = len(dataset.class_names)
     pixels = {part: survey["pixels"] for part, survey in source.surveys.items()}
     rows = asked = split_rows(
         dataset,
@@ -105,13 +105,14 @@ def draw_splits(
     if "train" not in rows:
         raise InputError("data.train_size is 0. Raise it, or set it to None for all the data.")
     warnings = _shortfalls(rows, asked)
-    if config.imbalance_ratio > 1:
-        rows = _long_tailed(dataset, rows, config.imbalance_ratio, seed)
+    for name, (part, drawn) in rows.items():
+        if config.imbalance_ratio > 1 and name != "test":
+            labels = dataset.parts[part].labels[drawn]
+            kept = long_tailed_rows(labels, num_classes, config.imbalance_ratio, seed)
+            rows[name] = part, drawn[kept]
     examples = {name: dataset.parts[part].take(x) for name, (part, x) in rows.items()}
-    if config.label_noise:
-        examples["train"] = with_label_noise(
-            examples["train"], len(dataset.class_names), config.label_noise, seed
-        )
+    if noise := config.label_noise:
+        examples["train"] = _with_label_noise(examples["train"], num_classes, noise, seed)
     return RunSplits(source, rows, examples, warnings)
 
 
@@ -127,11 +128,21 @@ def _shortfalls(rows: Rows, asked: Rows) -> list[str]:
     return warnings
 
 
-def _long_tailed(dataset: Dataset, rows: Rows, ratio: float, seed: int) -> Rows:
-    """Thins every split but the test split."""
-    thinned = dict(rows)
-    for name in rows.keys() - {"test"}:
-        part, drawn = rows[name]
-        labels = dataset.parts[part].labels[drawn]
-        thinned[name] = part, drawn[long_tailed_rows(labels, len(dataset.class_names), ratio, seed)]
-    return thinned
+def long_tailed_rows(labels: np.ndarray, num_classes: int, ratio: float, seed: int) -> np.ndarray:
+    """Keeps `floor(n * ratio ** (-k / (K - 1)))` random rows of class k, and at least one.
+
+    Here n is the size of the largest class. A class that is already smaller keeps all its rows.
+    """
+    shares = float(ratio) ** (-np.arange(num_classes) / (num_classes - 1))
+    limits = np.maximum(np.floor(np.bincount(labels).max() * shares + 1e-9), 1).astype(int)
+    shuffled = np.random.RandomState([seed, 1]).permutation(len(labels))
+    kept = [shuffled[labels[shuffled] == label][:limit] for label, limit in enumerate(limits)]
+    return np.sort(np.concatenate(kept))
+
+
+def _with_label_noise(examples: Examples, num_classes: int, fraction: float, seed: int) -> Examples:
+    """Gives this fraction of the examples another class, drawn uniformly."""
+    rng, labels = np.random.RandomState([seed, 2]), examples.labels.copy()
+    rows = rng.permutation(len(labels))[: round(fraction * len(labels))]
+    labels[rows] = (labels[rows] + rng.randint(1, num_classes, len(rows))) % num_classes
+    return examples.replace(labels=labels)

@@ -1,6 +1,6 @@
 """Statistics of the training split that models and methods need."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import numpy as np
 
@@ -14,8 +14,10 @@ _CHUNK_BYTES = 2**22
 def channel_moments(examples: Examples) -> tuple[list[float], list[float]]:
     """The mean and deviation along the last axis, on the scale that the model sees."""
     count, total, squares = 0, np.zeros(1), np.zeros(1)
-    for chunk in _chunks(examples):
-        values = chunk.reshape(-1, chunk.shape[-1]).T.astype(np.float64, order="C")
+    for chunk in examples.chunks(_CHUNK_BYTES):
+        values = np.reshape(chunk.inputs, (-1, chunk.inputs.shape[-1])).T.astype(
+            np.float64, order="C"
+        )
         count, total = count + values.shape[1], total + values.sum(axis=1)
         squares = squares + np.einsum("cn,cn->c", values, values)
     mean = total / count
@@ -34,7 +36,8 @@ def data_info(examples: Examples, num_classes: int, needs: Collection[str]) -> D
     if "unit_range" in needs:
         require_unit_range(examples, "This method")
     if "mean_image" in needs:
-        total = sum(chunk.sum(axis=0, dtype=np.float64) for chunk in _chunks(examples))
+        chunks = examples.chunks(_CHUNK_BYTES)
+        total = sum(np.sum(chunk.inputs, axis=0, dtype=np.float64) for chunk in chunks)
         info = info.replace(mean_image=np.float32(total / len(examples) / _scale(examples)))
     if "mean_label" in needs:
         info = info.replace(mean_label=(counts / len(examples)).astype(np.float32))
@@ -55,10 +58,6 @@ def require_unit_range(examples: Examples, user: str) -> None:
             "uint8 pixels, or have them scaled with data.intensity_range; our networks do their "
             "own normalisation."
         )
-
-
-def _chunks(examples: Examples) -> Iterator[np.ndarray]:
-    return (np.asarray(chunk.inputs) for chunk in examples.chunks(_CHUNK_BYTES))
 
 
 def _scale(examples: Examples) -> int:

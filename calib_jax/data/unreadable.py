@@ -22,7 +22,11 @@ def readable_dataset(
     """Returns the data set without the files that the run skips, and the error of each of those."""
     parts, errors = {}, {}
     for name, part in dataset.parts.items():
-        part = _without_skipped_before(part, stored, root)
+        # A file that a run skipped stays out of it, even if it can be read now.
+        if stored and stored.skipped and isinstance(part.inputs, StoredImages):
+            skipped = {x.removeprefix(stored.data_dir or "") for x in stored.skipped}
+            is_kept = [x.removeprefix(root or "") not in skipped for x in part.inputs.names()]
+            part = part.take(np.flatnonzero(is_kept))
         parts[name], errors[name] = skip_if_asked(part, config, pillow_only)
     if not len(parts["train"]):
         example = next(iter(errors["train"].values()), "")
@@ -72,16 +76,3 @@ def without_unreadable(
     errors = list(in_threads(error_of, range(len(images))))
     by_name = {images.name(row): error for row, error in enumerate(errors) if error}
     return examples.take(np.flatnonzero([not x for x in errors])), by_name
-
-
-def _without_skipped_before(
-    examples: Examples, stored: DataRecord | None, root: str | None
-) -> Examples:
-    """A file that a run skipped stays out of it, even if it can be read now."""
-    images = examples.inputs
-    if not (stored and stored.skipped and isinstance(images, StoredImages)):
-        return examples
-    old, new = stored.data_dir or "", root or ""
-    skipped = {name.removeprefix(old) for name in stored.skipped}
-    is_kept = [name.removeprefix(new) not in skipped for name in images.names()]
-    return examples.take(np.flatnonzero(is_kept))

@@ -11,7 +11,7 @@ from calib_jax._jax.random_keys import subkey
 from calib_jax._utils import checks
 from calib_jax.autolabel import soft_labels, update_table
 from calib_jax.errors import InputError
-from calib_jax.methods.one_bucket import BucketSums, balanced_buckets
+from calib_jax.methods.one_bucket import BucketSums
 from calib_jax.metrics.arrays import ratio
 from calib_jax.metrics.bins import Bins, equal_width
 from calib_jax.types import Augmentation, Batch, Context, DataInfo, Info, Method
@@ -120,7 +120,8 @@ def autolabel(
         return table, collections.OrderedDict((f"autolabel/{name}", x) for name, x in logged)
 
     def measure_once(context: Context, batch: Batch, probe: jax.Array) -> BucketSums:
-        buckets = balanced_buckets(subkey(context.key, "deal"), len(batch.labels), num_buckets)
+        first = jax.random.randint(subkey(context.key, "deal"), (), 0, num_buckets)
+        buckets = (first + jnp.arange(len(batch.labels))) % num_buckets  # round-robin
         return BucketSums.zeros(num_buckets, num_bins).add(
             buckets, *outcomes(context, batch, buckets)
         )

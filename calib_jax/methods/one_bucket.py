@@ -58,8 +58,3 @@ class BucketSums(NamedTuple):
         folded_mean = deviation * jnp.sqrt(2 / jnp.pi) * jnp.exp(-(z**2) / 2)
         folded_mean += size * special.erf(z / jnp.sqrt(2))
         return ratio(jnp.maximum((2 * size - folded_mean).sum(axis=-1), 0), self.count.sum(axis=-1))
-
-
-def balanced_buckets(key: jax.Array, size: int, num_buckets: int) -> jax.Array:
-    """Assigns `size` examples to buckets round-robin, starting from a random bucket."""
-    return (jax.random.randint(key, (), 0, num_buckets) + jnp.arange(size)) % num_buckets

@@ -150,7 +150,8 @@ class Network(nn.Module):
         count = self._num_frozen(len(stages))
         if self.family.size > 1:  # features can't be mixed between members, so there is one stage
             return [functools.partial(self._as_ensemble, stages)]
-        return [*map(_in_evaluation_mode, stages[:count]), *stages[count:]]
+        frozen = [lambda x, train, stage=stage: stage(x, train=False) for stage in stages[:count]]
+        return [*frozen, *stages[count:]]
 
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         return _apply_in_order(self.stages, x, train)
@@ -226,10 +227,6 @@ def frozen_parts(model: nn.Module) -> set[str]:
     spans = bound._spans(lambda block: block)
     parts = (part for span in spans[: bound._num_frozen(len(spans))] for part in span)
     return {part.name for part in parts if isinstance(part, nn.Module) and part.name}
-
-
-def _in_evaluation_mode(stage: Part) -> Part:
-    return lambda x, train: stage(x, train=False)
 
 
 def _apply_in_order(parts: Sequence[Part], x: jax.Array, train: bool) -> jax.Array:

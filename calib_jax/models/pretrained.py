@@ -35,7 +35,9 @@ def with_pretrained_weights(model: ResNet | VisionTransformer, variables: Variab
     source = str(model.pretrained)
     if isinstance(model, VisionTransformer):
         return with_transformer_weights(model, variables, read_safetensors(source))
-    weights = {_as_torchvision(name): x for name, x in read_safetensors(source).items()}
+    weights = read_safetensors(source)
+    for pattern, replacement in _FROM_TRANSFORMERS.items():
+        weights = {re.sub(pattern, replacement, name): x for name, x in weights.items()}
     weights = _strip_wrapper_prefixes(weights)
     result = traverse_util.flatten_dict(variables)
     for path, initial in result.items():
@@ -57,12 +59,6 @@ def _mismatch(source: str, cause: str) -> InputError:
         "ResNet from timm, torchvision or transformers, of the depth that model.name gives. For a "
         "transformer, set model.name to vit."
     )
-
-
-def _as_torchvision(name: str) -> str:
-    for pattern, replacement in _FROM_TRANSFORMERS.items():
-        name = re.sub(pattern, replacement, name)
-    return name
 
 
 def _torch_name(path: tuple[str, ...], convolutions: int) -> str:

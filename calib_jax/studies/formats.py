@@ -17,7 +17,9 @@ _LATEX = {**LATEX_ESCAPE_RULES, "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 
 def render(blocks: Sequence[Block], form: str) -> str:
     if form == "csv":
-        return _csv(blocks)
+        frame = frames.data_frame(blocks)
+        cells = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
+        return csv_text([list(frame), *cells])
     write = {"terminal": _terminal, "markdown": _markdown, "latex": _latex}[form]
     return "\n".join(f"{write(table)}\n" for table in tables.tables(blocks))
 
@@ -50,12 +52,6 @@ def _latex(table: Table) -> str:
 
     comments = "".join(f"% {escape(line)}\n" for line in (table.title, table.note))
     return comments + _grid(table, "latex_raw", escape)
-
-
-def _csv(blocks: Sequence[Block]) -> str:
-    frame = frames.data_frame(blocks)
-    rows = [list(frame), *frame.astype(object).where(frame.notna(), "").to_numpy().tolist()]
-    return csv_text(rows)
 
 
 def _grid(table: Table, style: str, escape: Callable[[str], str]) -> str:

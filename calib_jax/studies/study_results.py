@@ -50,7 +50,9 @@ def read(
     user_metrics = {name: x for run in stored.values() for name, x in run.results.metrics.items()}
     names = _choose_metrics(asked, study, list(finished.values()))
     columns = [keys.describe(name, user_metrics) for name in names]
-    final_epoch_only |= not all(map(_has_earlier_epochs, columns))
+    # Corrupted sets, attacks and the like are scored with the final weights alone.
+    clean = ("test", "validation", "calibration")
+    final_epoch_only |= any(x.corruption or x.subset not in clean for x in columns)
     runs = [_with_values(x, run, columns, final_epoch_only) if run else x for x, run in opened]
     runs = comparability.with_changed_files_apart(runs, stored)
     for column in columns:
@@ -127,11 +129,6 @@ def _choose_metrics(asked: list[str], study: Study, finished: list[FinishedRun])
     if not any(keys.describe(name).corruption for name in known.intersection(names)):
         names += [name for name in _CORRUPTED_METRICS if name in known]
     return names
-
-
-def _has_earlier_epochs(column: keys.ResultKey) -> bool:
-    """Corrupted sets, attacks and the like are scored with the final weights alone."""
-    return not column.corruption and column.subset in ("test", "validation", "calibration")
 
 
 def _numbers(run: FinishedRun, final_epoch_only: bool) -> dict[str, float]:

@@ -5,26 +5,32 @@ A crash then ends only its own run, and this process never holds an accelerator.
 
 import contextlib
 import dataclasses
-import functools
 import json
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
+from multiprocessing.connection import Connection
 from typing import Any
 
 from etils import epath
 
 from calib_jax import experiment
-from calib_jax._utils import storage
+from calib_jax._utils import storage, tracebacks
 from calib_jax._utils.text import notify, printable, say, warn
 from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
 from calib_jax.config.validation import freeze
 from calib_jax.data.run_data import RunData
-from calib_jax.errors import InputError
+from calib_jax.errors import DivergenceError, InputError, Stopped
 from calib_jax.experiment import input_fingerprints, lineage, network_inputs, preflight, provenance
 from calib_jax.experiment.assembly import build_data, build_loop, build_schedule
 from calib_jax.models.from_config import build_model
 from calib_jax.studies.plans import FAILURE_FILE, Plan, Run, blaming
-from calib_jax.studies.processes import call_in_subprocess
 from calib_jax.training import optimizers, requirements
 from calib_jax.training.run_writer import find_run, open_run
 
@@ -52,7 +58,7 @@ class Sweep:
         done = {run.folder for run in self.plan.runs if self._is_done(run)}
         waiting = [run for run in runs if run.folder not in done]
         unchecked = [run for run in runs if run.folder not in done or self._has_moved(run)]
-        if unchecked and (cause := self._in_subprocess(self._check, unchecked)):
+        if unchecked and (cause := _in_subprocess(self.set_up, partial(self._check, unchecked))):
             raise InputError(cause)
         self._save_plan()
         say(f"{len(runs) - len(waiting)} of {len(runs)} runs have finished already.")
@@ -61,7 +67,7 @@ class Sweep:
             say(f"\nRun {number} of {len(waiting)}: {run.folder}")
             note = self._folder(run) / FAILURE_FILE
             note.unlink(missing_ok=True)
-            if cause := self._in_subprocess(self._finish, run):
+            if cause := _in_subprocess(self.set_up, partial(self._finish, run)):
                 notify(f"{run.folder} failed: {cause}")
                 storage.write_atomically(note, f"{cause}\n".encode(errors="backslashreplace"))
                 failed[run.folder] = printable(cause)
@@ -164,5 +170,56 @@ class Sweep:
         else:
             experiment.train(run.config, folder, **data)
 
-    def _in_subprocess(self, work: Callable[[Any], None], argument: Any) -> str | None:
-        return call_in_subprocess(self.set_up, functools.partial(work, argument))
+
+def _in_subprocess(*steps: Callable[[], None]) -> str | None:
+    """Calls each step in turn, in a new process. Returns the cause if one fails."""
+    context = multiprocessing.get_context("spawn")
+    outcomes, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_attempt, args=(steps, sender))
+    child.start()
+    sender.close()
+    received = []
+
+    def pass_on(number: int, frame: Any) -> None:
+        received.append(number)
+        child.terminate()
+
+    before = {x: signal.signal(x, pass_on) for x in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        child.join()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if received:
+        raise Stopped(received[0])
+    if child.exitcode == 0:
+        return None
+    with contextlib.suppress(EOFError):
+        if outcomes.poll():
+            return outcomes.recv()
+    return f"Its process ended with status {child.exitcode}. With -9, memory may have run out."
+
+
+def _attempt(steps: tuple[Callable[[], None], ...], outcomes: Connection) -> None:
+    def stop_with_the_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=stop_with_the_parent, daemon=True).start()
+    try:
+        for step in steps:
+            step()
+        return
+    except KeyboardInterrupt:
+        cause = "A signal stopped it."
+    except (InputError, DivergenceError, OSError) as error:
+        tracebacks.print_if_from_user_code(error)
+        cause = str(error)
+    except Exception as error:
+        traceback.print_exc()
+        cause = f"{type(error).__name__}: {tracebacks.summary(error)}"
+    with contextlib.suppress(BrokenPipeError):
+        outcomes.send(cause[:2000])  # short enough never to wait for the reader
+    sys.exit(1)

@@ -33,10 +33,10 @@ def _means(block: Block) -> Table:
         ends = (min(found), max(found)) if found else ()
         return " to ".join(dict.fromkeys(map(_formatter(block, name), ends)))
 
-    rows = [
-        [row.title, *(cell(row, name) for name in block.metrics), row.status, _seconds(row)]
-        for row in block.rows
-    ]
+    rows = []
+    for row in block.rows:
+        time = "" if math.isnan(row.seconds) else f"{row.seconds:,.0f} s"
+        rows.append([row.title, *(cell(row, name) for name in block.metrics), row.status, time])
     units = {key.title: key.metric.unit for key in map(block.describe, block.metrics)}
     plain = ", ".join(title for title, unit in units.items() if unit != "fraction")
     note = "Mean ± standard deviation over seeds (rank), in percent"
@@ -78,10 +78,6 @@ def _titles(block: Block) -> list[str]:
 def _published(block: Block, row: Row, name: str) -> str:
     scale = 100 if block.describe(name).metric.unit == "fraction" else 1
     return f"{scale * row.published[name]:g}" if name in row.published else ""
-
-
-def _seconds(row: Row) -> str:
-    return "" if math.isnan(row.seconds) else f"{row.seconds:,.0f} s"
 
 
 def _formatter(block: Block, name: str, sign: str = "") -> Callable[[float], str]:

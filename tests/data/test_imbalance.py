@@ -10,7 +10,7 @@ import calib_jax
 from calib_jax import methods, metrics
 from calib_jax.data import from_arrays
 from calib_jax.data.order import TrainingOrder
-from calib_jax.data.perturbations import long_tailed_rows
+from calib_jax.data.run_splits import long_tailed_rows
 from calib_jax.errors import InputError
 from calib_jax.methods.logit_adjustment import log_prior, with_logit_adjustment
 

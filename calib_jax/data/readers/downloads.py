@@ -88,7 +88,13 @@ def fetch(download: Download, data_dir: epath.Path) -> None:
         if not (file.exists() and _has_its_hash(download, file)):
             _receive(download, file := received)
         if download.folder:
-            _unpack(file, target, scratch=root / f".{download.file_name}.partial")
+            scratch = root / f".{download.file_name}.partial"
+            shutil.rmtree(scratch, ignore_errors=True)  # whatever an interrupted attempt left
+            try:
+                archives.unpack(epath.Path(file), scratch)
+                (scratch / target.name).rename(target)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
             received.unlink(missing_ok=True)
         else:
             file.rename(target)
@@ -112,16 +118,6 @@ def _receive(download: Download, file: Path) -> None:
         f"{download.url} gave a file with the wrong hash (not {download.known_hash}), and nothing "
         "was kept. Try again, or from another network."
     )
-
-
-def _unpack(archive: Path, target: Path, scratch: Path) -> None:
-    # Whatever an interrupted attempt left is in `scratch`, and nobody else holds the lock.
-    shutil.rmtree(scratch, ignore_errors=True)
-    try:
-        archives.unpack(epath.Path(archive), scratch)
-        (scratch / target.name).rename(target)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _has_its_hash(download: Download, path: Path) -> bool:

@@ -1,5 +1,6 @@
 """Images in a folder for each class, with or without folders for the splits."""
 
+import collections
 import contextlib
 import os
 import re
@@ -13,7 +14,6 @@ from etils import epath
 from calib_jax._utils.text import listed, warn
 from calib_jax.data import decoding, unread_formats
 from calib_jax.data.dataset import Dataset, Examples
-from calib_jax.data.readers.skipped_files import SkippedFiles
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 
@@ -31,6 +31,31 @@ _IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".avif", ".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"),
 )
+
+
+class SkippedFiles:
+    """Counts the files in an image folder that are skipped, by kind."""
+
+    def __init__(self) -> None:
+        self.counts = collections.Counter[str]()
+        self._advice: dict[str, str] = {}
+
+    def add(self, kind: str, count: int = 1) -> None:
+        self.counts[kind] += count
+
+    def add_file(self, path: epath.Path, head: bytes = b"") -> None:
+        """A file that is no image that we read. `head` holds its first bytes."""
+        if known := unread_formats.recognise(path.name, head):
+            self.add(f"{known.name} files")
+            advice = f"{path} is in the {known.name} format, which isn't read. {known.remedy}."
+            self._advice.setdefault(known.name, advice)
+        else:
+            self.add(f"{path.suffix.lower()} files" if path.suffix else "files with no extension")
+
+    def summary(self) -> str:
+        """Empty if nothing was skipped."""
+        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in self.counts.most_common())
+        return " ".join([f"Skipped: {kinds}.", *self._advice.values()]) if kinds else ""
 
 
 def read_folder(root: epath.Path, group_by_folder: bool = False) -> Dataset:

@@ -10,7 +10,6 @@ from etils import epath
 
 from calib_jax._utils import storage
 from calib_jax.data.readers import folders
-from calib_jax.data.readers.skipped_files import SkippedFiles
 from calib_jax.errors import InputError
 
 
@@ -45,7 +44,7 @@ class FileFinder:
     @functools.cached_property
     def _images_by_key(self) -> dict[str, list[str]]:
         by_key = collections.defaultdict(list)
-        for path in folders.image_files(self.root, SkippedFiles()):
+        for path in folders.image_files(self.root, folders.SkippedFiles()):
             for key in _keys(path.rpartition("/")[2]):
                 by_key[key].append(path)
         return by_key
