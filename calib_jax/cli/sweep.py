@@ -6,7 +6,7 @@ import sys
 
 from absl.flags import BooleanParser
 
-from calib_jax._utils import checks, storage
+from calib_jax._utils import checks
 from calib_jax._utils.text import printable
 from calib_jax.cli import process, training_flags
 from calib_jax.cli.console import Console
@@ -38,6 +38,7 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     overrides = training_flags.config_overrides(others, known_flags=list(vars(flags)))
     process.set_up()
 
+    from calib_jax._utils import storage
     from calib_jax.studies import formats, page, plans, study_results, summary, sweeps
 
     plan = plans.plan(flags.study, overrides).with_the_runs_defaults(
