@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from calib_jax._utils import checks
 from calib_jax.cli import audit_flags, predict, process
 from calib_jax.cli.console import Console
 
@@ -29,24 +28,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     audit_flags.refuse(others)
-    checks.number("--level", flags.level, above=0, below=1)
     process.set_up()
+    guarantees = predict.read_guarantees(flags)
 
-    from calib_jax.audit.api import from_options
-    from calib_jax.audit.request import Request
     from calib_jax.export import export_run
 
-    request = from_options(Request, vars(flags))
-    card = export_run(
-        flags.run_dir,
-        flags.output_dir,
-        format=flags.format,
-        target_risk=flags.target_risk,
-        level=flags.level,
-        coverage=request.set_coverage,
-        per_class_coverage=bool(request.per_class_coverage),
-        set_score=request.set_score or "lac",
-    )
+    card = export_run(flags.run_dir, flags.output_dir, format=flags.format, **guarantees)
     lines = [
         f"Wrote {flags.output_dir / f'model.{flags.format}'} and "
         f"{flags.output_dir / 'model.json'}.",

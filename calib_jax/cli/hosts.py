@@ -91,12 +91,6 @@ def _check(flags: "FlagValues") -> None:
         )
 
 
-def _only_visible_gpu() -> list[int] | None:
-    """JAX would pick the task's rank on its node, but a task with one GPU sees it as device 0."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    return [0] if visible and "," not in visible else None
-
-
 def _exit_on_timeout(seconds: int, where: str) -> None:
     print(
         f"error: The processes didn't all meet at the coordinator, {where}, within {seconds} s. "
@@ -117,8 +111,12 @@ def _is_loopback(address: str) -> bool:
 
 
 def _device_ids(words: list[str] | None) -> list[int] | None:
-    if words and not all(word.isdecimal() for word in words):
+    if not words:
+        # JAX would pick the task's rank on its node, but a task with one GPU sees it as device 0.
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        return [0] if visible and "," not in visible else None
+    if not all(word.isdecimal() for word in words):
         raise InputError(
             f"--local_device_ids must be numbers such as 0,1, got {','.join(words)!r}."
         )
-    return [int(word) for word in words] if words else _only_visible_gpu()
+    return [int(word) for word in words]

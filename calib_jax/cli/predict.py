@@ -1,6 +1,7 @@
 """Classify image files with a finished run, with calibrated probabilities."""
 
 import argparse
+from typing import Any
 
 from calib_jax._utils import checks
 from calib_jax.cli import audit_flags, process
@@ -57,33 +58,37 @@ def configure_guarantees(parser: argparse.ArgumentParser) -> None:
     audit_flags.configure_sets(parser)
 
 
+def read_guarantees(flags: argparse.Namespace) -> dict[str, Any]:
+    """Checks those flags, and returns them as keywords for `classify` or `export_run`."""
+    from calib_jax.audit.api import from_options
+    from calib_jax.audit.request import Request
+
+    checks.number("--level", flags.level, above=0, below=1)
+    request = from_options(Request, vars(flags))
+    return {
+        "target_risk": flags.target_risk,
+        "level": flags.level,
+        "coverage": request.set_coverage,
+        "per_class_coverage": bool(request.per_class_coverage),
+        "set_score": request.set_score or "lac",
+    }
+
+
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     if others:
         raise InputError(f"Unexpected argument {others[0]!r}. Give the IMAGES together, after RUN.")
-    checks.number("--level", flags.level, above=0, below=1)
     process.set_up()
+    guarantees = read_guarantees(flags)
 
-    from calib_jax.audit.api import from_options
-    from calib_jax.audit.request import Request
     from calib_jax.cli import prediction_table
-    from calib_jax.config.sections import DataConfig
-    from calib_jax.evaluation import classification
+    from calib_jax.evaluation.classification import classify
     from calib_jax.experiment import load
     from calib_jax.runs.stored_run import StoredRun
 
-    request = from_options(Request, vars(flags))
     stored = StoredRun.open(flags.run_dir)
-    result = classification.classify(
-        stored,
-        DataConfig.parse(stored.config["data"], "data."),
-        load(flags.run_dir, max_image_pixels=flags.max_image_pixels),
-        flags.images,
-        target_risk=flags.target_risk,
-        level=flags.level,
-        skip_unreadable=flags.skip_unreadable,
-        coverage=request.set_coverage,
-        per_class=bool(request.per_class_coverage),
-        set_score=request.set_score or "lac",
+    predictor = load(flags.run_dir, max_image_pixels=flags.max_image_pixels)
+    result = classify(
+        stored, predictor, flags.images, skip_unreadable=flags.skip_unreadable, **guarantees
     )
     render = prediction_table.as_csv if flags.format == "csv" else prediction_table.as_table
     print(render(result), end="")

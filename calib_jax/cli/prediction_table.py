@@ -6,7 +6,7 @@ import re
 import numpy as np
 from tabulate import tabulate
 
-from calib_jax._utils.text import class_list, csv_text, listed, printable
+from calib_jax._utils.text import csv_text, listed, printable
 from calib_jax.evaluation.classification import ImagePredictions
 
 
@@ -22,7 +22,7 @@ def as_table(predictions: ImagePredictions) -> str:
     ]
     if predictions.sets is not None:
         header.append("Prediction set")
-        for row, names in zip(rows, _sets(predictions), strict=True):
+        for row, names in zip(rows, predictions.sets, strict=True):
             row.append(listed(names) or "(empty)")
     if predictions.ask_a_person is not None:
         header.append("")
@@ -37,7 +37,7 @@ def as_csv(predictions: ImagePredictions) -> str:
     if predictions.ask_a_person is not None:
         extras["ask_a_person"] = predictions.ask_a_person.tolist()
     if predictions.sets is not None:
-        extras["prediction_set"] = [json.dumps(x, ensure_ascii=False) for x in _sets(predictions)]
+        extras["prediction_set"] = [json.dumps(x, ensure_ascii=False) for x in predictions.sets]
     for name, values in predictions.columns.items():
         is_taken = name in (*extras, "class", "confidence") or name.lower().startswith("prob_")
         extras[f"input_{name}" if is_taken else name] = list(values)
@@ -50,9 +50,3 @@ def as_csv(predictions: ImagePredictions) -> str:
         top, *each = (f"{value:.6g}" for value in (probs.max(), *probs))
         rows.append([path, name, top, *(column[row] for column in extras.values()), *each])
     return csv_text(rows)
-
-
-def _sets(predictions: ImagePredictions) -> list[list[str]]:
-    assert predictions.sets is not None
-    rows = zip(predictions.sets, predictions.probs, strict=True)
-    return [class_list(predictions.class_names, *row) for row in rows]

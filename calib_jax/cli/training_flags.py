@@ -1,5 +1,6 @@
 """The flags that `train` and `sweep` share: config keys, and those of uncertainty-baselines."""
 
+import contextlib
 import difflib
 from collections.abc import Sequence
 
@@ -69,26 +70,16 @@ def config_overrides(words: Sequence[str], known_flags: Sequence[str]) -> dict[s
 def _ignore_or_refuse(name: str, value: str, known_flags: Sequence[str]) -> None:
     if name in _IGNORED:
         notify(f"Ignoring --{name}: every device that JAX finds is used.")
-    elif name == "l2" and _is_number(value):
-        raise InputError(
-            f"--l2 is uncertainty-baselines' flag. Use --config.optimizer.weight_decay="
-            f"{2 * float(value):g}, which is twice --l2."
-        )
     elif name in REPLACEMENTS:
-        raise InputError(
-            f"--{name} is uncertainty-baselines' flag. Use {REPLACEMENTS[name].format(value)}."
-        )
+        advice = REPLACEMENTS[name].format(value)
+        if name == "l2":
+            with contextlib.suppress(ValueError):  # it is no number
+                decay = 2 * float(value)
+                advice = f"--config.optimizer.weight_decay={decay:g}, which is twice --l2"
+        raise InputError(f"--{name} is uncertainty-baselines' flag. Use {advice}.")
     else:
         closest = difflib.get_close_matches(name, known_flags, n=1)
         advice = f"Did you mean {closest[0]!r}?" if closest else "See --help."
         raise InputError(
             f"Unknown flag --{name}. {advice} A config key is set as --config.KEY=VALUE."
         )
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True

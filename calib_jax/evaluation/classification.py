@@ -11,7 +11,7 @@ import numpy as np
 from etils import epath
 
 from calib_jax._utils import storage
-from calib_jax._utils.text import notify
+from calib_jax._utils.text import class_list, notify
 from calib_jax.config.sections import DataConfig
 from calib_jax.data import Examples, unreadable
 from calib_jax.data.readers import folders
@@ -29,24 +29,24 @@ class ImagePredictions(NamedTuple):
     class_names: Sequence[str]
     probs: np.ndarray
     ask_a_person: np.ndarray | None
-    sets: np.ndarray | None
+    sets: list[list[str]] | None  # the class names in each image's prediction set
     columns: dict[str, np.ndarray]  # the manifest's, if there is one
 
 
 def classify(
     run: StoredRun,
-    data_keys: DataConfig,
     predictor: Predictor,
     places: Sequence[str],
     *,
     target_risk: float | None,
     level: float,
     skip_unreadable: bool,
-    coverage: float | None = None,
-    per_class: bool = False,
-    set_score: str = "lac",
+    coverage: float | None,
+    per_class_coverage: bool,
+    set_score: str,
 ) -> ImagePredictions:
-    paths, columns = _listed_images(places, data_keys, predictor.class_names)
+    names, data_keys = predictor.class_names, DataConfig.parse(run.config["data"], "data.")
+    paths, columns = _listed_images(places, data_keys, names)
     if skip_unreadable and (view := predictor.preprocessing):
         files = Examples.numbered(StoredImages.in_files(paths), np.zeros(len(paths)))
         readable, errors = unreadable.without_unreadable(files, view.max_pixels, view.pillow_only)
@@ -70,7 +70,7 @@ def classify(
         notify(sentence)
     if coverage:
         rule, sentence = guarantees.sets_of(
-            run, calibrator, coverage=coverage, per_class=per_class, score=set_score
+            run, calibrator, coverage=coverage, per_class=per_class_coverage, score=set_score
         )
         notify(sentence)
     logits, ask = predictor.logits(paths), None
@@ -79,8 +79,11 @@ def classify(
         ask = ~cutoff.accepts(guarantees.cutoff_confidence(logits, calibrator))
     elif target_risk:
         ask = np.ones(len(paths), bool)
-    sets, shown = rule.sets(probs) if rule else None, columns.pop("path", paths)
-    return ImagePredictions(list(shown), predictor.class_names, probs, ask, sets, columns)
+    sets = None
+    if rule:
+        sets = [class_list(names, *row) for row in zip(rule.sets(probs), probs, strict=True)]
+    shown = columns.pop("path", paths)
+    return ImagePredictions(list(shown), names, probs, ask, sets, columns)
 
 
 def _listed_images(
