@@ -5,14 +5,8 @@ from typing import Any
 
 from calib_jax._utils.storage import Json
 
-PAPERS_NUM_UPDATES = 200
 NOISE_TEST_BELOW = 1000  # the default of `methods.autolabel`
 _SCALED_STEP_KEYS = ("total_step_size", "noise_test_below")
-
-
-def total_of(step_size: float) -> float:
-    """The `total_step_size` that a step size of the paper's amounts to."""
-    return round(step_size * PAPERS_NUM_UPDATES, 10)
 
 
 def in_effect(method: Json) -> Json:

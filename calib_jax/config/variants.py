@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from calib_jax.config import step_sizes
 from calib_jax.config.recipes import RECIPES, Variant
 
 Section = dict[str, Any]
@@ -13,6 +12,7 @@ _RANDAUGMENT = {"name": "randaugment"}
 _TRIVIALAUGMENT = {"name": "trivialaugment", "cutout": 0.5, "all_operations": False}
 _CUTMIX = {"name": "cutmix", "concentration": 1.0, "probability": 0.5}
 _BETTER_WHEN_SCALED = ("augmix", "mixup", "cutmix")
+_PAPERS_NUM_UPDATES = 200
 _MIT = {"name": "mit", "concentration": 1.0, "margin": 0.5, "pairing": "permutation"}
 
 
@@ -157,7 +157,7 @@ def scaled_to_short_runs(variants: Variants) -> dict[str, Section | Variant]:
     """
 
     def scaled(method: Section) -> Variant:
-        total = step_sizes.total_of(method["step_size"])
+        total = round(method["step_size"] * _PAPERS_NUM_UPDATES, 10)
         keys = {"method.step_size": None, "method.total_step_size": total}
         return Variant(method, {x: keys if x in ("small", "finetune") else {} for x in RECIPES})
 

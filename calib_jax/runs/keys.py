@@ -83,10 +83,6 @@ def describe(key: str, user_metrics: Mapping[str, Json] | None = None) -> Result
     return ResultKey(subset, _Unknown(name, name), is_calibrated)
 
 
-def is_known(key: ResultKey) -> bool:
-    return not isinstance(key.metric, _Unknown)
-
-
 class _Unknown(Metric):
     """A number that a user's method or evaluation stored without describing it."""
 

@@ -16,11 +16,10 @@ from etils import epath
 from calib_jax._utils import checks, nested, storage
 from calib_jax._utils.storage import Json
 from calib_jax.config import lookup
-from calib_jax.config import overrides as overriding
 from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
 from calib_jax.evaluation.user_defined import load_metrics
-from calib_jax.experiment.configuration import override, with_earlier_defaults
+from calib_jax.experiment.configuration import override, spelled, with_earlier_defaults
 from calib_jax.metrics import definitions
 from calib_jax.runs import keys
 from calib_jax.studies import definition
@@ -164,10 +163,7 @@ def _runs_of(
         swept = dict(zip(variant.sweep, values, strict=True))
         layers = (study.keys, setting.keys, variant.keys, swept)
         texts = {
-            key: overriding.spelled(key, x)
-            for layer in layers
-            for key, x in nested.flatten(layer)
-            if x != {}
+            key: spelled(key, x) for layer in layers for key, x in nested.flatten(layer) if x != {}
         }
         texts |= overrides
         if "seed" in texts:
