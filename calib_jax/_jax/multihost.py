@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from tqdm import tqdm
 
 from calib_jax._utils import nested, text
 from calib_jax.errors import InputError
@@ -32,6 +33,11 @@ def say(message: str) -> None:
 def warn(messages: Iterable[str]) -> None:
     if is_first():
         text.warn(messages)
+
+
+def progress_bar(items: Iterable[Any] | None = None, **options: Any) -> Any:
+    """A tqdm bar that shows only on the first host's terminal, and only while it runs."""
+    return tqdm(items, leave=False, disable=None if is_first() else True, **options)
 
 
 def gather(value: T) -> list[T]:

@@ -20,7 +20,6 @@ from calib_jax.models import forward_pass, from_config
 from calib_jax.models.family import family_of
 from calib_jax.runs.files import RunFiles
 from calib_jax.runs.stored_run import StoredRun
-from calib_jax.training import requirements
 from calib_jax.training.run_writer import find_run
 from calib_jax.types import Method
 
@@ -64,7 +63,11 @@ class Parts:
 
 def checked_method(config: Config, method: Method | None = None) -> Method:
     method = method or build_method(config.method.to_dict())
-    requirements.require_precision(config.training, method)
+    if method.needs_float32 and config.dtype != "float32":
+        raise InputError(
+            f"This method is numerically unstable in {config.dtype}. Set dtype to float32, or "
+            "change the method's settings (for MIT, raise method.margin)."
+        )
     return method
 
 

@@ -84,15 +84,14 @@ class Epochs:
             self._loop.sums, self._best = EpochSums(**progress["sums"]), items.get("best")
             self.history, self.outcome = progress["history"], progress["outcome"]
         log.write(self._run.path, self.history)
-        multihost.say(f"Resuming from step {int(self._loop.state.step)}")
+        multihost.say(f"Resuming from step {self.step}")
 
     def train(self) -> None:
         """Trains the remaining epochs, and saves the final checkpoint."""
         seconds = self._config.checkpoint_seconds if multihost.is_first() else None
-        state = self._loop.state
         with (
             checkpoints.Writer(self._run.checkpoints, seconds) as writer,
-            Progress(int(state.num_steps), int(state.step), shown=multihost.is_first()) as progress,
+            Progress(int(self._loop.state.num_steps), self.step) as progress,
         ):
             try:
                 while len(self.history) < self._config.num_epochs:
@@ -176,7 +175,7 @@ class Epochs:
         if multihost.is_first():
             sums = dataclasses.asdict(self._loop.sums)
             progress = {"history": self.history, "outcome": self.outcome, "sums": sums}
-            writer.save(int(self._loop.state.step), self._checkpoint_items(), progress)
+            writer.save(self.step, self._checkpoint_items(), progress)
 
     def _save_and_wait(self, writer: checkpoints.Writer) -> None:
         """Every host waits, since one that left would end the first in mid-write."""

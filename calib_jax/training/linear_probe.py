@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
-from tqdm import tqdm
 
 from calib_jax._jax import multihost, placement
 from calib_jax._utils.storage import Json
@@ -97,8 +96,7 @@ class LinearProbe:
         for name, examples in held_out.data.splits.items():
             multihost.say(f"Computing the features of {len(examples):,} {name} examples")
             total = math.ceil(len(examples) / held_out.batch_size)
-            is_hidden = None if multihost.is_first() else True
-            batches = tqdm(held_out.batches(examples), total=total, leave=False, disable=is_hidden)
+            batches = multihost.progress_bar(held_out.batches(examples), total=total)
             features[name] = compute(variables, batches)
             if not np.isfinite(features[name]).all():
                 raise DivergenceError(f"The network's features of the {name} split aren't finite.")

@@ -1,6 +1,6 @@
 """The optimisers and learning-rate schedules that a config can name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -94,24 +94,35 @@ def build_schedule(
     """`peak` is the optimiser's learning rate, before it is scaled to the batch."""
     if section.reference_batch_size:
         peak *= config.batch_size / section.reference_batch_size
-    settings: dict[str, Any] = {
-        "learning_rate": peak,
-        "num_steps": config.num_epochs * steps_per_epoch,
-        "warmup_steps": round(section.warmup_epochs * steps_per_epoch),
-        "decay_fractions": section.decay_fractions,
-        "decay_factor": section.decay_factor,
-    }
+    num_steps = config.num_epochs * steps_per_epoch
+    warmup_steps = round(section.warmup_epochs * steps_per_epoch)
+
+    def built_in(step: jax.Array) -> jax.Array:
+        """A linear warm-up to the peak, then a cosine to 0, or drops at fractions of the run."""
+        rate = peak * jnp.minimum((step + 1) / max(warmup_steps, 1), 1)
+        if section.name == "cosine":
+            progress = jnp.clip((step - warmup_steps) / max(num_steps - warmup_steps, 1), 0, 1)
+            return rate * (1 + jnp.cos(jnp.pi * progress)) / 2
+        if section.name == "step":
+            num_drops = sum(step >= round(f * num_steps) for f in section.decay_fractions)
+            return rate * section.decay_factor**num_drops
+        return rate
+
+    schedule: Callable[..., Any] = built_in
     if user_modules.is_reference(name := section.name):
-        offered = settings | {"steps_per_epoch": steps_per_epoch}
+        offered = {
+            "learning_rate": peak,
+            "num_steps": num_steps,
+            "warmup_steps": warmup_steps,
+            "decay_fractions": section.decay_fractions,
+            "decay_factor": section.decay_factor,
+            "steps_per_epoch": steps_per_epoch,
+        }
         schedule = _USER_SCHEDULES.build("schedule", name, section.arguments, offered=offered)
-    else:
-        schedule = _built_in_schedule(name, **settings)
     if swa.name != "swa" or swa.rate_factor is None:
         return schedule
     start = averaging.epochs_before_swa(swa, config.num_epochs) * steps_per_epoch
-    return averaging.with_swa_rate(
-        schedule, swa.rate_factor * peak, settings["warmup_steps"], start
-    )
+    return averaging.with_swa_rate(schedule, swa.rate_factor * peak, warmup_steps, start)
 
 
 def _outside_norm_layers(params: Any, in_norm_layer: bool = False) -> Any:
@@ -126,26 +137,3 @@ def _check(momentum: float, nesterov: bool, weight_decay: float, decay_norm_laye
     checks.boolean("nesterov", nesterov)
     checks.number("weight_decay", weight_decay, at_least=0)
     checks.boolean("decay_norm_layers", decay_norm_layers)
-
-
-def _built_in_schedule(
-    name: str,
-    *,
-    learning_rate: float,
-    num_steps: int,
-    warmup_steps: int,
-    decay_fractions: Sequence[float],
-    decay_factor: float,
-) -> optax.Schedule:
-    """A linear warm-up to the peak rate, then a cosine to 0, or drops at fractions of the run."""
-
-    def schedule(step: jax.Array) -> jax.Array:
-        rate = learning_rate * jnp.minimum((step + 1) / max(warmup_steps, 1), 1)
-        if name == "cosine":
-            progress = jnp.clip((step - warmup_steps) / max(num_steps - warmup_steps, 1), 0, 1)
-            return rate * (1 + jnp.cos(jnp.pi * progress)) / 2
-        if name == "step":
-            return rate * decay_factor ** sum(step >= round(f * num_steps) for f in decay_fractions)
-        return rate
-
-    return schedule

@@ -6,23 +6,17 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
-from calib_jax._utils.text import say
+from calib_jax._jax import multihost
 
 _SECONDS_BETWEEN_LINES = 30
 
 
 class Progress:
-    def __init__(self, num_steps: int, first_step: int = 0, *, shown: bool = True):
-        self._steps, self._taken, self._shown = range(first_step, num_steps), 0, shown
+    def __init__(self, num_steps: int, first_step: int):
+        self._steps, self._taken = range(first_step, num_steps), 0
         self._started = self._last_line = time.monotonic()
         # The mean rate since the start, so that the work between epochs counts in the time left.
-        self._bar = tqdm(
-            total=len(self._steps),
-            unit="step",
-            smoothing=0,
-            leave=False,
-            disable=None if shown else True,
-        )
+        self._bar = multihost.progress_bar(total=len(self._steps), unit="step", smoothing=0)
 
     def __enter__(self) -> Self:
         return self
@@ -44,8 +38,7 @@ class Progress:
         if self._bar.disable and self._taken > 1 and left:
             pace = (self._last_line - self._started) / (self._taken - 1)
             line += f"  ({tqdm.format_interval(pace * left)} left)"
-        if self._shown:
-            say(line)
+        multihost.say(line)
 
 
 def epoch_line(record: Mapping[str, Any], num_epochs: int) -> str:

@@ -21,14 +21,6 @@ from calib_jax.types import Method, forward
 _AVERAGING_TOLERANCE = 0.25
 
 
-def require_precision(config: TrainingConfig, method: Method) -> None:
-    if method.needs_float32 and config.dtype != "float32":
-        raise InputError(
-            f"This method is numerically unstable in {config.dtype}. Set dtype to float32, or "
-            "change the method's settings (for MIT, raise method.margin)."
-        )
-
-
 def require_even_shards(config: TrainingConfig, method: Method, num_devices: int) -> None:
     batch_size, multiple = config.batch_size, num_devices * method.batch_multiple
     parts = f"this method splits each device's batch into {method.batch_multiple} equal parts"

@@ -1,7 +1,7 @@
 """Pure functions of one device's shard of a batch. Map them with `jax.pmap` or `jax.shard_map`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import flax.linen as nn
@@ -16,10 +16,11 @@ from calib_jax.errors import InputError
 from calib_jax.models.family import Family, family_of
 from calib_jax.models.forward_pass import TrainingPass, predict
 from calib_jax.models.network import frozen_parts
-from calib_jax.training.sharpness import sharpness_aware
 from calib_jax.training.slices import gradient_over_slices
 from calib_jax.training.state import TrainState
 from calib_jax.types import Batch, Context, Info, Method, defines
+
+Loss = Callable[[Any], tuple[jax.Array, Any]]  # of the network's and the method's parameters
 
 
 def make_train_step(
@@ -78,7 +79,7 @@ def make_train_step(
             loss, info, outputs = _checked_loss(result, len(batch.labels))
             return loss, ({**info, "loss": loss}, network.model_state, outputs)
 
-        objective = sharpness_aware(evaluate, sam_rho, axis_name, frozen_parts(model))
+        objective = _sharpness_aware(evaluate, sam_rho, axis_name, frozen_parts(model))
         loss, (info, model_state, outputs) = objective(trained)
         # Averaging both the loss and its gradients is right under pmap and under shard_map; either
         # alone is wrong under one of them.
@@ -152,6 +153,27 @@ def make_adapt_step(
     return adapt
 
 
+def _sharpness_aware(
+    loss: Loss, rho: float, axis_name: str | None, frozen: Collection[str]
+) -> Loss:
+    """SAM (Foret et al., 2021): the loss `rho` uphill, with the first pass's further results.
+
+    Each slice of each device climbs its own gradient. `frozen` parts of the network stay in place.
+    """
+
+    def loss_uphill(trained: Any) -> tuple[jax.Array, Any]:
+        start = jax.lax.stop_gradient(trained)
+        if axis_name is not None:  # shard_map would otherwise sum this gradient over the devices
+            start = jax.lax.pcast(start, axis_name, to="varying")
+        (network, own), results = jax.grad(loss, has_aux=True)(start)
+        if frozen:
+            network = {**network, **{x: optax.tree.zeros_like(network[x]) for x in frozen}}
+        scale = rho / jnp.maximum(optax.tree.norm((network, own)), 1e-12)
+        return loss(optax.tree.add_scale(trained, scale, (network, own)))[0], results
+
+    return loss_uphill if rho else loss
+
+
 def _apply_gradients(
     optimizer: optax.GradientTransformation,
     family: Family,
@@ -159,15 +181,12 @@ def _apply_gradients(
     grads: Any,
     method_grads: Any,
 ) -> TrainState:
-    # Showing the optimiser zeros for a parameter turns off any weight decay that it has.
-    shown = jax.tree.map_with_path(
-        lambda path, x: (
-            x
-            if jax.tree_util.keystr(path[-1:], simple=True) not in family.undecayed
-            else jnp.zeros_like(x)
-        ),
-        state.params,
-    )
+    def hide_if_undecayed(path: Any, x: jax.Array) -> jax.Array:
+        """Showing the optimiser zeros for a parameter turns off any weight decay that it has."""
+        name = jax.tree_util.keystr(path[-1:], simple=True)
+        return jnp.zeros_like(x) if name in family.undecayed else x
+
+    shown = jax.tree.map_with_path(hide_if_undecayed, state.params)
     updates, optimizer_state = optimizer.update(grads, state.optimizer_state, shown)
     params = optax.apply_updates(state.params, updates)
     state = state.replace(step=state.step + 1, params=params, optimizer_state=optimizer_state)
