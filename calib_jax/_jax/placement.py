@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "batch"
@@ -42,11 +41,6 @@ def replicate(tree: Any, mesh: Mesh) -> Any:
     return jax.make_array_from_process_local_data(
         NamedSharding(mesh, REPLICATED), jax.device_get(tree)
     )
-
-
-def gather(tree: Any) -> Any:
-    """Arrays that are split over the devices, whole and as NumPy, on every host."""
-    return multihost_utils.process_allgather(tree, tiled=True)
 
 
 def to_host(tree: Any) -> Any:

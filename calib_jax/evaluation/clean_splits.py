@@ -21,6 +21,7 @@ NAME = "splits"
 _TOLERANCE_IN_FULL_PRECISION, _TOLERANCE = 0.001, 0.1
 
 
+@multihost.first_host_only
 def score(
     keys: EvaluationConfig,
     num_epochs: int,

@@ -2,15 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from tqdm import tqdm
 
 from calib_jax._jax import multihost
 from calib_jax._utils.storage import Json
 from calib_jax.config.evaluation_keys import EvaluationConfig
-from calib_jax.data import Examples
 from calib_jax.data.external import preprocess_external
 from calib_jax.data.readers import published_corruptions as published
 from calib_jax.data.run_data import RunData
@@ -18,7 +16,9 @@ from calib_jax.data.splits import stratified_sample
 from calib_jax.errors import InputError
 from calib_jax.evaluation.contract import Evaluation, TrainedModel, required_split
 from calib_jax.images.pixels import to_pixels
-from calib_jax.runs import corruption_scores, scoring
+from calib_jax.runs import corruption_scores
+from calib_jax.runs.corruption_scores import score_set, summarize
+from calib_jax.runs.scoring import prefixed
 
 SetName = tuple[str, int]  # a type and a severity
 _CHUNK_BYTES = 2**26
@@ -58,29 +58,29 @@ def _plan_published(keys: EvaluationConfig, dataset: str, data: RunData) -> Eval
     view = data.preprocessing
     if view and dataset == "imagenet":  # these images were cropped before they were corrupted
         view = view.replace(center_crop=1.0)
-    sizes = set()
-
-    def predict(trained: TrainedModel, set_name: SetName) -> tuple[np.ndarray, Examples]:
-        examples = readers[set_name]()
-        sizes.add(len(examples))
-        present, classes = set(examples.labels.tolist()), set(range(len(data.class_names)))
-        if present - classes or (classes - present and len(examples) >= 20 * len(classes)):
-            raise InputError(
-                f"The labels of {set_name[0]} in {folder} aren't {dataset}'s. Is it {name}?"
-            )
-        examples = preprocess_external(
-            data, stratified_sample(examples, keys.corruptions_size), name, view
-        )
-        logits = trained.logits(examples)
-        trained.save_logits(f"corrupted/{set_name[0]}_{set_name[1]}", logits, examples)
-        sizes.add(len(examples))
-        return logits, examples
 
     def score(trained: TrainedModel) -> Json:
         multihost.say(f"Scoring {len(chosen)} sets of {name}")
-        by_set = _score_sets(trained, chosen, predict)
+        by_set, sizes = {}, set()
+        for kind, severity in multihost.progress_bar(chosen, unit="set"):
+            examples = readers[kind, severity]()
+            sizes.add(len(examples))
+            present, classes = set(examples.labels.tolist()), set(range(len(data.class_names)))
+            if present - classes or (classes - present and len(examples) >= 20 * len(classes)):
+                raise InputError(
+                    f"The labels of {kind} in {folder} aren't {dataset}'s. Is it {name}?"
+                )
+            examples = stratified_sample(examples, keys.corruptions_size)
+            examples = preprocess_external(data, examples, name, view)
+            sizes.add(len(examples))
+            logits = trained.logits(examples)
+            trained.save_logits(f"corrupted/{kind}_{severity}", logits, examples)
+            by_set[kind, severity] = score_set(
+                logits, examples.labels, trained.calibrator, keys.num_bins
+            )
         # Sets of unequal sizes, or sampled by corruptions_size, make no benchmark's mean.
-        return _results("test", by_set, means if len(sizes) == 1 else {}, min(sizes)) | origin
+        summary = summarize(by_set, means if len(sizes) == 1 else {})
+        return prefixed("test", {"examples_per_corruption": min(sizes), **summary}) | origin
 
     settings = keys.pick("corruption_types", "corruptions_size", "corruptions_dir")
     return Evaluation(name="published_corruptions", run=score, settings=settings)
@@ -100,21 +100,23 @@ def _plan_generated(keys: EvaluationConfig, data: RunData) -> Evaluation:
     chosen, seed = _chosen(keys, every, "the generated corruptions"), keys.corruptions_seed
     fingerprint = functools.cache(test.fingerprint)
 
-    def predict(trained: TrainedModel, set_name: SetName) -> tuple[np.ndarray, Examples]:
-        parts = []
-        for index, chunk in enumerate(test.chunks(_CHUNK_BYTES)):
-            pixels = corruptions.corrupt(
-                to_pixels(chunk.inputs), *set_name, seed=seed + (index << 32)
-            )
-            parts.append(trained.logits(chunk.replace(inputs=pixels)))
-        logits, name = np.concatenate(parts), f"{set_name[0]}_{set_name[1]}"
-        trained.save_logits(f"generated/{name}", logits, test, f"{fingerprint()}-{name}-{seed}")
-        return logits, test
-
     def score(trained: TrainedModel) -> Json:
         multihost.say(f"Scoring {len(chosen)} generated corruptions of {len(test):,} test images")
-        by_set = _score_sets(trained, chosen, predict)
-        return _results("generated", by_set, {"mean": corruptions.TYPES}, len(test))
+        by_set = {}
+        for kind, severity in multihost.progress_bar(chosen, unit="set"):
+            parts = []
+            for index, chunk in enumerate(test.chunks(_CHUNK_BYTES)):
+                pixels = corruptions.corrupt(
+                    to_pixels(chunk.inputs), kind, severity, seed=seed + (index << 32)
+                )
+                parts.append(trained.logits(chunk.replace(inputs=pixels)))
+            logits, name = np.concatenate(parts), f"{kind}_{severity}"
+            trained.save_logits(f"generated/{name}", logits, test, f"{fingerprint()}-{name}-{seed}")
+            by_set[kind, severity] = score_set(
+                logits, test.labels, trained.calibrator, keys.num_bins
+            )
+        summary = summarize(by_set, {"mean": corruptions.TYPES})
+        return prefixed("generated", {"examples_per_corruption": len(test), **summary})
 
     settings = keys.pick("corruption_types", "corruptions_size", "corruptions_seed")
     return Evaluation(name="generated", run=score, settings=settings)
@@ -128,26 +130,3 @@ def _chosen(keys: EvaluationConfig, available: list[SetName], origin: str) -> li
     return sorted(
         chosen, key=lambda set_name: (corruption_scores.ALL_TYPES.index(set_name[0]), set_name[1])
     )
-
-
-def _score_sets(
-    trained: TrainedModel,
-    chosen: list[SetName],
-    predict: Callable[[TrainedModel, SetName], tuple[np.ndarray, Examples]],
-) -> corruption_scores.BySet:
-    by_set = {}
-    for set_name in tqdm(
-        chosen, unit="set", leave=False, disable=None if multihost.is_first() else True
-    ):
-        logits, examples = predict(trained, set_name)
-        by_set[set_name] = corruption_scores.score_set(
-            logits, examples.labels, trained.calibrator, trained.scorer.num_bins
-        )
-    return by_set
-
-
-def _results(
-    family: str, by_set: corruption_scores.BySet, means: Mapping[str, Sequence[str]], size: int
-) -> Json:
-    summary = corruption_scores.summarize(by_set, means)
-    return scoring.prefixed(family, {"examples_per_corruption": size, **summary})

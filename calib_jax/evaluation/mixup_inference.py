@@ -26,7 +26,10 @@ def plan(keys: EvaluationConfig, method: MethodConfig, dtype: str) -> list[Evalu
         return []
     is_one_pass = keys.mixup_inference == "one_pass"
     name = "mixup_inference_one_pass" if is_one_pass else "mixup_inference"
-    concentration = keys.mixup_concentration or _training_concentration(method)
+    # By default, the concentration that the method trained with, or 1 if it has none.
+    method_keys = nested.flatten(method.to_dict())
+    trained_with = (value for key, value in method_keys if key.endswith("concentration"))
+    concentration = keys.mixup_concentration or next(trained_with, 1.0)
     run = functools.partial(_score, keys, concentration, dtype, name)
     settings = keys.pick("mixup_draws", "mixup_concentration")
     return [Evaluation(name=name, run=run, settings=settings)]
@@ -59,9 +62,3 @@ def _score(
         trained.save_logits(f"{split}_{name}", predicted.logits, splits[split], fingerprint)
     scores = trained.scorer.score_splits(predictions)
     return {key.replace("/", f"_{name}/"): value for key, value in scores.items()}
-
-
-def _training_concentration(method: MethodConfig) -> float:
-    """The concentration that the method trained with, or 1 if it has none."""
-    keys = nested.flatten(method.to_dict())
-    return next((value for key, value in keys if key.endswith("concentration")), 1.0)

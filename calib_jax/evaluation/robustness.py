@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 
 from calib_jax import attacks
 from calib_jax._jax import multihost, placement, platforms
 from calib_jax._jax.random_keys import step_key
 from calib_jax._utils.storage import Json
 from calib_jax.config.evaluation_keys import EvaluationConfig
-from calib_jax.data import Examples
 from calib_jax.data.run_data import RunData
 from calib_jax.data.splits import stratified_sample
 from calib_jax.data.statistics import require_unit_range
@@ -39,7 +39,18 @@ def plan(keys: EvaluationConfig, data: RunData) -> list[Evaluation]:
 
     def score(eps: float, trained: TrainedModel) -> Json:
         if not worst:
-            worst.update(_attack(keys, trained, test))
+            multihost.say(f"Attacking {len(test):,} test examples at eps {list(keys.attack_eps)}")
+            by_radius = worst_case_logits(
+                trained.classifier,
+                trained.variables,
+                trained.held_out.batches(test),
+                keys.attack_eps,
+                num_steps=keys.attack_steps,
+                restarts=keys.attack_restarts,
+                objectives=keys.attack_objectives,
+                between_steps=trained.held_out.stop.check,
+            )
+            worst.update(by_radius)
         trained.save_logits(f"test_pgd_{eps:g}", worst[eps], test)
         scores = trained.score(worst[eps], test.labels)
         if validation := trained.predictions.get("validation"):
@@ -56,22 +67,6 @@ def plan(keys: EvaluationConfig, data: RunData) -> list[Evaluation]:
         )
         for index, eps in enumerate(radii)
     ]
-
-
-def _attack(
-    keys: EvaluationConfig, trained: TrainedModel, test: Examples
-) -> dict[float, np.ndarray]:
-    multihost.say(f"Attacking {len(test):,} test examples at eps {list(keys.attack_eps)}")
-    return worst_case_logits(
-        trained.classifier,
-        trained.variables,
-        trained.held_out.batches(test),
-        keys.attack_eps,
-        num_steps=keys.attack_steps,
-        restarts=keys.attack_restarts,
-        objectives=keys.attack_objectives,
-        between_steps=trained.held_out.stop.check,
-    )
 
 
 def worst_case_logits(
@@ -123,7 +118,7 @@ def worst_case_logits(
         worst = logits_of(variables, batch.inputs)
         for eps in radii:
             worst = attack(index, batch, eps, worst) if eps else worst
-            rows, mask = placement.gather((worst, batch.mask))
+            rows, mask = multihost_utils.process_allgather((worst, batch.mask), tiled=True)
             parts[eps].append(rows[mask])
     return {eps: np.concatenate(rows) for eps, rows in parts.items()}
 

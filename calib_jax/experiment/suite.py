@@ -90,10 +90,8 @@ class Suite:
         config, may_reuse = self._config, self._may_reuse(results)
         results = self._without_incomparable(results)
         with user_reads.recording(self._opened):
-            clean = multihost.on_first(
-                lambda: clean_splits.score(
-                    config.evaluation, config.num_epochs, self.scorer, predictions, directory
-                )
+            clean = clean_splits.score(
+                config.evaluation, config.num_epochs, self.scorer, predictions, directory
             )
         last_epochs = {"last_epochs": config.evaluation.last_epochs}
         results = results.with_evaluation(
@@ -123,9 +121,10 @@ class Suite:
             config=config.scoring_sections(),
             metrics=results.metrics | {x.name: definitions.to_json(x) for x in described},
             user_code=self._user_code,
-            user_inputs=multihost.on_first(lambda: self._inputs(results, directory)),
+            user_inputs=self._inputs(results, directory),
         )
 
+    @multihost.first_host_only
     def _inputs(self, results: Results, run: RunWriter) -> Json:
         """Fingerprints of what the user's metrics and evaluations read, now or for kept results."""
         on_import = user_modules.opened_on_import(self._user_code)
