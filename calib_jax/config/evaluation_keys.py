@@ -63,7 +63,3 @@ class EvaluationConfig(Section):
     def references(self) -> list[str]:
         """Every `module:function` that scoring calls."""
         return [*self.metrics, *(name_and_arguments(entry)[0] for entry in self.custom)]
-
-    def kept_epochs(self, num_epochs: int) -> range:
-        """The epochs before the final one whose predictions are kept."""
-        return range(max(1, num_epochs + 1 - self.last_epochs), num_epochs)

@@ -221,11 +221,6 @@ class Config(TrainingConfig):
         )
 
     @property
-    def training(self) -> TrainingConfig:
-        """The top-level keys alone, as a section."""
-        return TrainingConfig(**{name: getattr(self, name) for name in self.defaults()})
-
-    @property
     def weights(self) -> str:
         """Which weights the run's results describe: "best", "averaged" or "last"."""
         if self.keep_best:
@@ -234,7 +229,8 @@ class Config(TrainingConfig):
 
     @property
     def earlier_kept_epochs(self) -> range:
-        return self.evaluation.kept_epochs(self.num_epochs)
+        """The epochs before the final one whose predictions are kept."""
+        return range(max(1, self.num_epochs + 1 - self.evaluation.last_epochs), self.num_epochs)
 
     def training_differences(self, other: "Config") -> list[str]:
         """Describes the differing keys that would make `other` train other weights."""

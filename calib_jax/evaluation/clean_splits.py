@@ -1,4 +1,4 @@
-"""The evaluation that every run has: the temperature, and the metrics on its held-out splits."""
+"""A run's results on its clean held-out splits: the temperature, metrics and uncertainties."""
 
 from collections.abc import Mapping
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from calib_jax._jax import multihost
 from calib_jax._utils.storage import Json
-from calib_jax.config.evaluation_keys import EvaluationConfig
 from calib_jax.data.dataset import SAMPLE_SIZE
+from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
+from calib_jax.evaluation.contract import Evaluation, TrainedModel
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.models.forward_pass import Variables
 from calib_jax.predictions.record import Predictions
@@ -23,19 +24,15 @@ _TOLERANCE_IN_FULL_PRECISION, _TOLERANCE = 0.001, 0.1
 
 @multihost.first_host_only
 def score(
-    keys: EvaluationConfig,
-    num_epochs: int,
-    scorer: Scorer,
-    final: Mapping[str, Predictions],
-    run: RunFiles,
+    scorer: Scorer, final: Mapping[str, Predictions], run: RunFiles, earlier_epochs: range | None
 ) -> Json:
-    """The final epoch's results, and their means over the last epochs if the config asks."""
+    """The final epoch's results and, unless `earlier_epochs` is None, their means with those."""
     results: Json = scorer.score_splits(final)
-    if keys.last_epochs == 1:
+    if earlier_epochs is None:
         return results
     by_epoch = [
         scorer.score_splits({split: run.load_predictions(split, epoch) for split in final})
-        for epoch in keys.kept_epochs(num_epochs)
+        for epoch in earlier_epochs
     ] + [results]
     means: Json = {
         key.removeprefix("test/"): np.mean([scores[key] for scores in by_epoch], axis=0).tolist()
@@ -49,6 +46,18 @@ def score(
     if BIASES in results:
         results[f"{BIASES}_last_epochs"] = [scores[BIASES] for scores in by_epoch]
     return results | prefixed("test_last_epochs", means)
+
+
+def plan_uncertainty(data: RunData, *, has_members: bool) -> list[Evaluation]:
+    """`has_members` is whether a prediction averages an ensemble or dropout samples."""
+    if not has_members or "test" not in data.splits:
+        return []
+
+    def means(trained: TrainedModel) -> Json:
+        measures = trained.test_uncertainties
+        return {f"test/{name}": values.mean(dtype=float) for name, values in measures.items()}
+
+    return [Evaluation(name="uncertainty", run=means, uses_calibration=False)]
 
 
 def require_unchanged_files(held_out: HeldOut, variables: Variables, run: StoredRun) -> None:

@@ -46,8 +46,8 @@ class HeldOut:
         per_dispatch = platforms.batches_per_dispatch(steps_per_dispatch)
         self._group_size = per_dispatch if per_dispatch > 1 else None
         self.stop = StopRequest()
-        self._plain_logits = Pass(classifier, data.mesh)
-        self._uncertainties = Pass(classifier, data.mesh, output=classifier.uncertainties)
+        self._plain_logits = Pass(classifier.logits, data.mesh)
+        self._uncertainties = Pass(classifier.uncertainties, data.mesh)
         self.sources = {
             name: self._source(data.splits[name]) for name in HELD_OUT_SPLITS if name in data.splits
         }

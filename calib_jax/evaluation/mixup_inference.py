@@ -49,13 +49,15 @@ def _score(
     partners = stratified_sample(splits["train"], room).decoded()
     pool: dict[str, Any] = {"pool": partners.inputs}
     if keys.mixup_inference == "one_pass":
-        pool["pool_logits"] = Pass(classifier, mesh)(trained.variables, held_out.batches(partners))
+        batches = held_out.batches(partners)
+        pool["pool_logits"] = Pass(classifier.logits, mesh)(trained.variables, batches)
     settings: Json = {"num_draws": keys.mixup_draws, "concentration": concentration}
 
     def infer(key: jax.Array, predict: Predict, batch: Batch, pool: dict[str, Any]) -> jax.Array:
         return mit.mixup_inference(key, predict, batch.inputs, **pool, **settings)
 
-    run = functools.partial(Pass(classifier, mesh, infer), shared=placement.replicate(pool, mesh))
+    shared = placement.replicate(pool, mesh)
+    run = functools.partial(Pass(classifier.logits, mesh, infer), shared=shared)
     predictions = held_out.predict(trained.variables, compute_logits=run)
     for split, predicted in predictions.items():
         fingerprint = predicted.fingerprint or ""

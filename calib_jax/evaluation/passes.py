@@ -13,33 +13,23 @@ from calib_jax._jax.placement import AXIS, REPLICATED, SHARDED
 from calib_jax._jax.random_keys import device_key, step_key
 from calib_jax.attacks import Predict
 from calib_jax.data.sources import BatchGroup
-from calib_jax.models import Classifier
 from calib_jax.models.forward_pass import Variables
 from calib_jax.types import Batch
 
 PerExample = Callable[[jax.Array, Predict, Batch, Any], Any]
 
 
-def _clean_logits(key: jax.Array, predict: Predict, batch: Batch, shared: Any) -> jax.Array:
+def _on_inputs(key: jax.Array, predict: Predict, batch: Batch, shared: Any) -> jax.Array:
     return predict(batch.inputs)
 
 
 class Pass:
-    """Maps `function(key, predict, batch, shared)` over batches. By default, the logits.
+    """Maps `function(key, predict, batch, shared)` over batches. By default, `predict`'s values.
 
-    `predict` is the classifier's logits, or else `output(variables, inputs)`.
+    `predict(inputs)` is `output(variables, inputs)`, such as a classifier's `logits`.
     """
 
-    def __init__(
-        self,
-        classifier: Classifier,
-        mesh: Mesh,
-        function: PerExample = _clean_logits,
-        *,
-        output: Callable[..., Any] | None = None,
-    ):
-        output = output or classifier.logits
-
+    def __init__(self, output: Callable[..., Any], mesh: Mesh, function: PerExample = _on_inputs):
         def run(variables: Variables, batch: Batch, index: jax.Array, shared: Any) -> Any:
             key = device_key(step_key(0, index, "evaluation"), AXIS)
             values = function(key, functools.partial(output, variables), batch, shared)

@@ -59,14 +59,14 @@ def build_classifier(
 ) -> Classifier:
     """`model` replaces the one that the config names."""
     model = model or from_config.build_model(config.model, len(dataset.class_names))
-    model = from_config.adapt_model(model, dataset, config.training, config.uncertainty)
+    model = from_config.adapt_model(model, dataset, config, config.uncertainty)
     return Classifier(
         model, num_samples=config.inference.samples, seed=config.seed, weights=config.weights
     )
 
 
 def build_schedule(config: Config, steps_per_epoch: int) -> optax.Schedule:
-    sections = config.schedule, config.training, config.averaging
+    sections = config.schedule, config, config.averaging
     return optimizers.build_schedule(*sections, config.optimizer.learning_rate, steps_per_epoch)
 
 

@@ -59,6 +59,10 @@ class Parts:
             shapes = from_config.variable_shapes(classifier, self.dataset.input_shape)
             if warning and forward_pass.count_stages(classifier.model, shapes) == 1:
                 self.warnings.append(warning)
+        if step_sizes.in_effect(section := config.method.to_dict()) != section:
+            self.warnings.append(
+                "total_step_size is unused, because step_size is a number. It needs step_size=None."
+            )
 
 
 def checked_method(config: Config, method: Method | None = None) -> Method:
@@ -79,11 +83,6 @@ def with_the_runs_defaults(config: Config, run: StoredRun) -> Config:
             "This run keeps the AutoLabel update that it began with, in place of today's default."
         )
     return kept
-
-
-def unused_key_warnings(config: Config) -> Iterator[str]:
-    if step_sizes.in_effect(section := config.method.to_dict()) != section:
-        yield "total_step_size is unused, because step_size is a number. It needs step_size=None."
 
 
 def require_same_training(run: StoredRun, config: Config, remedy: str) -> None:

@@ -20,7 +20,6 @@ from calib_jax.evaluation import (
     mixup_inference,
     ood_detection,
     robustness,
-    uncertainty,
     user_defined,
 )
 from calib_jax.evaluation.contract import Evaluation, TrainedModel
@@ -40,7 +39,7 @@ def _plan(config: Config, data: RunData) -> list[Evaluation]:
     keys = config.evaluation
     has_members = config.inference.samples > 1 or bool(config.uncertainty.name)
     return [
-        *uncertainty.plan(data, has_members=has_members),
+        *clean_splits.plan_uncertainty(data, has_members=has_members),
         *cost.plan(keys),
         *ood_detection.plan(keys, data, config.data.name),
         *corrupted_sets.plan(keys, data, config.data.name),
@@ -89,14 +88,12 @@ class Suite:
             raise DivergenceError("The trained network's output isn't finite on held-out data.")
         config, may_reuse = self._config, self._may_reuse(results)
         results = self._without_incomparable(results)
+        last_epochs = config.evaluation.last_epochs
+        earlier_epochs = config.earlier_kept_epochs if last_epochs > 1 else None
         with user_reads.recording(self._opened):
-            clean = clean_splits.score(
-                config.evaluation, config.num_epochs, self.scorer, predictions, directory
-            )
-        last_epochs = {"last_epochs": config.evaluation.last_epochs}
-        results = results.with_evaluation(
-            clean_splits.NAME, self._shared_settings() | last_epochs, clean
-        )
+            clean = clean_splits.score(self.scorer, predictions, directory, earlier_epochs)
+        settings = self._shared_settings() | {"last_epochs": last_epochs}
+        results = results.with_evaluation(clean_splits.NAME, settings, clean)
         trained = TrainedModel(
             classifier=held_out.classifier,
             variables=variables,
@@ -109,9 +106,8 @@ class Suite:
             save=directory.write_predictions if config.evaluation.save_logits else None,
         )
         for evaluation in self._evaluations:
-            settings = self._shared_settings(evaluation.uses_calibration) | plain(
-                evaluation.settings
-            )
+            settings = self._shared_settings(evaluation.uses_calibration)
+            settings |= plain(evaluation.settings)
             if not (may_reuse and results.is_current(evaluation.name, settings)):
                 with user_reads.recording(self._opened):
                     values = _storable(evaluation.name, evaluation.run(trained))

@@ -84,7 +84,7 @@ def train(
         finished = stored if stored and stored.is_finished else None
         if finished and not (data or preflight.names_other_data(finished, data_dir)):
             return _already_finished(finished, config)
-        requirements.require_even_shards(config.training, method, placement.all_devices().size)
+        requirements.require_even_shards(config, method, placement.all_devices().size)
         ancestry = lineage.Lineage(data, data_dir)
         inherited = ancestry.seen_by(origins.earlier_runs(), stored)
         run_data = assembly.build_data(
@@ -115,7 +115,6 @@ def train(
             stack.enter_context(writer.create(origins.run, run_data.history_record()))
         multihost.say(text.opening(config, parts.dataset, trainer.variables, writer.path))
         multihost.warn([*environment.unused_gpu_warnings(), *parts.warnings])
-        multihost.warn(preflight.unused_key_warnings(config))
         if stored:
             trainer.resume()
             preflight.require_kept_epochs(writer, config, len(trainer.history))
@@ -181,7 +180,7 @@ def _trainer(
         )
     loop = assembly.build_loop(config, method, held_out, dataset, is_fresh=is_fresh)
     kept_epochs, is_swa = config.earlier_kept_epochs, config.averaging.name == "swa"
-    return Epochs(config.training, loop, *shared, kept_epochs=kept_epochs, is_swa=is_swa)
+    return Epochs(config, loop, *shared, kept_epochs=kept_epochs, is_swa=is_swa)
 
 
 def _claim(writer: RunWriter, config: Config, stack: contextlib.ExitStack) -> StoredRun | None:

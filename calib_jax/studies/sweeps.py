@@ -151,7 +151,7 @@ class Sweep:
 
     def _try(self, run: Run, config: Config, data: RunData) -> None:
         stored, method = find_run(self._folder(run)), preflight.checked_method(config)
-        requirements.require_even_shards(config.training, method, data.mesh.size)
+        requirements.require_even_shards(config, method, data.mesh.size)
         parts = preflight.Parts(config, method, None, data, stored)
         if self.plan.study.variants[run.variant].select and "validation" not in data.splits:
             raise InputError("Selection needs a validation set. Raise data.validation_size.")

@@ -43,7 +43,7 @@ class Finisher:
         held_out, variables = self._held_out, placement.replicate(variables, self._mesh)
         if name not in self._passes:
             output = functools.partial(held_out.classifier.recorded, name=name)
-            self._passes[name] = Pass(held_out.classifier, self._mesh, output=output)
+            self._passes[name] = Pass(output, self._mesh)
         for chunk in held_out.data.splits[split].chunks(_CHUNK_BYTES):
             yield self._passes[name](variables, held_out.batches(chunk))
 

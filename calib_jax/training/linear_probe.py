@@ -91,7 +91,7 @@ class LinearProbe:
 
     def _features(self) -> dict[str, np.ndarray]:
         held_out, mesh = self._held_out, self._held_out.data.mesh
-        compute = Pass(held_out.classifier, mesh, output=held_out.classifier.features)
+        compute = Pass(held_out.classifier.features, mesh)
         variables, features = placement.replicate(self.variables, mesh), {}
         for name, examples in held_out.data.splits.items():
             multihost.say(f"Computing the features of {len(examples):,} {name} examples")

@@ -101,7 +101,7 @@ def test_every_example_is_evaluated_exactly_once(size, batch_size, devices):
 
     mesh = mesh_of(devices)
     batches = DeviceEvaluationSource(numbered(size), 2, mesh).batches(batch_size)
-    seen = Pass(Classifier(Perceptron(2)), mesh, nan_in_the_padding)({}, batches)
+    seen = Pass(Classifier(Perceptron(2)).logits, mesh, nan_in_the_padding)({}, batches)
     np.testing.assert_array_equal(seen, np.arange(size))
 
 
