@@ -79,7 +79,10 @@ def parse_flags(argv: Sequence[str], description: str | None = None) -> list[str
     try:
         words = FLAGS.read_flags_from_files(list(argv[1:]))
         if _HELP_FLAGS.intersection(words):
-            _print_help(description or sys.modules["__main__"].__doc__ or "")
+            description = description or sys.modules["__main__"].__doc__ or ""
+            sections = [description.strip(), FLAGS.module_help(__name__), FLAGS.main_module_help()]
+            footer = "\n--helpfull also lists absl's and JAX's flags."
+            print(*filter(None, sections), footer, sep="\n")
             sys.exit(0)
         if any(re.match(r"--?((no)?jax|helpfull|helpxml)", word) for word in words):
             _define_jax_flags()
@@ -147,11 +150,6 @@ def _train_or_evaluate(words: Sequence[str], adjust: Callable[["ConfigDict"], No
         experiment.evaluate_run(FLAGS.output_dir, config, **data)
     else:
         experiment.train(config, FLAGS.output_dir or _new_folder(str(name)), **data)
-
-
-def _print_help(description: str) -> None:
-    sections = [description.strip(), FLAGS.module_help(__name__), FLAGS.main_module_help()]
-    print(*filter(None, sections), "\n--helpfull also lists absl's and JAX's flags.", sep="\n")
 
 
 def _define_jax_flags() -> None:

@@ -40,11 +40,7 @@ def _refuse_unknown_keys(values: Json, declared: Json) -> None:
     for path in paths:
         if path not in declared and path not in arguments:
             known = list(dict.fromkeys([*declared, *arguments]))
-            raise InputError(f"Unknown config key {path!r}. {_suggest_keys(path, known)}")
-
-
-def _suggest_keys(path: str, known: list[str]) -> str:
-    name = path.rpartition(".")[2]
-    if elsewhere := [key for key in known if key.rpartition(".")[2] == name]:
-        return f"Did you mean {' or '.join(map(repr, elsewhere))}?"
-    return checks.suggestion(path, known)
+            advice, name = checks.suggestion(path, known), path.rpartition(".")[2]
+            if elsewhere := [key for key in known if key.rpartition(".")[2] == name]:
+                advice = f"Did you mean {' or '.join(map(repr, elsewhere))}?"
+            raise InputError(f"Unknown config key {path!r}. {advice}")

@@ -22,7 +22,6 @@ from calib_jax.models import Classifier, from_config
 from calib_jax.runs.data_record import DataRecord
 from calib_jax.runs.stored_run import StoredRun
 from calib_jax.training import optimizers, requirements
-from calib_jax.training.fine_tuning import for_fine_tuning
 from calib_jax.training.loop import Loop
 from calib_jax.training.state import init_state
 from calib_jax.types import Method
@@ -80,7 +79,7 @@ def build_loop(
     optimizer = optimizers.build_optimizer(
         config.optimizer, build_schedule(config, order.steps_per_epoch)
     )
-    optimizer = for_fine_tuning(
+    optimizer = optimizers.for_fine_tuning(
         optimizer, config.optimizer.backbone_rate_factor, model, dataset.input_shape
     )
     info = data_info(data.splits["train"], len(data.class_names), method.needs)

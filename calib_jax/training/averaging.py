@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from calib_jax.config.sections import AveragingConfig
 from calib_jax.training.state import TrainState
@@ -44,15 +43,3 @@ def with_averaging(step: Step, config: AveragingConfig, steps_per_epoch: int) ->
 def epochs_before_swa(config: AveragingConfig, num_epochs: int | jax.Array) -> jax.Array:
     """SWA averages the ends of all later epochs, and so at least the last."""
     return jnp.minimum(jnp.round(config.start_fraction * num_epochs), num_epochs - 1).astype(int)
-
-
-def with_swa_rate(
-    schedule: optax.Schedule, rate: float, warmup_steps: int, start: jax.Array
-) -> optax.Schedule:
-    """Follows a schedule down to SWA's rate, and holds that rate from the step `start`."""
-
-    def held(step: jax.Array) -> jax.Array:
-        before = jnp.where(step < warmup_steps, schedule(step), jnp.maximum(schedule(step), rate))
-        return jnp.where(step < start, before, rate)
-
-    return held

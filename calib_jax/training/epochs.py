@@ -1,5 +1,6 @@
 """Takes a run through its epochs, from its start or from its last checkpoint."""
 
+import contextlib
 import copy
 import dataclasses
 import time
@@ -91,7 +92,7 @@ class Epochs:
         seconds = self._config.checkpoint_seconds if multihost.is_first() else None
         with (
             checkpoints.Writer(self._run.checkpoints, seconds) as writer,
-            Progress(int(self._loop.state.num_steps), self.step) as progress,
+            contextlib.closing(Progress(int(self._loop.state.num_steps), self.step)) as progress,
         ):
             try:
                 while len(self.history) < self._config.num_epochs:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -16,6 +17,9 @@ from calib_jax.config.sections import (
     ScheduleConfig,
     TrainingConfig,
 )
+from calib_jax.models import Classifier, from_config
+from calib_jax.models.classifier import head_path
+from calib_jax.models.network import frozen_parts
 from calib_jax.training import averaging
 
 
@@ -84,6 +88,39 @@ def build_optimizer(
     return OPTIMIZERS.build("optimizer", section.name, section.arguments, supplied=supplied)
 
 
+def for_fine_tuning(
+    optimizer: optax.GradientTransformation,
+    backbone_rate_factor: float,
+    model: nn.Module,
+    input_shape: list[int],
+) -> optax.GradientTransformation:
+    """Makes an optimiser skip frozen stages, and move the backbone more slowly than the head."""
+    frozen, factor = frozen_parts(model), backbone_rate_factor
+    if not frozen and factor == 1:
+        return optimizer
+    shapes = from_config.variable_shapes(Classifier(model), input_shape)
+    paths = {tuple(path) for path, _ in jax.tree.leaves_with_path(shapes["params"])}
+
+    def mask(is_chosen: Callable[[tuple[str, ...]], bool]) -> Callable[[Any], Any]:
+        """The optimiser is also given a method's own parameters, and none of those is chosen."""
+        return lambda tree: jax.tree.map_with_path(
+            lambda path, _: path in paths and is_chosen(tuple(x.key for x in path)), tree
+        )
+
+    if factor != 1:
+        head = head_path(model, shapes, input_shape, "optimizer.backbone_rate_factor")
+        in_backbone = mask(lambda path: path[: len(head)] != head)
+        optimizer = optax.chain(optimizer, optax.masked(optax.scale(factor), in_backbone))
+    if not frozen:
+        return optimizer
+    # Nothing reads a frozen stage's gradient, so the compiler never computes it.
+    is_frozen = mask(lambda path: path[0] in frozen)
+    return optax.partition(
+        {"trained": optimizer, "frozen": optax.set_to_zero()},
+        lambda tree: jax.tree.map(lambda x: "frozen" if x else "trained", is_frozen(tree)),
+    )
+
+
 def build_schedule(
     section: ScheduleConfig,
     config: TrainingConfig,
@@ -122,7 +159,15 @@ def build_schedule(
     if swa.name != "swa" or swa.rate_factor is None:
         return schedule
     start = averaging.epochs_before_swa(swa, config.num_epochs) * steps_per_epoch
-    return averaging.with_swa_rate(schedule, swa.rate_factor * peak, warmup_steps, start)
+    swa_rate = swa.rate_factor * peak
+
+    def with_swa_rate(step: jax.Array) -> jax.Array:
+        """Follows the schedule down to SWA's rate, and holds that rate from the step `start`."""
+        rate = schedule(step)
+        before = jnp.where(step < warmup_steps, rate, jnp.maximum(rate, swa_rate))
+        return jnp.where(step < start, before, swa_rate)
+
+    return with_swa_rate
 
 
 def _outside_norm_layers(params: Any, in_norm_layer: bool = False) -> Any:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 from tqdm import tqdm
 
@@ -18,10 +18,7 @@ class Progress:
         # The mean rate since the start, so that the work between epochs counts in the time left.
         self._bar = multihost.progress_bar(total=len(self._steps), unit="step", smoothing=0)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self._bar.close()
 
     def advance(self) -> None:

@@ -39,17 +39,12 @@ def render(run: StoredRun, predictions: Mapping[str, Predictions], data: RunData
     errors = []
     plots_of_split: Iterable[tuple[str, Figure]] = ()
     if split:
-        panels = {"Raw": (probs := softmax(predictions[split].logits))}
+        shown = predictions[split]
+        panels = {"Raw": (probs := softmax(shown.logits))}
         if calibrator := calibrator_of(values):
-            probs = panels["After temperature scaling"] = calibrator.apply(
-                predictions[split].logits
-            )
-        errors = mistakes.most_confident(
-            predictions[split], probs, data.splits[split], data.file_names(split)
-        )
-        plots_of_split = _held_out_figures(
-            predictions[split], panels, config["evaluation"]["num_bins"]
-        )
+            probs = panels["After temperature scaling"] = calibrator.apply(shown.logits)
+        errors = mistakes.most_confident(shown, probs, data.splits[split], data.file_names(split))
+        plots_of_split = _held_out_figures(shown, panels, config["evaluation"]["num_bins"])
     figures = itertools.chain(
         plots_of_split,
         _severity_curves(values),
@@ -122,9 +117,7 @@ def _probe_curves(history: Sequence[Json], names: list[str]) -> Iterator[tuple[s
         size = len(history[0][key])
         ax.set_prop_cycle(color=matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, size)))
         lines = _plot_by_epoch(ax, history, key)
-        labels = (
-            list(map(printable, names)) if len(names) == size else [str(i) for i in range(size)]
-        )
+        labels = list(map(printable, names) if len(names) == size else map(str, range(size)))
         every = -(-size // _MAX_LEGEND_ENTRIES)
         figure.legend(
             lines[::every],
