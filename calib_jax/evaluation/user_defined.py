@@ -18,7 +18,17 @@ _RESERVED_NAMES = ("test", "validation", "calibration", "train", "test_last_epoc
 
 
 def plan(keys: EvaluationConfig) -> list[Evaluation]:
-    return [_build(*name_and_arguments(entry)) for entry in keys.to_dict()["custom"]]
+    evaluations = []
+    for reference, arguments in map(name_and_arguments, keys.to_dict()["custom"]):
+        evaluation = _EVALUATIONS.build("evaluation.custom", reference, arguments)
+        if not evaluation.name or evaluation.name in _RESERVED_NAMES:
+            raise InputError(
+                f"evaluation.custom: {reference!r} calls its evaluation {evaluation.name!r}, which "
+                "would mix its results with a split's. Give it another name."
+            )
+        settings = {**evaluation.settings, "factory": reference, "arguments": arguments}
+        evaluations.append(dataclasses.replace(evaluation, settings=settings))
+    return evaluations
 
 
 def load_metrics(references: Sequence[str]) -> tuple[Metric, ...]:
@@ -52,14 +62,3 @@ def _as_metric(reference: str, found: Any) -> Metric:
     name = reference.replace(":", ".").rpartition(".")[2]
     is_ours = reference.startswith("calib_jax.") and name in METRICS
     return Metric(name, function=found, **(definitions.to_json(METRICS[name]) if is_ours else {}))
-
-
-def _build(reference: str, arguments: dict[str, Any]) -> Evaluation:
-    evaluation = _EVALUATIONS.build("evaluation.custom", reference, arguments)
-    if not evaluation.name or evaluation.name in _RESERVED_NAMES:
-        raise InputError(
-            f"evaluation.custom: {reference!r} calls its evaluation {evaluation.name!r}, which "
-            "would mix its results with a split's. Give it another name."
-        )
-    settings = {**evaluation.settings, "factory": reference, "arguments": arguments}
-    return dataclasses.replace(evaluation, settings=settings)

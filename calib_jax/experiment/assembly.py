@@ -76,9 +76,8 @@ def build_loop(
     model, data = held_out.classifier.model, held_out.data
     order = data.training_order(config.batch_size, config.seed, "partner" in method.needs)
     num_steps = config.num_epochs * order.steps_per_epoch
-    optimizer = optimizers.build_optimizer(
-        config.optimizer, build_schedule(config, order.steps_per_epoch)
-    )
+    schedule = build_schedule(config, order.steps_per_epoch)
+    optimizer = optimizers.build_optimizer(config.optimizer, schedule)
     optimizer = optimizers.for_fine_tuning(
         optimizer, config.optimizer.backbone_rate_factor, model, dataset.input_shape
     )
@@ -107,9 +106,6 @@ def build_loop(
         mesh=data.mesh,
         source=data.training_source(order, num_steps),
         validation=held_out.sources.get("validation"),
-        micro_batch_size=config.micro_batch_size,
+        config=config,
         averaging=config.averaging,
-        steps_per_dispatch=config.steps_per_dispatch,
-        slices_at_once=config.slices_at_once,
-        sam_rho=config.sam_rho,
     )

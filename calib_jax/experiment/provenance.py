@@ -1,7 +1,6 @@
 """Records what a run is made from: its config and data, and the code, files and runs it reads."""
 
 import collections
-import contextlib
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -109,12 +108,6 @@ class Provenance:
         if latest != self.run:
             self.run = latest
             writer.update(latest)
-
-
-@contextlib.contextmanager
-def tracking(config: Config, output_dir: epath.Path) -> Iterator[Provenance]:
-    with user_reads.recording() as opened:
-        yield Provenance(config, output_dir, opened)
 
 
 def change_warnings(run: StoredRun, config: Config) -> Iterator[str]:

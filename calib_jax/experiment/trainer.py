@@ -74,7 +74,8 @@ def train(
 
     with contextlib.ExitStack() as stack:
         warnings = stack.enter_context(collecting_warnings())
-        origins = stack.enter_context(provenance.tracking(config, writer.path))
+        opened = stack.enter_context(user_reads.recording())
+        origins = provenance.Provenance(config, writer.path, opened)
         method = preflight.checked_method(config, method)
         callbacks = [on_epoch] if on_epoch else []
         if config.on_epoch:

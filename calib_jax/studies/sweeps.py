@@ -22,7 +22,7 @@ from etils import epath
 from calib_jax import experiment
 from calib_jax._utils import storage, tracebacks
 from calib_jax._utils.text import notify, printable, say, warn
-from calib_jax.config import user_modules
+from calib_jax.config import user_modules, user_reads
 from calib_jax.config.sections import Config
 from calib_jax.config.validation import freeze
 from calib_jax.data.run_data import RunData
@@ -145,7 +145,8 @@ class Sweep:
         if stored:
             inherited = lineage.inherited_by(stored)
         else:
-            with provenance.tracking(config, self._folder(run)) as origins:
+            with user_reads.recording() as opened:
+                origins = provenance.Provenance(config, self._folder(run), opened)
                 inherited = lineage.Lineage(None, self.data_dir).seen_by(origins.earlier_runs())
         return build_data(config, stored, inherited, None, None, self.data_dir, self.download_data)
 

@@ -4,12 +4,14 @@ So they hold no sharding, and open on any devices. Orbax's CheckpointManager is 
 JAX's preemption service with numbers of its own, which would put that one process out of step.
 """
 
+import contextlib
 import json
+import re
 import time
 import zlib
 from collections.abc import Mapping
 from concurrent import futures
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
@@ -27,22 +29,20 @@ from calib_jax.runs.stored_run import StoredRun
 Items = Mapping[str, Any]  # trees of NumPy arrays, by name
 NUM_KEPT = 3
 _FORMAT_VERSION = 1
+_CHECKPOINT_NAME = re.compile(r"\d+((\..*)?\.orbax-checkpoint-tmp.*)?")  # done, or being written
 
 
 class _DamagedError(InputError):
     pass
 
 
-class Writer:
+class Writer(contextlib.AbstractContextManager["Writer"]):
     """Saves in the background. Leaving its `with` block waits for the last save."""
 
     def __init__(self, folder: epath.Path, seconds: float | None):
         self._folder, self._seconds, self._last = folder, seconds, time.monotonic()
         self._thread = futures.ThreadPoolExecutor(1)
         self._saving: futures.Future[None] | None = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         with self._thread:
@@ -181,11 +181,8 @@ def _checkpointer() -> ocp.Checkpointer:
 
 def _remove_unfinished(folder: epath.Path) -> list[str]:
     complete = {str(step) for step in saved_steps(folder)}
-    paths = folder.iterdir() if folder.exists() else []
-    names = [
-        p.name for p in paths if p.name.partition(".")[0].isdecimal() and p.name not in complete
-    ]
-    names = [name for name in names if name.isdecimal() or ".orbax-checkpoint-tmp" in name]
+    names = [path.name for path in folder.iterdir()] if folder.exists() else []
+    names = [x for x in names if _CHECKPOINT_NAME.fullmatch(x) and x not in complete]
     for name in names:
         _delete(folder / name)
     return names

@@ -17,7 +17,7 @@ from jax.sharding import Mesh
 from calib_jax._jax import placement, platforms
 from calib_jax._jax.placement import AXIS, REPLICATED, SHARDED
 from calib_jax._utils.storage import Json
-from calib_jax.config.sections import AveragingConfig
+from calib_jax.config.sections import AveragingConfig, TrainingConfig
 from calib_jax.data.sources import (
     BatchGroup,
     DeviceTrainingSource,
@@ -57,28 +57,27 @@ class Loop:
         mesh: Mesh,
         source: TrainingSource,
         validation: EvaluationSource | None,
-        micro_batch_size: int | None = None,
+        config: TrainingConfig | None = None,
         averaging: AveragingConfig | None = None,
-        steps_per_dispatch: int | None = None,
-        slices_at_once: int | None = None,
-        sam_rho: float = 0.0,
     ):
+        config = config or TrainingConfig()
         self.state, self.sums, self.source, self._mesh = state, EpochSums(), source, mesh
         self.set_state(placement.to_host(state))
         self._validation, self._num_probes = validation, method.num_probes
-        self._passes_per_dispatch = platforms.batches_per_dispatch(steps_per_dispatch)
+        self._passes_per_dispatch = platforms.batches_per_dispatch(config.steps_per_dispatch)
         self.steps_per_dispatch, steps_per_epoch = 1, source.order.steps_per_epoch
         if isinstance(source, DeviceTrainingSource):
             self.steps_per_dispatch = platforms.steps_per_dispatch(
-                steps_per_dispatch, steps_per_epoch
+                config.steps_per_dispatch, steps_per_epoch
             )
         example = source.batch(0)
         source.close()
         batch_size, num_classes = example.targets.shape
-        self._measured_at_once = min(batch_size, mesh.size * (micro_batch_size or batch_size))
+        slice_size = config.micro_batch_size or batch_size
+        self._measured_at_once = min(batch_size, mesh.size * slice_size)
 
-        slicing = {"micro_batch_size": micro_batch_size, "slices_at_once": slices_at_once}
-        step = make_train_step(model, method, optimizer, axis_name=AXIS, sam_rho=sam_rho, **slicing)
+        options = config.pick("micro_batch_size", "slices_at_once", "sam_rho")
+        step = make_train_step(model, method, optimizer, axis_name=AXIS, **options)
         self._device_step = with_averaging(step, averaging or AveragingConfig(), steps_per_epoch)
         # The inner jit lets the check below, and each length of loop, share one trace.
         self._mapped_step = jax.jit(self.make_step())

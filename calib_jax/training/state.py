@@ -85,11 +85,10 @@ def init_state(
     Returns:
       The state before the first step.
     """
-    example = jax.ShapeDtypeStruct((1, *data_info.input_shape), jnp.float32)
 
     @jax.jit
     def initialize(seed: jax.Array) -> tuple[Any, Variables, Any]:
-        inputs = jnp.zeros(example.shape, example.dtype)
+        inputs = jnp.zeros((1, *data_info.input_shape), jnp.float32)
         variables = dict(model.init(step_key(seed, 0, "init"), inputs, train=False))
         shape = jax.eval_shape(lambda: predict(model, variables, inputs)).shape
         if shape != (1, data_info.num_classes):

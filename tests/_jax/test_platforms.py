@@ -25,6 +25,7 @@ from calib_jax import Batch, DataInfo, methods, models
 from calib_jax._jax import placement, platforms
 from calib_jax.cli import main
 from calib_jax.config.method_factories import build_method
+from calib_jax.config.sections import TrainingConfig
 from calib_jax.data import from_arrays
 from calib_jax.data.order import TrainingOrder
 from calib_jax.data.sources import DeviceEvaluationSource, DeviceTrainingSource, TrainingView
@@ -130,7 +131,7 @@ def test_an_epoch_of_350_steps_makes_few_dispatches_and_transfers(monkeypatch):
         mesh=mesh,
         source=DeviceTrainingSource(train, 2, mesh, order, TrainingView()),
         validation=DeviceEvaluationSource(train, 2, mesh),
-        steps_per_dispatch=50,
+        config=TrainingConfig(steps_per_dispatch=50),
     )
     loop.train_epoch(), loop.adapt(), calls.clear()
     monkeypatch.setattr(jax, "device_get", counted("transfers", jax.device_get))
