@@ -13,6 +13,7 @@ from calib_jax import metrics
 from calib_jax._utils.storage import Json
 from calib_jax.audit import analysis, decisions, groups
 from calib_jax.audit.request import Settings
+from calib_jax.metrics.outcomes import reaches
 from calib_jax.metrics.statistics import significance
 from calib_jax.metrics.statistics.assessment import Assessment
 from calib_jax.predictions.record import Predictions
@@ -85,7 +86,7 @@ def _coverage(
     )
     ends = {name: [x.low, x.high] for name, x in found.items()}
     if part.is_binary:
-        is_called = decisions.is_called_positive(part.values, 1, _THRESHOLD)
+        is_called = reaches(part.values[:, 1], _THRESHOLD)
         record = decisions.measure(part, is_called, _SETTINGS.level, whole)
         ends |= {name: record[f"{name}_interval"] for name in decisions.RATES}
     return dict.fromkeys(certain, True) | {

@@ -16,7 +16,6 @@ from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import ratio
 from calib_jax.metrics.statistics import significance
 from calib_jax.metrics.statistics.assessment import Assessment, assess
-from calib_jax.metrics.statistics.class_tests import ClassCounts
 from calib_jax.metrics.statistics.dependence import heaviest_class
 from calib_jax.metrics.statistics.sample import Sample
 from calib_jax.predictions.record import Predictions, numbered
@@ -48,7 +47,6 @@ def measure(
     predictions: Predictions,
     assessed: Assessment,
     settings: Settings,
-    prefix: str = "",
     whole: Predictions | None = None,
 ) -> Json:
     """Each metric and its interval, the noise floor, and the verdict."""
@@ -69,38 +67,7 @@ def measure(
     }
     if assessed.positive:
         record["positive_class_noise_floor"] = assessed.positive.floor
-    return {prefix + name: value for name, value in record.items()}
-
-
-def bias_advice(
-    after: Predictions, assessed: Assessment, fitted_on: Predictions | None, settings: Settings
-) -> str | None:
-    """What to do if a temperature leaves a class's mean probability off its frequency.
-
-    `after` and `fitted_on` are both scaled by that temperature.
-    """
-    mismatch = assessed.overall
-    if not (assessed.miscalibrated and mismatch and mismatch.p_value <= 1 - settings.level):
-        return None
-    was_in_the_fit = True
-    if fitted_on and fitted_on.sample.probs:
-        counts = ClassCounts(fitted_on.sample.probs, fitted_on.labels, fitted_on.sample.design)
-        in_fit = counts.worst_overall(np.array([mismatch.class_index]))
-        gaps = [x.mean_probability - x.frequency for x in (mismatch, in_fit)]
-        was_in_the_fit = gaps[1] / gaps[0] > 0.5
-    return verdicts.bias_advice(mismatch, after.class_names, was_in_the_fit)
-
-
-def compare(a: Predictions, b: Predictions, settings: Settings, prefix: str = "") -> Json:
-    comparisons = significance.compare_samples(a.sample, b.sample, None, **vars(settings))
-    return {prefix + name: comparison._asdict() for name, comparison in comparisons.items()}
-
-
-def absent_classes(held_out: Predictions) -> list[str]:
-    if not held_out.has_classes:
-        return []
-    counts = np.bincount(held_out.labels, minlength=len(held_out.class_names))
-    return [held_out.class_names[k] for k in np.flatnonzero(counts == 0)]
+    return record
 
 
 def fit_calibrator(
@@ -114,7 +81,7 @@ def fit_calibrator(
             f"A {kind} calibrator needs every class's logit or probability, not the top label's "
             f"alone. Use `calibrator` with one of {', '.join(_CURVES)}."
         )
-    if kind == "vector" and (absent := absent_classes(held_out)):
+    if kind == "vector" and (absent := held_out.absent_classes()):
         raise InputError(
             f"Vector scaling needs examples of every class, and {held_out.name} has none of "
             f"{listed(absent)}. Use more data, or another `calibrator`."
@@ -193,11 +160,6 @@ def calibrated_probs(predictions: Predictions, calibrator: Calibrator | None) ->
             rows = slice(start, start + step)
             probs[rows] = calibrator.apply(**{predictions.form: predictions.values[rows]})
     return probs
-
-
-def describe(calibrator: Calibrator) -> Json:
-    fields = {name: getattr(calibrator, name, None) for name in ("temperature", "converged")}
-    return {"calibrator": calibrator.kind, **{k: x for k, x in fields.items() if x is not None}}
 
 
 def selection(predictions: Predictions, cutoff: Cutoff) -> Json:

@@ -7,10 +7,10 @@ from typing import Any
 from calib_jax._utils import checks, output_files
 from calib_jax._utils.text import warn
 from calib_jax.audit.findings import Findings, audit
+from calib_jax.audit.readers import as_source
 from calib_jax.audit.reports import paragraphs
 from calib_jax.audit.request import Request, Settings
 from calib_jax.calibrators import Calibrator
-from calib_jax.predictions.readers.in_memory import as_source
 from calib_jax.predictions.readers.options import ReadOptions
 
 

@@ -1,7 +1,5 @@
 """Each class's own results, and what the classes are mistaken for."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from calib_jax._utils.storage import Json
@@ -54,7 +52,7 @@ def confusions(predictions: Predictions) -> Json:
 
 def failing_classes(
     predictions: Predictions, among: np.ndarray, is_wrong: np.ndarray, rate: float, level: float
-) -> Sequence[int]:
+) -> list[str]:
     """The classes whose error rate among some rows is clearly far above `rate`, worst first."""
     size, weights = len(predictions.class_names), predictions.counts * among
     clusters = predictions.sample.clusters
@@ -71,7 +69,8 @@ def failing_classes(
         return bool(two_sided[0] / 2 * np.count_nonzero(total) <= 1 - level)
 
     worst_first = np.argsort(-error, kind="stable").tolist()
-    return [k for k in worst_first if error[k] > min(2 * rate, rate + 0.2) and is_clear(k)]
+    failing = [k for k in worst_first if error[k] > min(2 * rate, rate + 0.2) and is_clear(k)]
+    return [predictions.class_names[k] for k in failing]
 
 
 def _records(predictions: Predictions, num_bins: int, cutoff: Cutoff | None) -> list[Json]:

@@ -11,10 +11,11 @@ import numpy as np
 from calib_jax._utils import output_files
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import class_list, listed, notify, warn
-from calib_jax.audit import analysis, calibration, decisions, readers
+from calib_jax.audit import analysis, calibration, readers
 from calib_jax.calibrators import Calibrator, Temperature
 from calib_jax.errors import InputError
-from calib_jax.predictions.readers import column_names, single_score
+from calib_jax.metrics.outcomes import reaches
+from calib_jax.predictions.readers import column_names, plausibility
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.readers.unlabelled import read_unlabelled
 from calib_jax.predictions.record import COLUMN_PREFIX, Predictions
@@ -39,7 +40,7 @@ def apply(calibrator_file: Path, source: Path, options: ReadOptions) -> dict[str
     is_single = len(used) == 1 and not table.columns[used[0]].is_wide
     is_clear = calibrator.class_names or options.prob_columns
     if is_single and raw.form == "probs" and analysis.is_top_label(calibrator) and not is_clear:
-        raise single_score.ambiguity(table, used)
+        raise plausibility.ambiguous_score(table, used)
     added = _new_columns(raw, calibrator)
     columns = _kept_columns(table, len(raw.values), used, added) | added
     warn(raw.reading.warnings)
@@ -82,7 +83,7 @@ def _new_columns(raw: Predictions, calibrator: Calibrator) -> dict[str, Any]:
         return added
     if (threshold := calibrator.decision_threshold) is not None:
         positive = calibrator.positive_class
-        is_called = decisions.is_called_positive(probs, positive, threshold)
+        is_called = reaches(probs[:, positive], threshold)
         added["decision"] = names[np.where(is_called, positive, 1 - positive)]
     if calibrator.prediction_sets:
         sets = calibrator.prediction_sets.sets(probs)

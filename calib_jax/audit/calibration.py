@@ -8,10 +8,10 @@ import numpy as np
 from calib_jax import calibrators
 from calib_jax._utils.storage import Json
 from calib_jax.audit import analysis, decisions, overlap, prediction_sets, priors, shared_rows
+from calib_jax.audit.held_out_rows import split_rows
 from calib_jax.audit.priors import Prior
 from calib_jax.audit.readers import FittingData
 from calib_jax.audit.request import Request, Settings
-from calib_jax.audit.splits import split_rows
 from calib_jax.calibrators import Calibrator
 from calib_jax.errors import InputError
 from calib_jax.label_shift import PriorShift
@@ -92,8 +92,10 @@ def fit(
         )
     if isinstance(target, dict):
         everything = as_deployed(held_out.predictions)
-        probs = analysis.calibrated_probs(everything, calibrator)
-        extras["decision_threshold"] = decisions.fit(everything, probs, target)
+        probs = analysis.calibrated_probs(everything, calibrator)[:, everything.positive]
+        extras["decision_threshold"] = calibrators.fit_decision_threshold(
+            probs, everything.labels == everything.positive, **target, weights=everything.weights
+        )
         result.record["decision_target"] = target
     result.calibrator, result.fitted_on = dataclasses.replace(calibrator, **extras), rows
     result.decision_threshold = extras["decision_threshold"]

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from calib_jax._utils.storage import Json
-from calib_jax.audit import analysis, readers, splits
+from calib_jax.audit import analysis, readers
 from calib_jax.audit.request import Settings
 from calib_jax.calibrators import Temperature
+from calib_jax.metrics.statistics.significance import compare_samples
 from calib_jax.predictions.pairing import aligned
 from calib_jax.predictions.readers import plausibility
 from calib_jax.predictions.readers.options import ReadOptions
@@ -39,12 +40,14 @@ def compare(path_a: Path, path_b: Path, options: ReadOptions, settings: Settings
     second = readers.read_scored(path_b, options, paths)
     (b,) = aligned(first, [second])
     b = b.replace(weights=first.weights, clusters=first.clusters, positive=first.positive)
-    a, b = map(splits.without_weightless_rows, (first, b))
-    record = {"num_examples": len(a.labels), **analysis.compare(a, b, settings)}
+    a, b = first.without_weightless_rows(), b.without_weightless_rows()
+    tests = compare_samples(a.sample, b.sample, None, **vars(settings))
+    record: Json = {"num_examples": len(a.labels), **{k: x._asdict() for k, x in tests.items()}}
     runs = [StoredRun.open(path).results.values for path in paths if path.is_dir()]
     if len(fitted := [x for run in runs if (x := calibrator_of(run))]) == 2:
         scaled_a, scaled_b = map(analysis.calibrated, (a, b), fitted)
-        record |= analysis.compare(scaled_a, scaled_b, settings, "calibrated_")
+        tests = compare_samples(scaled_a.sample, scaled_b.sample, None, **vars(settings))
+        record |= {f"calibrated_{name}": test._asdict() for name, test in tests.items()}
         if all(isinstance(x, Temperature) for x in fitted):  # which never changes a prediction
             del record["calibrated_accuracy"]
     warnings = [*plausibility.warnings_about(a), *plausibility.warnings_about(b)]

@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax import calibrators
 from calib_jax._utils import checks
 from calib_jax._utils.storage import Json
 from calib_jax.audit import analysis
 from calib_jax.audit.request import number_or_percentage
 from calib_jax.errors import InputError
-from calib_jax.metrics.outcomes import reaches
 from calib_jax.metrics.statistics.dependence import Design
 from calib_jax.metrics.statistics.standard_errors import proportion
 from calib_jax.predictions.record import Predictions
@@ -37,17 +35,6 @@ def parse(value: Any) -> float | Json:
     if name != "costs":
         checks.number("`decision_threshold`", numbers[0], at_least=0, at_most=1)
     return {name: numbers if name == "costs" else numbers[0]} if name else numbers[0]
-
-
-def fit(held_out: Predictions, probs: np.ndarray, target: Json) -> float:
-    probability, is_positive = probs[:, held_out.positive], held_out.labels == held_out.positive
-    return calibrators.fit_decision_threshold(
-        probability, is_positive, **target, weights=held_out.weights
-    )
-
-
-def is_called_positive(probs: np.ndarray, positive: int, threshold: float) -> np.ndarray:
-    return reaches(probs[:, positive], threshold)
 
 
 def measure(

@@ -18,15 +18,15 @@ from calib_jax.audit import (
     prediction_sets,
     priors,
     readers,
-    splits,
 )
 from calib_jax.audit.calibration import Fit
 from calib_jax.audit.readers import Source
-from calib_jax.audit.reports import explanations
+from calib_jax.audit.reports import verdicts
 from calib_jax.audit.request import Request, Settings
-from calib_jax.calibrators import Calibrator, Cutoff, Temperature
+from calib_jax.calibrators import Calibrator, Temperature
 from calib_jax.conformal import PredictionSets
 from calib_jax.errors import InputError
+from calib_jax.metrics.outcomes import reaches
 from calib_jax.metrics.rows import pick
 from calib_jax.predictions.pairing import ensemble
 from calib_jax.predictions.readers import plausibility
@@ -72,7 +72,7 @@ def audit(
             f"`per_class` needs each row's true and predicted class, and {all_rows.name} says only "
             "whether each prediction was right."
         )
-    raw, warnings = splits.without_weightless_rows(all_rows), list[str]()
+    raw, warnings = all_rows.without_weightless_rows(), list[str]()
     held_out: readers.FittingData | None
     if request.split:
         raw, held_out = held_out_rows.split(raw, request.split, settings.seed)
@@ -81,7 +81,15 @@ def audit(
     all_rows = all_rows.replace(values=np.empty(0))  # a split has copied them, so free the memory
     warnings = [*plausibility.warnings_about(raw), *warnings]
     fit = calibration.fit(raw, held_out, request, options, settings)
-    record = _what_was_read(raw)
+    record: Json = {
+        "num_classes": len(raw.class_names) if raw.has_classes else None,
+        "label_column": raw.reading.label_column,
+        "id_column": next(iter(raw.id_columns), None),
+        "num_repeats": raw.reading.num_repeats,
+        "num_unlabelled": raw.reading.num_unlabelled,
+    }
+    if raw.is_binary:
+        record["positive_class"] = raw.class_names[raw.positive]
     if fit.prior:
         record["prior"] = fit.prior.frequencies.tolist()
         record["prior_estimated_from"] = fit.prior.estimated_from
@@ -109,19 +117,6 @@ def _size(predictions: Predictions) -> Json:
     return record
 
 
-def _what_was_read(predictions: Predictions) -> Json:
-    record = {
-        "num_classes": len(predictions.class_names) if predictions.has_classes else None,
-        "label_column": predictions.reading.label_column,
-        "id_column": next(iter(predictions.id_columns), None),
-        "num_repeats": predictions.reading.num_repeats,
-        "num_unlabelled": predictions.reading.num_unlabelled,
-    }
-    if predictions.is_binary:
-        record["positive_class"] = predictions.class_names[predictions.positive]
-    return record
-
-
 class _Recorder:
     """Fills in the record of some findings, for all the rows and for each group."""
 
@@ -129,7 +124,7 @@ class _Recorder:
         self._findings, self._record = findings, findings.record
         self._raw, self._fit, self._settings = findings.raw, findings.fit, findings.settings
         self._groups = dict(groups.rows_of_each(self._raw)) if self._raw.groups else {}
-        self._notes = list(explanations.of_raw(self._raw))
+        self._notes = list(verdicts.notes_on_raw(self._raw))
 
     def record_everything(self) -> None:
         raw, calibrated, calibrator = self._raw, self._findings.calibrated, self._fit.calibrator
@@ -139,15 +134,21 @@ class _Recorder:
             self._record["groups"] = {x: _size(raw.take(rows)) for x, rows in self._groups.items()}
         self._add_metrics(raw, "")
         if calibrator and calibrated:
-            self._record |= analysis.describe(calibrator) | self._fit.record
+            self._record["calibrator"] = calibrator.kind
+            for name in ("temperature", "converged"):
+                if (value := getattr(calibrator, name, None)) is not None:
+                    self._record[name] = value
+            self._record |= self._fit.record
             self._add_metrics(calibrated, "calibrated_")
-            self._notes += explanations.of_calibrated(
+            self._notes += verdicts.notes_on_calibrated(
                 raw, calibrated, calibrator, self._fit.fitted_on
             )
         if cutoff:
             for record, rows in self._parts():
                 record |= analysis.selection(raw.take(rows), cutoff)
-            self._add_sacrificed_by_cutoff(cutoff)
+            accepted, is_wrong = cutoff.accepts(raw.sample.top.confidence), ~raw.sample.top.correct
+            failing = by_class.failing_classes(raw, accepted, is_wrong, cutoff.target_risk, level)
+            self._record["cutoff_sacrificed_classes"] = failing if raw.has_classes else []
         elif request.target_risk:
             self._record["cutoff"] = None
             self._record |= {"target_risk": request.target_risk, "cutoff_level": level}
@@ -172,42 +173,42 @@ class _Recorder:
         settings, calibrator = self._settings, self._fit.calibrator
         assessed = analysis.assessment(predictions, settings, self._raw)
         if self._groups:
-            record, by_group = groups.measure(predictions, assessed, settings, prefix, self._raw)
+            record, by_group = groups.measure(predictions, assessed, settings, self._raw)
             for name, results in by_group.items():
-                self._record["groups"][name] |= results
+                self._record["groups"][name] |= {prefix + k: x for k, x in results.items()}
         else:
-            record = analysis.measure(predictions, assessed, settings, prefix)
-        if prefix and isinstance(calibrator, Temperature) and record["calibrated_miscalibrated"]:
+            record = analysis.measure(predictions, assessed, settings)
+        if prefix and isinstance(calibrator, Temperature) and record["miscalibrated"]:
             fitted_on = self._fit.fitted_on
             fitted_on = fitted_on and analysis.calibrated(
                 fitted_on, dataclasses.replace(calibrator, prior=None)
             )
-            if advice := analysis.bias_advice(predictions, assessed, fitted_on, settings):
-                record["calibrated_verdict"] += f" {advice}"
-        self._record |= record
-
-    def _add_sacrificed_by_cutoff(self, cutoff: Cutoff) -> None:
-        raw, top = self._raw, self._raw.sample.top
-        accepted, risk = cutoff.accepts(top.confidence), cutoff.target_risk
-        failing = by_class.failing_classes(raw, accepted, ~top.correct, risk, self._settings.level)
-        names = [self._raw.class_names[k] for k in failing]
-        self._record["cutoff_sacrificed_classes"] = names if self._raw.has_classes else []
+            names = predictions.class_names
+            if advice := verdicts.bias_advice(assessed, names, fitted_on, settings.level):
+                record["verdict"] += f" {advice}"
+        self._record |= {prefix + name: value for name, value in record.items()}
 
     def _add_sets(self, calibrator: Calibrator, rule: PredictionSets) -> None:
         raw, level = analysis.in_calibrators_order(self._raw, calibrator), self._settings.level
         sets, is_usable = prediction_sets.members(raw, calibrator), self._fit.usable_for_conformal
-        self._record |= prediction_sets.describe(rule, raw.class_names)
+        lacks = np.broadcast_to([x is None for x in rule.thresholds], len(raw.class_names))
+        self._record |= {
+            "set_target_coverage": rule.coverage,
+            "set_score": rule.score,
+            "set_per_class": rule.per_class,
+            "set_threshold_rows": sum(rule.num_rows),
+            "set_classes_with_too_few_rows": [raw.class_names[k] for k in np.flatnonzero(lacks)],
+        }
         for record, rows in self._parts():
             if is_usable is not None:
                 rows = np.arange(len(is_usable))[rows][is_usable[rows]]
             if len((part := raw.take(rows)).labels):
                 record |= prediction_sets.measure(part, sets[rows], rule.coverage, level, raw)
         among = np.ones(len(sets), bool) if is_usable is None else is_usable
-        failing = by_class.failing_classes(
+        self._record["set_class_names"] = list(raw.class_names)
+        self._record["set_sacrificed_classes"] = by_class.failing_classes(
             raw, among, ~pick(sets, raw.labels), 1 - rule.coverage, level
         )
-        self._record["set_class_names"] = list(raw.class_names)
-        self._record["set_sacrificed_classes"] = [raw.class_names[k] for k in failing]
 
     def _add_decisions(self, threshold: float) -> None:
         raw, calibrator = self._raw, self._fit.calibrator
@@ -216,7 +217,7 @@ class _Recorder:
             if calibrator.decision_threshold is not None:
                 raw = raw.replace(positive=calibrator.positive_class)
         probs = analysis.calibrated_probs(raw, calibrator)
-        is_called = decisions.is_called_positive(probs, raw.positive, threshold)
+        is_called = reaches(probs[:, raw.positive], threshold)
         self._record["decision_threshold"] = threshold
         self._record["decision_class"] = raw.class_names[raw.positive]
         for record, rows in self._parts():

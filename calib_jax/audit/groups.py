@@ -34,7 +34,7 @@ def assess_each(
 
 
 def measure(
-    predictions: Predictions, overall: Assessment, settings: Settings, prefix: str, raw: Predictions
+    predictions: Predictions, overall: Assessment, settings: Settings, raw: Predictions
 ) -> tuple[Json, dict[str, Json]]:
     """Returns the results of all rows, whose verdict covers the groups too, and each group's."""
     assert predictions.groups
@@ -43,10 +43,10 @@ def measure(
     for name, rows in parts.items():
         if name in assessments:
             part = predictions.take(rows)
-            records[name] = analysis.measure(part, assessments[name], settings, prefix, raw)
+            records[name] = analysis.measure(part, assessments[name], settings, raw)
         else:
             verdict = "Too few rows to tell: none is scored."
-            records[name] = {f"{prefix}miscalibrated": None, f"{prefix}verdict": verdict}
+            records[name] = {"miscalibrated": None, "verdict": verdict}
     record = analysis.measure(predictions, overall, settings)
     worst = max(assessments, key=lambda name: _severity(assessments[name]))
     summary = verdicts.of_groups(predictions.groups.column, list(parts), assessments, worst)
@@ -55,14 +55,14 @@ def measure(
         pooled = "With the groups pooled, the error is hidden."
         if overall.miscalibrated:
             pooled = f"With the groups pooled: {record['verdict']}"
-        verdict = f"{summary} {records[worst][f'{prefix}verdict']} {pooled}"
+        verdict = f"{summary} {records[worst]['verdict']} {pooled}"
         record["miscalibrated"] = True
     record |= {
         "verdict": verdict,
         "miscalibrated_p_value": min(x.p_value for x in (overall, *assessments.values())),
         "worst_group": worst,
     }
-    return {prefix + key: value for key, value in record.items()}, records
+    return record, records
 
 
 def _severity(result: Assessment) -> tuple[bool, bool, float]:

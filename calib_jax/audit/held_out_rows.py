@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from calib_jax._utils.stratification import stratified_order
 from calib_jax._utils.text import notify
-from calib_jax.audit import overlap, readers, splits
+from calib_jax.audit import overlap, readers
 from calib_jax.audit.readers import FittingData, Source
 from calib_jax.audit.request import Request
 from calib_jax.errors import InputError
@@ -15,7 +18,7 @@ from calib_jax.predictions.record import Predictions
 
 def split(predictions: Predictions, fraction: float, seed: int) -> tuple[Predictions, FittingData]:
     """Returns the rows to score, and the `fraction` of each class to fit on."""
-    fitted, scored = splits.split_rows(predictions, fraction, seed)
+    fitted, scored = split_rows(predictions, fraction, seed)
     if not (len(fitted) and len(scored)):
         raise InputError(
             f"`split={fraction}` of {len(predictions.labels)} rows leaves one of the two parts "
@@ -23,6 +26,24 @@ def split(predictions: Predictions, fraction: float, seed: int) -> tuple[Predict
         )
     held_out = predictions.take(fitted).replace(name=f"a separate part of {predictions.name}")
     return predictions.take(scored), FittingData(held_out)
+
+
+def split_rows(
+    predictions: Predictions, fraction: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns `fraction` of each class's rows, and the rest. A cluster stays on one side."""
+    count = round(fraction * len(predictions.labels))
+    clusters = predictions.sample.clusters if predictions.clusters else None
+    if clusters is None:
+        order = stratified_order(predictions.labels, seed)
+        return np.sort(order[:count]), np.sort(order[count:])
+    # A cluster counts as its rarest class, which is the hardest to share out fairly.
+    rarity = np.argsort(np.argsort(np.bincount(predictions.labels), kind="stable"))
+    rarest, sizes = np.full(clusters.max() + 1, len(rarity)), np.bincount(clusters)
+    np.minimum.at(rarest, clusters, rarity[predictions.labels])
+    order = stratified_order(rarest, seed, sizes)
+    is_first = np.isin(clusters, order[np.cumsum(sizes[order]) - sizes[order] / 2 <= count])
+    return np.flatnonzero(is_first), np.flatnonzero(~is_first)
 
 
 def read(
@@ -55,7 +76,7 @@ def read(
         fitted = fitted.replace(positive=predictions.positive)
     if validation:  # a run's own splits are separate by construction
         fitted = overlap.without_scored_rows(fitted, predictions)
-    warnings = plausibility.warnings_about(fitted)
+    warnings = list(plausibility.warnings_about(fitted))
     is_unseen = all(member.unseen for member in members)
-    fitted = splits.without_weightless_rows(fitted)
+    fitted = fitted.without_weightless_rows()
     return members[0]._replace(predictions=fitted, unseen=is_unseen), warnings

@@ -41,23 +41,8 @@ def members(predictions: Predictions, calibrator: Calibrator) -> np.ndarray:
     return np.concatenate([rule.sets(analysis.calibrated_probs(x, calibrator)) for x in parts])
 
 
-def describe(rule: PredictionSets, class_names: tuple[str, ...]) -> Json:
-    is_lacking = np.broadcast_to([x is None for x in rule.thresholds], len(class_names))
-    return {
-        "set_target_coverage": rule.coverage,
-        "set_score": rule.score,
-        "set_per_class": rule.per_class,
-        "set_threshold_rows": sum(rule.num_rows),
-        "set_classes_with_too_few_rows": [class_names[k] for k in np.flatnonzero(is_lacking)],
-    }
-
-
 def measure(
-    predictions: Predictions,
-    sets: np.ndarray,
-    coverage: float,
-    level: float,
-    whole: Predictions | None = None,
+    predictions: Predictions, sets: np.ndarray, coverage: float, level: float, whole: Predictions
 ) -> Json:
     """`whole` is all the rows, if these are one group of them."""
     labels, design = predictions.labels, analysis.sample_of(predictions, whole).design

@@ -10,12 +10,11 @@ import numpy as np
 
 from calib_jax import label_shift
 from calib_jax._utils.text import listed
-from calib_jax.audit import analysis, readers, splits
+from calib_jax.audit import analysis, readers
 from calib_jax.audit.request import number_or_percentage
 from calib_jax.calibrators import Calibrator
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import ratio
-from calib_jax.predictions.readers import in_memory
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.readers.unlabelled import read_unlabelled
 from calib_jax.predictions.record import Predictions
@@ -45,9 +44,12 @@ class Prior(NamedTuple):
 
 def given(value: Any, class_names: Sequence[str]) -> Prior | None:
     """The frequencies that `prior` states, or None if it asks for an estimate."""
-    if _asks_for_an_estimate(value):
+    holds_columns = isinstance(value, Mapping) and any(map(np.ndim, value.values()))
+    if isinstance(value, Path) or hasattr(value, "columns") or holds_columns:
         return None
     if isinstance(value, str):
+        if value.lower() in _OF_THE_SCORED_ROWS or os.access(value, os.F_OK):
+            return None
         value = _parsed(value)
     if isinstance(value, Mapping) or hasattr(value, "to_dict"):  # such as pandas' value_counts
         value = _by_name(dict(value), class_names)
@@ -75,7 +77,7 @@ def estimated(
     rows, is_own = scored, isinstance(value, str) and value.lower() in _OF_THE_SCORED_ROWS
     if not is_own:
         options = options.replace(has_labels=False, labels=None)
-        table = readers.read_table(in_memory.as_source(value, "prior", options), options)
+        table = readers.read_table(readers.as_source(value, "prior", options), options)
         rows, _ = read_unlabelled(table, options, scored.class_names, scored.positive)
         if rows.form == "confidence":
             raise InputError(
@@ -93,7 +95,7 @@ def reweighted(predictions: Predictions, frequencies: np.ndarray) -> Predictions
         raise InputError(
             f"{predictions.name} has no row of any class to which `prior` gives a frequency."
         )
-    return splits.without_weightless_rows(predictions.replace(weights=weights))
+    return predictions.replace(weights=weights).without_weightless_rows()
 
 
 def unrepresented(predictions: Predictions, frequencies: np.ndarray) -> list[str]:
@@ -105,13 +107,6 @@ def unrepresented(predictions: Predictions, frequencies: np.ndarray) -> list[str
         f"{predictions.name} has no rows of {names}, so its results leave out the "
         f"{frequencies[is_missing].sum():.2%} of the prior that belongs there."
     ]
-
-
-def _asks_for_an_estimate(value: Any) -> bool:
-    if isinstance(value, str):
-        return value.lower() in _OF_THE_SCORED_ROWS or os.access(value, os.F_OK)
-    holds_columns = isinstance(value, Mapping) and any(map(np.ndim, value.values()))
-    return isinstance(value, Path) or hasattr(value, "columns") or holds_columns
 
 
 def _parsed(text: str) -> list[float] | dict[str, float]:

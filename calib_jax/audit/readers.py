@@ -1,19 +1,20 @@
-"""Opens an audit's input: a prediction file of any format, or a run directory."""
+"""Opens an audit's input: a prediction file of any format, a run directory, or data in memory."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from calib_jax.errors import InputError
 from calib_jax.predictions.readers import labelled_rows, layouts, numpy_files, row_ids
 from calib_jax.predictions.readers.column_names import NoSuchColumn
-from calib_jax.predictions.readers.in_memory import table_of
 from calib_jax.predictions.readers.labels import positive_index
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.readers.row_columns import with_row_columns
 from calib_jax.predictions.record import Predictions
 from calib_jax.predictions.tables import table_files
-from calib_jax.predictions.tables.named_columns import Table
+from calib_jax.predictions.tables.headers import CLASS_LISTS, squeezed
+from calib_jax.predictions.tables.named_columns import Column, Table
 from calib_jax.runs.scoring import BIASES
 from calib_jax.runs.stored_run import StoredRun
 
@@ -35,6 +36,27 @@ class FittingData(NamedTuple):
     unseen: bool = True
     objective: str = "nll"
     calibrator: str | None = None
+
+
+def as_source(data: Any, name: str, options: ReadOptions) -> Source:
+    if isinstance(data, str | os.PathLike):
+        return Path(data)
+    return table_of(data, name, options.limit_factor)
+
+
+def table_of(data: Mapping[Any, Any], name: str, limit_factor: float) -> Table:
+    """A DataFrame or a dict of arrays, as a file would give it. Messages call it `name`."""
+    if not hasattr(data, "items"):
+        raise InputError(
+            f"{name} must be a path, a pandas DataFrame, or a dict of arrays such as "
+            f'{{"probs": probs, "labels": labels}}, got {type(data).__name__}.'
+        )
+    columns = [Column.of_cells(str(key), values, Path(name)) for key, values in data.items()]
+    lists = [x for x in columns if squeezed(x.name) in CLASS_LISTS]
+    class_names = lists[0].values if lists and isinstance(data, Mapping) else None
+    return Table(
+        path=Path(name), columns=columns, limit_factor=limit_factor, class_names=class_names
+    )
 
 
 def read_scored(

@@ -40,9 +40,6 @@ class _Tally(NamedTuple):
     hashes: np.ndarray
     counts: np.ndarray
 
-    def up_to(self, largest: int) -> "_Tally":
-        return _Tally(*(x[self.hashes <= largest] for x in self))
-
 
 class _Excess(NamedTuple):
     """The excess of pairs across two sets, in standard errors and as a share of the smaller set."""
@@ -83,12 +80,22 @@ def digest(*fitted: Predictions) -> str:
 
 def fraction_in_digest(text: str, predictions: Predictions) -> float:
     """As `between(...).fraction`, if only the first set's digest is at hand."""
-    stored, tests, are_equal = _parsed(text), [], []
+    try:
+        parts = dict(part.split(":") for part in text.split())
+        stored = {
+            name: _Tally(*np.frombuffer(base64.b64decode(x), "<u4").reshape(2, -1).astype(np.int64))
+            for name, x in parts.items()
+        }
+    except (ValueError, AttributeError) as error:
+        raise InputError(
+            "The calibrator's fitted_rows_digest is damaged. Restore the file from a copy."
+        ) from error
+    tests, are_equal = [], []
     for name, hashes in _row_hashes(predictions):
         if name in stored:
             sample, tally = stored[name], _tally(hashes)
             if len(sample.hashes) == _DIGEST_SIZE:
-                tally = tally.up_to(sample.hashes[-1])
+                tally = _Tally(*(x[tally.hashes <= sample.hashes[-1]] for x in tally))
             are_equal.append(all(map(np.array_equal, sample, tally)))
             tests.append(_excess_pairs(sample, tally))
     if are_equal and are_equal[0] and are_equal[-1]:
@@ -98,19 +105,6 @@ def fraction_in_digest(text: str, predictions: Predictions) -> float:
 
 def _estimate(tests: list[_Excess]) -> float:
     return max((test for test in tests if test.is_clear), default=_Excess()).fraction
-
-
-def _parsed(text: str) -> dict[str, _Tally]:
-    try:
-        parts = dict(part.split(":") for part in text.split())
-        return {
-            name: _Tally(*np.frombuffer(base64.b64decode(x), "<u4").reshape(2, -1).astype(np.int64))
-            for name, x in parts.items()
-        }
-    except (ValueError, AttributeError) as error:
-        raise InputError(
-            "The calibrator's fitted_rows_digest is damaged. Restore the file from a copy."
-        ) from error
 
 
 def _row_hashes(predictions: Predictions) -> Iterator[tuple[str, np.ndarray]]:

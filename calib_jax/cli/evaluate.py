@@ -1,18 +1,12 @@
 """Audit the calibration of a file of predictions, or of a run."""
 
 import argparse
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from calib_jax._utils.text import warn
 from calib_jax.cli import audit_flags
 from calib_jax.cli.console import Console
 from calib_jax.errors import InputError
-
-if TYPE_CHECKING:
-    from calib_jax._utils.output_files import Output
-    from calib_jax.audit.findings import Findings
 
 _LIMIT_FAILED = 3  # the exit status
 
@@ -63,9 +57,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--calibrator",
         metavar="KIND",
-        help="Choose the calibrator to fit, such as vector or beta. With auto, cross-validation "
-        "chooses. The default is temperature, biased_temperature with --prior, or isotonic if the "
-        "file has only the top label's confidence.",
+        help="Choose the calibrator to fit, such as vector or beta; docs/evaluate.md lists them "
+        "all. With auto, cross-validation chooses. The default is temperature, biased_temperature "
+        "with --prior, or isotonic if the file has only the top label's confidence.",
     )
     add("--objective", help="Fit the temperature to nll or ece (default: nll, or the run's own).")
     add("--top_label", action="store_true", help="Fit one curve, to the top probability alone.")
@@ -99,24 +93,39 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     options, settings = audit_flags.parse(flags, others)
 
     from calib_jax._utils import output_files
+    from calib_jax._utils.output_files import CALIBRATOR, PAGE, PLOT, Output
     from calib_jax.audit.api import from_options
     from calib_jax.audit.findings import audit
     from calib_jax.audit.reports import paragraphs
     from calib_jax.audit.request import Request
+    from calib_jax.calibrators.base import as_output
 
     request, validation = from_options(Request, vars(flags)), flags.validation or []
     inputs = [flags.load_calibrator, flags.labels, flags.validation_labels]
     inputs = [*flags.files, *validation, *filter(None, inputs)]
-    for path, kind in (
-        (flags.save_calibrator, output_files.CALIBRATOR),
-        (flags.plot, output_files.PLOT),
-        (flags.report, output_files.PAGE),
-    ):
+    for path, kind in (flags.save_calibrator, CALIBRATOR), (flags.plot, PLOT), (flags.report, PAGE):
         if path:
             output_files.require_replaceable(path, kind, inputs)
     findings = audit(flags.files, validation, request, options, settings)
-    output_files.write(*_outputs(flags, findings, console), inputs=inputs)
-    record = dict(findings.record)
+    record, outputs = dict(findings.record), []
+    if flags.save_calibrator:
+        if not (findings.fit.calibrator and findings.fit.fitted_on):
+            remedy = "Give --validation=FILE or --split"
+            remedy += " in place of --load_calibrator" if flags.load_calibrator else ""
+            raise InputError(f"--save_calibrator needs data to fit on. {remedy}.")
+        if not record.get("failures"):
+            outputs.append(as_output(findings.fit.calibrator, flags.save_calibrator))
+    if flags.plot:
+        from calib_jax.audit.reports import plots
+
+        outputs.append(
+            Output(flags.plot, PLOT, plots.as_file(findings, flags.plot.suffix[1:].lower()))
+        )
+    if flags.report:
+        from calib_jax.audit.reports import audit_page
+
+        outputs.append(Output(flags.report, PAGE, audit_page.render(findings, console.with_flags)))
+    output_files.write(*outputs, inputs=inputs)
     warn(record["warnings"])
     for key in ("warnings", "notes"):
         record[key] = list(map(console.with_flags, record[key]))
@@ -130,26 +139,3 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     if flags.save_calibrator:
         warn([f"A limit failed, so the calibrator was not saved to {flags.save_calibrator}."])
     return _LIMIT_FAILED
-
-
-def _outputs(
-    flags: argparse.Namespace, findings: "Findings", console: Console
-) -> Iterator["Output"]:
-    from calib_jax._utils.output_files import PAGE, PLOT, Output
-    from calib_jax.calibrators.base import as_output
-
-    if flags.save_calibrator:
-        if not (findings.fit.calibrator and findings.fit.fitted_on):
-            remedy = "Give --validation=FILE or --split"
-            remedy += " in place of --load_calibrator" if flags.load_calibrator else ""
-            raise InputError(f"--save_calibrator needs data to fit on. {remedy}.")
-        if not findings.record.get("failures"):
-            yield as_output(findings.fit.calibrator, flags.save_calibrator)
-    if flags.plot:
-        from calib_jax.audit.reports import plots
-
-        yield Output(flags.plot, PLOT, plots.as_file(findings, flags.plot.suffix[1:].lower()))
-    if flags.report:
-        from calib_jax.audit.reports import audit_page
-
-        yield Output(flags.report, PAGE, audit_page.render(findings, console.with_flags))

@@ -90,6 +90,9 @@ class Predictions(Record):
         """Each row's weight, which by default is 1."""
         return np.ones(len(self.labels)) if self.weights is None else self.weights
 
+    def without_weightless_rows(self) -> Self:
+        return self if self.counts.all() else self.take(np.flatnonzero(self.counts))
+
     def with_warning(self, warning: str, **counts: Any) -> Self:
         warnings = (*self.reading.warnings, warning)
         return self.replace(reading=self.reading._replace(warnings=warnings, **counts))
@@ -105,6 +108,11 @@ class Predictions(Record):
 
     def frequencies(self) -> np.ndarray:
         return np.bincount(self.labels, self.counts, len(self.class_names)) / self.counts.sum()
+
+    def absent_classes(self) -> list[str]:
+        counts = np.bincount(self.labels, minlength=len(self.class_names))
+        absent = [self.class_names[k] for k in np.flatnonzero(counts == 0)]
+        return absent if self.has_classes else []
 
     def probs(self) -> np.ndarray:
         if self.form == "confidence":

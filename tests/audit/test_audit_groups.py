@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from detectors import detector, save
 
-from calib_jax.audit import readers, splits
+from calib_jax.audit import readers
+from calib_jax.audit.held_out_rows import split_rows
 from calib_jax.predictions.readers.options import ReadOptions
 
 
@@ -68,7 +69,7 @@ def test_a_patients_rows_stay_together_and_count_once(audit):
         and not audit(file, "--cluster_column=patient")["miscalibrated"]
     )
     rows = readers.read_scored(Path(file), ReadOptions(cluster_column="patient"))
-    first, second = (set(rows.clusters.codes[x]) for x in splits.split_rows(rows, 0.3, 0))
+    first, second = (set(rows.clusters.codes[x]) for x in split_rows(rows, 0.3, 0))
     assert (len(first), len(second), first & second) == (90, 210, set())
     found = audit(file, "--cluster_column=patient", "--split", "--coverage=0.8")
     assert (found["num_clusters"], found["set_threshold_rows"]) == (150, 75)

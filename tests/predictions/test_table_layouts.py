@@ -12,10 +12,9 @@ from core_helpers import simulated
 from calib_jax import metrics
 from calib_jax._utils.text import decoded
 from calib_jax.audit import evaluate
-from calib_jax.audit.readers import read_scored
+from calib_jax.audit.readers import read_scored, table_of
 from calib_jax.cli import main
 from calib_jax.errors import InputError
-from calib_jax.predictions.readers.in_memory import table_of
 from calib_jax.predictions.readers.options import ReadOptions
 
 PROBS, LABELS = simulated(0, 200, 3)

@@ -47,16 +47,12 @@ class Grid(NamedTuple):
         return f"{printable(self.title)}:\n{table}" if self.title else table
 
 
-def format_metric(name: str, value: float) -> str:
-    return METRICS[name].format(value)
-
-
 def with_interval(record: Json, name: str, prefix: str = "") -> str:
     """Such as "4.10% (3.20% to 5.00%)"."""
     key = prefix + name
     if math.isnan(record.get(key, math.nan)):
         return "n/a"
-    return f"{format_metric(name, record[key])} ({_range(name, record[f'{key}_interval'])})"
+    return f"{METRICS[name].format(record[key])} ({_range(name, record[f'{key}_interval'])})"
 
 
 def what_was_read(predictions: Predictions) -> list[str]:
@@ -80,7 +76,7 @@ def metrics_table(record: Json, level: float) -> Grid:
     def cells(name: str, prefix: str) -> list[str]:
         if (key := prefix + name) not in record:
             return ["", ""]
-        return [format_metric(name, record[key]), _range(name, record[f"{key}_interval"])]
+        return [METRICS[name].format(record[key]), _range(name, record[f"{key}_interval"])]
 
     rows = [
         [title, *(cell for prefix in stages for cell in cells(name, prefix))]
@@ -161,7 +157,7 @@ def comparison_table(record: Json, level: float) -> Grid:
     for prefix, stage in STAGES.items():
         for name, title in _TITLES.items():
             if comparison := record.get(prefix + name):
-                values = [format_metric(name, comparison[key]) for key in ("a", "b", "difference")]
+                values = [METRICS[name].format(comparison[key]) for key in ("a", "b", "difference")]
                 interval = _range(name, (comparison["low"], comparison["high"]))
                 p_value = comparison["p_value"]
                 mark = "*" if p_value <= 1 - level else ""
@@ -172,7 +168,7 @@ def comparison_table(record: Json, level: float) -> Grid:
 def _range(name: str, ends: Sequence[float]) -> str:
     if any(map(math.isinf, ends)):
         return "too few rows"
-    return " to ".join(format_metric(name, end) for end in ends)
+    return " to ".join(METRICS[name].format(end) for end in ends)
 
 
 def _title(name: str) -> str:
@@ -180,7 +176,7 @@ def _title(name: str) -> str:
 
 
 def _cell(name: str, value: Any) -> str:
-    return f"{value:,.0f}" if name in _COUNTS else format_metric(name, value)
+    return f"{value:,.0f}" if name in _COUNTS else METRICS[name].format(value)
 
 
 def _p_text(p_value: float) -> str:

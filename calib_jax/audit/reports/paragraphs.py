@@ -11,8 +11,9 @@ from calib_jax.audit.comparison import Comparison
 from calib_jax.audit.decisions import RATES
 from calib_jax.audit.findings import Findings
 from calib_jax.audit.reports import display
-from calib_jax.audit.reports.display import format_metric, with_interval
+from calib_jax.audit.reports.display import with_interval
 from calib_jax.calibrators.cutoff import rows_needed
+from calib_jax.metrics.definitions import METRICS
 
 Lines = list[str]  # a paragraph
 _MAX_CLASSES_NAMED = 5
@@ -113,12 +114,6 @@ def decisions(findings: Findings) -> Iterator[tuple[str, Lines]]:
         yield "Prediction sets", _sets(findings) + _thinning(findings)
 
 
-def sacrifices(record: Json) -> Iterator[str]:
-    """Says where a promise holds over all rows, but at one class's expense."""
-    yield from _sacrificed_by_cutoff(record)
-    yield from _sacrificed_by_sets(record)
-
-
 def _threshold(record: Json) -> Lines:
     stage = "calibrated" if "calibrator" in record else "raw"
     line = (
@@ -145,17 +140,18 @@ def _cutoff(record: Json) -> Lines:
             f"{needed:,} confident rows with no error, and there were {record['cutoff_rows']:,} in "
             "all."
         ]
-    error = format_metric("accepted_error", record["accepted_error"])
+    error = METRICS["accepted_error"].format(record["accepted_error"])
     return [
         f"Accept a raw confidence above {record['cutoff']!r}, and ask a person about the rest.",
         f"With {level} confidence, at most {risk} of accepted raw predictions are wrong, over all "
         "classes together.",
         f"On the scored rows it accepts {record['coverage']:.2%}, with an error of {error}.",
-        *_sacrificed_by_cutoff(record),
+        *sacrificed_by_cutoff(record),
     ]
 
 
-def _sacrificed_by_cutoff(record: Json) -> Iterator[str]:
+def sacrificed_by_cutoff(record: Json) -> Iterator[str]:
+    """Says if the promise holds over all rows, but at one class's expense."""
     if names := record.get("cutoff_sacrificed_classes"):
         worst = next(x for x in record["per_class"] if x["class"] == names[0])
         others = f" It fails {listed(names[1:])} too." if names[1:] else ""
@@ -197,10 +193,10 @@ def _sets(findings: Findings) -> Lines:
             f"These classes have too few rows for a threshold of their own (under {needed:,}), so "
             f"they are in every set, and the sets say nothing about them: {listed(lacking)}."
         )
-    return [*lines, *_sacrificed_by_sets(record)]
+    return [*lines, *sacrificed_by_sets(record)]
 
 
-def _sacrificed_by_sets(record: Json) -> Iterator[str]:
+def sacrificed_by_sets(record: Json) -> Iterator[str]:
     if names := record.get("set_sacrificed_classes"):
         coverage = record["set_coverage_by_class"][record["set_class_names"].index(names[0])]
         others = f" They fail {listed(names[1:])} too." if names[1:] else ""

@@ -1,12 +1,14 @@
-"""The audit's conclusions, in sentences."""
+"""The audit's conclusions, and its notes on surprising results, in sentences."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from calib_jax._utils.text import listed
+from calib_jax.calibrators import Calibrator, Temperature, VectorScaling
+from calib_jax.metrics import rounding
 from calib_jax.metrics.statistics.assessment import LARGE_ECE, Assessment
-from calib_jax.metrics.statistics.class_tests import Mismatch
+from calib_jax.metrics.statistics.class_tests import ClassCounts, Mismatch
 from calib_jax.metrics.statistics.dependence import effective_size
 from calib_jax.metrics.statistics.noise import NoiseFloor
 from calib_jax.metrics.statistics.sample import Sample
@@ -17,10 +19,14 @@ _FEW_EXAMPLES = 30
 
 def verdict(result: Assessment, predictions: Predictions, level: float) -> str:
     sample, class_names = predictions.sample, predictions.class_names
-    size = _size_in_words(sample)
     if result.miscalibrated:
         findings = " ".join(_findings(result, sample, class_names, level))
         return f"{findings} Over all the tests, {_p_text(result.p_value)}."
+    size = f"{len(sample.top.correct):,} rows"
+    if sample.top.weights is not None:
+        size += f" (effectively {effective_size(sample.top.weights):,.0f})"
+    if sample.clusters is not None:
+        size += f" from {sample.clusters.max() + 1:,} clusters"
     measured = f"the ECE is {_ece_vs_chance(result.top)}"
     if result.positive:
         measured = (
@@ -48,7 +54,22 @@ def verdict(result: Assessment, predictions: Predictions, level: float) -> str:
     return " ".join(sentences)
 
 
-def bias_advice(mismatch: Mismatch, class_names: Sequence[str], was_in_the_fit: bool) -> str:
+def bias_advice(
+    result: Assessment, class_names: Sequence[str], fitted_on: Predictions | None, level: float
+) -> str | None:
+    """What to do if a temperature leaves a class's mean probability off its frequency.
+
+    The rows behind `result`, and `fitted_on`, are both scaled by that temperature.
+    """
+    mismatch = result.overall
+    if not (result.miscalibrated and mismatch and mismatch.p_value <= 1 - level):
+        return None
+    was_in_the_fit = True
+    if fitted_on and fitted_on.sample.probs:
+        counts = ClassCounts(fitted_on.sample.probs, fitted_on.labels, fitted_on.sample.design)
+        in_fit = counts.worst_overall(np.array([mismatch.class_index]))
+        gaps = [x.mean_probability - x.frequency for x in (mismatch, in_fit)]
+        was_in_the_fit = gaps[1] / gaps[0] > 0.5
     name = repr(class_names[mismatch.class_index])
     if was_in_the_fit:
         kind = "beta" if len(class_names) == 2 else "biased_temperature"
@@ -86,13 +107,54 @@ def of_groups(column: str, names: list[str], assessments: dict[str, Assessment],
     return " ".join(sentences)
 
 
-def _size_in_words(sample: Sample) -> str:
-    words = f"{len(sample.top.correct):,} rows"
-    if sample.top.weights is not None:
-        words += f" (effectively {effective_size(sample.top.weights):,.0f})"
-    if sample.clusters is not None:
-        words += f" from {sample.clusters.max() + 1:,} clusters"
-    return words
+def notes_on_raw(predictions: Predictions) -> Iterator[str]:
+    if count := _count_impossible(predictions):
+        yield (
+            f"The raw NLL is infinite, because {count:,} of {len(predictions.labels):,} rows give "
+            "the true class a probability of 0. Rounding or half precision can cause that: save "
+            "the logits instead."
+        )
+    if predictions.form == "probs":
+        furthest = abs(predictions.values.sum(axis=1, dtype=float) - 1).max()
+        if furthest > rounding.SUM_TOLERANCE + 1e-6:
+            yield (
+                "The probabilities were rounded to steps of "
+                f"{rounding.rounding_step(predictions.values):.2g}, which explains sums that are "
+                f"up to {furthest:.2g} from 1. They are scored as they stand."
+            )
+
+
+def notes_on_calibrated(
+    raw: Predictions, after: Predictions, calibrator: Calibrator, fitted_on: Predictions | None
+) -> Iterator[str]:
+    if kept := getattr(calibrator, "uncalibrated_classes", ()):
+        yield (
+            f"The calibrator was fitted with no examples of the class "
+            f"{listed([after.class_names[k] for k in kept])}. Such a class keeps its raw "
+            "probability."
+        )
+    elif fitted_on and (absent := fitted_on.absent_classes()):
+        yield f"The calibrator was fitted with no examples of the class {listed(absent)}."
+    if count := _count_impossible(after):
+        remedy = "`calibrator='beta'` never gives 0."
+        if isinstance(calibrator, Temperature | VectorScaling):
+            remedy = "Scaling can't move a probability off 0, but `calibrator='beta'` can."
+        yield (
+            f"The calibrated NLL is infinite, because {count:,} of {len(after.labels):,} rows give "
+            f"the true class a probability of 0. {remedy}"
+        )
+    before, now = raw.sample.top, after.sample.top
+    if np.any(before.correct != now.correct):
+        yield (
+            "This calibrator also changes some rows' predicted class. The accuracy is "
+            f"{before.accuracy():.2%} raw and {now.accuracy():.2%} calibrated, and `per_class` "
+            "shows each class's recall."
+        )
+
+
+def _count_impossible(predictions: Predictions) -> int:
+    probs = predictions.sample.probs
+    return int(np.isinf(probs.nll(predictions.labels)).sum()) if probs else 0
 
 
 def _findings(
@@ -109,24 +171,22 @@ def _findings(
             f"The model is miscalibrated: the ECE of the positive class, {name!r}, is "
             f"{_ece_vs_chance(result.positive)}."
         )
-        yield from details
-        if is_top_wrong:
-            yield (
-                f"On the top label it is {_direction(sample, result.top)}, with an ECE of "
-                f"{result.top.ece:.2%}."
-            )
     elif is_top_wrong:
         yield (
             f"The model is {_direction(sample, result.top)}: its ECE is "
             f"{_ece_vs_chance(result.top)}."
         )
-        yield from details
     else:
         yield (
             "The model is miscalibrated in a class's own probability, though its top label's ECE "
             f"of {result.top.ece:.2%} is within chance."
         )
-        yield from details
+    yield from details
+    if result.positive and is_top_wrong:
+        yield (
+            f"On the top label it is {_direction(sample, result.top)}, with an ECE of "
+            f"{result.top.ece:.2%}."
+        )
 
 
 def _mismatch(mismatch: Mismatch, class_names: Sequence[str], is_counted: bool) -> str:

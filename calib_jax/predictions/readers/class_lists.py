@@ -99,31 +99,23 @@ def of_scores(
             classes, other = by_position, by_name
         else:
             other = by_name if spelled != names else by_position
-        usual_classes, other_classes = classes.of(true), other.of(true)
-        if UNKNOWN not in other_classes:
-            if UNKNOWN not in usual_classes:
-                _refuse_if_better(true, spelled, values, usual_classes, other_classes)
-            elif is_list or other is by_name:
-                classes = other
+        usual, unusual = classes.of(true), other.of(true)
+        if UNKNOWN not in usual and UNKNOWN not in unusual:
+            predicted = values.argmax(axis=1)
+            if labelling.is_clearly_better(*(x[true.codes] == predicted for x in (unusual, usual))):
+                raise true.fault(
+                    int(np.argmax(usual != unusual)),
+                    f"these numbers could be the names of the classes, {listed(spelled)}, or their "
+                    "positions from 0. Give `labels_are='names'` or `labels_are='positions'`.",
+                )
+        elif UNKNOWN not in unusual and (is_list or other is by_name):
+            classes = other
     if not np.array_equal(classes.of(true), labelling.by_name(true, classes.names)):
         classes = classes.replace(remarks=("They are positions in that list of classes, from 0.",))
     if len(own) == 2:
         positive = labelling.positive_index(classes.names, options.positive_class)
         classes = classes.replace(positive=positive)
     return classes, values
-
-
-def _refuse_if_better(
-    true: Labels, names: tuple[str, ...], values: np.ndarray, usual: np.ndarray, other: np.ndarray
-) -> None:
-    """`usual` and `other` are two ways to give each spelling a class."""
-    predicted = values.argmax(axis=1)
-    if labelling.is_clearly_better(other[true.codes] == predicted, usual[true.codes] == predicted):
-        raise true.fault(
-            int(np.argmax(usual != other)),
-            f"these numbers could be the names of the classes, {listed(names)}, or their "
-            "positions from 0. Give `labels_are='names'` or `labels_are='positions'`.",
-        )
 
 
 def of_one_score(

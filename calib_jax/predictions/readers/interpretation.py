@@ -5,31 +5,33 @@ from collections.abc import Sequence
 import numpy as np
 
 from calib_jax.errors import InputError
+from calib_jax.metrics.arrays import softmax
 from calib_jax.predictions.readers import (
     class_columns,
     class_lists,
     label_columns,
-    outcomes,
     plausibility,
-    rival_labels,
     score_columns,
-    single_score,
     top_classes,
 )
 from calib_jax.predictions.readers import labels as labelling
 from calib_jax.predictions.readers.class_columns import ByClass
 from calib_jax.predictions.readers.class_lists import Classes
-from calib_jax.predictions.readers.column_names import CORRECT
+from calib_jax.predictions.readers.column_names import CERTAIN_LABELS, CORRECT
 from calib_jax.predictions.readers.label_columns import LabelColumn
 from calib_jax.predictions.readers.labels import Labels
 from calib_jax.predictions.readers.layouts import Layout
 from calib_jax.predictions.readers.options import ReadOptions
-from calib_jax.predictions.record import Predictions, Reading
-from calib_jax.predictions.tables.headers import matching
+from calib_jax.predictions.record import NO_CLASSES, Predictions, Reading
+from calib_jax.predictions.tables.headers import matching, squeezed
 from calib_jax.predictions.tables.named_columns import Table
 from calib_jax.predictions.tables.spellings import name_key
 
 _TITLES = {"logits": "Logits", "probs": "Probabilities"}
+_IS_RIGHT = {
+    **dict.fromkeys(("1", "true", "t", "yes", "y", "right", "correct"), True),
+    **dict.fromkeys(("0", "false", "f", "no", "n", "wrong", "incorrect"), False),
+}
 
 
 class Interpreter:
@@ -61,8 +63,7 @@ class Interpreter:
         is_named_correct = matching([self._label_name], CORRECT) and not options.label_column
         if layout.are_outcomes or (options.labels and is_named_correct):
             title = "Whether each prediction was right"
-            predictions, remark = outcomes.read_outcomes(table, layout, self._true, self._warnings)
-            self._remarks.append(remark)
+            predictions = self._from_outcomes()
         else:
             title = "True labels"
             predictions = self._from_scores()
@@ -78,6 +79,48 @@ class Interpreter:
             reading=reading, fingerprint=table.fingerprint, full_fingerprint=table.full_fingerprint
         )
 
+    def _from_outcomes(self) -> Predictions:
+        """For rows that say whether the model was right, but not what the classes were."""
+        table, correct = self._table, self._true
+        answers = [_IS_RIGHT.get(name_key(text)) for text in correct.spellings]
+        if None in answers:
+            code = answers.index(None)
+            raise correct.fault(
+                code,
+                f"{correct.spellings[code]!r:.80} doesn't say whether the prediction was right, as "
+                "1 or 0 and true or false do. If this column holds the true classes, rename it to "
+                "'label'.",
+            )
+        is_right = np.array(answers)[correct.codes]
+        confidence, indices = self._confidence()
+        if confidence.shape != is_right.shape:
+            raise InputError(f"{table.path} must have one confidence and one outcome in each row.")
+        self._remarks.append(f"The confidence of each prediction: {table.named(indices)}.")
+        return Predictions(
+            name=str(table.path),
+            form="confidence",
+            values=np.clip(confidence, 0, 1),
+            labels=np.zeros(len(is_right), int),
+            predicted=(~is_right).astype(int),
+            class_names=NO_CLASSES,
+        )
+
+    def _confidence(self) -> tuple[np.ndarray, list[int]]:
+        table, layout = self._table, self._layout
+        if layout.confidence is not None:
+            return score_columns.probabilities(table, layout.confidence), [layout.confidence]
+        form, by_class = next(iter(layout.scores.items()))
+        indices = list(by_class.values())
+        values = score_columns.read_scores(table, form, indices)
+        if values.ndim == 1:
+            raise InputError(
+                f"{table.path}: if {table.named(indices)} is the probability of each row's "
+                "predicted label, name it with `confidence_column`. If it is one class's, give the "
+                "true labels."
+            )
+        values = score_columns.of_every_class(table, form, indices, values, self._warnings)
+        return (softmax(values) if form == "logits" else values).max(axis=1), indices
+
     def _from_scores(self) -> Predictions:
         """The scores may turn out to be confidences, the top k classes', or each class's."""
         table, layout, options = self._table, self._layout, self._options
@@ -89,7 +132,7 @@ class Interpreter:
         may_be_confidence = is_single and not options.names_scores
         if may_be_confidence and layout.prediction is not None:
             positive = options.positive_class
-            column = single_score.confidence_column(table, layout, self._true, positive)
+            column = plausibility.confidence_column(table, layout, self._true, positive)
             if column is not None:
                 return self._top_label(column)
         values = score_columns.read_scores(table, form, indices)
@@ -179,9 +222,9 @@ class Interpreter:
             labels = self._class_indices(self._true, classes)
         except InputError as error:
             if len(columns) > 1:
-                raise rival_labels.ambiguity(table, *columns[:2]) from error
+                raise self._ambiguity(columns[1]) from error
             raise
-        rival_labels.require_agreement(table, columns, classes, labels, predicted)
+        self._require_rivals_to_agree(classes, labels, predicted)
         return Predictions(
             name=str(table.path),
             form=form,
@@ -190,6 +233,39 @@ class Interpreter:
             predicted=predicted,
             class_names=classes.names,
             positive=classes.positive,
+        )
+
+    def _require_rivals_to_agree(
+        self, classes: Classes, labels: np.ndarray, predicted: np.ndarray
+    ) -> None:
+        """Other columns may be named like the true labels. A vaguer one may hold predictions."""
+        table, columns = self._table, self._layout.labels
+        for rival in columns[1:]:
+            assert isinstance(rival, int) and isinstance(columns[0], int)
+            if table.columns[rival].num_rows != len(labels):
+                continue
+            values = table.values(rival)
+            if values.dtype.kind == "f" and np.any(values % 1):  # soft targets, or a coordinate
+                continue
+            try:
+                other = label_columns.read_true_labels(table, rival)
+                other_labels = classes.of(other)[other.codes]
+            except InputError as error:
+                raise self._ambiguity(rival) from error
+            certain = CERTAIN_LABELS.split()
+            is_certain = [squeezed(table.header[index]) in certain for index in (columns[0], rival)]
+            is_the_prediction = is_certain == [True, False] and np.array_equal(
+                other_labels, predicted
+            )
+            if not (np.array_equal(other_labels, labels) or is_the_prediction):
+                raise self._ambiguity(rival)
+
+    def _ambiguity(self, rival: LabelColumn) -> InputError:
+        table, columns = self._table, (self._layout.labels[0], rival)
+        names = " and ".join(table.named(label_columns.indices_of(column)) for column in columns)
+        return InputError(
+            f"{table.path} has {names}, and either might hold the true labels. Choose with "
+            "`label_column`."
         )
 
     def _class_indices(self, labels: Labels, classes: Classes) -> np.ndarray:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from calib_jax.errors import InputError
-from calib_jax.predictions.readers import label_columns, label_files, layouts, row_ids, summary_rows
+from calib_jax.predictions.readers import label_columns, label_files, layouts, plausibility, row_ids
 from calib_jax.predictions.readers.interpretation import Interpreter
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.readers.row_columns import with_row_columns
@@ -32,7 +32,7 @@ def read(table: Table, options: ReadOptions, *, are_optional: bool) -> Predictio
             is_labelled = label_columns.has_label(table, label_column)
         labels = labelled = _labelled_part(table, layout, is_labelled)
     predictions = Interpreter(labelled, layout, options, labels, label_column).read()
-    summary_rows.refuse(table, size, layout.number_columns, predictions.class_names)
+    plausibility.refuse_summary_rows(table, size, layout.number_columns, predictions.class_names)
     predictions = with_row_columns(predictions, labelled, options, are_optional=are_optional)
     for warning in warnings:
         predictions = predictions.with_warning(warning)

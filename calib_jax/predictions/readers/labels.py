@@ -126,7 +126,10 @@ def observed_classes(predicted: Labels, true: Labels) -> tuple[str, ...]:
     A model spells each class one way, so different predicted spellings are different classes.
     """
     for labels in (true, predicted):
-        _require_classes(labels)
+        _require_present(labels)
+        for code, text in enumerate(map(canonical, labels.spellings)):
+            if NUMBER.fullmatch(text) and not text.lstrip("-").isdigit():
+                raise labels.fault(code, f"{text!r} is no class, unless `class_names` lists it.")
     names = tidied(predicted.spellings)
     by_key = {name_key(name): name for name in names}
     for text in sorted(true.spellings):
@@ -211,11 +214,4 @@ def _by_key(class_names: Sequence[str]) -> dict[str, list[int]]:
 def _require_present(labels: Labels, besides: str | None = None) -> None:
     for code, text in enumerate(labels.spellings):
         if text in MISSING and text != besides:
-            raise labels.fault(code, f"{text!r} is no class, unless `class_names` lists it.")
-
-
-def _require_classes(labels: Labels) -> None:
-    _require_present(labels)
-    for code, text in enumerate(map(canonical, labels.spellings)):
-        if NUMBER.fullmatch(text) and not text.lstrip("-").isdigit():
             raise labels.fault(code, f"{text!r} is no class, unless `class_names` lists it.")

@@ -147,7 +147,17 @@ def _with_classes(header: Sequence[str], options: ReadOptions, wide: Collection[
         return _with_scores(free, labels, scores, options, wide)
     if layout := _with_one_number(without(free, wide), labels, options):
         return layout
-    raise _no_predictions(header, [free[index] for index in wide if free[index]])
+    if lists := [free[index] for index in wide if free[index]]:
+        raise _NoPredictions(
+            f"doesn't say whether {listed(lists)} holds logits or probabilities. Give "
+            "`kind='logits'` or `kind='probs'`, or name it with `logit_columns` or `prob_columns`."
+        )
+    raise _NoPredictions(
+        f"has no predictions among {listed(header)}. It needs logits or probabilities for each "
+        "class (as logit_* or prob_*), a predicted label with a confidence, or one probability for "
+        "two classes. Name them with `logit_columns`, `prob_columns`, or `prediction_column` and "
+        f"`confidence_column`. {OUTCOME_ADVICE}"
+    )
 
 
 def _with_scores(
@@ -177,7 +187,7 @@ def _with_one_number(
 ) -> Layout | None:
     """A predicted label with its confidence, or one class's score.
 
-    If the names allow both, the values decide later, in `single_score`.
+    If the names allow both, the values decide later, in `plausibility.confidence_column`.
     """
     prediction = find(header, PREDICTION, options.prediction_column, "prediction_column")
     confidence = find(header, CONFIDENCE, options.confidence_column, "confidence_column")
@@ -218,17 +228,3 @@ def _without_classes(
             "probability of each row's predicted label with `confidence_column`."
         )
     return Layout(labels=(correct,), scores=scores, are_outcomes=True)
-
-
-def _no_predictions(header: Sequence[str], lists: Sequence[str]) -> InputError:
-    if lists:
-        return _NoPredictions(
-            f"doesn't say whether {listed(lists)} holds logits or probabilities. Give "
-            "`kind='logits'` or `kind='probs'`, or name it with `logit_columns` or `prob_columns`."
-        )
-    return _NoPredictions(
-        f"has no predictions among {listed(header)}. It needs logits or probabilities for each "
-        "class (as logit_* or prob_*), a predicted label with a confidence, or one probability for "
-        "two classes. Name them with `logit_columns`, `prob_columns`, or `prediction_column` and "
-        f"`confidence_column`. {OUTCOME_ADVICE}"
-    )

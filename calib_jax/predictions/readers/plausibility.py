@@ -1,6 +1,6 @@
 """Catches files that are valid as they were read, but were probably meant another way."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -9,14 +9,23 @@ from calib_jax.metrics.rows import pick
 from calib_jax.predictions.readers import label_columns
 from calib_jax.predictions.readers import labels as labelling
 from calib_jax.predictions.readers.column_names import CERTAIN_LABELS
+from calib_jax.predictions.readers.labels import Labels
 from calib_jax.predictions.readers.layouts import Layout
+from calib_jax.predictions.readers.score_columns import probabilities
 from calib_jax.predictions.record import Predictions
 from calib_jax.predictions.tables.headers import squeezed
 from calib_jax.predictions.tables.named_columns import Table
+from calib_jax.predictions.tables.spellings import name_key
 
 _MIN_ROWS = 20  # for a pattern that every row shows to be no coincidence
 _MIN_CLASS_ROWS = 10  # a rarer class can be absent from one column by chance
 _UNLIKELY = 0.01
+_SUMMARY_TITLES = {
+    *("total", "totals", "grandtotal", "subtotal", "sum", "mean", "means", "average", "avg"),
+    *("median", "overall", "summe", "gesamt", "mittelwert", "moyenne", "promedio", "totaal"),
+}
+# These follow a mean, but alone they are as likely to name an example.
+_FURTHER_TITLES = {"std", "sd", "stdev", "stddev", "standarddeviation", "min", "max", "count", "n"}
 
 
 def splits_at_a_threshold(values: np.ndarray, classes: np.ndarray) -> bool:
@@ -28,11 +37,48 @@ def splits_at_a_threshold(values: np.ndarray, classes: np.ndarray) -> bool:
     return bool(first.max() < second.min() or second.max() < first.min())
 
 
-def is_one_class_probability(values: np.ndarray, predicted: np.ndarray) -> bool:
+def _is_one_class_probability(values: np.ndarray, predicted: np.ndarray) -> bool:
     """Of two classes, the predicted one's probability is at least 0.5, and doesn't decide it."""
     if np.ptp(predicted) == 0:
         return bool(values.max() < 0.5)
     return bool(values.min() < 0.5) and splits_at_a_threshold(values, predicted)
+
+
+def confidence_column(
+    table: Table, layout: Layout, true: Labels, positive_class: str | None
+) -> int | None:
+    """The column of the predicted label's confidence, or None to read the score as a class's."""
+    form, by_class = next(iter(layout.scores.items()))
+    ((class_name, index),) = by_class.items()
+    if form == "logits" or class_name:
+        return layout.confidence
+    assert layout.prediction is not None
+    table.require_a_row_each(len(true.codes), layout.prediction)
+    predicted = label_columns.read_labels(table, [layout.prediction])
+    if any(len({*map(name_key, labels.spellings)}) > 2 for labels in (true, predicted)):
+        return index if layout.confidence is None else layout.confidence
+    if layout.confidence is None:
+        if _is_one_class_probability(probabilities(table, index), predicted.codes):
+            return None
+        raise ambiguous_score(table, [index])
+    # With both columns, the score is used if it gives the predicted labels and their confidences.
+    try:
+        probs, confidence = probabilities(table, index), probabilities(table, layout.confidence)
+        names = labelling.binary_classes(true, positive_class)
+        is_positive = labelling.classes_of(predicted, names)[predicted.codes] == 1
+    except InputError:
+        return layout.confidence
+    if not np.array_equal(is_positive, probs > 0.5):
+        return layout.confidence
+    is_consistent = np.allclose(np.maximum(probs, 1 - probs), confidence, 0, 1e-6)
+    return None if is_consistent else layout.confidence
+
+
+def ambiguous_score(table: Table, indices: Sequence[int]) -> InputError:
+    return InputError(
+        f"{table.path}: {table.named(indices)} could be the predicted label's probability or the "
+        "positive class's. Name it with `confidence_column` or with `prob_columns`."
+    )
 
 
 def check_confidence(
@@ -48,7 +94,7 @@ def check_confidence(
         f"can't be the top probability of {num_classes} classes ({is_low.sum():,} rows have one)."
     )
     if num_classes == 2 and (
-        not is_named or is_one_class_probability(predictions.values, predictions.predicted)
+        not is_named or _is_one_class_probability(predictions.values, predictions.predicted)
     ):
         name = table.columns[index].name
         raise InputError(
@@ -113,12 +159,34 @@ def check_true_labels(
         warnings.append(f"{cause} If it does, name it with `label_column`.")
 
 
-def warnings_about(predictions: Predictions) -> list[str]:
-    return [*predictions.reading.warnings, *_ordering_warnings(predictions)]
+def refuse_summary_rows(
+    table: Table, num_rows: int, used: Collection[int], class_names: Sequence[str]
+) -> None:
+    """Looks for a title such as "Total" at the foot of the columns that aren't `used` as scores."""
+    titles, used = _SUMMARY_TITLES - {*map(squeezed, class_names)}, set(used)
+    for index, column in enumerate(table.columns):
+        if index in used or not column.is_plain(num_rows):
+            continue
+        try:
+            cells = table.values(index)
+        except InputError:  # not numbers or text
+            continue
+        start = num_rows
+        while start and squeezed(str(cells[start - 1])) in titles | _FURTHER_TITLES:
+            start -= 1
+        rows = [row for row in range(start, num_rows) if squeezed(str(cells[row])) in titles]
+        # In a column of words or ratings, "average" is a value like any other.
+        if rows and start and sum(str(x) == str(cells[rows[0]]) for x in cells) == 1:
+            raise InputError(
+                f"{table.where(rows[0], [index])}: {str(cells[rows[0]])!r} looks like a summary of "
+                "the rows above, not an example. Delete the row or, if it is an example, move it "
+                "up from the end."
+            )
 
 
-def _ordering_warnings(predictions: Predictions) -> Iterator[str]:
-    """Signs that the labels and the predictions number the classes differently."""
+def warnings_about(predictions: Predictions) -> Iterator[str]:
+    """The reader's warnings, and signs that labels and predictions number classes differently."""
+    yield from predictions.reading.warnings
     labels, predicted, size = predictions.labels, predictions.predicted, len(predictions.labels)
     names = predictions.class_names
     for shift, end in ((1, 0), (-1, len(names) - 1)):
@@ -146,7 +214,9 @@ def _ordering_warnings(predictions: Predictions) -> Iterator[str]:
             f"{predictions.name}: the accuracy is under half of the mean confidence. Check that "
             "the labels and the predictions have their rows, and their classes, in the same order."
         )
-    if len(predictions.class_names) > 2 and _is_sorted_in_every_row(predictions):
+    scores = predictions.values
+    may_be_ranks = len(names) > 2 and predictions.form != "confidence" and not predicted.any()
+    if may_be_ranks and np.ptp(scores[:, 0]) and np.all(scores[:, 1:] <= scores[:, :-1]):
         yield (
             f"{predictions.name}: every row's scores fall from left to right. If they are ranks "
             "and not classes, use `prediction_column` and `confidence_column`."
@@ -164,13 +234,6 @@ def _unmatched_classes(predictions: Predictions) -> Iterator[str]:
             f"{predictions.name}: the true label {first!r} is never predicted, and the prediction "
             f"{second!r} is never a true label. If they are the same class, spell them alike."
         )
-
-
-def _is_sorted_in_every_row(predictions: Predictions) -> bool:
-    scores = predictions.values
-    if predictions.form == "confidence" or predictions.predicted.any() or not np.ptp(scores[:, 0]):
-        return False
-    return bool(np.all(scores[:, 1:] <= scores[:, :-1]))
 
 
 def _is_the_models_answer(predictions: Predictions) -> bool:

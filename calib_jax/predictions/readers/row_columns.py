@@ -41,8 +41,7 @@ def with_row_columns(
         field, read = _READERS[keyword]
         fields[field] = read(table, index, warnings)
         remarks.append(f"{field.capitalize()}: {table.named([index])}.")
-    clusters = fields.get("clusters", predictions.clusters)
-    if clusters and "clusters" not in fields:
+    if predictions.clusters and "clusters" not in fields:
         remarks.append("Clusters: the groups of images that the run's splits kept together.")
     for name in table.header:
         if options.weight_column is None and squeezed(name) in _WEIGHT_NAMES:

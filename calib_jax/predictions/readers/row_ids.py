@@ -44,12 +44,16 @@ def with_ids(
                 "name another column with `id_column`. If such rows belong together, as a "
                 "patient's do, use `cluster_column`."
             )
-        has_repeats = np.any(first != np.arange(len(first)))
+        num_repeats = int(np.sum(first != np.arange(len(first))))
         # Rows that a better column tells apart are different examples, however alike they are.
-        if fault or (has_repeats and (predictions.id_columns or predictions.fingerprint)):
+        if fault or (num_repeats and (predictions.id_columns or predictions.fingerprint)):
             continue
-        if has_repeats:
-            predictions = _without_repeats(predictions, name, first)
+        if num_repeats:
+            predictions = predictions.take(np.unique(first)).with_warning(
+                f"{num_repeats:,} rows of {predictions.name} repeat an earlier row with its "
+                f"{name!r}, as when a distributed sampler pads its batches. Each is counted once.",
+                num_repeats=num_repeats,
+            )
         predictions = predictions.replace(id_columns=(*predictions.id_columns, name))
     return predictions
 
@@ -103,14 +107,4 @@ def _fault(predictions: Predictions, name: str, first: np.ndarray) -> str | None
     return (
         f"rows {numbers[first[row]]} and {numbers[row]} both have {str(values[row])!r}, with "
         "different scores or labels"
-    )
-
-
-def _without_repeats(predictions: Predictions, name: str, first: np.ndarray) -> Predictions:
-    kept = np.unique(first)
-    count = len(first) - len(kept)
-    return predictions.take(kept).with_warning(
-        f"{count:,} rows of {predictions.name} repeat an earlier row with its {name!r}, as when a "
-        "distributed sampler pads its batches. Each is counted once.",
-        num_repeats=count,
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from calib_jax._utils.text import listed
 from calib_jax.errors import InputError
-from calib_jax.predictions.readers import layouts, score_columns, single_score, summary_rows
+from calib_jax.predictions.readers import label_columns, layouts, plausibility, score_columns
 from calib_jax.predictions.readers.class_columns import spellings_to_try
 from calib_jax.predictions.readers.class_lists import given_names
 from calib_jax.predictions.readers.labels import positive_index
@@ -52,9 +52,15 @@ def read_unlabelled(
     else:
         assert layout.confidence is not None
         form, used = "confidence", [layout.confidence]
-        values, predicted, names = _top_label(table, layout.prediction, layout.confidence)
-    summary_rows.refuse(table, len(values), used, names)
-    reading = Reading(warnings=tuple(warnings))
+        if layout.prediction is not None:
+            top, values = score_columns.read_top_label(table, layout.prediction, layout.confidence)
+            predicted, names = top.codes, tuple(top.spellings)
+        else:
+            values = np.maximum(score_columns.probabilities(table, layout.confidence), 0)
+            if values.ndim > 1:
+                raise InputError(f"{table.path} must have one confidence a row.")
+            predicted, names = np.zeros(len(values), int), NO_CLASSES
+    plausibility.refuse_summary_rows(table, len(values), used, names)
     return Predictions(
         name=str(table.path),
         form=form,
@@ -62,7 +68,7 @@ def read_unlabelled(
         labels=predicted,
         predicted=predicted,
         class_names=names,
-        reading=reading,
+        reading=Reading(warnings=tuple(warnings)),
     ), used
 
 
@@ -81,21 +87,12 @@ def _scores(table: Table, layout: layouts.Layout, options: ReadOptions) -> np.nd
     if is_one_probability and layout.prediction is not None and not options.prob_columns:
         if layout.confidence is not None:
             return None
-        single_score.require_positive_class(table, layout.prediction, by_class[""], values)
+        predicted = label_columns.read_labels(table, [layout.prediction])
+        if len(predicted.spellings) > 2 or (
+            values.min() >= 0.5 and not plausibility.splits_at_a_threshold(values, predicted.codes)
+        ):
+            raise plausibility.ambiguous_score(table, [by_class[""]])
     return values
-
-
-def _top_label(
-    table: Table, prediction: int | None, confidence: int
-) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
-    """Each row's confidence and predicted class, and the classes' names."""
-    if prediction is not None:
-        labels, values = score_columns.read_top_label(table, prediction, confidence)
-        return values, labels.codes, tuple(labels.spellings)
-    values = np.maximum(score_columns.probabilities(table, confidence), 0)
-    if values.ndim > 1:
-        raise InputError(f"{table.path} must have one confidence a row.")
-    return values, np.zeros(len(values), int), NO_CLASSES
 
 
 def _matched(

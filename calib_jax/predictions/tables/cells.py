@@ -34,11 +34,6 @@ class Header(NamedTuple):
     layout: headers.ColumnTypes
 
 
-def read_delimited(path: Path, options: TableOptions) -> Table:
-    content = read_text(path, options).encode()
-    return parse(path, content, find_header(path, content, options), options)
-
-
 def read_text(path: Path, options: TableOptions) -> str:
     """The file's text, unzipped if its name ends in .gz, with plain line ends."""
     try:
@@ -119,9 +114,11 @@ def parse(path: Path, content: bytes, header: Header, options: TableOptions) -> 
     if marks == {","} and floats:  # pandas has taken 1.000 for 1
         layout = header.layout._replace(text_columns=[*header.layout.text_columns, *floats])
         frame = _read_cells(path, content, header._replace(layout=layout), int(has_names))
-    if b"'" in content:
+    if b"'" in content:  # an apostrophe keeps a spreadsheet from running a cell as a formula
         for index in frame.columns[[dtype.kind == "O" for dtype in frame.dtypes]]:
-            frame[index] = _unescaped(frame[index])
+            cells = frame[index]
+            if (is_escaped := cells.astype(str).str.startswith("'", na=False)).any():
+                frame[index] = cells.mask(is_escaped, cells[is_escaped].map(from_spreadsheet_text))
     return Table(
         path=path,
         columns=[Column.of_series(name, frame[i], path) for i, name in enumerate(header.names)],
@@ -130,14 +127,6 @@ def parse(path: Path, content: bytes, header: Header, options: TableOptions) -> 
         row_numbers=frame.index.to_numpy() + header.line_number + 1,
         remarks=remarks,
     )
-
-
-def _unescaped(cells: Any) -> Any:
-    """Without the apostrophes that keep a spreadsheet from running cells as formulas."""
-    is_escaped = cells.astype(str).str.startswith("'", na=False)
-    if not is_escaped.any():
-        return cells
-    return cells.mask(is_escaped, cells[is_escaped].map(from_spreadsheet_text))
 
 
 def _read_cells(path: Path, content: bytes, header: Header, first_column: int) -> Any:

@@ -46,9 +46,10 @@ def read_table(path: Path, options: TableOptions) -> Table:
         from calib_jax.predictions.tables.workbooks import read_workbook
 
         return read_workbook(path, options)
-    from calib_jax.predictions.tables.cells import read_delimited
+    from calib_jax.predictions.tables import cells
 
-    return read_delimited(path, options)
+    content = cells.read_text(path, options).encode()
+    return cells.parse(path, content, cells.find_header(path, content, options), options)
 
 
 def _suffix(name: str) -> str:
