@@ -38,7 +38,7 @@ def compare(path_a: Path, path_b: Path, options: ReadOptions, settings: Settings
     first = readers.read_scored(path_a, options, paths)
     options = options.replace(weight_column=None, cluster_column=None)
     second = readers.read_scored(path_b, options, paths)
-    (b,) = aligned(first, [second])
+    b = aligned(first, second)
     b = b.replace(weights=first.weights, clusters=first.clusters, positive=first.positive)
     a, b = first.without_weightless_rows(), b.without_weightless_rows()
     tests = compare_samples(a.sample, b.sample, None, **vars(settings))

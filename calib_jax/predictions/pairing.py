@@ -84,9 +84,39 @@ def comparable(first: Sequence[Ids], second: Sequence[Ids]) -> tuple[Ids, Ids] |
     return pairs[0] if pairs else None
 
 
-def aligned(first: Predictions, others: Sequence[Predictions]) -> list[Predictions]:
-    """Returns `others` with their rows and their classes in the order of `first`."""
-    return [_aligned(first, other) for other in others]
+def aligned(first: Predictions, other: Predictions) -> Predictions:
+    """Returns `other` with its rows and its classes in the order of `first`."""
+    if first.form != "confidence":
+        other = other.in_class_order(first.class_names, first.name)
+    both = f"{first.name} and {other.name} must hold the same examples, but"
+    for name in ("fingerprint", "full_fingerprint"):
+        if len({getattr(x, name) for x in (first, other)} - {None}) > 1:
+            raise InputError(f"{both} their data's fingerprints differ.")
+    ids = comparable(ids_of(first), ids_of(other))
+    if ids is None or _is_a_run_beside_row_numbers(first, other, ids):
+        _require_same_order(first, other)
+        return other
+    rows = ids[0].rows_in(ids[1])
+    if rows.min() < 0 or len(rows) != len(other.labels):
+        raise InputError(
+            f"{both} their IDs differ.{_unmatched(first, ids[0], rows < 0)}"
+            f"{_unmatched(other, ids[1], ~np.isin(np.arange(len(other.labels)), rows))} Give "
+            "predictions on the same examples, name another column with `id_column`, or pair the "
+            "rows in their order with `id_column='none'`."
+        )
+    other = other.take(rows)
+    if (differs := labels_differ(first, other)).any():
+        raise InputError(
+            f"{both} their labels differ, first at {ids[0].column} "
+            f"{str(ids[0].keys[differs.argmax()])!r}."
+        )
+    if all(x.are_row_numbers for x in ids) and _seem_shuffled_within_classes(first, other):
+        return other.with_warning(
+            f"{first.name} and {other.name} are paired by {ids[0].column!r}, which only counts "
+            "their rows. They are sorted by class, and within each class their scores are "
+            "unrelated, so check that they hold the examples in the same order."
+        )
+    return other
 
 
 def ensemble(members: Sequence[Predictions]) -> Predictions:
@@ -94,7 +124,7 @@ def ensemble(members: Sequence[Predictions]) -> Predictions:
     first, *others = members
     if not others:
         return first
-    members = [first, *aligned(first, others)]
+    members = [first, *(aligned(first, other) for other in others)]
     total = sum((x.probs() for x in members[1:]), first.probs().astype(float))
     probs = total / len(members)
     totals = probs.sum(axis=1, keepdims=True)
@@ -130,40 +160,6 @@ def score_correlation(a: Predictions, b: Predictions) -> float:
     first, second = ranks(a), ranks(b)
     scale = np.sqrt((first @ first) * (second @ second))
     return float(first @ second / scale) if scale else np.nan
-
-
-def _aligned(first: Predictions, other: Predictions) -> Predictions:
-    if first.form != "confidence":
-        other = other.in_class_order(first.class_names, first.name)
-    both = f"{first.name} and {other.name} must hold the same examples, but"
-    for name in ("fingerprint", "full_fingerprint"):
-        if len({getattr(x, name) for x in (first, other)} - {None}) > 1:
-            raise InputError(f"{both} their data's fingerprints differ.")
-    ids = comparable(ids_of(first), ids_of(other))
-    if ids is None or _is_a_run_beside_row_numbers(first, other, ids):
-        _require_same_order(first, other)
-        return other
-    rows = ids[0].rows_in(ids[1])
-    if rows.min() < 0 or len(rows) != len(other.labels):
-        raise InputError(
-            f"{both} their IDs differ.{_unmatched(first, ids[0], rows < 0)}"
-            f"{_unmatched(other, ids[1], ~np.isin(np.arange(len(other.labels)), rows))} Give "
-            "predictions on the same examples, name another column with `id_column`, or pair the "
-            "rows in their order with `id_column='none'`."
-        )
-    other = other.take(rows)
-    if (differs := labels_differ(first, other)).any():
-        raise InputError(
-            f"{both} their labels differ, first at {ids[0].column} "
-            f"{str(ids[0].keys[differs.argmax()])!r}."
-        )
-    if all(x.are_row_numbers for x in ids) and _seem_shuffled_within_classes(first, other):
-        return other.with_warning(
-            f"{first.name} and {other.name} are paired by {ids[0].column!r}, which only counts "
-            "their rows. They are sorted by class, and within each class their scores are "
-            "unrelated, so check that they hold the examples in the same order."
-        )
-    return other
 
 
 def _is_a_run_beside_row_numbers(a: Predictions, b: Predictions, ids: tuple[Ids, Ids]) -> bool:

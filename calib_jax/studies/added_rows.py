@@ -53,6 +53,7 @@ def with_predictions(
     """The row joins each table whose test examples these are."""
     if name in {*results.study.variants, *(run.variant for run in results.runs)}:
         raise InputError(f"The table already has a row named {name!r}. Choose another name.")
+    readers.refuse_labels_for_runs([files[0]], options.labels)
     test = readers.read_scored(files[0], options, files)
     options = dataclasses.replace(options, labels=validation_labels)
     fitted_on = files[1:] or [file for file in files if file.is_dir()]
@@ -70,7 +71,7 @@ def with_predictions(
         stored = _open(study_dir, run)
         try:
             own = readers.of_run(stored.read_predictions("test"), options, are_optional=True)
-            (ours,) = aligned(own, [test])
+            ours = aligned(own, test)
         except InputError as error:
             causes.append(str(error))
             continue

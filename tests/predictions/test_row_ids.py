@@ -122,6 +122,9 @@ def test_a_studys_added_row_is_paired_with_the_runs_by_id(tmp_path, capsys, jax)
     unlabelled, late = frame.drop(columns="label"), tmp_path / "late.csv"
     assert added(unlabelled, f"--labels={save(frame[['id', 'label']][::-1], late)}") == expected
     assert "their IDs differ" in added(unlabelled, f"--labels={save(frame[:20], late)}")
+    row = ["--predictions", "X", str(stored / "run"), str(tmp_path / "x.csv")]
+    assert main(["table", str(stored / "study"), *row, f"--labels={late}"]) == 2
+    assert "A run has labels of its own" in capsys.readouterr().err
 
 
 def test_rows_that_a_sampler_repeats_count_once(models, audit):
