@@ -24,9 +24,10 @@ def measure(folder: Path, data_dir: Path, balance: str | None, seed: int) -> lis
     run = folder / f"{balance or 'erm'}_{seed}"
     results = calib_jax.train(config, run, data_dir=data_dir)
     test, calibrator = StoredRun.open(run).read_predictions("test"), calibrator_of(results)
-    assert calibrator
+    class_counts = StoredRun.open(run).dataset.class_counts
+    assert calibrator and class_counts
     # The test split is balanced, so these weights give it the training prevalence.
-    weights = np.array(StoredRun.open(run).dataset.class_counts["train"])[test.labels]
+    weights = np.array(class_counts["train"])[test.labels]
     raw, calibrated = (
         metrics.nll(x, test.labels, weights=weights)
         for x in (test.probs(), calibrator.apply(test.logits))

@@ -1,6 +1,7 @@
 """Ways to draw predictions whose truth is known. Each takes a random generator."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -11,7 +12,7 @@ from calib_jax.predictions.tables.spellings import Categories
 Design = Callable[[np.random.Generator], Predictions]
 
 
-def predictions(probs: np.ndarray, labels: np.ndarray, **fields: object) -> Predictions:
+def predictions(probs: np.ndarray, labels: np.ndarray, **fields: Any) -> Predictions:
     return Predictions(
         name="simulated",
         form="probs",

@@ -48,7 +48,7 @@ def all_rates(design: Design, title: str, repeats: int, seed: int, is_calibrated
     truth, rng = _truth(design, seed, is_calibrated), np.random.default_rng(seed)
     verdicts, covered, paired = [], collections.defaultdict(list), collections.defaultdict(list)
     for saved in draws(design, title, repeats, seed + 1):
-        overall, by_group = analysis.assessment(saved, _SETTINGS), {}
+        overall, by_group = analysis.assessment(saved, _SETTINGS), dict[str, Assessment]()
         if saved.groups:
             overall, by_group = groups.assess_each(saved, overall, _SETTINGS, saved)
         verdicts.append(any(x.miscalibrated for x in by_group.values()) or overall.miscalibrated)
@@ -98,7 +98,7 @@ def _coverage(
 
 def _truth(design: Design, seed: int, is_calibrated: bool) -> dict[str, float]:
     """Each metric on many pooled draws. A calibrated model's calibration errors are exactly 0."""
-    rng, parts = np.random.default_rng(seed), []
+    rng, parts = np.random.default_rng(seed), list[Predictions]()
     while len(parts) < 100 or sum(len(x.labels) for x in parts) < _POPULATION_ROWS:
         parts.append(design(rng))
     probs, labels, weights = (

@@ -119,7 +119,7 @@ def test_one_bad_cluster_does_not_make_a_class_sacrificed():
     labels, clusters = np.arange(400) // 200, designs.categories(np.arange(400) // 50)
     saved = designs.predictions(np.eye(2)[labels], labels)
     arguments = np.ones(400, bool), np.arange(400) < 50, 0.1, 0.95
-    assert by_class.failing_classes(saved, *arguments) == [0]
+    assert by_class.failing_classes(saved, *arguments) == ["0"]
     assert by_class.failing_classes(saved.replace(clusters=clusters), *arguments) == []
 
 
