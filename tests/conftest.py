@@ -3,6 +3,7 @@
 The core's tests also run without JAX. There, a test skips if it uses the `jax` fixture.
 """
 
+import gc
 import importlib.util
 import json
 import os
@@ -15,6 +16,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # several workers' threads would fight
 os.environ["MPLBACKEND"] = "Agg"
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache/compiled")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+gc.set_threshold(100_000, 50, 100)  # tracing makes so many objects that collecting them dominates
 
 import hypothesis
 import pytest
