@@ -16,7 +16,6 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # several workers' threads would fight
 os.environ["MPLBACKEND"] = "Agg"
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache/compiled")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-gc.set_threshold(100_000, 50, 100)  # tracing makes so many objects that collecting them dominates
 
 import hypothesis
 import pytest
@@ -27,6 +26,7 @@ if importlib.util.find_spec("jax"):
     config.update("jax_num_cpu_devices", 4)
     config.update("jax_disable_most_optimizations", True)  # compiling is most of the tests' time
     config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(100_000, 50, 100)  # JAX's tracing makes many objects, which are slow to scan
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
 
