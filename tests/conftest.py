@@ -3,7 +3,6 @@
 The core's tests also run without JAX. There, a test skips if it uses the `jax` fixture.
 """
 
-import gc
 import importlib.util
 import json
 import os
@@ -26,7 +25,6 @@ if importlib.util.find_spec("jax"):
     config.update("jax_num_cpu_devices", 4)
     config.update("jax_disable_most_optimizations", True)  # compiling is most of the tests' time
     config.update("jax_numpy_rank_promotion", "raise")
-gc.set_threshold(100_000, 50, 100)  # JAX's tracing makes many objects, which are slow to scan
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
 
