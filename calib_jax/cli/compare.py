@@ -24,7 +24,7 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
 
     from calib_jax._utils import output_files
     from calib_jax.audit.comparison import compare
-    from calib_jax.audit.reports import paragraphs
+    from calib_jax.audit.reports import comparison_text
 
     comparison = compare(flags.a, flags.b, options, settings)
     if flags.report:
@@ -34,5 +34,5 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
         output = output_files.Output(flags.report, output_files.PAGE, page)
         output_files.write(output, inputs=filter(None, [flags.a, flags.b, flags.labels]))
     warn(comparison.warnings)
-    text = paragraphs.comparison_as_text(comparison, console.with_flags)
+    text = comparison_text.as_text(comparison, console.with_flags)
     audit_flags.print_results(flags, comparison.record, text)

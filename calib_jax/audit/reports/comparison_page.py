@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from calib_jax._utils.pages import render_page
 from calib_jax._utils.storage import Json
 from calib_jax.audit.comparison import Comparison
-from calib_jax.audit.reports import display, paragraphs, plots
+from calib_jax.audit.reports import comparison_text, display, plots
 from calib_jax.metrics.definitions import METRICS
 
 _QUESTIONS = {
@@ -41,8 +41,8 @@ def render(comparison: Comparison, reword: Callable[[str], str] = str) -> bytes:
         meaning=f"A is {a.name}, and B is {b.name}.",
         steps=[sentence for _, sentence in wins],
         metrics=display.comparison_table(record, settings.level),
-        footnote=paragraphs.footnote(comparison),
-        what_was_read=[*paragraphs.what_was_compared(comparison), *comparison.warnings],
+        footnote=comparison_text.footnote(comparison),
+        what_was_read=[*comparison_text.what_was_compared(comparison), *comparison.warnings],
         reword=reword,
     )
 

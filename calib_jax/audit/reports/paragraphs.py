@@ -7,7 +7,6 @@ import numpy as np
 from calib_jax import conformal
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import listed, printable
-from calib_jax.audit.comparison import Comparison
 from calib_jax.audit.decisions import RATES
 from calib_jax.audit.findings import Findings
 from calib_jax.audit.reports import display
@@ -35,27 +34,10 @@ def as_text(findings: Findings, reword: Callable[[str], str] = str) -> str:
     blocks += [lines for _, lines in decisions(findings)]
     blocks += display.class_tables(record["per_class"]) if "per_class" in record else []
     blocks += [display.confusion_table(record, raw.class_names)] if "confusions" in record else []
-    return _joined(blocks, reword)
+    return joined(blocks, reword)
 
 
-def comparison_as_text(comparison: Comparison, reword: Callable[[str], str] = str) -> str:
-    table = display.comparison_table(comparison.record, comparison.settings.level)
-    return _joined([what_was_compared(comparison), table, [footnote(comparison)]], reword)
-
-
-def what_was_compared(comparison: Comparison) -> Lines:
-    a, b = map(display.what_was_read, comparison.all_rows)
-    return [f"A: {a[0]}", *a[1:], f"B: {b[0]}", *b[1:]]
-
-
-def footnote(comparison: Comparison) -> str:
-    return (
-        f"* differs by more than the noise of these {len(comparison.a.labels):,} examples. Each "
-        "row is a test of its own, and none counts the noise between training runs."
-    )
-
-
-def _joined(blocks: Sequence[Lines | display.Grid], reword: Callable[[str], str]) -> str:
+def joined(blocks: Sequence[Lines | display.Grid], reword: Callable[[str], str]) -> str:
     return "\n\n".join(
         "\n".join(map(printable, map(reword, x))) if isinstance(x, list) else str(x) for x in blocks
     )
