@@ -19,12 +19,14 @@ from calib_jax.data.group_columns import explaining_origin, find_groups
 from calib_jax.data.history import History
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.readers.catalog import read_dataset, refuse_keys
+from calib_jax.data.readers.manifest_folders import JOINS_CLASS_FOLDERS, grouped_by_whole_folder
 from calib_jax.data.readers.manifests import ManifestKeys
 from calib_jax.data.run_data import RunData, is_streamed
 from calib_jax.data.run_splits import RunSplits, draw_splits, survey_dataset
 from calib_jax.data.statistics import channel_moments
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
+from calib_jax.predictions.tables import table_files
 from calib_jax.runs.data_record import DataRecord
 
 _USER_DATASETS = Registry(built_in={}, product=Dataset)
@@ -58,6 +60,13 @@ def prepare_data(
     together = stored.keeps_copies_together if stored else config.keep_copies_together
 
     dataset = _read(config, data, data_dir, download)
+    warnings: list[str] = []
+    by_folder: Json = {}
+    if config.group_by_folder and root and table_files.is_table(root):
+        if stored and JOINS_CLASS_FOLDERS not in (stored.grouping or {}):
+            dataset, warnings = grouped_by_whole_folder(dataset, root)
+        else:
+            by_folder = {JOINS_CLASS_FOLDERS: True}
     dataset, skipped = unreadable.readable_dataset(dataset, config, stored, root, pillow_only)
     grouping = find_groups(select(dataset) if select else dataset, config.find_groups, stored)
     dataset = grouping.dataset
@@ -68,7 +77,7 @@ def prepare_data(
     if not stored:
         window = config.intensity_range or intensities.choose_range(drawn.survey("train")["extent"])
     is_plain_benchmark = dataset.is_benchmark and config.imbalance_ratio == 1
-    warnings = [*grouping.warnings, *_warnings(drawn, window, is_plain_benchmark)]
+    warnings += [*grouping.warnings, *_warnings(drawn, window, is_plain_benchmark)]
     multihost.warn(warnings)
 
     scaled = {name: _in_8_bits(x, dataset, window) for name, x in drawn.examples.items()}
@@ -86,7 +95,7 @@ def prepare_data(
         **_describe_splits(drawn),
         class_counts=None if is_plain_benchmark else _class_counts(drawn),
         has_inherited_history=inherited is not None,
-        grouping=grouping.record,
+        grouping=grouping.record and grouping.record | by_folder,
         notes=grouping.notes,
         skipped=skipped,
         passed_over=dataset.passed_over or {},

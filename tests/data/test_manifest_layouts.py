@@ -78,6 +78,16 @@ def test_one_hot_lists_are_numbered_classes(folder):
             {"label_column": "column 3"},
         ),
         (
+            "path,species,male,female\na.png,cat,1,0\nb.png,dog,1,0\nc.jpg,cat,0,1\n",
+            "may be in 'species', or in the 0/1 columns 'male', 'female'",
+            {"label_column": "species"},
+        ),
+        (
+            "path,coat,cat,dog\na.png,long,1,0\nb.png,long,0,1\nc.jpg,short,1,0\n",
+            "may be in 'coat'.*label_column='cat,dog'",
+            {"label_column": "cat,dog"},
+        ),
+        (
             "shot,label\na.png,cat\nb.png,dog\nc.jpg,cat\n",
             "no column 'path'.*path_column",
             {"path_column": "shot"},
@@ -88,6 +98,16 @@ def test_an_ambiguous_layout_is_refused_with_a_remedy_that_works(text, cause, re
     with pytest.raises(InputError, match=cause):
         read(folder, text)
     assert read(folder, **remedy) == EXPECTED
+
+
+@pytest.mark.parametrize("names", ["male,female", "Sex_M,Sex_F", "isTrain,isTest", "site1,site2"])
+def test_0_1_columns_of_metadata_are_labels_only_if_they_are_named(names, folder):
+    rows = "a.png,1,0\nb.png,1,0\nc.jpg,0,1\n"
+    with pytest.raises(InputError, match=f"don't look like classes.*label_column='{names}'"):
+        read(folder, f"path,{names}\n{rows}")
+    assert read(folder, label_column=names)[2] == ("c.jpg", names.split(",")[1])
+    labelled = "a.png,cat,1,0\nb.png,dog,1,0\nc.jpg,cat,0,1\n"
+    assert read(folder, f"path,label,{names}\n{labelled}", label_column=None) == EXPECTED
 
 
 @pytest.mark.parametrize("first", ["gone.png", "gone"])

@@ -121,10 +121,14 @@ def _require_classes_not_splits(root: epath.Path, candidates: list[epath.Path]) 
         )
 
 
+def part_of(folder_name: str) -> str | None:
+    return PART_BY_NAME.get(_PADDING_WORDS.sub("", folder_name.lower()))
+
+
 def part_folders(root: epath.Path) -> dict[str, epath.Path]:
     folders: dict[str, epath.Path] = {}
     for path in subfolders(root):
-        part = PART_BY_NAME.get(_PADDING_WORDS.sub("", path.name.lower()))
+        part = part_of(path.name)
         if part and folders.setdefault(part, path) != path:
             raise InputError(f"{folders[part]} and {path} are both {part} data. Keep one.")
     return folders

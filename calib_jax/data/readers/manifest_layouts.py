@@ -1,12 +1,13 @@
 """Brings a manifest with no header, or with one-hot labels, to the usual layout."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from calib_jax._utils.text import listed
+from calib_jax.data.group_columns import is_group_name
 from calib_jax.data.readers import folders
 from calib_jax.data.readers.manifest_files import FileFinder
 from calib_jax.errors import InputError
@@ -15,6 +16,12 @@ from calib_jax.predictions.tables.headers import ColumnTypes, TableOptions
 from calib_jax.predictions.tables.named_columns import Column, Table
 
 _LABEL_PREFIX = re.compile(r"(labels?|class|category|target|y)[\W_]+", re.IGNORECASE)
+# A column whose name has one of these words says who or what was photographed, and how.
+_METADATA_WORD = re.compile(
+    "sex|gender|(fe)?male|(wo)?m[ae]n|m|f|age|left|right|side|laterality|view|site|hospital|centre|"
+    "center|scanner|camera|device|source|date|time|year|width|height|id|fold|split|train(ing)?|"
+    "val(id|idation)?|test"
+)
 _FLAGS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0, "": 0}
 _MIN_FLAG_FRACTION = 0.8  # this much of a one-hot column must be 0 or 1
 
@@ -93,6 +100,32 @@ def with_one_hot_as_label(table: Table, free: Sequence[int], named: str | None) 
     return table.replace(columns=[*others, label], remarks=(remark,))
 
 
+def require_evident_labels(original: Table, merged: Table, taken: Collection[int]) -> None:
+    """Refuses one-hot columns that nobody named, if they may describe something but the class.
+
+    Args:
+      merged: the result of `with_one_hot_as_label`.
+      taken: the positions of its columns that have a role.
+    """
+    kept = merged.header[:-1]
+    one_hot = [name for name in original.header if name not in kept]
+    if all(map(_LABEL_PREFIX.match, one_hot)):
+        return
+    rivals = [x for i, x in enumerate(kept) if i not in taken and _may_hold_labels(merged, i)]
+    remedy = f"`config.data.label_column={','.join(one_hot)!r}`"
+    if rivals:
+        raise InputError(
+            f"{original.path} has no column 'label'. Its classes may be in {listed(rivals)}, or in "
+            f"the 0/1 columns {listed(one_hot)}. Say which, as in "
+            f"`config.data.label_column={rivals[0]!r}` or {remedy}."
+        )
+    if 2 * sum(map(_is_metadata, one_hot)) > len(one_hot):
+        raise InputError(
+            f"{original.path} has no column 'label', and its 0/1 columns {listed(one_hot)} don't "
+            f"look like classes. Add a column of labels or, if they are the classes, {remedy}."
+        )
+
+
 def with_list_as_label(table: Table, index: int) -> Table:
     """Replaces a column of one-hot lists, as JSON and Parquet can hold, by the classes' numbers."""
     values = table.values(index)
@@ -105,6 +138,20 @@ def with_list_as_label(table: Table, index: int) -> Table:
     columns = list(table.columns)
     columns[index] = _column(table.header[index], _single_ones(table, [index], values))
     return table.replace(columns=columns)
+
+
+def _may_hold_labels(table: Table, index: int) -> bool:
+    name = table.header[index]
+    if not name or table.columns[index].is_wide or _is_metadata(name):
+        return False
+    values = text_of(table, index)
+    is_all_zeros = not _flags(table, index).any()
+    return not is_all_zeros and 1 < len(set(values) - {""}) <= max(2, len(values) // 2)
+
+
+def _is_metadata(name: str) -> bool:
+    words = re.split(r"[\W_\d]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return is_group_name(name) or any(map(_METADATA_WORD.fullmatch, words))
 
 
 def _are_row_numbers(cells: np.ndarray) -> bool:

@@ -13,7 +13,7 @@ from etils import epath
 from calib_jax._utils import storage
 from calib_jax._utils.text import listed, warn
 from calib_jax.data.dataset import PARTS, Dataset, Examples
-from calib_jax.data.readers import manifest_layouts
+from calib_jax.data.readers import manifest_folders, manifest_layouts
 from calib_jax.data.readers.folders import PART_BY_NAME, has_image_suffix
 from calib_jax.data.readers.manifest_files import FileFinder
 from calib_jax.data.stored import StoredImages, in_threads
@@ -107,7 +107,8 @@ def read_manifest(file: epath.PathLike, keys: ManifestKeys, required: Sequence[s
         manifest = manifest.with_labels(keys.label_column)
         if "label" not in manifest.roles:
             raise InputError(f"{path} {_no_column('label', keys.label_column, table.header)}")
-        if is_one_hot:
+        if is_one_hot and not keys.label_column:
+            manifest_layouts.require_evident_labels(table, manifest.table, manifest.roles.values())
             warn(manifest.table.remarks)
     return manifest._replace(paths=_existing_files(manifest, finder))
 
@@ -121,7 +122,8 @@ def read_dataset(file: epath.Path, keys: ManifestKeys) -> Dataset:
         )
     _require_one_label_each(manifest, classes)
     examples = Examples.numbered(StoredImages.in_files(manifest.paths), classes.codes).replace(
-        groups=_groups(manifest, keys, warnings), columns=manifest.columns("label", "split")
+        groups=_groups(manifest, classes.codes, keys, warnings),
+        columns=manifest.columns("label", "split"),
     )
     parts: dict[str, Any] = {
         part: examples.take(rows) for part, rows in _rows_by_part(manifest).items()
@@ -238,15 +240,18 @@ def _require_one_label_each(manifest: Manifest, classes: spellings.Categories) -
             )
 
 
-def _groups(manifest: Manifest, keys: ManifestKeys, warnings: list[str]) -> np.ndarray | None:
+def _groups(
+    manifest: Manifest, labels: np.ndarray, keys: ManifestKeys, warnings: list[str]
+) -> np.ndarray | None:
     if keys.group_by_folder:
         if "group" in manifest.roles:
             raise InputError(
                 f"{manifest.table.path} has a column of groups, and data.group_by_folder is set "
                 "too. Use one or the other."
             )
-        own = f"{manifest.table.path.parent}/"
-        return np.array([x.rpartition("/")[0].removeprefix(own) for x in manifest.paths], object)
+        return manifest_folders.groups_of(
+            manifest.paths, labels, str(manifest.table.path), warnings
+        )
     if "group" in manifest.roles:
         groups = _complete_column(manifest, "group", warnings)
         return np.array(groups.names, object)[groups.codes]
