@@ -7,17 +7,15 @@ It keeps the first 600 training and 400 test images of each class, in their orig
 """
 
 import argparse
-import gzip
 from pathlib import Path
 
 import numpy as np
+from etils import epath
+
+from calib_jax.data.readers.fashion_mnist import read_part
 
 TARGET = Path(__file__).resolve().parents[1] / "calib_jax/data/fashion_mnist/sample.npz"
 SPLITS = {"train": ("train", 600), "test": ("t10k", 400)}
-
-
-def read_idx(path: Path, header_bytes: int) -> np.ndarray:
-    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header_bytes)
 
 
 def main() -> None:
@@ -26,8 +24,8 @@ def main() -> None:
     source = parser.parse_args().source
     arrays = {}
     for split, (prefix, per_class) in SPLITS.items():
-        images = read_idx(source / f"{prefix}-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28, 1)
-        labels = read_idx(source / f"{prefix}-labels-idx1-ubyte.gz", 8)
+        part = read_part(epath.Path(source), prefix)
+        images, labels = part.inputs, part.labels.astype(np.uint8)
         rows = np.sort(np.concatenate([np.flatnonzero(labels == k)[:per_class] for k in range(10)]))
         arrays[f"{split}_images"] = images[rows]
         arrays[f"{split}_labels"] = labels[rows]

@@ -87,6 +87,7 @@ class DataConfig(FactorySection):
     validation_size: float | None = key(None, _split_size)
     calibration_size: float | None = key(0, _split_size)
     test_size: float | None = key(None, _split_size)
+    test_on_unused: bool = key(False, fields.boolean)
     split_seed: int = key(0, SEED)
     keep_copies_together: bool | None = key(None, fields.optional(fields.boolean))
     image_dir: str | None = key(None, NAME)

@@ -117,7 +117,7 @@ class Exposure:
     def seen_splits(self, rows: Rows) -> list[str]:
         """The held-out splits that have an example which the earlier model has seen."""
         held_out = {name: x for name, x in rows.items() if name != "train"}
-        return [name for name, (part, x) in held_out.items() if self._is_seen(name, part)[x].any()]
+        return [name for name, (part, x) in held_out.items() if self.is_seen(name, part)[x].any()]
 
     def unseen_rows(self, rows: Rows, seed: int) -> Rows:
         """The held-out splits of `rows`, drawn again from examples that the model hasn't seen.
@@ -133,7 +133,7 @@ class Exposure:
                 drawn = self._draw(name, left, sum(wanted.values()), wanted.pop(name))
                 left = left[~np.isin(left, drawn)]
             else:
-                drawn = drawn[~self._is_seen(name, part)[drawn]]
+                drawn = drawn[~self.is_seen(name, part)[drawn]]
             if not len(drawn):
                 raise group_splits.GroupError(
                     f"Nothing is left for the {name} split: an earlier run that this one learns "
@@ -143,7 +143,8 @@ class Exposure:
             splits[name] = part, np.sort(drawn)
         return splits | {"train": ("train", left)}
 
-    def _is_seen(self, split: str, part: str) -> np.ndarray:
+    def is_seen(self, split: str, part: str) -> np.ndarray:
+        """Marks the rows of a part that the earlier model's history bars from this split."""
         return self._trained[part] | (self._validated[part] & (split == "test"))
 
     def _draw(self, split: str, left: np.ndarray, total: int, count: int) -> np.ndarray:
@@ -156,7 +157,7 @@ class Exposure:
         quotas = np.minimum(class_sizes * count / len(labels), supply * count / total)
 
         # Those that had this use before come first, which leaves new images for training.
-        free = unseen[~self._is_seen(split, "train")[unseen]]
+        free = unseen[~self.is_seen(split, "train")[unseen]]
         had_this_use = (self._tested if split == "test" else self._validated)["train"]
         free = free[np.argsort(~had_this_use[free], kind="stable")]
         leaders = free[np.sort(np.unique(units[free], return_index=True)[1])]

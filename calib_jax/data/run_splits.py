@@ -6,7 +6,7 @@ import functools
 import numpy as np
 
 from calib_jax.config.sections import DataConfig
-from calib_jax.data import surveys
+from calib_jax.data import surveys, unused_images
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.history import Exposure, History, Identities
 from calib_jax.data.splits import Rows, split_rows, with_train_size
@@ -48,7 +48,7 @@ class RunSplits:
     """The non-empty splits by name: the `rows` of each in `source`, and its `examples`.
 
     Attributes:
-      warnings: one for each split that is smaller than asked for, because of an earlier run.
+      warnings: one for each split that is smaller than asked for, and why.
     """
 
     source: SurveyedDataset
@@ -105,6 +105,10 @@ def draw_splits(
     if "train" not in rows:
         raise InputError("data.train_size is 0. Raise it, or set it to None for all the data.")
     warnings = _shortfalls(rows, asked)
+    if config.test_on_unused:
+        unused, left_out = _testable_unused_rows(source, rows, config, inherited)
+        source, rows = _with_more_test_rows(source, rows, unused)
+        dataset, warnings = source.dataset, warnings + left_out
     for name, (part, drawn) in rows.items():
         if config.imbalance_ratio > 1 and name != "test":
             labels = dataset.parts[part].labels[drawn]
@@ -114,6 +118,53 @@ def draw_splits(
     if noise := config.label_noise:
         examples["train"] = _with_label_noise(examples["train"], num_classes, noise, seed)
     return RunSplits(source, rows, examples, warnings)
+
+
+def _testable_unused_rows(
+    source: SurveyedDataset, rows: Rows, config: DataConfig, inherited: History | None
+) -> tuple[np.ndarray, list[str]]:
+    """The training part's rows that can join the test split, and a warning if others can't."""
+    train = source.dataset.train
+    if not len(unused := unused_images.unused_rows(train, rows)):
+        raise InputError(
+            "data.test_on_unused has nothing to add, because the run uses every training example. "
+            "Lower data.train_size, or set data.test_on_unused to False."
+        )
+    # A benchmark's splits are drawn without regard to copies, but none may be added here.
+    has_copies = train.inputs.ndim == 4 and config.keep_copies_together is not False
+    is_seen = unused_images.related_to_fitted(
+        train, rows, source.identities if has_copies else None
+    )
+    if inherited:
+        is_seen |= source.exposure(inherited).is_seen("test", "train")
+    testable = unused[~is_seen[unused]]
+    cause = "share a group or an image with what this run, or one that it learns from, is fitted on"
+    if not len(testable):
+        raise InputError(
+            f"data.test_on_unused has nothing to add: all {len(unused):,} unused examples {cause}. "
+            "Raise data.test_size instead."
+        )
+    warning = (
+        f"{len(unused) - len(testable):,} of the {len(unused):,} unused examples are not tested "
+        f"on, because they {cause}."
+    )
+    return testable, [warning] if len(testable) < len(unused) else []
+
+
+def _with_more_test_rows(
+    source: SurveyedDataset, rows: Rows, added: np.ndarray
+) -> tuple[SurveyedDataset, Rows]:
+    """A split lies within one part, so a data set's own test part is extended with these rows."""
+    part, drawn = rows.get("test", ("train", added[:0]))
+    if part == "train":
+        return source, rows | {"test": (part, np.union1d(drawn, added))}
+    dataset, own = source.dataset, source.dataset.parts[part]
+    test = unused_images.appended(own, dataset.train.take(added))
+    survey = np.concatenate([source.surveys[part], source.surveys["train"][added]])
+    extended = dataclasses.replace(
+        source, dataset=dataset.replace(test=test), surveys=source.surveys | {part: survey}
+    )
+    return extended, rows | {"test": (part, np.append(drawn, np.arange(len(own), len(test))))}
 
 
 def _shortfalls(rows: Rows, asked: Rows) -> list[str]:

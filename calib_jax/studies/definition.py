@@ -14,7 +14,9 @@ from calib_jax.config import fields
 from calib_jax.errors import InputError
 
 T = TypeVar("T")
-_CHOOSES_THE_DATA = re.compile(r"data\.(name|split_seed|(train|validation|calibration|test)_size)")
+_CHOOSES_THE_DATA = re.compile(
+    r"data\.(name|split_seed|test_on_unused|(train|validation|calibration|test)_size)"
+)
 _KINDS: dict[type, str] = {str: "text", dict: "a dict", list: "a list"}
 
 

@@ -1,6 +1,7 @@
 """The papers' data sets, in each layout that users have them in."""
 
 import dataclasses
+import gzip
 import importlib.util
 import io
 import os
@@ -183,6 +184,23 @@ def test_svhn_is_the_same_from_matlab_files_and_from_tfds_without_ids(tmp_path):
     os.truncate(tmp_path / "test_32x32.mat", 500)
     with pytest.raises(InputError, match=r"test_32x32\.mat is cut short"):
         read_dataset("svhn", tmp_path)
+
+
+def test_fashion_mnist_is_read_from_its_idx_files(tmp_path):
+    (folder := tmp_path / "FashionMNIST/raw").mkdir(parents=True)
+    images = np.arange(3 * 28 * 28).astype(np.uint8).reshape(3, 28, 28)
+    for prefix in ("train", "t10k"):
+        for kind, array in (("images-idx3", images), ("labels-idx1", np.uint8([9, 0, 3]))):
+            header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+            content = gzip.compress(header + array.tobytes())
+            (folder / f"{prefix}-{kind}-ubyte.gz").write_bytes(content)
+    for place in (tmp_path, folder):
+        dataset = read_dataset("fashion_mnist", place)
+        np.testing.assert_array_equal(dataset.test.inputs[..., 0], images)
+        assert dataset.class_names[dataset.train.labels[0]] == "Ankle boot"
+    os.truncate(folder / "t10k-images-idx3-ubyte.gz", 50)
+    with pytest.raises(InputError, match=r"t10k-images-idx3-ubyte\.gz is missing, cut short"):
+        read_dataset("fashion_mnist", tmp_path)
 
 
 @pytest.mark.parametrize("fault", ["cut", "changed", "empty", "missing"])

@@ -9,7 +9,7 @@ from etils import epath
 
 from calib_jax._utils import checks, storage
 from calib_jax.data.dataset import PARTS, Dataset, Examples
-from calib_jax.data.readers import folders, imagenet, manifests, npz, tfds
+from calib_jax.data.readers import fashion_mnist, folders, imagenet, manifests, npz, tfds
 from calib_jax.data.readers.cifar import CIFAR10, CIFAR100
 from calib_jax.data.readers.manifests import ManifestKeys
 from calib_jax.data.readers.search import Search
@@ -17,7 +17,6 @@ from calib_jax.data.readers.svhn import find_svhn
 from calib_jax.errors import InputError
 from calib_jax.predictions.tables import table_files
 
-_FASHION_CLASSES = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
 _UNPACKED = {
     "cifar10": CIFAR10.find_unpacked,
     "cifar100": CIFAR100.find_unpacked,
@@ -49,8 +48,9 @@ def read_dataset(
 
     Args:
       name: "quickstart" (included in the package), "cifar10", "cifar100", "svhn", "tiny_imagenet",
-        "imagenet", or the name of any prepared TFDS data set. "custom" reads `data_dir` itself,
-        which is then a manifest, an `.npz`, or has a folder of images for each class.
+        "imagenet", "fashion_mnist", or the name of any prepared TFDS data set. "custom" reads
+        `data_dir` itself, which is then a manifest, an `.npz`, or has a folder of images for each
+        class.
       data_dir: where to look. The default is `$TFDS_DATA_DIR`, or else `~/tensorflow_datasets`.
       download_data: whether to download the official files into `data_dir` if they are missing.
       image_dir: the folder of a manifest's images, if it isn't the manifest's own.
@@ -85,6 +85,8 @@ def read_dataset(
     finders = [_UNPACKED[name]] if name in _UNPACKED else []
     tfds_name = _TFDS_NAMES.get(name, name)
     finders.append(lambda search: tfds.find_tfds(tfds_name, search, name, group_column))
+    if name == "fashion_mnist" and not group_column:
+        finders.append(fashion_mnist.find_fashion_mnist)
     dataset = search.first(
         name,
         finders,
@@ -148,7 +150,7 @@ def _read_quickstart() -> Dataset:
             )
             for part in ("train", "test")
         )
-    names = tuple(_FASHION_CLASSES.split(","))
+    names = fashion_mnist.CLASS_NAMES
     return Dataset(name="quickstart", class_names=names, train=train, test=test, is_benchmark=True)
 
 
