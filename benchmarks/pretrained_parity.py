@@ -15,8 +15,8 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from calib_jax import models
+from calib_jax.data import image_listing
 from calib_jax.data.preprocessing import Preprocessing
-from calib_jax.data.readers import folders
 from calib_jax.data.stored import StoredImages
 from calib_jax.models.forward_pass import predict
 from calib_jax.models.pretrained import with_pretrained_weights
@@ -54,8 +54,10 @@ def torch_logits(weights: dict[str, torch.Tensor], images: np.ndarray) -> np.nda
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=epath.Path)
-    with folders.reporting() as passed_over:
-        files = StoredImages.in_files(folders.image_files(parser.parse_args().folder, passed_over))
+    with image_listing.reporting() as passed_over:
+        files = StoredImages.in_files(
+            image_listing.image_files(parser.parse_args().folder, passed_over)
+        )
     view = Preprocessing(height=224, width=224, channels=3, center_crop=224 / 256)
     images = np.asarray(files.replace(preprocessing=view)) / np.float32(255)
     for factory in (models.resnet18, models.resnet50):

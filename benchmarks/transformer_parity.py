@@ -14,8 +14,8 @@ from PIL import Image
 
 import calib_jax
 from calib_jax.config.validation import freeze
+from calib_jax.data import image_listing
 from calib_jax.data.preprocessing import Preprocessing
-from calib_jax.data.readers import folders
 from calib_jax.evaluation.predictor import Predictor
 from calib_jax.experiment import network_inputs
 from calib_jax.models import Classifier, vit
@@ -60,8 +60,8 @@ def their_outputs(name: str, files: list[str]) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=epath.Path)
-    with folders.reporting() as passed_over:
-        files = folders.image_files(parser.parse_args().folder, passed_over)
+    with image_listing.reporting() as passed_over:
+        files = image_listing.image_files(parser.parse_args().folder, passed_over)
     for name in ("facebook/dinov2-small", "google/vit-base-patch16-224"):
         difference = abs(our_outputs(name, files) - their_outputs(name, files)).max()
         print(f"{name}: the outputs of {len(files)} images differ by at most {difference:.1e}")

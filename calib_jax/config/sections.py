@@ -11,8 +11,8 @@ from calib_jax.config.evaluation_keys import EvaluationConfig
 from calib_jax.config.fields import COUNT, NAME, SEED, FactorySection, Section, key
 from calib_jax.config.step_sizes import in_effect
 from calib_jax.errors import InputError
+from calib_jax.images.pixels import MAX_IMAGE_PIXELS
 
-MAX_IMAGE_PIXELS = 80_000_000
 MAX_STEPS = 2**31 - 1  # the step is an int32
 _FRACTION = fields.number(above=0, at_most=1)
 

@@ -8,9 +8,9 @@ from typing import IO
 import numpy as np
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
-from calib_jax.config.sections import MAX_IMAGE_PIXELS
 from calib_jax.data import deep_formats, unread_formats
 from calib_jax.errors import ImageTooLargeError, UnreadableImageError
+from calib_jax.images.pixels import MAX_IMAGE_PIXELS
 
 # Not all that Pillow knows: some of its formats start other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
@@ -34,6 +34,7 @@ def read_pixels(
       pillow_only: read as the first release did. Pillow cuts 16-bit colour to 8 bits, takes the
         first page of a TIFF, and leaves a deep white-is-zero TIFF inverted.
     """
+    _raise_pillows_limits(max_pixels)
     with _explained(content, name, max_pixels):
         if not pillow_only and (deep := deep_formats.opened(content)):
             _require_within(deep.shape, max_pixels)
@@ -48,6 +49,7 @@ def measure(
     content: bytes, name: str, max_pixels: int = MAX_IMAGE_PIXELS, pillow_only: bool = False
 ) -> tuple[int, int, int]:
     """The shape that `read_pixels` gives, from the header."""
+    _raise_pillows_limits(max_pixels)
     with _explained(content, name, max_pixels):
         if not pillow_only and (deep := deep_formats.opened(content)):
             _require_within(deep.shape, max_pixels)
@@ -94,13 +96,16 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 @contextlib.contextmanager
 def _opened(content: bytes, max_pixels: int) -> Iterator[Image.Image]:
-    # Pillow's limits can only be set for the whole process, so they are raised and never lowered.
-    if Image.MAX_IMAGE_PIXELS and max_pixels > Image.MAX_IMAGE_PIXELS:
-        Image.MAX_IMAGE_PIXELS = max_pixels
-    PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, _MAX_METADATA_BYTES)
     with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
         _require_within(image.size, max_pixels)
         yield image
+
+
+def _raise_pillows_limits(max_pixels: int) -> None:
+    """They can only be set for the whole process, so they are never lowered."""
+    if Image.MAX_IMAGE_PIXELS and max_pixels > Image.MAX_IMAGE_PIXELS:
+        Image.MAX_IMAGE_PIXELS = max_pixels
+    PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, _MAX_METADATA_BYTES)
 
 
 def _require_within(shape: tuple[int, ...], max_pixels: int) -> None:
@@ -120,6 +125,8 @@ def _explained(content: bytes, name: str, max_pixels: int) -> Iterator[None]:
         cause = str(error)
         if known := unread_formats.recognise(name, content):
             cause = f"it is in the {known.name} format. {known.remedy}"
+        elif isinstance(error, ModuleNotFoundError):
+            cause = "this kind of TIFF needs `pip install tifffile imagecodecs`"
         elif isinstance(error, UnidentifiedImageError):
             cause = f"it is none of {', '.join(_FORMATS)}" if content else "the file is empty"
         raise UnreadableImageError(f"{name} can't be read as an image: {cause}.") from error

@@ -1,13 +1,24 @@
-"""Reads the TIFF and PNG files that Pillow would read wrongly or not at all."""
+"""Reads the TIFF and PNG files that Pillow would read wrongly or not at all, by itself."""
 
 import io
 import math
+import re
 import struct
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
+from PIL.TiffImagePlugin import (
+    BITSPERSAMPLE,
+    COMPRESSION,
+    IMAGEDESCRIPTION,
+    PHOTOMETRIC_INTERPRETATION,
+    PLANAR_CONFIGURATION,
+    SAMPLEFORMAT,
+    SAMPLESPERPIXEL,
+)
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -15,6 +26,10 @@ _PNG_CHANNELS = {2: 3, 4: 1, 6: 3}  # by colour type, without alpha; Pillow read
 _ORIENTATION_TAG = 0x0112
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _PREMULTIPLIED_ALPHA, _PLAIN_ALPHA = 1, 2
+_TIFF_TYPES = {(16, 1): "u2", (16, 2): "i2", (32, 1): "u4", (32, 2): "i4", (32, 3): "f4"}
+_LOSSLESS_COMPRESSIONS = (1, 5, 8, 32773, 32946)  # none, LZW, Deflate, PackBits and old Deflate
+_IMAGEJ_STACK = re.compile(r"\bimages=(?!1\b)")  # a large one has a single page
+_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
 class DeepImage(NamedTuple):
@@ -54,20 +69,70 @@ def _valid_orientation(value: Any) -> int:
 
 
 def _png(content: bytes) -> DeepImage:
-    import imagecodecs
-
     width, height, _, colour_type = struct.unpack(">IIBB", content[16:26])
-    channels = _PNG_CHANNELS[colour_type]
-    orientation = orientation_of(Image.open(io.BytesIO(content))) if b"eXIf" in content else 1
+    channels, image = _PNG_CHANNELS[colour_type], _with_pillow(content)
+    orientation = orientation_of(image) if b"eXIf" in content else 1
 
     def read() -> np.ndarray:
-        values = imagecodecs.png_decode(content)
+        if channels == 1:  # grey and alpha, whose four bytes fit one RGBA pixel
+            values = _unpacked_as(content, lambda _: "RGBA").view(">u2").astype(np.uint16)
+        else:
+            values = _in_16_bits(content)
+        if (colour := image.info.get("transparency")) is not None:
+            values[(values == colour).all(axis=-1)] = np.iinfo(np.uint16).max
         return _over_white(values) if values.shape[-1] > channels else values
 
     return DeepImage((height, width, channels), orientation, read)
 
 
 def _tiff(content: bytes) -> DeepImage | None:
+    """Pillow reads the usual kinds of TIFF exactly, so a server needs tifffile only for others."""
+    if content.startswith(b"MM\0+"):  # Pillow misreads a big-endian BigTIFF's header
+        return _unusual_tiff(content)
+    try:
+        image = _with_pillow(content)
+    except (SyntaxError, ValueError, OSError):  # Pillow doesn't know this kind
+        return _unusual_tiff(content)
+    tags = image.tag_v2
+    bits, number_format = tags.get(BITSPERSAMPLE, (1,))[0], tags.get(SAMPLEFORMAT, (1,))[0]
+    photometric, samples = tags.get(PHOTOMETRIC_INTERPRETATION), tags.get(SAMPLESPERPIXEL, 1)
+    if image.is_animated or _IMAGEJ_STACK.search(str(tags.get(IMAGEDESCRIPTION))):
+        return _unusual_tiff(content)
+    if bits <= 8 and number_format == 1 and not (photometric == _BLACK_IS_ZERO and samples > 2):
+        return None
+    dtype, compression = _TIFF_TYPES.get((bits, number_format)), tags.get(COMPRESSION, 1)
+    # Pillow swaps the bytes of compressed big-endian numbers twice, unless they are uint16.
+    is_misread = content.startswith(b"MM") and compression != 1 and dtype != "u2"
+    if dtype and compression in _LOSSLESS_COMPRESSIONS and not is_misread:
+        shape = image.height, image.width, samples  # Pillow turns a TIFF upright itself
+        if (photometric, samples) == (_BLACK_IS_ZERO, 1):
+            return DeepImage(shape, 1, lambda: np.asarray(image).astype(dtype)[..., None])
+        if (photometric, samples, dtype, tags.get(PLANAR_CONFIGURATION, 1)) == (_RGB, 3, "u2", 1):
+            return DeepImage(shape, 1, lambda: _in_16_bits(content))
+    return _unusual_tiff(content)
+
+
+def _with_pillow(content: bytes) -> Any:
+    return Image.open(io.BytesIO(content), formats=("PNG", "TIFF"))
+
+
+def _in_16_bits(content: bytes) -> np.ndarray:
+    """Pillow keeps the high byte of 16-bit colour, and the low one if told the other byte order."""
+    high = _unpacked_as(content, lambda mode: mode)
+    low = _unpacked_as(content, lambda mode: mode[:-1] + _OTHER_BYTE_ORDER[mode[-1]])
+    return high.astype(np.uint16) << 8 | low
+
+
+def _unpacked_as(content: bytes, change: Callable[[str], str]) -> np.ndarray:
+    """Decodes with a change to Pillow's raw mode, which says how bytes become pixels."""
+    image = _with_pillow(content)
+    for index, tile in enumerate(image.tile):
+        mode, *others = [tile.args] if isinstance(tile.args, str) else tile.args
+        image.tile[index] = tile._replace(args=(change(mode), *others))
+    return np.asarray(image)
+
+
+def _unusual_tiff(content: bytes) -> DeepImage | None:
     import tifffile
 
     series = tifffile.TiffFile(io.BytesIO(content)).series

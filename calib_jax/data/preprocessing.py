@@ -7,10 +7,9 @@ import numpy as np
 from PIL import Image
 
 from calib_jax._utils.records import Record
-from calib_jax.config.sections import MAX_IMAGE_PIXELS
 from calib_jax.data import decoding, intensities
 from calib_jax.errors import InputError
-from calib_jax.images.pixels import with_pillow
+from calib_jax.images.pixels import MAX_IMAGE_PIXELS, with_pillow
 
 Source = bytes | np.ndarray  # an image file's content, or [H, W, C] pixels
 Box = tuple[float, float, float, float]  # left, top, right, bottom

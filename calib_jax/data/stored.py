@@ -12,8 +12,9 @@ from etils import epath
 from calib_jax._jax import platforms
 from calib_jax._utils import storage
 from calib_jax._utils.records import Record
+from calib_jax.data.image_listing import read_file
 from calib_jax.data.preprocessing import Preprocessing, Source
-from calib_jax.errors import InputError, UnreadableImageError
+from calib_jax.errors import InputError
 
 T = TypeVar("T")
 NUM_THREADS = min(platforms.num_cores(), 32)
@@ -62,12 +63,7 @@ class Files:
         return file_version(self.paths[row])
 
     def read(self, row: int) -> bytes:
-        try:
-            return epath.Path(self.paths[row]).read_bytes()
-        except OSError as error:
-            raise UnreadableImageError(
-                f"{self.paths[row]} can't be read: {error.strerror or error}."
-            ) from error
+        return read_file(self.paths[row], epath.Path)
 
     def name(self, row: int) -> str:
         return self.paths[row]

@@ -13,8 +13,7 @@ from etils import epath
 from calib_jax._utils import storage
 from calib_jax._utils.text import class_list, notify
 from calib_jax.config.sections import DataConfig
-from calib_jax.data import Examples, unreadable
-from calib_jax.data.readers import folders
+from calib_jax.data import Examples, image_listing, unreadable
 from calib_jax.data.readers.manifests import Manifest, ManifestKeys, read_manifest
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
@@ -92,7 +91,7 @@ def _listed_images(
     """The files, and any manifest's columns, among which are `path` and perhaps `label`."""
     tables = [x for x in places if table_files.is_table(x) and Path(x).expanduser().is_file()]
     if not tables:
-        return _image_files(places), {}
+        return image_listing.images_in(places, epath.Path), {}
     others = [x for x in places if x != tables[0]]
     if len(others) > 1 or not all(epath.Path(x).expanduser().is_dir() for x in others):
         raise InputError(
@@ -130,16 +129,3 @@ def _read_manifest(
                 return labelled
         return manifest
     raise [error for is_given, error in errors if is_given][-1]
-
-
-def _image_files(places: Sequence[str]) -> list[str]:
-    paths = []
-    with folders.reporting() as passed_over:
-        for place in places:
-            path = epath.Path(place).expanduser()
-            if not path.exists():
-                raise InputError(f"There is no file or folder {place}.")
-            if not (files := folders.image_files(path, passed_over) if path.is_dir() else [place]):
-                raise InputError(f"There are no images in {place}.")
-            paths += files
-    return paths

@@ -1,7 +1,7 @@
-"""The images that a user hands to a predictor: files, Pillow images or arrays."""
+"""The images that a user hands to a predictor: files, their bytes, Pillow images or arrays."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,9 @@ from PIL import Image
 
 from calib_jax._utils.text import listed
 from calib_jax.data import decoding, intensities
+from calib_jax.data.image_listing import read_file
 from calib_jax.data.preprocessing import Preprocessing
-from calib_jax.data.stored import Files, StoredImages
 from calib_jax.errors import InputError
-
-
-def as_stored(images: Sequence[Any], view: Preprocessing) -> StoredImages:
-    return StoredImages(GivenImages(images, view), np.arange(len(images)), view)
 
 
 def checked_pixels(images: np.ndarray) -> np.ndarray:
@@ -32,8 +28,8 @@ def checked_pixels(images: np.ndarray) -> np.ndarray:
 class GivenImages:
     """An image store that records which images don't suit the run's intensity range."""
 
-    def __init__(self, images: Sequence[Any], view: Preprocessing):
-        self._images, self._view = images, view
+    def __init__(self, images: Sequence[Any], view: Preprocessing, as_path: Callable[[str], Any]):
+        self._images, self._view, self._as_path = images, view, as_path
         self._flattened: set[int] = set()
         self._unscaled: set[int] = set()
 
@@ -51,7 +47,9 @@ class GivenImages:
             if isinstance(image, Image.Image):
                 values = decoding.pixels_of(image, view.pillow_only)
             else:
-                values = view.decoded(Files([os.fspath(image)]).read(0), self.name(row))
+                is_content = isinstance(image, bytes)
+                content = image if is_content else read_file(os.fspath(image), self._as_path)
+                values = view.decoded(content, self.name(row))
             if view.intensity_range and values.dtype == np.uint8:
                 self._unscaled.add(row)
         extent = np.array([intensities.extent(values)], intensities.EXTENT)

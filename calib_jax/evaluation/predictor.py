@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from etils import epath
 from PIL import Image
 
 from calib_jax._jax import placement
@@ -16,7 +17,7 @@ from calib_jax.calibrators import BiasedTemperature, Calibrator, Temperature
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
-from calib_jax.evaluation.given_images import GivenImages, as_stored, checked_pixels
+from calib_jax.evaluation.given_images import GivenImages, checked_pixels
 from calib_jax.images.pixels import to_model_inputs
 from calib_jax.models import Classifier
 from calib_jax.models.forward_pass import Variables
@@ -143,13 +144,15 @@ class Predictor:
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
     def _prepared(self, inputs: Any) -> np.ndarray | StoredImages:
-        if isinstance(inputs, str | os.PathLike | Image.Image):
+        if isinstance(inputs, str | bytes | os.PathLike | Image.Image):
             inputs = [inputs]
-        kinds = str | os.PathLike | Image.Image | (np.ndarray if self.preprocessing else str)
+        kinds = (
+            str | bytes | os.PathLike | Image.Image | (np.ndarray if self.preprocessing else str)
+        )
         if isinstance(inputs, list | tuple) and all(isinstance(x, kinds) for x in inputs):
             if self.preprocessing is None and inputs:
                 raise InputError("This run didn't train on pixels, so it takes only arrays.")
-            return as_stored(inputs, self.preprocessing) if self.preprocessing else np.empty(0)
+            return _as_stored(inputs, self.preprocessing) if self.preprocessing else np.empty(0)
         inputs, view = np.asarray(inputs), self.preprocessing
         if (*inputs.shape[1:], 1) == self.input_shape:
             inputs = inputs[..., None]
@@ -163,7 +166,11 @@ class Predictor:
         if inputs.dtype == np.uint8 and not (self._takes_pixels or view):
             raise InputError("This run trained on floats: pass floats on the same scale.")
         if view and view.intensity_range and inputs.dtype != np.uint8:
-            return as_stored(list(inputs), view.replace(center_crop=1.0))
+            return _as_stored(list(inputs), view.replace(center_crop=1.0))
         if self._takes_pixels or view:
             return checked_pixels(inputs)
         return inputs if inputs.dtype == np.uint8 else inputs.astype(np.float32)
+
+
+def _as_stored(images: Sequence[Any], view: Preprocessing) -> StoredImages:
+    return StoredImages(GivenImages(images, view, epath.Path), np.arange(len(images)), view)

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+MAX_IMAGE_PIXELS = 80_000_000  # in one file, by default
+
 
 def to_model_inputs(inputs: Any) -> Any:
     """Scales uint8 pixels to floats in [0, 1]. Any other dtype is returned unchanged."""

@@ -1,8 +1,11 @@
 """Images of more than 8 bits keep their contrast, and odd files are read or named."""
 
 import io
+import itertools
 import json
 import struct
+import sys
+import zlib
 
 import imagecodecs
 import numpy as np
@@ -189,6 +192,49 @@ OPAQUE = np.full((48, 64, 1), 65535, np.uint16)
 def test_tiffs_and_pngs_that_pillow_misreads(content, expected):
     np.testing.assert_array_equal(decode(content, "name"), np.atleast_3d(expected))
     assert decoding.measure(content, "name") == np.atleast_3d(expected).shape
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i2", "u4", "i4", "f4", "rgb"])
+def test_deep_tiffs_are_exact_and_the_usual_ones_need_only_pillow(dtype, monkeypatch):
+    shape, dtype = ((37, 45, 3), "u2") if dtype == "rgb" else ((37, 45, 1), dtype)
+    values = np.random.default_rng(0).integers(2**32, size=shape).astype(dtype)
+    turned = [(274, "H", 1, 6)]
+    layouts = [{"rowsperstrip": 8}, {"tile": (16, 16), "bigtiff": True}, {"extratags": turned}]
+    compressions = [(None, False), ("lzw", False), ("zlib", True), ("packbits", False)]
+    for order, layout, (name, predicts) in itertools.product("<>", layouts, compressions):
+        options = {"byteorder": order, "compression": name, "predictor": predicts, **layout}
+        content = tiff(values.squeeze(), **options)
+        with monkeypatch.context() as patch:
+            if order == "<":
+                patch.setitem(sys.modules, "tifffile", None)
+            pixels = decoding.read_pixels(content, "name")
+            assert decoding.measure(content, "name") == pixels.shape
+        expected = np.rot90(values, -1) if "extratags" in layout else values
+        np.testing.assert_array_equal(pixels, expected, strict=True)
+
+
+def test_an_unusual_tiff_says_what_to_install(monkeypatch):
+    content = tiff(RAMP)
+    monkeypatch.setitem(sys.modules, "tifffile", None)
+    with pytest.raises(InputError, match=r"x\.tif.*pip install tifffile"):
+        decoding.read_pixels(content, "x.tif")
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_16_bit_pngs_keep_both_bytes(channels):
+    values = np.random.default_rng(0).integers(2**16, size=(9, 7, channels), dtype=np.uint16)
+    expected = values
+    if channels % 2 == 0:
+        values[..., -1] = 65535 * (values[..., -1] % 2)
+        expected = np.where(values[..., -1:], values[..., :-1], 65535)
+    content = imagecodecs.png_encode(values)
+    np.testing.assert_array_equal(decoding.read_pixels(content, "name"), expected)
+    if channels == 3:  # a chunk after the header names one colour as transparent
+        chunk = b"tRNS" + values[2, 3].astype(">u2").tobytes()
+        chunk = struct.pack(">I10sI", 6, chunk, zlib.crc32(chunk))
+        expected[2, 3] = 65535
+        pixels = decoding.read_pixels(content[:33] + chunk + content[33:], "name")
+        np.testing.assert_array_equal(pixels, expected)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -8,6 +8,7 @@ import numpy as np
 from etils import epath
 
 from calib_jax._utils import checks, storage
+from calib_jax.data import image_listing
 from calib_jax.data.dataset import PARTS, Dataset, Examples
 from calib_jax.data.readers import fashion_mnist, folders, imagenet, manifests, npz, tfds
 from calib_jax.data.readers.cifar import CIFAR10, CIFAR100
@@ -167,8 +168,8 @@ def read_other_distribution(
         else:
             *_, examples = read_dataset(name, data_dir, download_data=download).parts.values()
     elif path.is_dir():
-        with folders.reporting() as skipped:
-            examples = folders.labelled({"": folders.image_files(path, skipped)}, [""])
+        with image_listing.reporting() as skipped:
+            examples = folders.labelled({"": image_listing.image_files(path, skipped)}, [""])
     else:
         parts, _, _ = npz.read_parts(path)
         found = [parts[name]["images"] for name in PARTS if "images" in parts.get(name, {})]

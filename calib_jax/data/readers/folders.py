@@ -1,19 +1,22 @@
 """Images in a folder for each class, with or without folders for the splits."""
 
-import collections
-import contextlib
-import os
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from etils import epath
 
-from calib_jax._utils.text import listed, warn
-from calib_jax.data import decoding, unread_formats
+from calib_jax._utils.text import listed
 from calib_jax.data.dataset import Dataset, Examples
+from calib_jax.data.image_listing import (
+    SkippedFiles,
+    entries,
+    has_image_suffix,
+    image_files,
+    reporting,
+)
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 
@@ -25,37 +28,6 @@ PART_BY_NAME = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _PADDING_WORDS = re.compile(r"[\W_]|(?:data)?set|data|images?|imgs?|split")  # as in training_set
-_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir")
-# A file with one of these is an image, so it is named if it can't be read. Others are sniffed.
-_IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".avif", ".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"),
-)
-
-
-class SkippedFiles:
-    """Counts the files in an image folder that are skipped, by kind."""
-
-    def __init__(self) -> None:
-        self.counts = collections.Counter[str]()
-        self._advice: dict[str, str] = {}
-
-    def add(self, kind: str, count: int = 1) -> None:
-        self.counts[kind] += count
-
-    def add_file(self, path: epath.Path, head: bytes = b"") -> None:
-        """A file that is no image that we read. `head` holds its first bytes."""
-        if known := unread_formats.recognise(path.name, head):
-            self.add(f"{known.name} files")
-            advice = f"{path} is in the {known.name} format, which isn't read. {known.remedy}."
-            self._advice.setdefault(known.name, advice)
-        else:
-            self.add(f"{path.suffix.lower()} files" if path.suffix else "files with no extension")
-
-    def summary(self) -> str:
-        """Empty if nothing was skipped."""
-        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in self.counts.most_common())
-        return " ".join([f"Skipped: {kinds}.", *self._advice.values()]) if kinds else ""
 
 
 def read_folder(root: epath.Path, group_by_folder: bool = False) -> Dataset:
@@ -97,17 +69,6 @@ def _grouped_by_folder(dataset: Dataset, folders: Mapping[str, epath.Path]) -> D
             f"CLASS/GROUP/photo.jpg, but {folders['train']} has none."
         )
     return dataset.replace(**parts)
-
-
-@contextlib.contextmanager
-def reporting() -> Iterator[SkippedFiles]:
-    """Reports skipped files as a warning, or adds them to an error that they may explain."""
-    skipped = SkippedFiles()
-    try:
-        yield skipped
-    except InputError as error:
-        raise InputError(f"{error} {skipped.summary()}".strip()) from error
-    warn(filter(None, [skipped.summary()]))
 
 
 def _require_classes_not_splits(root: epath.Path, candidates: list[epath.Path]) -> None:
@@ -176,56 +137,16 @@ def read_classes(folder: epath.Path, skipped: SkippedFiles) -> Classes:
     return classes
 
 
-def image_files(folder: epath.Path, skipped: SkippedFiles) -> list[str]:
-    """Every image under a folder, in sorted order."""
-    return list(_walk(folder, (), skipped))
-
-
 def subfolders(folder: epath.Path) -> list[epath.Path]:
-    return [path for path in _entries(folder, SkippedFiles()) if path.is_dir()]
-
-
-def _walk(folder: epath.Path, above: tuple[str, ...], skipped: SkippedFiles) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in above:
-        skipped.add("links back to a folder above")
-        return
-    for path in _entries(folder, skipped):
-        # The suffix goes first, to spare a million requests on ImageNet.
-        if has_image_suffix(path.name):
-            yield str(path)
-        elif path.is_dir():
-            yield from _walk(path, (*above, real), skipped)
-        elif not path.exists():
-            skipped.add("broken links")
-        else:
-            with path.open("rb") as file:
-                head = file.read(unread_formats.HEAD_BYTES)
-                is_raw = path.name.lower().endswith(unread_formats.RAW_SUFFIXES)
-                if not is_raw and decoding.is_image(file):
-                    yield str(path)
-                else:
-                    skipped.add_file(path, head)
+    return [path for path in entries(folder, SkippedFiles()) if path.is_dir()]
 
 
 def _count_loose_files(folder: epath.Path, skipped: SkippedFiles, kind: str) -> int:
     """Those that lie beside the subfolders. Returns how many are images."""
-    files = [path for path in _entries(folder, skipped) if not path.is_dir()]
+    files = [path for path in entries(folder, skipped) if not path.is_dir()]
     for path in files:
         if has_image_suffix(path.name):
             skipped.add(f"{kind} in {folder}")
         else:
             skipped.add_file(path)
     return sum(has_image_suffix(path.name) for path in files)
-
-
-def has_image_suffix(name: str) -> bool:
-    return name.lower().endswith(_IMAGE_SUFFIXES)
-
-
-def _entries(folder: epath.Path, skipped: SkippedFiles) -> list[epath.Path]:
-    entries = list(folder.iterdir())
-    shown = [p for p in entries if p.name[0] != "." and p.name.lower() not in _CLUTTER]
-    if len(shown) < len(entries):
-        skipped.add("hidden or system files and folders", len(entries) - len(shown))
-    return sorted(shown, key=lambda path: unicodedata.normalize("NFC", path.name))

@@ -7,6 +7,7 @@ import re
 from etils import epath
 
 from calib_jax._utils.text import decoded, listed
+from calib_jax.data import image_listing
 from calib_jax.data.dataset import Dataset
 from calib_jax.data.readers import folders
 from calib_jax.data.readers.search import Search
@@ -30,13 +31,13 @@ def find_imagenet(search: Search) -> Dataset | None:
 
 
 def _read_imagenet(root: epath.Path, places: dict[str, epath.Path]) -> Dataset:
-    with folders.reporting() as skipped:
+    with image_listing.reporting() as skipped:
         train = folders.read_classes(places["train"], skipped)
         if folders.subfolders(places["test"]):
             test = folders.read_classes(places["test"], skipped)
         else:  # as the official archive unpacks, and as Kaggle's copy has it
             test, (source, wnid_of) = {}, _validation_labels(root)
-            for file in folders.image_files(places["test"], skipped):
+            for file in image_listing.image_files(places["test"], skipped):
                 if (wnid := wnid_of.get(epath.Path(file).stem.lower())) is None:
                     raise InputError(
                         f"{source} gives no class for {file}. Keep the official file names, or "
@@ -71,7 +72,7 @@ def _read_tiny(root: epath.Path) -> Dataset:
     places = {"train": root / "train", "test": root / "val"}
     _require_tiny_files(*places.values(), root / "wnids.txt")
     train: folders.Classes = {wnid: [] for wnid in _wnids(_text(root / "wnids.txt"))}
-    with folders.reporting() as skipped:
+    with image_listing.reporting() as skipped:
         train |= folders.read_classes(places["train"], skipped)
         test = folders.read_classes(places["test"], skipped)
     # Unless val/ has been sorted into a folder for each class, as many PyTorch users do.

@@ -9,7 +9,7 @@ from pathlib import Path
 from etils import epath
 
 from calib_jax._utils import storage
-from calib_jax.data.readers import folders
+from calib_jax.data import image_listing
 from calib_jax.errors import InputError
 
 
@@ -44,7 +44,7 @@ class FileFinder:
     @functools.cached_property
     def _images_by_key(self) -> dict[str, list[str]]:
         by_key = collections.defaultdict(list)
-        for path in folders.image_files(self.root, folders.SkippedFiles()):
+        for path in image_listing.image_files(self.root, image_listing.SkippedFiles()):
             for key in _keys(path.rpartition("/")[2]):
                 by_key[key].append(path)
         return by_key
@@ -87,7 +87,7 @@ def _entries_by_key(folder: epath.Path) -> dict[str, list[epath.Path]]:
 
 def _keys(name: str) -> list[str]:
     """An image may be named with or without its suffix."""
-    stems = [name.rpartition(".")[0]] if folders.has_image_suffix(name) else []
+    stems = [name.rpartition(".")[0]] if image_listing.has_image_suffix(name) else []
     return [_key(x) for x in (name, *stems)]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from calib_jax._utils.text import listed
+from calib_jax.data import image_listing
 from calib_jax.data.group_columns import is_group_name
 from calib_jax.data.readers import folders
 from calib_jax.data.readers.manifest_files import FileFinder
@@ -35,7 +36,7 @@ def read_without_header(path: Path, finder: FileFinder, min_columns: int) -> Tab
     widths_above, path_index = set[int](), 0
 
     def names_an_image(cell: str) -> bool:
-        is_one_name = folders.has_image_suffix(cell) and not re.search(r"[,;\t|]", cell)
+        is_one_name = image_listing.has_image_suffix(cell) and not re.search(r"[,;\t|]", cell)
         return is_one_name or bool(cell and finder.find(cell))
 
     def column_types(cells: Sequence[str]) -> ColumnTypes:
@@ -47,7 +48,7 @@ def read_without_header(path: Path, finder: FileFinder, min_columns: int) -> Tab
             widths_above.add(width)
             raise headers.NotTheHeader("names no image")
         # A row's number or a label may also be some image's name without its suffix.
-        path_index = max(images, key=lambda i: folders.has_image_suffix(cells[i]))
+        path_index = max(images, key=lambda i: image_listing.has_image_suffix(cells[i]))
         return ColumnTypes(range(len(cells)), ())
 
     options = TableOptions(column_types=column_types, are_column_names=lambda _: False)

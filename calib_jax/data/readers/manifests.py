@@ -13,8 +13,9 @@ from etils import epath
 from calib_jax._utils import storage
 from calib_jax._utils.text import listed, warn
 from calib_jax.data.dataset import PARTS, Dataset, Examples
+from calib_jax.data.image_listing import has_image_suffix
 from calib_jax.data.readers import manifest_folders, manifest_layouts
-from calib_jax.data.readers.folders import PART_BY_NAME, has_image_suffix
+from calib_jax.data.readers.folders import PART_BY_NAME
 from calib_jax.data.readers.manifest_files import FileFinder
 from calib_jax.data.stored import StoredImages, in_threads
 from calib_jax.errors import InputError

@@ -8,6 +8,7 @@ import numpy as np
 from etils import epath
 
 from calib_jax._utils.text import listed
+from calib_jax.data import image_listing
 from calib_jax.data.dataset import Examples
 from calib_jax.data.readers import folders, tfds, tfrecords
 from calib_jax.data.readers.search import Search
@@ -134,7 +135,7 @@ def _imagenet_folders(root: epath.Path, class_names: Sequence[str]) -> Sets:
     """`<type>/<severity>/<wnid>/`, perhaps inside a folder for each of the five archives."""
 
     def read(folder: epath.Path) -> Examples:
-        with folders.reporting() as skipped:
+        with image_listing.reporting() as skipped:
             classes = folders.read_classes(folder, skipped)
         if missing := [name for name in class_names if not classes.get(name)]:
             raise InputError(f"{folder} has no images of {listed(missing)}.")
