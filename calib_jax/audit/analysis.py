@@ -56,7 +56,14 @@ def measure(
     )
     for name, x in intervals.items():
         record |= {name: x.estimate, f"{name}_interval": [x.low, x.high]}
-    record |= {
+    return verdict_record(predictions, assessed, settings) | record
+
+
+def verdict_record(predictions: Predictions, assessed: Assessment, settings: Settings) -> Json:
+    """The verdict and the numbers behind it, which need no resampling."""
+    record: Json = {
+        "accuracy": float(predictions.sample.top.accuracy()),
+        "ece": assessed.top.ece,
         "noise_floor": assessed.top.floor,
         "noise_floor_high": assessed.top.high,
         "p_value": assessed.top.p_value,
@@ -66,7 +73,9 @@ def measure(
         "verdict": verdicts.verdict(assessed, predictions, settings.level),
     }
     if assessed.positive:
+        record["positive_class_ece"] = assessed.positive.ece
         record["positive_class_noise_floor"] = assessed.positive.floor
+        record["positive_class_noise_floor_high"] = assessed.positive.high
     return record
 
 

@@ -5,7 +5,9 @@ import os
 from typing import Any
 
 from calib_jax._utils import checks, output_files
+from calib_jax._utils.origins import Origin
 from calib_jax._utils.text import warn
+from calib_jax.audit import inputs
 from calib_jax.audit.findings import Findings, audit
 from calib_jax.audit.readers import as_source
 from calib_jax.audit.reports import paragraphs
@@ -17,8 +19,8 @@ from calib_jax.predictions.readers.options import ReadOptions
 class Audit:
     """The result of `calib_jax.audit.evaluate`. Print it for the command's tables and verdict."""
 
-    def __init__(self, findings: Findings):
-        self._findings = findings
+    def __init__(self, findings: Findings, origin: Origin):
+        self._findings, self._origin = findings, origin
 
     def __str__(self) -> str:
         return paragraphs.as_text(self._findings)
@@ -48,7 +50,7 @@ class Audit:
         """
         from calib_jax.audit.reports import audit_page  # Matplotlib is slow to import
 
-        page = audit_page.render(self._findings)
+        page = audit_page.render(self._findings, self._origin)
         output_files.write(output_files.Output(path, output_files.PAGE, page))
 
 
@@ -87,7 +89,24 @@ def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Aud
     request, settings = from_options(Request, options), from_options(Settings, options)
     findings = audit(sources, held_out, request, reading, settings)
     warn(findings.record["warnings"])
-    return Audit(findings)
+    scored = {"predictions": predictions}
+    return Audit(findings, _origin("evaluate", scored, {"validation": validation, **options}))
+
+
+def _origin(function: str, scored: dict[str, Any], options: dict[str, Any]) -> Origin:
+    """The inputs are hashed now, because they may have changed by the time of a report."""
+
+    def shown(name: str, value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(shown(f'{name}[{i}]', x) for i, x in enumerate(value))}]"
+        if f"{name} (in memory)" in hashes:
+            return name
+        return repr(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+    hashes = inputs.hashes(scored, options)
+    arguments = [shown(name, value) for name, value in scored.items()]
+    arguments += [f"{name}={shown(name, x)}" for name, x in options.items() if x is not None]
+    return Origin.now(f"calib_jax.audit.{function}({', '.join(arguments)})", hashes)
 
 
 def from_options(kind: Any, options: dict[str, Any]) -> Any:

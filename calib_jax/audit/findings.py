@@ -104,7 +104,7 @@ def audit(
     _Recorder(findings).record_everything()
     findings.record["warnings"] = warnings
     if limits:
-        findings.record["failures"] = list(gates.failures(limits, findings.record))
+        findings.record.update(gates.judge(limits, findings.record))
     return findings
 
 

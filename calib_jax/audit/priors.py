@@ -42,13 +42,20 @@ class Prior(NamedTuple):
     doubt: str | None = None
 
 
+def names_predictions(value: Any) -> bool:
+    """Whether `prior` is a file or a table to estimate the frequencies from."""
+    if isinstance(value, str):
+        return value.lower() not in _OF_THE_SCORED_ROWS and os.access(value, os.F_OK)
+    holds_columns = isinstance(value, Mapping) and any(map(np.ndim, value.values()))
+    return isinstance(value, Path) or hasattr(value, "columns") or holds_columns
+
+
 def given(value: Any, class_names: Sequence[str]) -> Prior | None:
     """The frequencies that `prior` states, or None if it asks for an estimate."""
-    holds_columns = isinstance(value, Mapping) and any(map(np.ndim, value.values()))
-    if isinstance(value, Path) or hasattr(value, "columns") or holds_columns:
+    if names_predictions(value):
         return None
     if isinstance(value, str):
-        if value.lower() in _OF_THE_SCORED_ROWS or os.access(value, os.F_OK):
+        if value.lower() in _OF_THE_SCORED_ROWS:
             return None
         value = _parsed(value)
     if isinstance(value, Mapping) or hasattr(value, "to_dict"):  # such as pandas' value_counts

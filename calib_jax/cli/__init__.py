@@ -1,6 +1,7 @@
 """The `calib-jax` command and the launchers. Nothing heavy is imported until a command runs."""
 
 import argparse
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -48,6 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.configure(command)
         command.set_defaults(run=module.run)
     flags, others = parser.parse_known_args(words)
+    flags.command_line = shlex.join([parser.prog, *words])
     console = Console(vars(flags))
     with console.attached():
         return console.exit_status(lambda: flags.run(flags, others, console))

@@ -9,6 +9,7 @@ from calib_jax._utils.text import printable
 from calib_jax.errors import InputError
 
 if TYPE_CHECKING:
+    from calib_jax._utils.origins import Origin
     from calib_jax.audit.request import Settings
     from calib_jax.predictions.readers.options import ReadOptions
 
@@ -89,6 +90,13 @@ def read_options(flags: argparse.Namespace) -> "ReadOptions":
     from calib_jax.predictions.readers.options import ReadOptions
 
     return from_options(ReadOptions, vars(flags))
+
+
+def origin(flags: argparse.Namespace, scored: list[Path]) -> "Origin":
+    from calib_jax._utils.origins import Origin
+    from calib_jax.audit import inputs
+
+    return Origin.now(flags.command_line, inputs.hashes({"scored": scored}, vars(flags)))
 
 
 def print_results(flags: argparse.Namespace, record: dict[str, Any], text: str) -> None:

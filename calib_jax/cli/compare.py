@@ -30,7 +30,8 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     if flags.report:
         from calib_jax.audit.reports import comparison_page
 
-        page = comparison_page.render(comparison, console.with_flags)
+        origin = audit_flags.origin(flags, [flags.a, flags.b])
+        page = comparison_page.render(comparison, origin, console.with_flags)
         output = output_files.Output(flags.report, output_files.PAGE, page)
         output_files.write(output, inputs=filter(None, [flags.a, flags.b, flags.labels]))
     warn(comparison.warnings)

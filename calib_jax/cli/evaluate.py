@@ -124,7 +124,9 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     if flags.report:
         from calib_jax.audit.reports import audit_page
 
-        outputs.append(Output(flags.report, PAGE, audit_page.render(findings, console.with_flags)))
+        origin = audit_flags.origin(flags, flags.files)
+        page = audit_page.render(findings, origin, console.with_flags)
+        outputs.append(Output(flags.report, PAGE, page))
     output_files.write(*outputs, inputs=inputs)
     warn(record["warnings"])
     for key in ("warnings", "notes"):

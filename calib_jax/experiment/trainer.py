@@ -146,12 +146,12 @@ def publish(
     writer: RunWriter, run: StoredRun, predictions: Mapping[str, Predictions], data: RunData
 ) -> Json:
     """Stores a finished run's results with their report, logs them, and returns them."""
-    from calib_jax.experiment.reports import run_page
+    from calib_jax.experiment.reports import run_page, verdict
 
-    multihost.on_first(
-        lambda: writer.publish(run, run_page.render(run, predictions, data), predictions)
-    )
-    multihost.say(f"\n{text.results_text(run.results, run.dataset)}\nReport: {run.path / REPORT}")
+    found = verdict.of_run(run, predictions)
+    multihost.on_first(lambda: writer.publish(run, run_page.render(run, found, data), predictions))
+    summary = text.results_text(run.results, run.dataset) + (f"\n\n{found}" if found else "")
+    multihost.say(f"\n{summary}\nReport: {run.path / REPORT}")
     return run.results.to_json()
 
 

@@ -1,6 +1,7 @@
 """Whole runs through the Python interface, on four devices."""
 
 import dataclasses
+import html
 import json
 import shutil
 
@@ -13,6 +14,7 @@ from scipy import special
 
 import calib_jax
 from calib_jax import metrics
+from calib_jax.audit.reports import banners
 from calib_jax.calibrators import fit_temperature
 from calib_jax.data import from_arrays
 from calib_jax.errors import DivergenceError, InputError
@@ -79,6 +81,13 @@ def test_the_report_is_one_offline_file_that_shows_the_table(finished_run):
         assert f"<h2>{heading}</h2>" in page
     assert page.count("src=") == page.count('src="data:')
     assert "href=" not in page
+
+
+def test_the_report_opens_with_the_audits_verdict(finished_run):
+    page = html.unescape((finished_run[0] / "report.html").read_text())
+    banner = banners.of_audit(calib_jax.audit.evaluate(finished_run[0]).results)
+    assert page.index(banner.headline) < page.index(banner.meaning) < page.index("ECE")
+    assert "noise floor" in banner.meaning and f"verdict {banner.outcome}" in page
 
 
 def test_test_data_reaches_neither_the_table_nor_the_temperature(finished_run, tmp_path):

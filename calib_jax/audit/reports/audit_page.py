@@ -6,33 +6,25 @@ from typing import Any
 
 import numpy as np
 
+from calib_jax._utils.origins import Origin
 from calib_jax._utils.pages import render_page
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import listed
 from calib_jax.audit import by_class
 from calib_jax.audit.findings import Findings
-from calib_jax.audit.reports import display, paragraphs, plots
+from calib_jax.audit.reports import banners, display, paragraphs, plots
 from calib_jax.audit.reports.display import Grid
 from calib_jax.metrics.statistics.assessment import LARGE_ECE
 from calib_jax.predictions.record import Predictions
 
 _NUM_MISTAKES = 15
 _MAX_CLASSES_SHOWN = 20
-_HEADLINES = {
-    True: "The model's probabilities don't match how often things really happen.",
-    False: "The model's probabilities match how often things really happen, as far as these rows "
-    "show.",
-    None: "There are too few rows to tell whether the model's probabilities are right.",
-}
-_AFTER_CALIBRATION = {
-    True: "After calibration, an error still shows.",
-    False: "After calibration, no error shows.",
-    None: "After calibration no error shows, but there are too few rows to be sure.",
-}
 _SMALL_ECE = 0.02
+_MAX_FAILURES_SHOWN = 10
+_NO_LIMITS = "No limit was set. For a pass or a fail, give `fail_above` or `fail_below`."
 
 
-def render(findings: Findings, reword: Callable[[str], str] = str) -> bytes:
+def render(findings: Findings, origin: Origin, reword: Callable[[str], str] = str) -> bytes:
     """`reword` is applied to each sentence, and never to a table."""
     record, raw, level = findings.record, findings.raw, findings.settings.level
     classes, class_tables = list[Json](), []
@@ -43,22 +35,20 @@ def render(findings: Findings, reword: Callable[[str], str] = str) -> bytes:
         confusions = display.confusion_table(record | by_class.confusions(raw), raw.class_names)
         class_tables = [*_class_tables(classes), confusions]
     verdicts = [f"Raw probabilities: {record['verdict']}"]
-    headline = _HEADLINES[record["miscalibrated"]]
     if "calibrator" in record:
-        headline += f" {_AFTER_CALIBRATION[record['calibrated_miscalibrated']]}"
         verdicts += [
             *paragraphs.calibrator(findings),
             f"Calibrated probabilities: {record['calibrated_verdict']}",
         ]
-    final = record.get("calibrated_miscalibrated", record["miscalibrated"])
     return render_page(
         "audit/reports/templates/audit.html",
         _plots(findings, classes),
         reword=reword,
         name=f"Audit of {PurePath(raw.name).name}",
-        outcome={True: "bad", False: "good", None: "unclear"}[final],
-        headline=headline,
-        meaning=_meaning(record),
+        origin=origin,
+        banner=banners.of_audit(record),
+        limits=display.limits_table(record) if "limits" in record else None,
+        limits_note="" if "limits" in record else _NO_LIMITS,
         steps=list(_next_steps(record)),
         warnings=record["warnings"],
         verdicts=[*verdicts, *record["notes"]],
@@ -79,28 +69,16 @@ def render(findings: Findings, reword: Callable[[str], str] = str) -> bytes:
     )
 
 
-def _meaning(record: Json) -> str:
-    """The size of the error, in plain words."""
-    name, subject = "ece", "its confidence in its own answer"
-    if "positive_class" in record:
-        name = "positive_class_ece"
-        subject = f"the probability that it gives {record['positive_class']!r}"
-    floor = record["noise_floor" if name == "ece" else "positive_class_noise_floor"]
-    text = (
-        f"The model is right {record['accuracy']:.1%} of the time. Over all rows, {subject} is off "
-        f"by {100 * record[name]:.1f} percentage points on average, where chance alone would give "
-        f"about {100 * floor:.1f}."
-    )
-    if f"calibrated_{name}" in record:
-        text += f" After calibration it is off by {100 * record[f'calibrated_{name}']:.1f}."
-    return text
-
-
 def _next_steps(record: Json) -> Iterator[str]:
-    for failure in record.get("failures", ()):
-        yield f"A limit that was set for this model isn't met: {failure}"
     prefix = "calibrated_" if "calibrator" in record else ""
-    yield _main_step(record, record[f"{prefix}miscalibrated"])
+    outcome, failures = record[f"{prefix}miscalibrated"], record.get("failures", [])
+    if failures:
+        more = len(failures) - _MAX_FAILURES_SHOWN
+        reasons = " ".join(failures[:_MAX_FAILURES_SHOWN])
+        reasons += f" There are {more:,} more such failures." if more > 0 else ""
+        yield f"Don't release the model until it meets its limits: {reasons}"
+    if outcome is not False or not failures:  # which would be advice to use the model
+        yield _main_step(record, outcome)
     outcomes = {name: x[f"{prefix}miscalibrated"] for name, x in record.get("groups", {}).items()}
     if failing := [name for name, outcome in outcomes.items() if outcome]:
         yield (

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
+from calib_jax._utils.origins import Origin
 from calib_jax._utils.pages import render_page
 from calib_jax._utils.storage import Json
 from calib_jax.audit.comparison import Comparison
 from calib_jax.audit.reports import comparison_text, display, plots
+from calib_jax.audit.reports.banners import Banner
 from calib_jax.metrics.definitions import METRICS
 
 _QUESTIONS = {
@@ -17,7 +19,7 @@ _QUESTIONS = {
 }
 
 
-def render(comparison: Comparison, reword: Callable[[str], str] = str) -> bytes:
+def render(comparison: Comparison, origin: Origin, reword: Callable[[str], str] = str) -> bytes:
     a, b, record, settings = comparison.a, comparison.b, comparison.record, comparison.settings
     wins = list(_wins(record, settings.level))
     winners = sorted({winner for winner, _ in wins})
@@ -28,6 +30,8 @@ def render(comparison: Comparison, reword: Callable[[str], str] = str) -> bytes:
     else:
         headline = f"These {len(a.labels):,} examples show no clear difference between the models."
 
+    outcome = "good" if len(winners) == 1 else "unclear"
+
     def draw() -> Iterator[plots.CaptionedPlot]:
         yield from plots.reliability({"Model A": a, "Model B": b}, settings.num_bins)
         yield plots.error_against_coverage({"Model A": a, "Model B": b})
@@ -36,9 +40,8 @@ def render(comparison: Comparison, reword: Callable[[str], str] = str) -> bytes:
         "audit/reports/templates/comparison.html",
         draw(),
         name="Comparison of two models",
-        outcome="good" if len(winners) == 1 else "unclear",
-        headline=headline,
-        meaning=f"A is {a.name}, and B is {b.name}.",
+        origin=origin,
+        banner=Banner(outcome, headline, f"A is {a.name}, and B is {b.name}."),
         steps=[sentence for _, sentence in wins],
         metrics=display.comparison_table(record, settings.level),
         footnote=comparison_text.footnote(comparison),

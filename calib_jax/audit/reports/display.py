@@ -8,11 +8,13 @@ from tabulate import tabulate
 
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import listed, printable
+from calib_jax.audit import gates
 from calib_jax.metrics.definitions import AUDIT_METRICS, METRICS, RUN_METRICS
 from calib_jax.predictions.record import Predictions
 
 STAGES = {"": "Raw", "calibrated_": "Calibrated"}  # by the prefix of their keys
 OUTCOMES = {True: "Miscalibrated", False: "None found", None: "Too few rows"}
+RESULTS = {True: "Pass", False: "Fail"}
 MAX_CLASSES_IN_A_MATRIX = 12
 
 _SHOWN = ("accuracy", "mean_confidence", *(x.name for x in (*RUN_METRICS, *AUDIT_METRICS)))
@@ -33,11 +35,18 @@ _DECISIONS_BY_GROUP = (
 
 
 class Grid(NamedTuple):
-    """A table of text. Its first column holds names, and the others numbers."""
+    """A table of text. Its first column holds names, and the others numbers.
+
+    Attributes:
+      intervals: the columns that a page folds into the one before, so that it fits a phone.
+      is_matrix: whether its rows must stay side by side even there.
+    """
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    intervals: Sequence[int] = ()
+    is_matrix: bool = False
 
     def __str__(self) -> str:
         alignment = ["left", *["right"] * (len(self.header) - 1)]
@@ -85,7 +94,34 @@ def metrics_table(record: Json, level: float) -> Grid:
     ]
     floors = ([f"{record[prefix + 'noise_floor']:.2%}", ""] for prefix in stages)
     rows.append(["ECE's noise floor", *(cell for pair in floors for cell in pair)])
-    return Grid("", ["", *header], rows)
+    return Grid("", ["", *header], rows, intervals=(2, 4)[: len(stages)])
+
+
+def limits_table(record: Json) -> Grid:
+    rows = []
+    for limit in record["limits"]:
+        key, group = limit["metric"], limit["worst_group"]
+        title = stage_title(key, record)
+        title += "" if group is None else f" in every group (the worst is {group!r})"
+        value, bound = gates.formatted(key, limit["value"], limit["limit"])
+        side = "at most" if limit["side"] == "above" else "at least"
+        rows.append([title, f"{side} {bound}", value, RESULTS[limit["passed"]]])
+    return Grid("", ["Result", "Limit", "Value", ""], rows)
+
+
+def stage_title(key: str, record: Json) -> str:
+    """Such as "Calibrated ECE". A result that has no title keeps its key."""
+    if not (metric := gates.metric_of(key)):
+        return key
+    if key.startswith("calibrated_"):
+        return f"Calibrated {in_a_sentence(metric.title)}"
+    return f"Raw {in_a_sentence(metric.title)}" if f"calibrated_{key}" in record else metric.title
+
+
+def in_a_sentence(title: str) -> str:
+    """Without its first capital, unless it begins with an acronym or a name."""
+    word = title.split()[0]
+    return title[0].lower() + title[1:] if word[1:].islower() and word != "Brier" else title
 
 
 def group_tables(record: Json, column: str) -> list[Grid]:
@@ -149,7 +185,7 @@ def confusion_table(record: Json, class_names: Sequence[str]) -> Grid:
         for name, row in zip(class_names, record["confusion_matrix"], strict=True)
     ]
     title = f"Raw confusion matrix{weighted}, with a column for each predicted class"
-    return Grid(title, ["True class", *class_names], rows)
+    return Grid(title, ["True class", *class_names], rows, is_matrix=True)
 
 
 def comparison_table(record: Json, level: float) -> Grid:
@@ -162,7 +198,7 @@ def comparison_table(record: Json, level: float) -> Grid:
                 p_value = comparison["p_value"]
                 mark = "*" if p_value <= 1 - level else ""
                 rows.append([f"{stage} {title}", *values, interval, _p_text(p_value), mark])
-    return Grid("", ["", "A", "B", "A - B", f"{100 * level:g}% interval", "p", ""], rows)
+    return Grid("", ["", "A", "B", "A - B", f"{100 * level:g}% interval", "p", ""], rows, (4,))
 
 
 def _range(name: str, ends: Sequence[float]) -> str:

@@ -34,6 +34,7 @@ def as_text(findings: Findings, reword: Callable[[str], str] = str) -> str:
     blocks += [lines for _, lines in decisions(findings)]
     blocks += display.class_tables(record["per_class"]) if "per_class" in record else []
     blocks += [display.confusion_table(record, raw.class_names)] if "confusions" in record else []
+    blocks += [display.limits_table(record)] if "limits" in record else []
     return joined(blocks, reword)
 
 

@@ -30,9 +30,10 @@ class Mistake(NamedTuple):
 
 
 def most_confident(
-    predictions: Predictions, probs: np.ndarray, examples: Examples, files: Sequence[str]
+    predictions: Predictions, examples: Examples, files: Sequence[str]
 ) -> list[Mistake]:
-    predicted, confidence, names = probs.argmax(axis=1), probs.max(axis=1), predictions.class_names
+    predicted, names = predictions.predicted, predictions.class_names
+    confidence = predictions.sample.top.confidence
     wrong = np.flatnonzero(predicted != predictions.labels)
     wrong = wrong[np.argsort(-confidence[wrong], kind="stable")[:_NUM_MISTAKES]]
     if not len(wrong):
@@ -51,15 +52,20 @@ def most_confident(
     ]
 
 
-def confusion_figure(predictions: Predictions, probs: np.ndarray) -> tuple[str, Figure]:
+def confusion_figure(predictions: Predictions) -> tuple[str, Figure]:
     """Of many classes, it shows those that take part in the most mistakes."""
-    labels, predicted, size = predictions.labels, probs.argmax(axis=1), len(predictions.class_names)
+    labels, predicted, size = (
+        predictions.labels,
+        predictions.predicted,
+        len(predictions.class_names),
+    )
     is_wrong = predicted != labels
     errors = np.bincount(np.append(labels[is_wrong], predicted[is_wrong]), minlength=size)
     shown = np.sort(np.argsort(-errors, kind="stable")[:_MAX_CLASSES])
     counts = np.array([np.bincount(predicted[labels == k], minlength=size)[shown] for k in shown])
     shares = counts / np.maximum(np.bincount(labels, minlength=size)[shown, None], 1)
-    figure, (ax,) = new_figure(1, width=10, height=min(9.0, 3.5 + 0.3 * len(shown)))
+    side = max(4.6, 1.6 + 0.33 * len(shown))
+    figure, (ax,) = new_figure(1, width=side, height=side - 0.3)
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for row, column in zip(*np.nonzero(counts), strict=True):
         colour = "white" if shares[row, column] > 0.5 else "black"
