@@ -7,6 +7,7 @@ Those rows must not have been used for training, or for fitting a calibrator. Th
 import dataclasses
 import math
 import warnings
+import zlib
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 
 from calib_jax._utils import checks
 from calib_jax.errors import InputError
+from calib_jax.metrics import ties
 from calib_jax.metrics.arrays import Array, row_blocks, widen
 from calib_jax.metrics.rows import as_floats, checked_probabilities, only_labels, pick, read
 
@@ -22,6 +24,7 @@ __all__ = ["PredictionSets", "fit", "rows_needed"]
 
 SCORES = ("lac", "aps", "raps")
 _TUNING_FRACTION = 0.3
+_WAVES_PER_LOG_ODDS, _MOST_TIED = 37.1, 0.01
 _PENALTIES = (0.001, 0.01, 0.1, 0.2, 0.5)
 
 
@@ -35,6 +38,7 @@ class PredictionSets:
       num_rows: the number of rows that each threshold was fitted on.
       num_classes: the number of classes.
       coverage, score, randomized, include_top, seed: as they were given to `fit`.
+      draws_from_values: whether rows differ enough for their probabilities to stand in for IDs.
       penalty, free_ranks: RAPS adds `penalty` to a score for each rank beyond `free_ranks`.
     """
 
@@ -48,6 +52,7 @@ class PredictionSets:
     seed: int = 0
     penalty: float = 0.0
     free_ranks: int = 0
+    draws_from_values: bool = False
 
     def __post_init__(self) -> None:
         checks.number("coverage", self.coverage, above=0, below=1)
@@ -58,6 +63,7 @@ class PredictionSets:
         checks.integer("free_ranks", self.free_ranks, at_least=0)
         checks.boolean("randomized", self.randomized)
         checks.boolean("include_top", self.include_top)
+        checks.boolean("draws_from_values", self.draws_from_values)
         if {len(self.thresholds), len(self.num_rows)} not in ({1}, {self.num_classes}):
             raise InputError("thresholds and num_rows must have one entry, or one for each class.")
         for threshold in self.thresholds:
@@ -68,39 +74,56 @@ class PredictionSets:
         """Whether each class has a threshold, and so a guarantee, of its own."""
         return len(self.thresholds) > 1
 
+    @property
+    def is_random(self) -> bool:
+        return self.randomized and self.score != "lac"
+
     def sets(self, probs: Array, *, ids: Any = None) -> np.ndarray:
         """Computes the prediction sets.
 
         Args:
           probs: `[N, K]` probabilities, from the model and calibrator that `fit` was given.
-          ids: optional `[N]` identifiers. Give them if and only if `fit` had them.
+          ids: optional `[N]` identifiers, from which APS and RAPS take each row's random draw.
 
         Returns:
           `[N, K]` booleans, true where a class is in a row's set. A set can be empty.
         """
         probs = checked_probabilities(probs)
+        if ids is None and not self.draws_from_values:
+            return self.largest_sets(probs)
+        return self._sets(probs, _hash_ids(ids, len(probs)))
+
+    def largest_sets(self, probs: np.ndarray) -> np.ndarray:
+        return self._sets(probs, None, draw=0.0)
+
+    def _sets(
+        self, probs: np.ndarray, keys: np.ndarray | None, draw: float | None = None
+    ) -> np.ndarray:
         if probs.shape[1] != self.num_classes:
             raise InputError(
                 f"These sets were fitted on {self.num_classes} classes, but the predictions have "
                 f"{probs.shape[1]}."
             )
-        thresholds = np.array([np.inf if x is None else x for x in self.thresholds])
+        thresholds = np.array([np.inf if x is None else x for x in self.thresholds], float)
+        thresholds += ties.tolerance(thresholds)
         members = np.empty(probs.shape, bool)
-        for rows, block, draws in self._blocks(probs, _hash_ids(ids, len(probs))):
+        for rows, block, draws in self._blocks(probs, keys, draw):
             members[rows] = self._members(block, draws, thresholds)
         if self.include_top:
             members[np.arange(len(probs)), probs.argmax(axis=1)] = True
         return members
 
     def _blocks(
-        self, probs: np.ndarray, keys: np.ndarray | None
+        self, probs: np.ndarray, keys: np.ndarray | None, draw: float | None = None
     ) -> Iterator[tuple[slice, np.ndarray, Any]]:
         """Yields a slice of rows, their float64 probabilities, and u (1 unless randomised)."""
         for rows in row_blocks(probs):
-            draws: Any = 1.0
-            if self.randomized and self.score != "lac":
-                draws = _uniform(
-                    _hash_values(probs[rows]) if keys is None else keys[rows], self.seed
+            draws: Any = draw if self.is_random else 1.0
+            if draws is None:
+                draws = (
+                    _draws_from_values(probs[rows], self.seed)
+                    if keys is None
+                    else _uniform(keys[rows], self.seed)
                 )
             yield rows, widen(probs[rows]), draws
 
@@ -162,8 +185,9 @@ def fit(
     """Fits the threshold at which sets hold the true class at the rate `coverage`.
 
     Of n rows' scores, the threshold is the k-th smallest, with `k = ceil((n + 1) * coverage)`. The
-    expected coverage is then `k / (n + 1)`, or more if scores tie. With too few rows for that,
-    every set holds every class, and a warning says so.
+    expected coverage is then `k / (n + 1)`. If other scores tie with that one, it is more, and the
+    threshold lies just above them. With too few rows, every set holds every class, and a warning
+    says so.
 
     Args:
       probs: `[N, K]` probabilities of held-out examples.
@@ -175,7 +199,8 @@ def fit(
       per_class: whether to guarantee the rate for each true class, with a threshold for each. That
         guarantee survives a change in the classes' frequencies.
       randomized: whether APS and RAPS include the last class at random, which makes the coverage
-        exact. A row's draw depends only on `seed` and its id, or else its probabilities.
+        exact. A row's draw depends only on `seed` and its ID, or else its probabilities. If many
+        rows have equal probabilities, one without an ID gets the largest set of any draw.
       include_top: whether to add the most probable class to every set, so that none is empty.
       ids: optional `[N]` identifiers, which give identical rows different draws.
       seed: the seed of those draws, and of RAPS's split.
@@ -202,6 +227,12 @@ def fit(
         seed=seed,
     )
     rule = dataclasses.replace(rule, coverage=float(_exact(coverage)))
+    if rule.is_random:
+        draws = np.concatenate([_draws_from_values(probs[x], seed) for x in row_blocks(probs)])
+        if len(np.unique(draws)) >= (1 - _MOST_TIED) * len(draws):
+            rule = dataclasses.replace(rule, draws_from_values=True)
+        elif keys is None:
+            keys = np.arange(len(labels), dtype=np.uint64)
     if score == "raps":
         order = np.random.default_rng(seed).permutation(len(labels))
         tuning, kept = np.split(order, [int(_TUNING_FRACTION * len(labels))])
@@ -251,7 +282,8 @@ def _exact(coverage: float) -> Fraction:
 
 def _threshold(scores: np.ndarray, coverage: float) -> float | None:
     rank = math.ceil((len(scores) + 1) * _exact(coverage))
-    return float(np.partition(scores, rank - 1)[rank - 1]) if rank <= len(scores) else None
+    ascending = np.sort(scores)
+    return ties.just_above(ascending, ascending[rank - 1]) if rank <= len(scores) else None
 
 
 def _tuned(rule: PredictionSets, probs: np.ndarray, labels: np.ndarray) -> PredictionSets:
@@ -279,17 +311,22 @@ def _ranks(probs: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _hash_ids(ids: Any, size: int) -> np.ndarray | None:
     if ids is None:
         return None
-    import pandas as pd
-
     if np.shape(ids) != (size,):
         raise InputError(f"ids must have shape ({size},), one for each row, got {np.shape(ids)}.")
-    return pd.util.hash_array(np.asarray(ids).astype(str).astype(object))
+    # 17, 17.0 and "17" are one ID, since a change of file format turns each into the others.
+    texts = (str(x).strip().removesuffix(".0") for x in np.asarray(ids).tolist())
+    return np.fromiter((zlib.crc32(x.encode(errors="replace")) for x in texts), np.uint64, size)
 
 
-def _hash_values(probs: np.ndarray) -> np.ndarray:
-    """Hashes each row's values, so that its set doesn't depend on the rows around it."""
-    multipliers = _scrambled(np.arange(1, probs.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
-    return probs.astype(np.float32).view(np.uint32) @ multipliers
+def _draws_from_values(probs: np.ndarray, seed: int) -> np.ndarray:
+    """A `[N, 1]` number in [0, 1] that depends on no other row, and hardly on the number format.
+
+    It is a fast triangle wave of the log-odds between the row's two most probable classes.
+    """
+    second, first = np.partition(widen(probs), -2, axis=1)[:, -2:].T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        phase = _WAVES_PER_LOG_ODDS * np.log(first / second) + seed * math.sqrt(2)
+        return np.nan_to_num(abs(2 * (phase % 1) - 1))[:, None]
 
 
 def _uniform(keys: np.ndarray, seed: int) -> np.ndarray:

@@ -32,6 +32,7 @@ PUBLIC_MODULES = (
     "mit",
     "models",
     "plots",
+    "serving",
     "sklearn",
     "studies",
     "training",
@@ -44,9 +45,14 @@ MODULES = [
 ]
 # Members that the library's own modules share, and classes that only its functions make.
 INTERNAL = {
+    "Calibrator.apply_unchecked",
     "DivergenceError.at",
     "Dataset.parts",
     "Network.setup",
+    "PredictionSets.is_random",
+    "PredictionSets.largest_sets",
+    *(f"Rule.{x}" for x in ("can_ask", "columns", "cutoff")),
+    *(f"{x}Cutoff.{y}" for x in ("", "Answer") for y in ("accepts_nothing", "threshold")),
     "TrainedModel.save_logits",
     "TrainedModel.test_uncertainties",
     *(f"Examples.{x}" for x in ("chunks", "decoded", "nbytes", "numbered", "sample")),

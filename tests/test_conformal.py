@@ -73,7 +73,8 @@ def test_deterministic_sets_match_a_plain_loop_even_with_ties(score, per_class):
         scores[row, order] = np.cumsum(values[order]) + penalties
     np.testing.assert_array_equal(rule.sets(probs), scores <= np.array([rule.thresholds]))
     if score == "aps" and not per_class:
-        assert rule.thresholds == (np.sort(scores[np.arange(400), labels])[200],)
+        tied = np.sort(scores[np.arange(400), labels])[200]
+        assert tied < rule.thresholds[0] < tied + 1 / 16
 
 
 @pytest.mark.parametrize("randomized", [False, True])

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from calib_jax.predictions.record import Predictions, numbered
+from calib_jax._utils.text import numbered
+from calib_jax.predictions.record import Predictions
 from calib_jax.predictions.tables.spellings import Categories
 
 Design = Callable[[np.random.Generator], Predictions]

@@ -1,16 +1,19 @@
 """Writes the files that users name, without replacing anything that they would miss."""
 
+from __future__ import annotations
+
 import json
 import os
 import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
-
-from etils import epath
+from typing import TYPE_CHECKING, NamedTuple
 
 from calib_jax._utils import storage
 from calib_jax.errors import InputError
+
+if TYPE_CHECKING:  # calib_jax.serving imports this module, and needs NumPy alone
+    from etils import epath
 
 # A folder of ours is known by its first file, and owns these names.
 _OWNED_NAMES = {
@@ -41,7 +44,7 @@ class Kind(NamedTuple):
 class Output(NamedTuple):
     path: epath.PathLike
     kind: Kind
-    content: bytes
+    content: bytes | Iterable[bytes]
 
 
 def has_json_keys(path: epath.Path, *keys: str) -> bool:

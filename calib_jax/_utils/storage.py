@@ -1,5 +1,7 @@
 """Atomic writes, locks, and JSON files with a format version."""
 
+from __future__ import annotations
+
 import contextlib
 import errno
 import importlib.util
@@ -9,13 +11,15 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from etils import epath
 
 from calib_jax._utils import text
 from calib_jax.errors import InputError
+
+if TYPE_CHECKING:  # calib_jax.serving imports this module, and needs NumPy alone
+    from etils import epath
 
 Json = dict[str, Any]
 # What file systems without locks answer. The last is Linux's ENOTSUPP, from NFS and Lustre.
@@ -33,6 +37,8 @@ def is_local(path: epath.PathLike) -> bool:
 
 def absolute(path: epath.PathLike) -> epath.Path:
     """epath's own `resolve` would turn gs://bucket into a local folder named gs:."""
+    from etils import epath
+
     if is_local(path):
         return epath.Path(path).expanduser().resolve()
     if os.fspath(path).startswith("gs://") and not importlib.util.find_spec("gcsfs"):
@@ -62,7 +68,7 @@ def write_atomically(path: epath.Path, content: bytes) -> None:
     write_together({path: content})
 
 
-def write_together(contents: Mapping[epath.Path, bytes]) -> None:
+def write_together(contents: Mapping[epath.Path, bytes | Iterable[bytes]]) -> None:
     """Replaces each file atomically, in order, and none until all are safely on the disk.
 
     This is for files that calib_jax names. For one that a user names, see output_files.py.
@@ -70,8 +76,9 @@ def write_together(contents: Mapping[epath.Path, bytes]) -> None:
     staged: dict[Path, epath.Path] = {}
     try:
         for path, content in contents.items():
+            chunks = [content] if isinstance(content, bytes) else content
             if not is_local(path):  # an object appears only once its upload has ended
-                path.write_bytes(content)
+                path.write_bytes(b"".join(chunks))
                 continue
             path.parent.mkdir(parents=True, exist_ok=True)
             # Not the file's own name, or TensorBoard would read it.
@@ -80,7 +87,7 @@ def write_together(contents: Mapping[epath.Path, bytes]) -> None:
             partial.unlink(missing_ok=True)  # so that a link in its place is never followed
             with partial.open("xb") as file:
                 _copy_permissions(Path(path), file.fileno())
-                file.write(content)
+                file.writelines(chunks)
                 file.flush()
                 os.fsync(file.fileno())
         for partial, path in staged.items():
@@ -111,7 +118,7 @@ def to_json(record: Json, indent: int | None = None, *, version: int = 1) -> str
     return json.dumps(_finite({"format_version": version, **record}), indent=indent) + "\n"
 
 
-def read_versioned(content: bytes, path: epath.Path, *, newest: int) -> Json:
+def read_versioned(content: bytes, path: epath.PathLike, *, newest: int) -> Json:
     """A record with its `format_version`, which is at most `newest`."""
     try:
         record = json.loads(content)
@@ -121,7 +128,7 @@ def read_versioned(content: bytes, path: epath.Path, *, newest: int) -> Json:
     return record
 
 
-def from_json(content: bytes, path: epath.Path) -> Json:
+def from_json(content: bytes, path: epath.PathLike) -> Json:
     """A record of a kind that has only ever had format 1, without its version."""
     record = read_versioned(content, path, newest=1)
     del record["format_version"]
@@ -138,7 +145,7 @@ def require_keys(record: Any, keys: Iterable[str], path: epath.PathLike) -> None
             value = value[name]
 
 
-def check_version(version: Any, path: epath.Path, newest: int) -> None:
+def check_version(version: Any, path: epath.PathLike, newest: int) -> None:
     if not isinstance(version, int):
         raise InputError(f"{path} has no format_version, so calib_jax didn't write it.")
     if version > newest:

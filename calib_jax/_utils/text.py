@@ -3,11 +3,11 @@
 import contextlib
 import contextvars
 import csv
-import io
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import types
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 _SIGNED_NUMBER = re.compile(r"[+-]([\d.,]*(e[+-]?\d+)? ?%?|inf|infinity)", re.IGNORECASE)
@@ -45,15 +45,22 @@ def class_list(class_names: Sequence[str], is_member: Any, probs: Any) -> list[s
 
 def csv_text(rows: Iterable[Iterable[Any]], *, is_for_a_file: bool = False) -> str:
     """CSV in which no cell is a formula. For a terminal, escapes are spelled out too."""
-    lines, is_for_a_terminal = [], not is_for_a_file and sys.stdout.isatty()
-    for row in rows:
-        cells = [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row]
-        if is_for_a_terminal:
-            cells = [printable(str(cell)) for cell in cells]
-        # The writer quotes a carriage return only if its line ending has one.
-        csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(cells)
-        lines.append(line.getvalue().removesuffix("\r\n") + "\n")
-    return "".join(lines)
+    as_cell = text_cells(is_for_a_file=is_for_a_file)
+    return plain_csv([as_cell(x) if isinstance(x, str) else x for x in row] for row in rows)
+
+
+def text_cells(*, is_for_a_file: bool) -> Callable[[str], str]:
+    """What `csv_text` does to each cell of text."""
+    if is_for_a_file or not sys.stdout.isatty():
+        return spreadsheet_text
+    return lambda text: printable(spreadsheet_text(text))
+
+
+def plain_csv(rows: Iterable[Iterable[Any]]) -> str:
+    lines: list[str] = []
+    # The writer quotes a carriage return only if its line ending has one.
+    csv.writer(types.SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(rows)
+    return "".join([f"{line[:-2]}\n" for line in lines])
 
 
 def decoded(content: bytes) -> str | None:
@@ -71,6 +78,11 @@ def listed(names: Sequence[str], limit: int = 12) -> str:
     """Quotes the first `limit` names for a message, and counts the rest."""
     shown = ", ".join(map(repr, names[:limit]))
     return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
+
+
+def numbered(size: int) -> tuple[str, ...]:
+    """The names of classes that have none."""
+    return tuple(map(str, range(size)))
 
 
 def warn(messages: Iterable[str]) -> None:

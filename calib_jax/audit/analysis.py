@@ -7,18 +7,19 @@ import numpy as np
 
 from calib_jax import calibrators
 from calib_jax._utils.storage import Json
-from calib_jax._utils.text import listed
+from calib_jax._utils.text import listed, numbered
 from calib_jax.audit.reports import verdicts
 from calib_jax.audit.request import Settings
-from calib_jax.calibrators import Calibrator, Cutoff, Temperature
+from calib_jax.calibrators import Calibrator, Identity, Temperature
 from calib_jax.calibrators.selection import FITS
 from calib_jax.errors import InputError
-from calib_jax.metrics.arrays import ratio
+from calib_jax.metrics import ties
 from calib_jax.metrics.statistics import significance
 from calib_jax.metrics.statistics.assessment import Assessment, assess
 from calib_jax.metrics.statistics.dependence import heaviest_class
 from calib_jax.metrics.statistics.sample import Sample
-from calib_jax.predictions.record import Predictions, numbered
+from calib_jax.predictions.record import Predictions
+from calib_jax.serving.answers import Answers, decide, is_top_label, keeps_the_class
 
 _VALUES_AT_ONCE = 2**21
 _CURVES = ("histogram", "beta", "isotonic")
@@ -85,7 +86,7 @@ def fit_calibrator(
     """Fits a calibrator: by default a temperature, or isotonic regression on confidence alone."""
     top_label = top_label or held_out.form == "confidence"
     kind = kind or ("isotonic" if top_label else "temperature")
-    if kind not in _CURVES and top_label:
+    if kind not in ("none", *_CURVES) and top_label:
         raise InputError(
             f"A {kind} calibrator needs every class's logit or probability, not the top label's "
             f"alone. Use `calibrator` with one of {', '.join(_CURVES)}."
@@ -131,11 +132,6 @@ def _with_class_names(calibrator: Calibrator, held_out: Predictions) -> Calibrat
     )
 
 
-def is_top_label(calibrator: Calibrator) -> bool:
-    """Whether it changes only the confidence, and never the predicted class."""
-    return getattr(calibrator, "top_label", False)
-
-
 def in_calibrators_order(predictions: Predictions, calibrator: Calibrator) -> Predictions:
     if not calibrator.class_names or is_top_label(calibrator):
         return predictions
@@ -150,34 +146,27 @@ def calibrated(predictions: Predictions, calibrator: Calibrator) -> Predictions:
         confidence = calibrator.apply(confidence=predictions.sample.top.confidence)
         return predictions.replace(form="confidence", values=confidence)
     predictions, form = in_calibrators_order(predictions, calibrator), predictions.form
+    if isinstance(calibrator, Identity) and not calibrator.prior:
+        return predictions
     if isinstance(calibrator, Temperature) and not calibrator.prior and form == "logits":
         # Scaling the logits keeps the NLL exact.
         logits = np.divide(predictions.values, calibrator.temperature, dtype=float)
         return predictions.replace(values=logits)
     probs = calibrated_probs(predictions, calibrator)
-    return predictions.replace(form="probs", values=probs, predicted=probs.argmax(axis=1))
+    predicted = predictions.predicted if keeps_the_class(calibrator) else ties.most_probable(probs)
+    return predictions.replace(form="probs", values=probs, predicted=predicted)
 
 
-def calibrated_probs(predictions: Predictions, calibrator: Calibrator | None) -> np.ndarray:
-    """Thresholds are fitted and applied to these alone, so that rounding never breaks a tie."""
-    if calibrator is None:
-        return predictions.probs()
+def calibrated_probs(predictions: Predictions, calibrator: Calibrator) -> np.ndarray:
     probs = np.empty(predictions.values.shape)
     step = max(1, _VALUES_AT_ONCE // len(predictions.class_names))
-    with without_library_warnings():
-        for start in range(0, len(probs), step):
-            rows = slice(start, start + step)
-            probs[rows] = calibrator.apply(**{predictions.form: predictions.values[rows]})
+    for start in range(0, len(probs), step):
+        rows = slice(start, start + step)
+        probs[rows] = calibrator.apply_unchecked(predictions.form, predictions.values[rows])
     return probs
 
 
-def selection(predictions: Predictions, cutoff: Cutoff) -> Json:
-    top = predictions.sample.top
-    accepted = predictions.counts * cutoff.accepts(top.confidence)
-    return {
-        "cutoff": cutoff.raw_confidence,
-        "target_risk": cutoff.target_risk,
-        "cutoff_level": cutoff.level,
-        "coverage": float(accepted.sum() / predictions.counts.sum()),
-        "accepted_error": float(ratio(accepted @ ~top.correct, accepted.sum())),
-    }
+def answers(predictions: Predictions, calibrator: Calibrator) -> Answers:
+    """The rule's answers. The predictions must be in the calibrator's order of classes."""
+    form, values = predictions.form, predictions.values
+    return decide(calibrator, form, values, predictions.predicted, predictions.row_ids)

@@ -3,24 +3,22 @@
 import numpy as np
 
 from calib_jax._utils.storage import Json
-from calib_jax.calibrators import Cutoff
 from calib_jax.metrics.arrays import ratio, widen
 from calib_jax.metrics.bins import bin_index
 from calib_jax.metrics.classwise import class_gaps
 from calib_jax.metrics.statistics.class_tests import binomial_cdf
 from calib_jax.metrics.statistics.dependence import Design
 from calib_jax.predictions.record import Predictions
+from calib_jax.serving.answers import Answers
 
 _MAX_CLASSES_IN_A_MATRIX = 1000
 _NUM_CONFUSIONS = 10
 
 
-def per_class(
-    raw: Predictions, after: Predictions | None, num_bins: int, cutoff: Cutoff | None
-) -> list[Json]:
+def per_class(raw: Predictions, after: Predictions | None, num_bins: int) -> list[Json]:
     """Returns a record for each class, with its raw and calibrated results."""
-    records = _records(raw, num_bins, cutoff)
-    calibrated = {x.pop("class"): x for x in _records(after, num_bins, None)} if after else {}
+    records = _records(raw, num_bins)
+    calibrated = {x.pop("class"): x for x in _records(after, num_bins)} if after else {}
     if calibrated.keys() != set(raw.class_names):  # the calibrator gave numbered columns its names
         calibrated = dict(zip(raw.class_names, calibrated.values(), strict=False))
     for record in records:
@@ -28,6 +26,16 @@ def per_class(
             if name not in ("num_examples", "frequency"):
                 record[f"calibrated_{name}"] = value
     return records
+
+
+def answered(predictions: Predictions, answers: Answers) -> list[Json]:
+    """For each true class, the fraction of its rows that get an answer, and their error rate."""
+    size, labels, counts = len(predictions.class_names), predictions.labels, predictions.counts
+    accepted = counts * answers.accepted
+    parts = (counts, accepted, accepted * (answers.answer != labels))
+    total, accepted, wrong = (np.bincount(labels, part, size) for part in parts)
+    pairs = zip(ratio(accepted, total).tolist(), ratio(wrong, accepted).tolist(), strict=True)
+    return [{"coverage": coverage, "accepted_error": error} for coverage, error in pairs]
 
 
 def confusions(predictions: Predictions) -> Json:
@@ -73,7 +81,7 @@ def failing_classes(
     return [predictions.class_names[k] for k in failing]
 
 
-def _records(predictions: Predictions, num_bins: int, cutoff: Cutoff | None) -> list[Json]:
+def _records(predictions: Predictions, num_bins: int) -> list[Json]:
     """Groups confidence by predicted class. By true class, even a calibrated model looks wrong."""
     sample, size, counts = predictions.sample, len(predictions.class_names), predictions.counts
     labels, predicted = predictions.labels, predictions.predicted
@@ -100,10 +108,6 @@ def _records(predictions: Predictions, num_bins: int, cutoff: Cutoff | None) -> 
         columns["classwise_ece"] = abs(gaps).sum(axis=1)
         columns["frequency"] = predictions.frequencies()
         columns["mean_probability"] = np.maximum(columns["frequency"] + gaps.sum(axis=1), 0)
-    if cutoff:
-        accepted = cutoff.accepts(top.confidence)
-        columns["coverage"] = mean_by_class(accepted, counts, labels)
-        columns["accepted_error"] = mean_by_class(~top.correct, counts * accepted, labels)
     return [
         {"class": name, **{key: values[index].item() for key, values in columns.items()}}
         for index, name in enumerate(predictions.class_names)

@@ -1,21 +1,20 @@
-"""Applies a saved calibrator to new predictions, and keeps their other columns."""
+"""Applies a saved rule to files of new predictions, and keeps their other columns."""
 
 import functools
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from calib_jax import serving
 from calib_jax._utils import output_files
 from calib_jax._utils.storage import Json
-from calib_jax._utils.text import class_list, listed, notify, warn
-from calib_jax.audit import analysis, calibration, readers
-from calib_jax.calibrators import Calibrator, Temperature
+from calib_jax._utils.text import listed, notify, warn
+from calib_jax.audit import readers
+from calib_jax.calibrators import Calibrator
 from calib_jax.errors import InputError
-from calib_jax.metrics.outcomes import reaches
-from calib_jax.predictions.readers import column_names, plausibility
+from calib_jax.predictions import pairing
+from calib_jax.predictions.readers import column_names, plausibility, row_ids
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.readers.unlabelled import read_unlabelled
 from calib_jax.predictions.record import COLUMN_PREFIX, Predictions
@@ -23,31 +22,47 @@ from calib_jax.predictions.tables import table_files, writers
 from calib_jax.predictions.tables.headers import CLASS_LISTS, TableOptions, matching, squeezed
 from calib_jax.predictions.tables.named_columns import Table
 from calib_jax.runs.stored_run import StoredRun
+from calib_jax.serving.answers import decide, is_top_label
 
 # A column with such a name would be mistaken for the calibrated answer.
 _STALE = ("predlabel", "confidence")
-_OF_RULES = ("ask_a_person", "raw_pred_label", "decision", "prediction_set", "set_size")
+_OF_RULES = (
+    *("answer", "ask_a_person", "reason", "raw_pred_label", "decision"),
+    *("prediction_set", "set_size", "calibrated_by"),
+)
 
 
-def apply(calibrator_file: Path, source: Path, options: ReadOptions) -> dict[str, Any]:
-    """Returns the input's other columns, and then the calibrated ones."""
-    calibrator, options = calibration.load(calibrator_file), options.replace(has_labels=False)
-    if source.is_dir():
-        source = Path(StoredRun.open(source).predictions_file("test"))
-    table = readers.read_table(source, options)
-    raw, used = read_unlabelled(table, options, calibrator.class_names, calibrator.positive_class)
-    # A calibrator that was fitted on confidences knows of no positive class.
-    is_single = len(used) == 1 and not table.columns[used[0]].is_wide
-    is_clear = calibrator.class_names or options.prob_columns
-    if is_single and raw.form == "probs" and analysis.is_top_label(calibrator) and not is_clear:
-        raise plausibility.ambiguous_score(table, used)
-    added = _new_columns(raw, calibrator)
+class _File(NamedTuple):
+    table: Table
+    predictions: Predictions
+    score_columns: list[int]
+
+
+def apply(calibrator_file: Path, sources: Sequence[Path], options: ReadOptions) -> Json:
+    """Returns the first source's other columns, and then the rule's. Several are an ensemble."""
+    rule, options = serving.load(calibrator_file), options.replace(has_labels=False)
+    calibrator, sets = rule.calibrator, rule.calibrator.prediction_sets
+    files = [_read(source, calibrator, options) for source in sources]
+    table, raw, used = files[0]
+    ids = None
+    if files[1:] or (sets and sets.is_random):
+        # Labels don't take part in the pairing, and repeated rows all get an answer.
+        members = [
+            row_ids.with_ids(x.replace(labels=0 * x.labels), own, options, keep_repeats=True)
+            for own, x, _ in files
+        ]
+        raw, ids = pairing.ensemble(members), members[0].row_ids
+    calibrator.origin.require_same(raw.origin, raw.name)
+    answers = decide(calibrator, raw.form, raw.values, raw.predicted, ids, keep_probs=True)
+    added = rule.columns(answers, raw.class_names if raw.has_classes else None)
+    if not raw.has_classes:
+        added = {"input_confidence": raw.values} | added
     columns = _kept_columns(table, len(raw.values), used, added) | added
     warn(raw.reading.warnings)
-    scores = "logits" if raw.form == "logits" else "probabilities"
+    scores = "logits" if files[0].predictions.form == "logits" else "probabilities"
     notify(f"Calibrated {len(raw.values):,} rows, from the {scores} in {table.named(used)}.")
-    if "raw_pred_label" in added:
-        notify("The cut-off's guarantee is about raw_pred_label, the class before calibration.")
+    for sentence in rule.guarantees():
+        notify(sentence)
     return columns
 
 
@@ -57,41 +72,16 @@ def as_output(columns: dict[str, Any], path: Path, limit_factor: float) -> outpu
     return output_files.Output(path, kind, writers.file_content(columns, path.suffix.lower()))
 
 
-def _new_columns(raw: Predictions, calibrator: Calibrator) -> dict[str, Any]:
-    names = np.array(raw.class_names, object)
-    probs = None
-    if analysis.is_top_label(calibrator):
-        predicted = raw.predicted
-        confidence = calibrator.apply(confidence=raw.sample.top.confidence)
-    elif raw.form == "confidence":
-        raise InputError(
-            f"This {calibrator.kind} calibrator needs every class's logit or probability, and "
-            f"{raw.name} has only the top one."
-        )
-    else:
-        probs = analysis.calibrated_probs(raw, calibrator)
-        predicted, confidence = probs.argmax(axis=1), probs.max(axis=1)
-    added: dict[str, Any] = {"pred_label": names[predicted]}
-    if not raw.has_classes:
-        added = {"input_confidence": raw.values}
-    added["confidence"] = confidence
-    if calibrator.cutoff:
-        added["ask_a_person"] = ~calibrator.cutoff.accepts(raw.sample.top.confidence)
-        if probs is not None and (calibrator.prior or not isinstance(calibrator, Temperature)):
-            added["raw_pred_label"] = names[raw.predicted]
-    if probs is None:
-        return added
-    if (threshold := calibrator.decision_threshold) is not None:
-        positive = calibrator.positive_class
-        is_called = reaches(probs[:, positive], threshold)
-        added["decision"] = names[np.where(is_called, positive, 1 - positive)]
-    if calibrator.prediction_sets:
-        sets = calibrator.prediction_sets.sets(probs)
-        added["prediction_set"] = [
-            class_list(raw.class_names, *row) for row in zip(sets, probs, strict=True)
-        ]
-        added["set_size"] = sets.sum(axis=1)
-    return added | {f"prob_{name}": probs[:, k] for k, name in enumerate(raw.class_names)}
+def _read(source: Path, calibrator: Calibrator, options: ReadOptions) -> _File:
+    run = StoredRun.open(source) if source.is_dir() else None
+    table = readers.read_table(Path(run.predictions_file("test")) if run else source, options)
+    raw, used = read_unlabelled(table, options, calibrator.class_names, calibrator.positive_class)
+    # A calibrator that was fitted on confidences knows of no positive class.
+    is_single = len(used) == 1 and not table.columns[used[0]].is_wide
+    is_clear = calibrator.class_names or options.prob_columns
+    if is_single and raw.form == "probs" and is_top_label(calibrator) and not is_clear:
+        raise plausibility.ambiguous_score(table, used)
+    return _File(table, raw.replace(origin=readers.origin_of(run)) if run else raw, used)
 
 
 def _kept_columns(table: Table, size: int, used: list[int], added: Json) -> Json:

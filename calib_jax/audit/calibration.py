@@ -1,23 +1,23 @@
-"""Fits what an audit can save: a calibrator, with its prior, cut-off, sets and threshold."""
+"""Fits an audit's rule: a calibrator, then its prior, sets and threshold, and last its cut-off."""
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
 
-from calib_jax import calibrators
+from calib_jax import calibrators, serving
 from calib_jax._utils.storage import Json
-from calib_jax.audit import analysis, decisions, overlap, prediction_sets, priors, shared_rows
-from calib_jax.audit.held_out_rows import split_rows
+from calib_jax.audit import analysis, decisions, guarantees, overlap, priors, shared_rows
 from calib_jax.audit.priors import Prior
 from calib_jax.audit.readers import FittingData
 from calib_jax.audit.request import Request, Settings
-from calib_jax.calibrators import Calibrator
+from calib_jax.calibrators import Calibrator, Identity
 from calib_jax.errors import InputError
 from calib_jax.label_shift import PriorShift
-from calib_jax.predictions.independence import independent_rows
+from calib_jax.metrics import ties
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.record import Predictions
+from calib_jax.serving import Rule
+from calib_jax.serving.answers import is_top_label
 
 _NEED_A_FIT = "calibrator objective top_label target_risk coverage per_class_coverage"
 
@@ -27,17 +27,37 @@ class Fit:
     """What was fitted or loaded.
 
     Attributes:
+      calibrator: as it is saved or was loaded, with all that belongs to its rule.
       fitted_on: the rows that the calibrator itself saw.
-      usable_for_conformal: `[N]` booleans, false for any scored rows that the sets' threshold took.
+      decision_threshold: one that the request fixes for a rule that wasn't fitted here.
+      remaining: the other scored rows, if the sets or the cut-off took some.
+      caveat: why a loaded rule's guarantee doesn't apply to this audit, if it doesn't.
       record: what the results should say about the fit.
     """
 
     calibrator: Calibrator | None = None
     fitted_on: Predictions | None = None
     prior: Prior | None = None
-    decision_threshold: float | None = None
-    usable_for_conformal: np.ndarray | None = None
+    decision_threshold: tuple[float, int] | None = None  # and the positive class
+    remaining: Predictions | None = None
+    caveat: str | None = None
     record: Json = dataclasses.field(default_factory=dict)
+
+    @property
+    def rule(self) -> Rule:
+        """What is audited. Without a calibrator, it answers with the raw prediction."""
+        calibrator = self.calibrator or Identity()
+        if self.decision_threshold:
+            threshold, positive = self.decision_threshold
+            changes: Json = {"decision_threshold": threshold, "positive_class": positive}
+            calibrator = dataclasses.replace(calibrator, **changes)
+        return Rule(calibrator)
+
+    def as_deployed(self, scored: Predictions) -> Predictions:
+        """Scored rows, weighted so that the classes occur as any prior says."""
+        if not self.prior or self.prior.is_of_scored_rows:
+            return scored
+        return priors.reweighted(scored, self.prior.frequencies)
 
 
 def fit(
@@ -58,75 +78,74 @@ def fit(
     if held_out is None:
         return _without_fitting(scored, request, prior, target)
     _require_every_class(request, scored, held_out.predictions)
-    if request.target_risk and not held_out.unseen:
-        raise InputError(
-            "`target_risk` needs data that training never saw, and this run set none aside: a "
-            "method may learn from its validation split. Train with `config`.data.calibration_size"
-            "=N, or use `split` to fit on part of the test split."
-        )
-    result = Fit(prior=prior)
-    rows, set_rows = _divided(result, scored, held_out, request, settings.seed)
-    calibrator = _calibrator(result, rows, held_out, request, settings)
+    origin = held_out.predictions.origin
+    origin.require_same(dataclasses.replace(scored.origin, model=None), scored.name)
+    kind = _kind(request, held_out)
+    rows = guarantees.divided(scored, held_out, request, kind, settings.seed)
+    result = Fit(prior=prior, fitted_on=rows.calibrator, remaining=rows.remaining)
+    calibrator = _calibrator(result, rows.calibrator, kind, held_out, request, settings)
     if request.prior is not None:
-        source = np.average(analysis.calibrated_probs(rows, calibrator), 0, rows.weights)
+        probs = analysis.calibrated_probs(rows.calibrator, calibrator)
+        source = np.average(probs, 0, rows.calibrator.weights)
         result.prior = prior or priors.estimated(request.prior, scored, calibrator, source, options)
         shift = PriorShift(tuple(source.tolist()), tuple(result.prior.frequencies.tolist()))
         calibrator = dataclasses.replace(calibrator, prior=shift)
-
-    def as_deployed(part: Predictions) -> Predictions:
-        return priors.reweighted(part, result.prior.frequencies) if result.prior else part
-
-    borrowed = [set_rows] if set_rows and not held_out.unseen else []
-    digest = shared_rows.digest(held_out.predictions, *borrowed)
-    extras: Json = {"decision_threshold": target, "fitted_rows_digest": digest}
-    if request.target_risk:
-        top = independent_rows(as_deployed(held_out.predictions), settings.seed).sample.top
-        extras["cutoff"] = calibrators.fit_cutoff(
-            top.confidence, top.correct, target_risk=request.target_risk, level=settings.level
-        )
-        if extras["cutoff"] is None:
-            result.record["cutoff_rows"] = len(top.correct)
-    if set_rows:
-        extras["prediction_sets"] = prediction_sets.fit(
-            as_deployed(set_rows), calibrator, request, settings.seed
-        )
     if isinstance(target, dict):
-        everything = as_deployed(held_out.predictions)
-        probs = analysis.calibrated_probs(everything, calibrator)[:, everything.positive]
-        extras["decision_threshold"] = calibrators.fit_decision_threshold(
-            probs, everything.labels == everything.positive, **target, weights=everything.weights
-        )
         result.record["decision_target"] = target
-    result.calibrator, result.fitted_on = dataclasses.replace(calibrator, **extras), rows
-    result.decision_threshold = extras["decision_threshold"]
+        target = _decision_threshold(rows.threshold, calibrator, target)
+    calibrator = dataclasses.replace(calibrator, decision_threshold=target)
+    if rows.sets:
+        calibrator = guarantees.with_sets(calibrator, rows.sets, request, settings.seed)
+    if rows.cutoff:
+        assert request.target_risk
+        calibrator, record = guarantees.with_cutoff(
+            calibrator, rows.cutoff, request.target_risk, settings
+        )
+        result.record |= record
+    digest = shared_rows.digest(*(part for part in rows.all_used if len(part.labels)))
+    result.calibrator = dataclasses.replace(calibrator, fitted_rows_digest=digest, origin=origin)
     return result
 
 
-def load(path: Path) -> Calibrator:
-    if not Path(path).is_file():
-        raise InputError(f"There is no calibrator file {path}.")
-    return calibrators.load(path)
+def load(request: Request, predictions: Predictions) -> Calibrator:
+    """Loads `load_calibrator`, which must be for the model that made these predictions."""
+    assert request.load_calibrator
+    calibrator = serving.load(request.load_calibrator).calibrator
+    calibrator.origin.require_same(predictions.origin, predictions.name)
+    analysis.in_calibrators_order(predictions, calibrator)  # this refuses other classes
+    return calibrator
+
+
+def refuse_fitting(request: Request, *others: str) -> None:
+    """There are no rows to fit on. `others` name what else the request would need them for."""
+    if asked := [*(f"`{x}`" for x in _NEED_A_FIT.split() if getattr(request, x)), *others]:
+        remedy = "Give `validation=FILE` or `split`"
+        if request.load_calibrator:
+            remedy += " in place of `load_calibrator`"
+        raise InputError(f"{asked[0]} needs data to fit on. {remedy}.")
 
 
 def _without_fitting(
     scored: Predictions, request: Request, prior: Prior | None, target: float | Json | None
 ) -> Fit:
-    asked = [f"`{name}`" for name in _NEED_A_FIT.split() if getattr(request, name)]
-    asked += ["Estimating `prior`"] if request.prior is not None and prior is None else []
-    if asked or isinstance(target, dict):
-        remedy = "Give `validation=FILE` or `split`"
-        if request.load_calibrator:
-            remedy += " in place of `load_calibrator`"
-        raise InputError(f"{[*asked, '`decision_threshold`'][0]} needs data to fit on. {remedy}.")
-    calibrator = load(request.load_calibrator) if request.load_calibrator else None
-    if calibrator:
+    asked = ["Estimating `prior`"] if request.prior is not None and prior is None else []
+    refuse_fitting(request, *asked, *(["`decision_threshold`"] if isinstance(target, dict) else []))
+    assert not isinstance(target, dict)
+    result, ordered = Fit(prior=prior), scored
+    if request.load_calibrator:
+        result.calibrator = calibrator = load(request, scored)
         overlap.require_fitted_elsewhere(calibrator, scored)
+        ordered = analysis.in_calibrators_order(scored, calibrator)
+        if prior and not priors.is_that_of(calibrator, prior, scored.class_names):
+            result.caveat = "`prior` differs from the class frequencies that it was fitted for"
+        if target not in (None, calibrator.decision_threshold):
+            result.caveat = "`decision_threshold` changes the answers that it was fitted for"
     if target is not None:
-        is_top_label = bool(calibrator and analysis.is_top_label(calibrator))
-        _require_every_class(request.replace(top_label=is_top_label, prior=None), scored)
-    elif calibrator:
-        target = calibrator.decision_threshold
-    return Fit(calibrator, prior=prior, decision_threshold=target)
+        saved = result.rule.calibrator
+        _require_every_class(request.replace(top_label=is_top_label(saved), prior=None), scored)
+        positive = ordered.positive if saved.decision_threshold is None else saved.positive_class
+        result.decision_threshold = (target, positive)
+    return result
 
 
 def _require_every_class(request: Request, *files: Predictions) -> None:
@@ -153,37 +172,41 @@ def _require_every_class(request: Request, *files: Predictions) -> None:
                 )
 
 
-def _divided(
-    result: Fit, scored: Predictions, held_out: FittingData, request: Request, seed: int
-) -> tuple[Predictions, Predictions | None]:
-    """Returns the rows for the calibrator, and other rows for the sets' threshold."""
-    if not request.set_coverage:
-        return held_out.predictions, None
-    # A method may have learned from a run's validation split, so the test split lends the rows.
-    divided = held_out.predictions if held_out.unseen else scored
-    first, second = split_rows(divided, 0.5, seed)
-    if not (len(first) and len(second)):
-        raise InputError(f"`coverage` needs more rows than {divided.name} has.")
-    if held_out.unseen:
-        return divided.take(first), divided.take(second)
-    result.usable_for_conformal = np.isin(np.arange(len(scored.labels)), first)
-    return held_out.predictions, scored.take(second)
+def _kind(request: Request, held_out: FittingData) -> str | None:
+    """None stands for the default of `analysis.fit_calibrator`."""
+    if request.calibrator or request.objective == "ece" or request.top_label:
+        return request.calibrator
+    # Bayes' rule for a new prior assumes that each class's mean probability is right.
+    return "biased_temperature" if request.prior is not None else held_out.calibrator
 
 
 def _calibrator(
-    result: Fit, rows: Predictions, held_out: FittingData, request: Request, settings: Settings
+    result: Fit,
+    rows: Predictions,
+    kind: str | None,
+    held_out: FittingData,
+    request: Request,
+    settings: Settings,
 ) -> Calibrator:
-    if request.calibrator == "auto":
+    if kind == "auto":
         choice = analysis.choose_calibrator(rows, top_label=request.top_label, seed=settings.seed)
         result.record |= {"calibrator_nll": choice.nll, "calibrator_reason": choice.reason}
         return choice.calibrator
-    # Bayes' rule for a new prior assumes that each class's mean probability is right.
-    default = "biased_temperature" if request.prior is not None else held_out.calibrator
-    is_for_another_kind = request.objective == "ece" or request.top_label
+    is_the_runs_own = not (request.calibrator or request.objective or request.top_label)
     return analysis.fit_calibrator(
         rows,
-        request.calibrator or (None if is_for_another_kind else default),
+        kind,
         objective=request.objective or held_out.objective,
         top_label=request.top_label,
-        num_bins=settings.num_bins,
+        num_bins=(is_the_runs_own and held_out.num_bins) or settings.num_bins,
     )
+
+
+def _decision_threshold(rows: Predictions, calibrator: Calibrator, target: Json) -> float:
+    rows = priors.as_deployed(rows, calibrator)
+    probs = analysis.calibrated_probs(rows, calibrator)[:, rows.positive]
+    threshold = calibrators.fit_decision_threshold(
+        probs, rows.labels == rows.positive, **target, weights=rows.weights
+    )
+    repeats = np.where(rows.counts < 2, 1, 2)  # a row with a weight of 2 ties with itself
+    return ties.just_below(np.sort(probs.repeat(repeats)), threshold)

@@ -1,7 +1,7 @@
 """Runs a whole audit, from the files to the record of its results."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,23 +11,19 @@ from calib_jax.audit import (
     analysis,
     by_class,
     calibration,
-    decisions,
     gates,
     groups,
     held_out_rows,
-    prediction_sets,
     priors,
     readers,
+    rule_results,
 )
 from calib_jax.audit.calibration import Fit
 from calib_jax.audit.readers import Source
 from calib_jax.audit.reports import verdicts
 from calib_jax.audit.request import Request, Settings
-from calib_jax.calibrators import Calibrator, Temperature
-from calib_jax.conformal import PredictionSets
+from calib_jax.calibrators import Temperature
 from calib_jax.errors import InputError
-from calib_jax.metrics.outcomes import reaches
-from calib_jax.metrics.rows import pick
 from calib_jax.predictions.pairing import ensemble
 from calib_jax.predictions.readers import plausibility
 from calib_jax.predictions.readers.options import ReadOptions
@@ -96,9 +92,7 @@ def audit(
         warnings += [fit.prior.doubt] if fit.prior.doubt else []
         if not fit.prior.is_of_scored_rows:
             warnings += priors.unrepresented(raw, fit.prior.frequencies)
-            if (usable := fit.usable_for_conformal) is not None:
-                fit.usable_for_conformal = usable[fit.prior.frequencies[raw.labels] > 0]
-            raw = priors.reweighted(raw, fit.prior.frequencies)
+    raw = fit.as_deployed(raw)
     calibrated = analysis.calibrated(raw, fit.calibrator) if fit.calibrator else None
     findings = Findings(all_rows, raw, calibrated, fit, _size(raw) | record, request, settings)
     _Recorder(findings).record_everything()
@@ -128,7 +122,7 @@ class _Recorder:
 
     def record_everything(self) -> None:
         raw, calibrated, calibrator = self._raw, self._findings.calibrated, self._fit.calibrator
-        request, cutoff = self._findings.request, calibrator.cutoff if calibrator else None
+        request = self._findings.request
         level, num_bins = self._settings.level, self._settings.num_bins
         if self._groups:
             self._record["groups"] = {x: _size(raw.take(rows)) for x, rows in self._groups.items()}
@@ -143,31 +137,17 @@ class _Recorder:
             self._notes += verdicts.notes_on_calibrated(
                 raw, calibrated, calibrator, self._fit.fitted_on
             )
-        if cutoff:
-            for record, rows in self._parts():
-                record |= analysis.selection(raw.take(rows), cutoff)
-            accepted, is_wrong = cutoff.accepts(raw.sample.top.confidence), ~raw.sample.top.correct
-            failing = by_class.failing_classes(raw, accepted, is_wrong, cutoff.target_risk, level)
-            self._record["cutoff_sacrificed_classes"] = failing if raw.has_classes else []
-        elif request.target_risk:
-            self._record["cutoff"] = None
-            self._record |= {"target_risk": request.target_risk, "cutoff_level": level}
-        if calibrator and calibrator.prediction_sets:
-            self._add_sets(calibrator, calibrator.prediction_sets)
-        if self._fit.decision_threshold is not None:
-            self._add_decisions(self._fit.decision_threshold)
-        if request.per_class or (cutoff and raw.has_classes):
-            self._record["per_class"] = by_class.per_class(raw, calibrated, num_bins, cutoff)
+        results = rule_results.measure(raw, self._fit, level)
+        for name, group in results.pop("groups", {}).items():
+            self._record["groups"][name] |= group
+        answered = results.pop("per_class", {})
+        self._record |= results
+        if request.per_class or (answered and raw.has_classes):
+            records = by_class.per_class(raw, calibrated, num_bins)
+            self._record["per_class"] = [x | answered.get(x["class"], {}) for x in records]
         if request.per_class:
             self._record |= by_class.confusions(raw)
         self._record["notes"] = self._notes
-
-    def _parts(self) -> Iterator[tuple[Json, np.ndarray | slice]]:
-        """The record and the rows of the whole, and then of each group that has any."""
-        yield self._record, slice(None)
-        for name, rows in self._groups.items():
-            if len(rows):
-                yield self._record["groups"][name], rows
 
     def _add_metrics(self, predictions: Predictions, prefix: str) -> None:
         settings, calibrator = self._settings, self._fit.calibrator
@@ -187,38 +167,3 @@ class _Recorder:
             if advice := verdicts.bias_advice(assessed, names, fitted_on, settings.level):
                 record["verdict"] += f" {advice}"
         self._record |= {prefix + name: value for name, value in record.items()}
-
-    def _add_sets(self, calibrator: Calibrator, rule: PredictionSets) -> None:
-        raw, level = analysis.in_calibrators_order(self._raw, calibrator), self._settings.level
-        sets, is_usable = prediction_sets.members(raw, calibrator), self._fit.usable_for_conformal
-        lacks = np.broadcast_to([x is None for x in rule.thresholds], len(raw.class_names))
-        self._record |= {
-            "set_target_coverage": rule.coverage,
-            "set_score": rule.score,
-            "set_per_class": rule.per_class,
-            "set_threshold_rows": sum(rule.num_rows),
-            "set_classes_with_too_few_rows": [raw.class_names[k] for k in np.flatnonzero(lacks)],
-        }
-        for record, rows in self._parts():
-            if is_usable is not None:
-                rows = np.arange(len(is_usable))[rows][is_usable[rows]]
-            if len((part := raw.take(rows)).labels):
-                record |= prediction_sets.measure(part, sets[rows], rule.coverage, level, raw)
-        among = np.ones(len(sets), bool) if is_usable is None else is_usable
-        self._record["set_class_names"] = list(raw.class_names)
-        self._record["set_sacrificed_classes"] = by_class.failing_classes(
-            raw, among, ~pick(sets, raw.labels), 1 - rule.coverage, level
-        )
-
-    def _add_decisions(self, threshold: float) -> None:
-        raw, calibrator = self._raw, self._fit.calibrator
-        if calibrator:
-            raw = analysis.in_calibrators_order(raw, calibrator)
-            if calibrator.decision_threshold is not None:
-                raw = raw.replace(positive=calibrator.positive_class)
-        probs = analysis.calibrated_probs(raw, calibrator)
-        is_called = reaches(probs[:, raw.positive], threshold)
-        self._record["decision_threshold"] = threshold
-        self._record["decision_class"] = raw.class_names[raw.positive]
-        for record, rows in self._parts():
-            record |= decisions.measure(raw.take(rows), is_called[rows], self._settings.level, raw)

@@ -46,6 +46,15 @@ def split_rows(
     return np.flatnonzero(is_first), np.flatnonzero(~is_first)
 
 
+def nothing(scored: Predictions, request: Request) -> FittingData | None:
+    """A run without held-out rows gets no calibrator, but its test rows can lend a guarantee."""
+    others = (request.objective, request.prior, request.decision_threshold)
+    needs_rows = request.calibrator not in (None, "none") or any(x is not None for x in others)
+    if needs_rows or request.top_label or not (request.target_risk or request.set_coverage):
+        return None
+    return FittingData(scored.take(slice(0)), unseen=False, calibrator="none")
+
+
 def read(
     predictions: Predictions,
     sources: Sequence[Source],
@@ -69,7 +78,7 @@ def read(
     if len(members) < len(places):
         if validation:
             raise InputError("A run given as `validation` has no validation or calibration split.")
-        return None, []
+        return nothing(predictions, request), []
     fitted = ensemble([member.predictions for member in members])
     if predictions.form != "confidence":
         fitted = fitted.in_class_order(predictions.class_names, predictions.name)

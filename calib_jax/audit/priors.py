@@ -90,6 +90,7 @@ def estimated(
             raise InputError(
                 f"`prior` needs every class's probability, and {table.path} has only the top one."
             )
+        scored.origin.require_same(rows.origin, rows.name)
     probs = analysis.calibrated_probs(rows, calibrator)
     estimate = label_shift.expectation_maximization(probs, source, rows.weights)
     return Prior(estimate.prior, rows.name, is_own, estimate.doubt)
@@ -103,6 +104,18 @@ def reweighted(predictions: Predictions, frequencies: np.ndarray) -> Predictions
             f"{predictions.name} has no row of any class to which `prior` gives a frequency."
         )
     return predictions.replace(weights=weights).without_weightless_rows()
+
+
+def as_deployed(rows: Predictions, calibrator: Calibrator) -> Predictions:
+    return reweighted(rows, np.array(calibrator.prior.target)) if calibrator.prior else rows
+
+
+def is_that_of(calibrator: Calibrator, prior: Prior, class_names: Sequence[str]) -> bool:
+    """Whether the calibrator adjusts to this prior, whose classes are `class_names`."""
+    frequencies, own_names = prior.frequencies, calibrator.class_names or ()
+    if sorted(own_names) == sorted(class_names):
+        frequencies = frequencies[[class_names.index(name) for name in own_names]]
+    return bool(calibrator.prior and np.allclose(calibrator.prior.target, frequencies, rtol=0.01))
 
 
 def unrepresented(predictions: Predictions, frequencies: np.ndarray) -> list[str]:

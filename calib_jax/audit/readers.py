@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from calib_jax.calibrators.origin import Origin
 from calib_jax.errors import InputError
 from calib_jax.predictions.readers import labelled_rows, layouts, numpy_files, row_ids
 from calib_jax.predictions.readers.column_names import NoSuchColumn
@@ -28,7 +31,7 @@ class FittingData(NamedTuple):
 
     Attributes:
       unseen: false for a run's validation split, which training may have learned from.
-      objective: what the run's own temperature minimised.
+      objective, num_bins: what the run's own temperature minimised.
       calibrator: the kind that the run itself fitted, if it isn't a plain temperature.
     """
 
@@ -36,6 +39,7 @@ class FittingData(NamedTuple):
     unseen: bool = True
     objective: str = "nll"
     calibrator: str | None = None
+    num_bins: int | None = None
 
 
 def as_source(data: Any, name: str, options: ReadOptions) -> Source:
@@ -75,7 +79,7 @@ def read_scored(
     """
     if isinstance(source, Path) and source.is_dir():
         refuse_labels_for_runs([source, *among], options.labels)
-        return of_run(StoredRun.open(source).read_predictions("test"), options, are_optional)
+        return of_run(StoredRun.open(source), "test", options, are_optional=are_optional)
     table = read_table(source, options)
     try:
         return labelled_rows.read(table, options, are_optional=are_optional)
@@ -118,7 +122,26 @@ def is_run(source: Source) -> bool:
     return isinstance(source, Path) and source.is_dir()
 
 
-def of_run(predictions: Predictions, options: ReadOptions, are_optional: bool) -> Predictions:
+def origin_of(run: StoredRun) -> Origin:
+    return Origin(num_members=1, model=run.weights_fingerprint())
+
+
+def no_rows_of(run: StoredRun) -> Predictions:
+    """Predictions that have only the run's classes and origin."""
+    names = tuple(run.dataset.class_names)
+    return Predictions.from_logits(
+        np.empty((0, len(names))),
+        name=str(run.path),
+        labels=np.empty(0, int),
+        class_names=names,
+        origin=origin_of(run),
+    )
+
+
+def of_run(
+    run: StoredRun, split: str, options: ReadOptions, *, are_optional: bool = False
+) -> Predictions:
+    predictions = run.read_predictions(split).replace(origin=origin_of(run))
     columns = {"id": predictions.ids, **predictions.columns}
     table = table_of(columns, predictions.name, options.limit_factor)
     if len(predictions.class_names) == 2:
@@ -138,10 +161,7 @@ def read_held_out(
     """A file's predictions, or a run's calibration split, else its validation split, else None."""
     options = options.replace(group_column=None)
     if isinstance(source, Path) and source.is_dir():
-        held_out = held_out_of(StoredRun.open(source))
-        return held_out and held_out._replace(
-            predictions=of_run(held_out.predictions, options, True)
-        )
+        return held_out_of(StoredRun.open(source), options=options)
     is_a_runs_validation = (
         isinstance(source, Path)
         and source.name == "validation.npz"
@@ -151,12 +171,19 @@ def read_held_out(
     return FittingData(predictions, unseen=not is_a_runs_validation)
 
 
-def held_out_of(run: StoredRun, epoch: int | None = None) -> FittingData | None:
-    """What the run's temperature was fitted on."""
-    objective = run.config["evaluation"]["temperature_objective"]
+def held_out_of(
+    run: StoredRun, epoch: int | None = None, *, options: ReadOptions | None = None
+) -> FittingData | None:
+    """What the run's temperature was fitted on. With `options`, it is read as an audit's input."""
+    objective, num_bins = (
+        run.config["evaluation"][x] for x in ("temperature_objective", "num_bins")
+    )
     kind = "biased_temperature" if BIASES in run.results.values else None
     for split in ("calibration", "validation"):
         if run.predictions_file(split, epoch).exists():
-            predictions = run.read_predictions(split, epoch)
-            return FittingData(predictions, split == "calibration", objective, kind)
+            if options:
+                predictions = of_run(run, split, options, are_optional=True)
+            else:
+                predictions = run.read_predictions(split, epoch)
+            return FittingData(predictions, split == "calibration", objective, kind, num_bins)
     return None

@@ -2,14 +2,15 @@
 
 import dataclasses
 import inspect
+import os
 import warnings
 from typing import Any, ClassVar
 
 import numpy as np
-from etils import epath
 
 from calib_jax._utils import checks, output_files, storage
-from calib_jax.calibrators.cutoff import Cutoff
+from calib_jax.calibrators.cutoff import AnswerCutoff, Cutoff
+from calib_jax.calibrators.origin import Origin
 from calib_jax.conformal import PredictionSets
 from calib_jax.errors import InputError
 from calib_jax.label_shift import PriorShift, adjust
@@ -19,7 +20,13 @@ from calib_jax.metrics.rounding import look_like_probabilities
 from calib_jax.metrics.rows import as_floats, only_labels, read
 
 _MAX_NESTING = 3  # the deepest field is a list of isotonic curves, each a pair of lists
-_RECORDS = {"cutoff": Cutoff, "prior": PriorShift, "prediction_sets": PredictionSets}
+_RECORDS = {
+    "cutoff": Cutoff,
+    "answer_cutoff": AnswerCutoff,
+    "prior": PriorShift,
+    "prediction_sets": PredictionSets,
+    "origin": Origin,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,22 +36,28 @@ class Calibrator:
     Attributes:
       class_names: the names of the classes that it was fitted on, in column order, if known.
       cutoff: an optional `Cutoff` for the same model, which is saved in the same file.
+      answer_cutoff: in its place, a cut-off on the calibrated probability of the final answer.
       prior: optional class frequencies, to which `apply` adjusts its result.
       prediction_sets: an optional rule from `calib_jax.conformal.fit`, for the result of `apply`.
       decision_threshold: with two classes, an optional calibrated probability from which a row is
         called positive.
       positive_class: with two classes, the column of the positive one.
       fitted_rows_digest: hashes by which an audit recognises the rows that it was fitted on.
+      origin: what produced the scores that it was fitted on, as far as that is known.
+      guarantee_broken: whether the audit that fitted it found its cut-off or sets to fail.
     """
 
     kind: ClassVar[str]
     class_names: tuple[str, ...] | None = None
     cutoff: Cutoff | None = None
+    answer_cutoff: AnswerCutoff | None = None
     prior: PriorShift | None = None
     prediction_sets: PredictionSets | None = None
     decision_threshold: float | None = None
     positive_class: int = 1
     fitted_rows_digest: str | None = dataclasses.field(default=None, repr=False, compare=False)
+    origin: Origin = dataclasses.field(default=Origin(), repr=False, compare=False)
+    guarantee_broken: bool = False
 
     def apply(
         self,
@@ -67,12 +80,15 @@ class Calibrator:
         form, values = one_of(logits=logits, probs=probs, confidence=confidence)
         if not is_traced(values) and len(values):
             fitting_rows(form, values, np.zeros(len(values), int), None)  # to validate them
+        return self.apply_unchecked(form, values)
+
+    def apply_unchecked(self, form: str, values: Array) -> Array:
         calibrated = self._apply(form, values)
         if self.prior:
             return adjust(calibrated, self.prior.source, self.prior.target)
         return calibrated
 
-    def save(self, path: epath.PathLike) -> None:
+    def save(self, path: str | os.PathLike) -> None:
         """Saves the calibrator as JSON, atomically. `calib_jax.calibrators.load` reads it back.
 
         Args:
@@ -94,13 +110,15 @@ class Calibrator:
         return widen(_as_logits(form, values))
 
 
-def as_output(calibrator: Calibrator, path: epath.PathLike) -> output_files.Output:
-    record = {"kind": calibrator.kind, **dataclasses.asdict(calibrator)}
-    content = storage.to_json(record, indent=1).encode()
-    return output_files.Output(path, output_files.CALIBRATOR, content)
+def to_json(calibrator: Calibrator) -> str:
+    return storage.to_json({"kind": calibrator.kind, **dataclasses.asdict(calibrator)}, indent=1)
 
 
-def load(path: epath.PathLike) -> Calibrator:
+def as_output(calibrator: Calibrator, path: str | os.PathLike) -> output_files.Output:
+    return output_files.Output(path, output_files.CALIBRATOR, to_json(calibrator).encode())
+
+
+def load(path: str | os.PathLike) -> Calibrator:
     """Loads a calibrator of any kind.
 
     Args:
@@ -112,8 +130,12 @@ def load(path: epath.PathLike) -> Calibrator:
     Raises:
       InputError: if the file is not a valid calibrator.
     """
-    path = storage.absolute(path)
-    record = storage.from_json(path.read_bytes(), path)
+    file = storage.absolute(path)
+    return from_json(file.read_bytes(), file)
+
+
+def from_json(content: bytes, path: str | os.PathLike) -> Calibrator:
+    record = storage.from_json(content, path)
     kinds = {kind.kind: kind for kind in _all_subclasses(Calibrator) if hasattr(kind, "kind")}
     try:
         if any(_is_nested_deeper(value, _MAX_NESTING) for value in record.values()):
@@ -123,12 +145,13 @@ def load(path: epath.PathLike) -> Calibrator:
         checks.choice("kind", record["kind"], kinds)
         fields = {name: value for name, value in record.items() if name != "kind"}
         for name, record_type in _RECORDS.items():
-            if (inner := fields.get(name)) is not None:
+            if (inner := fields.pop(name, None)) is not None:
                 fields[name] = _from_fields(record_type, inner, f"its {name}")
         calibrator = _from_fields(kinds[record["kind"]], fields, "it")
         checks.integer("positive_class", calibrator.positive_class, at_least=0, at_most=1)
         if (threshold := calibrator.decision_threshold) is not None:
             checks.number("decision_threshold", threshold, at_least=0, at_most=1)
+        checks.boolean("guarantee_broken", calibrator.guarantee_broken)
         return calibrator
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a valid calibrator: {error}") from error

@@ -7,6 +7,7 @@ import numpy as np
 
 from calib_jax._utils import checks
 from calib_jax.errors import InputError
+from calib_jax.metrics import ties
 from calib_jax.metrics.arrays import Array, widen
 from calib_jax.metrics.outcomes import from_confidence
 from calib_jax.metrics.rows import as_floats
@@ -24,8 +25,8 @@ class Cutoff:
     data from the same distribution is at most `target_risk`.
 
     Attributes:
-      raw_confidence: a prediction is accepted if its uncalibrated confidence is strictly above
-        this.
+      raw_confidence: a prediction is accepted if its uncalibrated confidence is above this by more
+        than rounding error. At 1, none is.
       target_risk: the highest acceptable error rate among accepted predictions.
       level: the confidence level of the guarantee.
     """
@@ -53,7 +54,38 @@ class Cutoff:
           >>> Cutoff(0.9, target_risk=0.02).accepts([0.8, 0.9, 0.95]).tolist()
           [False, False, True]
         """
-        return widen(as_floats(confidence)) > self.raw_confidence
+        return ties.is_above(as_floats(confidence), self.threshold) & (not self.accepts_nothing)
+
+    @property
+    def threshold(self) -> float:
+        return self.raw_confidence
+
+    @property
+    def accepts_nothing(self) -> bool:
+        return self.threshold >= 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AnswerCutoff:
+    """A `Cutoff` for a rule whose calibrator, prior, sets or threshold affect the answers.
+
+    Attributes:
+      threshold: an answer is accepted if its calibrated probability is above this. At 1, none is.
+      target_risk, level: as for `Cutoff`.
+    """
+
+    threshold: float
+    target_risk: float
+    level: float = 0.95
+
+    def __post_init__(self) -> None:
+        checks.number("threshold", self.threshold, at_least=0)
+        checks.number("target_risk", self.target_risk, above=0, below=1)
+        checks.number("level", self.level, above=0, below=1)
+
+    @property
+    def accepts_nothing(self) -> bool:
+        return self.threshold >= 1
 
 
 def fit_cutoff(
@@ -85,7 +117,7 @@ def fit_cutoff(
     order = np.argsort(-widen(top.confidence))
     descending = np.append(widen(top.confidence)[order], 0)
     errors_in_top = np.append(0, np.cumsum(~top.correct[order]))
-    size = len(order)
+    ascending, size = np.ascontiguousarray(descending[-2::-1]), len(order)
 
     num_starts = int(np.clip(math.log2(size / min_rows), 1, _MAX_STARTS))
     alpha_per_start = (1 - level) / num_starts
@@ -97,11 +129,12 @@ def fit_cutoff(
     for rank in ranks:
         alpha += alpha_per_start * starts.count(rank)
         # Rows strictly above an order statistic are independent draws from above that value.
-        accepted = np.searchsorted(-descending, -descending[rank], side="left")
-        if not accepted:
+        threshold = ties.just_above(ascending, descending[rank])
+        accepted = size - np.searchsorted(ascending, threshold + ties.tolerance(threshold), "right")
+        if not accepted or threshold >= 1:
             continue
         if alpha and special.bdtr(errors_in_top[accepted], accepted, target_risk) <= alpha:
-            best = Cutoff(float(descending[rank]), target_risk, level=level)
+            best = Cutoff(threshold, target_risk, level=level)
         else:
             alpha = 0.0
     return best

@@ -8,6 +8,7 @@ from calib_jax.calibrators.base import finite_array
 from calib_jax.calibrators.curves import Curve, Curves, fit_curves, require_probabilities
 from calib_jax.metrics.arrays import Array, namespace, ratio
 from calib_jax.metrics.bins import bin_index, equal_width
+from calib_jax.metrics.ties import TOLERANCE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +27,7 @@ class HistogramBinning(Curves):
         require_probabilities(finite_array("A curve", curve, ndim=1))
 
     def _map(self, curve: Curve, probability: Array) -> Array:
-        return namespace(probability).asarray(curve)[bin_index(probability, len(curve))]
+        return namespace(probability).asarray(curve)[bin_index(_nudged(probability), len(curve))]
 
 
 def fit_histogram(
@@ -66,8 +67,13 @@ def fit_histogram(
     """
 
     def fit(probability: np.ndarray, outcomes: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        bins = equal_width(probability, outcomes, counts, num_bins)
+        bins = equal_width(_nudged(probability), outcomes, counts, num_bins)
         return ratio(bins.correct, bins.count, empty=(np.arange(num_bins) + 0.5) / num_bins)
 
     fields = fit_curves(fit, logits, labels, probs, confidence, correct, weights, top_label)
     return HistogramBinning(**fields)
+
+
+def _nudged(probability: Array) -> Array:
+    """A value on a bin's upper edge stays in that bin, however its last digits were rounded."""
+    return probability - namespace(probability).asarray(TOLERANCE, probability.dtype)

@@ -11,6 +11,7 @@ from calib_jax.calibrators.base import Calibrator, fitting_rows, one_of
 from calib_jax.calibrators.beta import fit_beta
 from calib_jax.calibrators.biased_temperature import fit_biased_temperature
 from calib_jax.calibrators.histogram import fit_histogram
+from calib_jax.calibrators.identity import fit_identity
 from calib_jax.calibrators.isotonic import fit_isotonic
 from calib_jax.calibrators.structured import fit_sms, fit_svs
 from calib_jax.calibrators.temperature import fit_temperature
@@ -21,6 +22,7 @@ from calib_jax.metrics.statistics.dependence import Design, cluster_numbers
 from calib_jax.metrics.statistics.standard_errors import linearise
 
 FITS: dict[str, Callable[..., Calibrator]] = {
+    "none": fit_identity,
     "temperature": fit_temperature,
     "biased_temperature": fit_biased_temperature,
     "svs": fit_svs,
@@ -63,9 +65,9 @@ def choose(
 ) -> Choice:
     """Fits the simplest calibrator whose 5-fold NLL is within a standard error of the best.
 
-    The candidates are a temperature, a temperature with biases, SVS, and SMS for up to 200 classes.
-    For two classes, beta calibration takes the place of the last two. For confidences alone, they
-    are beta calibration and isotonic regression.
+    The candidates are none at all, a temperature, a temperature with biases, SVS, and SMS for up to
+    200 classes. For two classes, beta calibration takes the place of the last two. For confidences
+    alone, they are none, beta calibration and isotonic regression.
 
     Args:
       logits: `[N, K]` logits of held-out examples.
@@ -84,10 +86,10 @@ def choose(
     form, values = one_of(logits=logits, probs=probs, confidence=confidence)
     if form == "confidence":
         values, labels, counts = fitting_rows(form, values, correct, weights)
-        kinds = ["beta", "isotonic"]
+        kinds = ["none", "beta", "isotonic"]
     else:
         values, labels, counts = fitting_rows(form, values, labels, weights)
-        kinds = ["temperature", "biased_temperature"]
+        kinds = ["none", "temperature", "biased_temperature"]
         kinds += ["beta"] if values.shape[1] == 2 else ["svs"]
         kinds += ["sms"] if 2 < values.shape[1] <= _MAX_CLASSES_FOR_SMS else []
     is_kept = np.ones(len(counts), bool) if weights is None else np.asarray(weights) > 0

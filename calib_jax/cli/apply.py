@@ -1,9 +1,9 @@
 """Calibrate new predictions, which need no labels, with a saved calibrator."""
 
 import argparse
+import sys
 from pathlib import Path
 
-from calib_jax._utils.text import csv_text
 from calib_jax.cli import audit_flags
 from calib_jax.cli.console import Console
 
@@ -13,10 +13,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("calibrator", type=Path, metavar="CALIBRATOR", help="Use this file from --save_calibrator.")
     add(
         "predictions",
+        nargs="+",
         type=Path,
         metavar="PREDICTIONS",
         help="Read the same model's raw predictions from this file, in any format that evaluate "
-        "reads.",
+        "reads. For an ensemble's calibrator, give each member's file.",
     )
     add(
         "--output",
@@ -39,6 +40,6 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     columns = calibrated_table.apply(flags.calibrator, flags.predictions, options)
     if flags.output:
         output = calibrated_table.as_output(columns, flags.output, options.limit_factor)
-        output_files.write(output, inputs=[flags.calibrator, flags.predictions])
+        output_files.write(output, inputs=[flags.calibrator, *flags.predictions])
     else:
-        print(csv_text(writers.csv_rows(columns)), end="")
+        sys.stdout.writelines(writers.csv_blocks(columns, is_for_a_file=False))

@@ -33,12 +33,13 @@ def configure_reading(parser: argparse.ArgumentParser, *, has_labels: bool = Tru
     if has_labels:
         add("--label_column", metavar="NAME", help="Read the true labels from this column.")
         add("--labels", metavar="FILE", help="Read them from an .npy or a table of IDs and labels.")
-        add(
-            "--id_column",
-            metavar="NAME",
-            help="Identify each row by this column, or by none. The default is a column with a "
-            "name such as path or id.",
-        )
+    add(
+        "--id_column",
+        metavar="NAME",
+        help="Identify each row by this column, or by none. The default is a column with a name "
+        "such as path or id.",
+    )
+    add("--num_members", type=int, metavar="N", help="Say that a file averages this many models.")
     add("--kind", help="Say whether the scores are logits or probs, or which of the two to use.")
     add("--class_names", **names, help="Name the classes, in the order of the score columns.")
     add("--labels_are", help="Say whether numeric labels are class names or positions from 0.")

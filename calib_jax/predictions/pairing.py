@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calib_jax._utils.text import listed
+from calib_jax.calibrators import origin
 from calib_jax.errors import InputError
 from calib_jax.metrics.rounding import SUM_TOLERANCE
 from calib_jax.predictions.record import Predictions
@@ -136,7 +137,12 @@ def ensemble(members: Sequence[Predictions]) -> Predictions:
         warnings=tuple(x for member in members for x in member.reading.warnings),
     )
     return first.replace(
-        name=name, form="probs", values=probs, predicted=probs.argmax(axis=1), reading=reading
+        name=name,
+        form="probs",
+        values=probs,
+        predicted=probs.argmax(axis=1),
+        origin=origin.of_ensemble([member.origin for member in members]),
+        reading=reading,
     )
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from calib_jax import metrics
 from calib_jax._utils.records import Record
-from calib_jax._utils.text import listed
+from calib_jax._utils.text import listed, numbered
+from calib_jax.calibrators.origin import Origin
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import softmax
 from calib_jax.metrics.statistics.sample import Probabilities, Sample
@@ -42,6 +43,7 @@ class Predictions(Record):
       ids: for a run, each example's row in the data that it was read from.
       fingerprint, full_fingerprint: for a run, hashes of the examples.
       num_samples: how many dropout samples each prediction averages.
+      origin: what produced the scores.
       reading: how the file was understood, if they came from one.
       weights, groups, clusters: each row's, if the user named their column.
       row_numbers: what the file calls each row.
@@ -60,6 +62,7 @@ class Predictions(Record):
     fingerprint: str | None = None
     full_fingerprint: str | None = None
     num_samples: int = 1
+    origin: Origin = Origin(num_members=1)  # noqa: RUF009
     reading: Reading = Reading()  # noqa: RUF009
     weights: np.ndarray | None = None
     groups: Categories | None = None
@@ -89,6 +92,11 @@ class Predictions(Record):
     def counts(self) -> np.ndarray:
         """Each row's weight, which by default is 1."""
         return np.ones(len(self.labels)) if self.weights is None else self.weights
+
+    @property
+    def row_ids(self) -> np.ndarray | None:
+        """The best column of IDs, if there is one."""
+        return self.columns[self.id_columns[0]] if self.id_columns else None
 
     def without_weightless_rows(self) -> Self:
         return self if self.counts.all() else self.take(np.flatnonzero(self.counts))
@@ -161,7 +169,3 @@ def as_clusters(groups: np.ndarray | None) -> Categories | None:
         return None
     names, codes = np.unique(groups.astype(str), return_inverse=True)
     return Categories("groups", tuple(names.tolist()), codes)
-
-
-def numbered(size: int) -> tuple[str, ...]:
-    return tuple(map(str, range(size)))

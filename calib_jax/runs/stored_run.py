@@ -128,12 +128,27 @@ class StoredRun(files.RunFiles, Record):
 
     def model_fingerprint(self) -> str:
         """A digest of a finished run's weights and temperature, from the checkpoint's checksums."""
-        about = self.path / files.CHECKPOINTS / str(self.final_step) / "about" / "metadata"
-        checksums = storage.from_json(about.read_bytes(), about)["checksums"]
-        parts = [checksums.get(item) for item in files.CHECKPOINT_ITEMS.values()]
+        parts = self._checksums()
         if (temperature := self.results.values.get("temperature")) is not None:
             parts.append(f"{temperature:.3g}")  # scoring on other hardware changes the last digits
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+        return _digest(parts)
+
+    def weights_fingerprint(self) -> str | None:
+        """A digest of the weights alone, or None if the checkpoint has been removed."""
+        return _digest(self._checksums()) if self._about_checkpoint.exists() else None
+
+    @property
+    def _about_checkpoint(self) -> epath.Path:
+        return self.path / files.CHECKPOINTS / str(self.final_step) / "about" / "metadata"
+
+    def _checksums(self) -> list[str | None]:
+        about = self._about_checkpoint
+        checksums = storage.from_json(about.read_bytes(), about)["checksums"]
+        return [checksums.get(item) for item in files.CHECKPOINT_ITEMS.values()]
+
+
+def _digest(parts: list[str | None]) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 # What config.json holds beside the config's keys.

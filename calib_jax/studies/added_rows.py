@@ -70,7 +70,7 @@ def with_predictions(
     for run in (row.runs[0] for row in rows if row):
         stored = _open(study_dir, run)
         try:
-            own = readers.of_run(stored.read_predictions("test"), options, are_optional=True)
+            own = readers.of_run(stored, "test", options, are_optional=True)
             ours = aligned(own, test)
         except InputError as error:
             causes.append(str(error))

@@ -41,9 +41,11 @@ def test_sets_and_the_calibrator_take_different_rows_and_a_sacrifice_is_said(aud
     flags.append("--calibrator=biased_temperature")
     found = audit(*flags, "--coverage=0.9")
     assert found["set_threshold_rows"] == 3000 and found["set_sacrificed_classes"] == ["1"]
-    assert found["set_coverage"] == pytest.approx(0.9, abs=0.02)
+    # No set is empty, so one class each already covers more than was asked for.
+    assert found["set_coverage"] == pytest.approx(found["calibrated_accuracy"])
+    assert audit(*flags, "--coverage=0.99")["set_coverage"] == pytest.approx(0.99, abs=0.005)
     by_class = audit(*flags, "--per_class_coverage", "--set_score=aps")["set_coverage_by_class"]
-    assert by_class == pytest.approx([0.9, 0.9], abs=0.07)
+    assert by_class[0] >= 0.9 and by_class[1] == pytest.approx(0.9, abs=0.07)
     assert main(["evaluate", *flags, "--coverage=0.9"]) == 0
     assert "fitted on 3,000 rows" in capsys.readouterr().out
     few = audit(save(detector(300, 0.03)), "--split", "--per_class_coverage")
@@ -62,10 +64,10 @@ def test_another_prevalence(prior, audit):
     save(detector(8000, 0.5, 1), "fit.csv")
     save(detector(8000, 0.1, 2).drop(columns="label"), "new.csv")
     test = save(detector(8000, 0.1 if prior == "estimate" else 0.5))
-    found = audit(test, "--validation=fit.csv", f"--prior={prior}", "--coverage=0.9")
+    found = audit(test, "--validation=fit.csv", f"--prior={prior}", "--coverage=0.97")
     assert found["prior"] == pytest.approx([0.9, 0.1], abs=0.015)
     assert found["positive_class_ece"] > 0.15 and found["calibrated_positive_class_ece"] < 0.015
-    assert found["set_coverage"] == pytest.approx(0.9, abs=0.025)
+    assert found["set_coverage"] == pytest.approx(0.97, abs=0.015)
 
 
 def test_the_decision_threshold_comes_from_validation(audit):

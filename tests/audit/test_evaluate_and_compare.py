@@ -83,7 +83,8 @@ def test_a_saved_calibrator_and_cutoff_give_the_same_answer_again(run):
     flags = ["--calibrator=beta", "--target_risk=0.1", "--save_calibrator=new/beta.json"]
     fitted = run("evaluate", "test.npz", "--validation=fit.npz", *flags)
     assert run("evaluate", "test.npz", "--load_calibrator=new/beta.json") == fitted
-    accepted, wrong = PROBS.max(1) > fitted["cutoff"], PROBS.argmax(1) != LABELS
+    calibrated = calibrators.load("new/beta.json").apply(probs=PROBS)
+    accepted, wrong = calibrated.max(1) > fitted["cutoff"], calibrated.argmax(1) != LABELS
     assert fitted["coverage"] == accepted.mean() > 0.3
     assert fitted["accepted_error"] == wrong[accepted].mean()
     assert 1 - simulated(0, 1500, 3)[0].max(1)[accepted].mean() < 0.1  # the true risk
@@ -134,8 +135,8 @@ def test_a_run_brings_its_own_splits(run, tmp_path, capsys):
         results["test/calibrated_ece"]
     )
     for seen in ([], ["--validation=run/predictions/validation.npz"]):
-        assert main(["evaluate", "run", "--target_risk=0.5", *seen]) == 2
-        assert "data.calibration_size" in capsys.readouterr().err
+        assert main(["evaluate", "run", "--target_risk=0.5", *seen]) == 0
+        assert f"scored on the other {found['num_examples'] // 2}." in capsys.readouterr().out
     shutil.copy("run/predictions/validation.npz", "run/predictions/calibration.npz")
     assert run("evaluate", folder, "--target_risk=0.9")["cutoff"] == 0
 

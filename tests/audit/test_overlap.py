@@ -10,8 +10,9 @@ from core_helpers import simulated
 from detectors import detector
 from scipy import special
 
+from calib_jax._utils.text import numbered
 from calib_jax.audit import shared_rows
-from calib_jax.predictions.record import Predictions, numbered
+from calib_jax.predictions.record import Predictions
 
 REFUSED = "the very predictions that are scored"
 

@@ -54,7 +54,7 @@ def test_auto_takes_a_bias_only_where_one_is_needed():
     assert calibrators.choose(probs=probs, labels=labels).calibrator.kind == "temperature"
     choice = calibrators.choose(*gaussians(3000, [0.8, 0.15, 0.05]))
     assert choice.calibrator.kind == "biased_temperature" and "cross-validated" in choice.reason
-    assert list(choice.nll) == ["temperature", "biased_temperature", "svs", "sms"]
+    assert list(choice.nll) == ["none", "temperature", "biased_temperature", "svs", "sms"]
     assert "too few rows" in calibrators.choose(*gaussians(10)).reason
 
 

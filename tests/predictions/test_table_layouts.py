@@ -176,7 +176,13 @@ def test_outcomes_are_audited_compared_and_applied_without_class_names(capsys):
     rows[["confidence"]].to_csv("new.csv", index=False)
     assert main(["apply", "saved.json", "new.csv", "--output=out.csv"]) == 0
     applied = pd.read_csv("out.csv")
-    assert list(applied) == ["input_confidence", "confidence", "ask_a_person"]
+    assert list(applied) == [
+        "input_confidence",
+        "confidence",
+        "ask_a_person",
+        "reason",
+        "calibrated_by",
+    ]
     assert applied.ask_a_person.equals(rows.confidence <= cutoff)
     expected = audit.calibrator.apply(confidence=rows.confidence.to_numpy())
     np.testing.assert_allclose(applied.confidence, expected)

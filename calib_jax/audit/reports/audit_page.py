@@ -30,7 +30,7 @@ def render(findings: Findings, origin: Origin, reword: Callable[[str], str] = st
     classes, class_tables = list[Json](), []
     if raw.has_classes:
         classes = record.get("per_class") or by_class.per_class(
-            raw, findings.calibrated, findings.settings.num_bins, None
+            raw, findings.calibrated, findings.settings.num_bins
         )
         confusions = display.confusion_table(record | by_class.confusions(raw), raw.class_names)
         class_tables = [*_class_tables(classes), confusions]

@@ -1,18 +1,19 @@
 """An audit's results in sentences, for the terminal and the page alike."""
 
+import dataclasses
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from calib_jax import conformal
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import listed, printable
 from calib_jax.audit.decisions import RATES
 from calib_jax.audit.findings import Findings
 from calib_jax.audit.reports import display
 from calib_jax.audit.reports.display import with_interval
-from calib_jax.calibrators.cutoff import rows_needed
-from calib_jax.metrics.definitions import METRICS
+from calib_jax.calibrators import Calibrator
+from calib_jax.serving import guarantees
 
 Lines = list[str]  # a paragraph
 _MAX_CLASSES_NAMED = 5
@@ -79,7 +80,7 @@ def calibrator(findings: Findings) -> Lines:
     record, fit = findings.record, findings.fit
     line = f"Calibrator: {record['calibrator']}"
     line += f" {record['temperature']:.4g}" if "temperature" in record else ""
-    if fit.fitted_on:
+    if fit.fitted_on and record["calibrator"] != "none":
         line += f", fitted on {len(fit.fitted_on.labels):,} rows of {fit.fitted_on.name}"
     line += "" if record.get("converged", True) else " (the fit found no optimum)"
     line += ", then adjusted to the prior" if fit.calibrator and fit.calibrator.prior else ""
@@ -92,16 +93,16 @@ def decisions(findings: Findings) -> Iterator[tuple[str, Lines]]:
     if "decision_threshold" in record:
         yield "The decision threshold", _threshold(record)
     if "target_risk" in record:
-        yield "When to ask a person", _cutoff(record) + _thinning(findings)
+        yield "When to ask a person", _cutoff(findings) + _basis(findings)
     if "set_coverage" in record:
-        yield "Prediction sets", _sets(findings) + _thinning(findings)
+        yield "Prediction sets", _sets(findings) + ([] if "cutoff" in record else _basis(findings))
 
 
 def _threshold(record: Json) -> Lines:
     stage = "calibrated" if "calibrator" in record else "raw"
     line = (
         f"Call a row {record['decision_class']!r} if its {stage} probability is at least "
-        f"{record['decision_threshold']:.6g}."
+        f"{record['decision_threshold']:.4g}."
     )
     for name, value in record.get("decision_target", {}).items():
         if name == "costs":
@@ -114,23 +115,42 @@ def _threshold(record: Json) -> Lines:
     return [line, f"On the scored rows: {rates}."]
 
 
-def _cutoff(record: Json) -> Lines:
-    risk, level = (f"{100 * record[key]:g}%" for key in ("target_risk", "cutoff_level"))
+def _cutoff(findings: Findings) -> Lines:
+    record = findings.record
     if record["cutoff"] is None:
-        needed = rows_needed(record["target_risk"], record["cutoff_level"])
-        return [
-            f"No cut-off keeps the error under {risk} with {level} confidence. That takes at least "
-            f"{needed:,} confident rows with no error, and there were {record['cutoff_rows']:,} in "
-            "all."
-        ]
-    error = METRICS["accepted_error"].format(record["accepted_error"])
+        lines = guarantees.of_cutoff(findings.fit.rule.calibrator)
+        if "cutoff_rows" in record:
+            lines.append(f"There were {record['cutoff_rows']:,} in all.")
+        return lines
+    score = "an answer whose calibrated probability is"
+    if record["cutoff_on"] == "raw_confidence":
+        score = "a raw confidence"
     return [
-        f"Accept a raw confidence above {record['cutoff']!r}, and ask a person about the rest.",
-        f"With {level} confidence, at most {risk} of accepted raw predictions are wrong, over all "
-        "classes together.",
-        f"On the scored rows it accepts {record['coverage']:.2%}, with an error of {error}.",
+        f"Accept {score} above {_shortest(record['cutoff'])}, and ask a person about the rest.",
+        *_guarantee(findings, guarantees.of_cutoff),
+        _answered(record),
         *sacrificed_by_cutoff(record),
     ]
+
+
+def _shortest(probability: float) -> str:
+    """Four decimals, and more where they would round to 0 or 1."""
+    nearest = min(probability, 1 - probability)
+    return f"{probability:.{max(4, 2 - math.floor(math.log10(nearest))) if nearest > 0 else 0}f}"
+
+
+def _guarantee(findings: Findings, sentences: Callable[[Calibrator], Lines]) -> Lines:
+    if findings.fit.caveat:
+        return [f"The loaded rule guarantees nothing here, because {findings.fit.caveat}."]
+    calibrator = findings.fit.rule.calibrator
+    if findings.record["guarantee_broken"]:
+        calibrator = dataclasses.replace(calibrator, guarantee_broken=True)
+    return sentences(calibrator)
+
+
+def _answered(record: Json) -> str:
+    error = with_interval(record, "accepted_error")
+    return f"On the scored rows it accepts {record['coverage']:.2%}, with an error of {error}."
 
 
 def sacrificed_by_cutoff(record: Json) -> Iterator[str]:
@@ -147,35 +167,15 @@ def sacrificed_by_cutoff(record: Json) -> Iterator[str]:
 
 def _sets(findings: Findings) -> Lines:
     record = findings.record
-    rate = f"{100 * record['set_target_coverage']:g}%"
-    lacking = record["set_classes_with_too_few_rows"]
-    needed = conformal.rows_needed(record["set_target_coverage"])
-    rows = record["set_threshold_rows"]
-    if lacking and not record["set_per_class"]:
-        return [
-            "There are too few rows for prediction sets, so every set holds every class. A "
-            f"coverage of {rate} needs a threshold from {needed:,} rows, and there were {rows:,} "
-            "beside the calibrator's."
-        ]
-    scope = "for each class" if record["set_per_class"] else "over all classes together"
     lines = [
-        f"Prediction sets ({record['set_score'].upper()}) hold the true class at least {rate} of "
-        f"the time on average, {scope}. Their threshold comes from {rows:,} rows that the "
-        "calibrator didn't see.",
-        f"On {record['set_num_examples']:,} scored rows they hold it "
+        *_guarantee(findings, guarantees.of_sets),
+        f"On {record['set_num_examples']:,} scored rows they hold the true class "
         f"{with_interval(record, 'set_coverage')} of the time. A set has {record['set_size']:.2f} "
-        f"classes on average, and {record['set_empty']:.2%} are empty.",
+        "classes on average, and always holds the answer.",
+        "Where several classes are plausible, the rule asks a person.",
     ]
-    if findings.fit.usable_for_conformal is not None:
-        lines.append(
-            "Training may have learned from the validation split, so the threshold took half of "
-            "the test rows, and the sets are scored on the other half."
-        )
-    if lacking:
-        lines.append(
-            f"These classes have too few rows for a threshold of their own (under {needed:,}), so "
-            f"they are in every set, and the sets say nothing about them: {listed(lacking)}."
-        )
+    if "cutoff" not in record:
+        lines.append(_answered(record))
     return [*lines, *sacrificed_by_sets(record)]
 
 
@@ -192,11 +192,18 @@ def sacrificed_by_sets(record: Json) -> Iterator[str]:
         )
 
 
-def _thinning(findings: Findings) -> Lines:
-    rows = findings.fit.fitted_on
-    if rows and (rows.weights is not None or rows.clusters or findings.fit.prior):
-        return [
-            "The guarantee needs independent, unweighted rows, so it rests on a random sample of "
+def _basis(findings: Findings) -> Lines:
+    """Which rows the guarantees rest on, where that isn't simply the held-out ones."""
+    fit, lines = findings.fit, []
+    if fit.remaining:
+        lines.append(
+            "The run has no calibration split, and training may have learned from any validation "
+            f"split. So test rows were fitted on, and the rule is scored on the other "
+            f"{len(fit.remaining.labels):,}."
+        )
+    if (rows := fit.fitted_on) and (rows.weights is not None or rows.clusters or fit.prior):
+        lines.append(
+            "A guarantee needs independent, unweighted rows, so it rests on a random sample of "
             "the held-out rows that follows their weights, with at most one from each cluster."
-        ]
-    return []
+        )
+    return lines

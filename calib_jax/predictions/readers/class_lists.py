@@ -6,14 +6,13 @@ import dataclasses
 import numpy as np
 
 from calib_jax._utils.records import Record
-from calib_jax._utils.text import listed
+from calib_jax._utils.text import listed, numbered
 from calib_jax.errors import InputError
 from calib_jax.predictions.readers import class_columns
 from calib_jax.predictions.readers import labels as labelling
 from calib_jax.predictions.readers.class_columns import ByClass
 from calib_jax.predictions.readers.labels import UNKNOWN, Labels
 from calib_jax.predictions.readers.options import ReadOptions
-from calib_jax.predictions.record import numbered
 from calib_jax.predictions.tables import limits
 from calib_jax.predictions.tables.named_columns import Table
 from calib_jax.predictions.tables.spellings import canonical, name_key

@@ -9,6 +9,7 @@ from calib_jax.errors import InputError
 from calib_jax.predictions.readers import label_columns, label_files, layouts, plausibility, row_ids
 from calib_jax.predictions.readers.interpretation import Interpreter
 from calib_jax.predictions.readers.options import ReadOptions
+from calib_jax.predictions.readers.origins import origin_of
 from calib_jax.predictions.readers.row_columns import with_row_columns
 from calib_jax.predictions.record import Predictions
 from calib_jax.predictions.tables.named_columns import Table
@@ -32,6 +33,7 @@ def read(table: Table, options: ReadOptions, *, are_optional: bool) -> Predictio
             is_labelled = label_columns.has_label(table, label_column)
         labels = labelled = _labelled_part(table, layout, is_labelled)
     predictions = Interpreter(labelled, layout, options, labels, label_column).read()
+    predictions = predictions.replace(origin=origin_of(table, predictions.form, options))
     plausibility.refuse_summary_rows(table, size, layout.number_columns, predictions.class_names)
     predictions = with_row_columns(predictions, labelled, options, are_optional=are_optional)
     for warning in warnings:

@@ -27,10 +27,12 @@ class ReadOptions(Record):
     cluster_column: str | None = None
     weight_column: str | None = None
     id_column: str | None = None
+    num_members: int = 1
     has_labels: bool = True
 
     def __post_init__(self) -> None:
         checks.number("`limit_factor`", self.limit_factor, above=0, at_most=1e6)
+        checks.integer("`num_members`", self.num_members, at_least=1)
         if self.kind is not None:
             checks.choice("`kind`", self.kind, ("logits", "probs"))
         if self.labels_are is not None:

@@ -18,7 +18,12 @@ _TOLERANCE = 1e-5  # the same example in another batch may round differently
 
 
 def with_ids(
-    predictions: Predictions, table: Table, options: ReadOptions, *, are_optional: bool
+    predictions: Predictions,
+    table: Table,
+    options: ReadOptions,
+    *,
+    are_optional: bool = False,
+    keep_repeats: bool = False,
 ) -> Predictions:
     """With `are_optional`, the column that `id_column` names may be missing."""
     size, wanted = len(predictions.labels), options.id_column
@@ -48,7 +53,7 @@ def with_ids(
         # Rows that a better column tells apart are different examples, however alike they are.
         if fault or (num_repeats and (predictions.id_columns or predictions.fingerprint)):
             continue
-        if num_repeats:
+        if num_repeats and not keep_repeats:
             predictions = predictions.take(np.unique(first)).with_warning(
                 f"{num_repeats:,} rows of {predictions.name} repeat an earlier row with its "
                 f"{name!r}, as when a distributed sampler pads its batches. Each is counted once.",

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calib_jax._utils.text import listed
+from calib_jax._utils.text import listed, numbered
 from calib_jax.errors import InputError
 from calib_jax.predictions.readers import label_columns, layouts, plausibility, score_columns
 from calib_jax.predictions.readers.class_columns import spellings_to_try
 from calib_jax.predictions.readers.class_lists import given_names
 from calib_jax.predictions.readers.labels import positive_index
 from calib_jax.predictions.readers.options import ReadOptions
-from calib_jax.predictions.record import NO_CLASSES, Predictions, Reading, numbered
+from calib_jax.predictions.readers.origins import origin_of
+from calib_jax.predictions.record import NO_CLASSES, Predictions, Reading
 from calib_jax.predictions.tables.named_columns import Table, UnequalLists
 from calib_jax.predictions.tables.spellings import name_key
 
@@ -68,6 +69,7 @@ def read_unlabelled(
         labels=predicted,
         predicted=predicted,
         class_names=names,
+        origin=origin_of(table, form, options),
         reading=Reading(warnings=tuple(warnings)),
     ), used
 

@@ -8,16 +8,18 @@ import base64
 import io
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from calib_jax._utils.text import csv_text
+from calib_jax._utils.text import plain_csv, text_cells
+
+_CELLS_AT_ONCE = 2**16
 
 
-def file_content(columns: Mapping[str, Any], suffix: str) -> bytes:
+def file_content(columns: Mapping[str, Any], suffix: str) -> bytes | Iterator[bytes]:
     """`suffix` is ".csv", ".jsonl" or ".parquet"."""
     if suffix == ".parquet":
         import pyarrow as pa  # the light install lacks it
@@ -27,20 +29,40 @@ def file_content(columns: Mapping[str, Any], suffix: str) -> bytes:
         parquet.write_table(table, buffer := io.BytesIO())
         return buffer.getvalue()
     if suffix == ".jsonl":
-        records = (dict(zip(columns, row, strict=True)) for row in _rows(columns))
-        return "".join(f"{json.dumps(record)}\n" for record in records).encode()
-    return csv_text(csv_rows(columns), is_for_a_file=True).encode()
+        return map(_json_lines, _blocks(columns))
+    return map(str.encode, csv_blocks(columns, is_for_a_file=True))
 
 
-def csv_rows(columns: Mapping[str, Any]) -> Iterator[list[Any]]:
-    """The header, and then each row."""
-    yield list(columns)
-    for row in _rows(columns):
-        yield ["" if cell is None else _flat(cell) for cell in row]
+def csv_blocks(columns: Mapping[str, Any], *, is_for_a_file: bool) -> Iterator[str]:
+    """The header, and then some rows at a time, so that the whole text is never in memory."""
+    as_cell = text_cells(is_for_a_file=is_for_a_file)
+    yield plain_csv([map(as_cell, columns)])
+    for block in _blocks(columns):
+        yield plain_csv(zip(*(_csv_cells(x, as_cell) for x in block.values()), strict=True))
 
 
-def _rows(columns: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
-    return zip(*(map(_plain, _as_list(cells)) for cells in columns.values()), strict=True)
+def _blocks(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    step = max(1, _CELLS_AT_ONCE // len(columns))
+    for start in range(0, len(next(iter(columns.values()))), step):
+        yield {name: cells[start : start + step] for name, cells in columns.items()}
+
+
+def _json_lines(columns: Mapping[str, Any]) -> bytes:
+    rows = zip(*(map(_plain, _as_list(cells)) for cells in columns.values()), strict=True)
+    return "".join(f"{json.dumps(dict(zip(columns, x, strict=True)))}\n" for x in rows).encode()
+
+
+def _csv_cells(column: Any, as_cell: Callable[[str], str]) -> Iterable[Any]:
+    cells = _as_list(column)
+    is_numeric = isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf"
+    if is_numeric and not np.isnan(column).any():
+        return cells
+    # Class names and sets are a few objects, each in many rows.
+    texts = {}
+    for key, cell in dict(zip(map(id, cells), cells, strict=True)).items():
+        cell = _flat(_plain(cell))
+        texts[key] = as_cell(cell) if isinstance(cell, str) else cell
+    return list(map(texts.__getitem__, map(id, cells)))
 
 
 def _as_list(cells: Any) -> list[Any]:
