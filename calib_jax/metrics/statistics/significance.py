@@ -5,7 +5,6 @@ These run in NumPy, not under `jit`. Each takes either `[N, K]` probabilities wi
 """
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from calib_jax.metrics.arrays import Array
 from calib_jax.metrics.outcomes import TopLabel
 from calib_jax.metrics.statistics.assessment import assess
 from calib_jax.metrics.statistics.dependence import widening
+from calib_jax.metrics.statistics.differences import Comparison, Difference
 from calib_jax.metrics.statistics.influences import linear_metrics
 from calib_jax.metrics.statistics.noise import NoiseFloor, simulate_noise
 from calib_jax.metrics.statistics.resampling import Bootstrap, Resampled
@@ -33,24 +33,6 @@ _RANGES = {  # of the metrics that aren't fractions
     "calibration_slope": (-np.inf, np.inf),
     "calibration_intercept": (-np.inf, np.inf),
 }
-
-
-class Comparison(NamedTuple):
-    """A paired comparison of two models on one metric.
-
-    Attributes:
-      a, b: the metric's value for each model.
-      difference: `a - b`.
-      low, high: the ends of the confidence interval of the difference.
-      p_value: the two-sided p-value of the hypothesis that there is no difference.
-    """
-
-    a: float
-    b: float
-    difference: float
-    low: float
-    high: float
-    p_value: float
 
 
 def intervals(
@@ -234,6 +216,13 @@ def compare_samples(
 ) -> dict[str, Comparison]:
     """Computes `paired_test` for samples that are already validated."""
     checks.confidence_level(level)
+    found = differences(a, b, names, num_bins, threshold, seed)
+    return {name: difference.tested(level) for name, difference in found.items()}
+
+
+def differences(
+    a: Sample, b: Sample, names: Collection[str] | None, num_bins: int, threshold: float, seed: int
+) -> dict[str, Difference]:
     if len(a.top.correct) != len(b.top.correct):
         raise InputError(
             f"A paired test needs the same examples, but there are {len(a.top.correct)} and "
@@ -242,45 +231,30 @@ def compare_samples(
     # The same seed gives both models the same resamples, which makes the test paired.
     first, second = (_estimate(sample, names, num_bins, threshold, seed) for sample in (a, b))
     return {
-        name: _compare(name, x, second[name], (a, b), level)
+        name: _difference(name, x, second[name], (a, b))
         for name, x in first.items()
         if name in second
     }
 
 
-def _compare(
+def _difference(
     name: str,
     a: Linearised | Resampled,
     b: Linearised | Resampled,
     samples: tuple[Sample, Sample],
-    level: float,
-) -> Comparison:
-    from scipy import special
-
-    difference, bias = a.estimate - b.estimate, 0.0
-    unknown = Comparison(a.estimate, b.estimate, difference, np.nan, np.nan, np.nan)
-    if not np.isfinite(difference):
+) -> Difference:
+    unknown = Difference(a.estimate, b.estimate)
+    if not np.isfinite(a.estimate - b.estimate):
         return unknown
     if isinstance(a, Linearised) and isinstance(b, Linearised):
-        paired = Linearised(difference, a.deviations - b.deviations, min(a.freedom, b.freedom))
-        spread, freedom = paired.spread()
-        if name == "accuracy":  # the models may differ on rows that happen not to be here
-            spread = np.hypot(spread, max(a.fall, b.fall))
-    else:
-        assert isinstance(a, Resampled) and isinstance(b, Resampled)
-        plain, null = a.errors - b.errors, a.null_errors - b.null_errors
-        if not (usable := np.isfinite(plain + null)).any():
-            return unknown
-        # The difference between the models' biases lies between 0 and its value under the null.
-        bias = float(null[usable].mean())
-        stretch, freedom = max(map(_resampling_correction, samples))
-        spread = stretch * max(plain[usable].std(), null[usable].std())
-    if not freedom:  # one cluster can show no difference
-        return unknown._replace(low=-np.inf, high=np.inf, p_value=1.0)
-    (lower, upper), spread = sorted([difference, difference - bias]), max(spread, 1e-12)
-    half_width = float(special.stdtrit(freedom, (1 + level) / 2) * spread)
-    p_value = float(2 * special.stdtr(freedom, -max(lower, -upper, 0) / spread))
-    return unknown._replace(low=lower - half_width, high=upper + half_width, p_value=p_value)
+        return Difference.of_linearised(a, b, is_a_rate=name == "accuracy")
+    assert isinstance(a, Resampled) and isinstance(b, Resampled)
+    plain, null = a.errors - b.errors, a.null_errors - b.null_errors
+    if not (usable := np.isfinite(plain + null)).any():
+        return unknown
+    stretch, freedom = max(map(_resampling_correction, samples))
+    spread = stretch * max(plain[usable].std(), null[usable].std())
+    return unknown._replace(spread=spread, freedom=freedom, bias=float(null[usable].mean()))
 
 
 def _estimate(
