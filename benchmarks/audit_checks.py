@@ -1,14 +1,15 @@
-"""Checks `--calibrator=auto` on real predictions, and what groups and sets cost an audit."""
+"""Checks `--calibrator=auto` on real predictions, and what groups, sets and `apply` cost."""
 
 import argparse
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from tabulate import tabulate
 
 from calib_jax.audit import analysis, held_out_rows, readers
@@ -48,10 +49,33 @@ def costs() -> Iterator[list[str]]:
             path = Path(folder, "predictions.npz")
             np.savez(path, logits=1.5 * logits, labels=labels, site=rng.integers(20, size=size))
             del logits
-            plain, asked = _launch(path), _launch(path, *flags)
-        cells = [f"{seconds:.1f} s, {gigabytes:.2f} GB" for seconds, gigabytes in (plain, asked)]
-        ratios = (f"{x / y:.2f}" for x, y in zip(asked, plain, strict=True))
-        yield [f"{size:,} x {num_classes:,}", f"`{' '.join(flags)}`", *cells, *ratios]
+            plain, asked = _launch("evaluate", path), _launch("evaluate", path, *flags)
+        yield [f"{size:,} x {num_classes:,}", f"`{' '.join(flags)}`", *_compared(plain, asked)]
+
+
+def cost_of_apply(size: int = 1_000_000, rounds: int = 3) -> list[str]:
+    """From CSV to CSV, with sets, against the audit that fits them. Each figure is a median."""
+    rng = np.random.default_rng(0)
+    logits = 2 * rng.normal(size=(size, 3))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    with tempfile.TemporaryDirectory() as folder:
+        path, rule, output = (Path(folder, x) for x in ("scores.csv", "rule.json", "answers.csv"))
+        table = pd.DataFrame(1.5 * logits).add_prefix("logit_")
+        table.assign(label=labels).to_csv(path, index_label="id")
+        commands = (
+            ["evaluate", path, "--split", "--coverage=0.9", f"--save_calibrator={rule}"],
+            ["apply", rule, path, f"--output={output}"],
+        )
+        measured = []
+        for _ in range(rounds):
+            measured.append([_launch(*words) for words in commands])
+            output.unlink()
+    return [f"{size:,} x 3", *_compared(*np.median(measured, axis=0))]
+
+
+def _compared(first: Sequence[float], second: Sequence[float]) -> list[str]:
+    cells = [f"{seconds:.1f} s, {gigabytes:.2f} GB" for seconds, gigabytes in (first, second)]
+    return [*cells, *(f"{x / y:.2f}" for x, y in zip(second, first, strict=True))]
 
 
 def _launch(*words: object) -> tuple[float, float]:
@@ -62,7 +86,7 @@ def _launch(*words: object) -> tuple[float, float]:
         "print(pathlib.Path('/proc/self/status').read_text().split('VmHWM:')[1].split()[0])"
     )
     started = time.perf_counter()
-    output = subprocess.check_output([sys.executable, "-c", code, "evaluate", *map(str, words)])
+    output = subprocess.check_output([sys.executable, "-c", code, *map(str, words)])
     return time.perf_counter() - started, int(output.split()[-1]) * 1024 / 1e9
 
 
@@ -76,7 +100,9 @@ def main() -> None:
         )
     else:
         header = ["Size", "Flags", "Plain", "With the flags", "Time ratio", "Memory ratio"]
-        print(tabulate(costs(), header, "github", disable_numparse=True))
+        print(tabulate(costs(), header, "github", disable_numparse=True), end="\n\n")
+        header = ["Size", "`evaluate`", "`apply`", *header[-2:]]
+        print(tabulate([cost_of_apply()], header, "github", disable_numparse=True))
 
 
 if __name__ == "__main__":
