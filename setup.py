@@ -42,6 +42,7 @@ setup(
         "ml-collections>=1.1",
         "numpy>=2.1",
         "openpyxl>=3.1",
+        "orjson>=3.10",
         "optax>=0.2.8",  # 0.2.7 fails to import beside JAX 0.10
         "orbax-checkpoint>=0.12.8",  # for PathDeleter
         "pandas>=2.2",

@@ -2,15 +2,14 @@
 
 import contextlib
 import contextvars
-import csv
 import logging
 import re
 import sys
-import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 _SIGNED_NUMBER = re.compile(r"[+-]([\d.,]*(e[+-]?\d+)? ?%?|inf|infinity)", re.IGNORECASE)
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 _ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "windows-1252")
 _COLLECTORS = contextvars.ContextVar[tuple[tuple[list[str], bool], ...]]("collectors", default=())
 LOGGER = logging.getLogger("calib_jax")
@@ -43,24 +42,18 @@ def class_list(class_names: Sequence[str], is_member: Any, probs: Any) -> list[s
     return [class_names[k] for k in members[(-probs[members]).argsort(kind="stable")]]
 
 
-def csv_text(rows: Iterable[Iterable[Any]], *, is_for_a_file: bool = False) -> str:
-    """CSV in which no cell is a formula. For a terminal, escapes are spelled out too."""
-    as_cell = text_cells(is_for_a_file=is_for_a_file)
-    return plain_csv([as_cell(x) if isinstance(x, str) else x for x in row] for row in rows)
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """CSV for standard output."""
+    is_for_a_terminal = sys.stdout.isatty()
+    return "".join(f"{','.join(csv_cell(x, is_for_a_terminal) for x in row)}\n" for row in rows)
 
 
-def text_cells(*, is_for_a_file: bool) -> Callable[[str], str]:
-    """What `csv_text` does to each cell of text."""
-    if is_for_a_file or not sys.stdout.isatty():
-        return spreadsheet_text
-    return lambda text: printable(spreadsheet_text(text))
-
-
-def plain_csv(rows: Iterable[Iterable[Any]]) -> str:
-    lines: list[str] = []
-    # The writer quotes a carriage return only if its line ending has one.
-    csv.writer(types.SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(rows)
-    return "".join([f"{line[:-2]}\n" for line in lines])
+def csv_cell(value: Any, is_for_a_terminal: bool) -> str:
+    """Text is never a formula. For a terminal, its escapes are spelled out too."""
+    if not isinstance(value, str):
+        return "" if value is None else str(value)
+    text = printable(spreadsheet_text(value)) if is_for_a_terminal else spreadsheet_text(value)
+    return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text
 
 
 def decoded(content: bytes) -> str | None:

@@ -42,4 +42,4 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
         output = calibrated_table.as_output(columns, flags.output, options.limit_factor)
         output_files.write(output, inputs=[flags.calibrator, *flags.predictions])
     else:
-        sys.stdout.writelines(writers.csv_blocks(columns, is_for_a_file=False))
+        sys.stdout.writelines(writers.csv_blocks(columns, is_for_a_terminal=sys.stdout.isatty()))

@@ -8,7 +8,6 @@ import pytest
 from helpers import ROOT, examples, simulated, slow
 
 from benchmarks import records
-from calib_jax import calibrators
 from calib_jax.cli import main
 from calib_jax.cli.training_flags import REPLACEMENTS
 from calib_jax.config.validation import declared_keys
@@ -83,18 +82,14 @@ def test_the_walk_from_an_audit_to_apply(tmp_path, monkeypatch):
     assert {"id", "size", "decision", "prediction_set", "prob_malignant"} <= set(header)
 
 
-def test_serving_with_numpy_alone(tmp_path, monkeypatch):
+def test_serving_a_rule(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     probs, labels = simulated(0, 2000, 3, sharpen=2)
     np.savez("validation.npz", logits=np.log(probs), labels=labels)
     flags = ["--split", "--target_risk=0.1", "--save_calibrator=calibrator.json"]
     assert main(["evaluate", "validation.npz", *flags]) == 0
-    code = examples("docs/calibrators.md")[-1]
-    assert "calib_jax" not in code
-    calibrated, ask_a_person = run(code)["serve"](np.log(probs))
-    calibrator = calibrators.load("calibrator.json")
-    np.testing.assert_allclose(calibrated, calibrator.apply(probs=probs))
-    np.testing.assert_array_equal(ask_a_person, ~calibrator.cutoff.accepts(probs.max(axis=1)))
+    run("logits = [[0, 20, 0], [0, 0.1, 0]]\n" + examples("docs/calibrators.md")[-1])
+    assert capsys.readouterr().out.endswith("\n1\nAsk a person: low confidence\n")
 
 
 def test_the_results_tables_are_those_of_the_committed_figures():

@@ -6,17 +6,21 @@ makes floats of integers beside a null.
 
 import base64
 import io
+import itertools
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import orjson
 import pandas as pd
 
-from calib_jax._utils.text import plain_csv, text_cells
+from calib_jax._utils.text import csv_cell
 
 _CELLS_AT_ONCE = 2**16
+_PLAIN_TEXT = re.compile(r"[\w ./:]*")  # it needs neither quotes nor an apostrophe
 
 
 def file_content(columns: Mapping[str, Any], suffix: str) -> bytes | Iterator[bytes]:
@@ -30,15 +34,14 @@ def file_content(columns: Mapping[str, Any], suffix: str) -> bytes | Iterator[by
         return buffer.getvalue()
     if suffix == ".jsonl":
         return map(_json_lines, _blocks(columns))
-    return map(str.encode, csv_blocks(columns, is_for_a_file=True))
+    return map(str.encode, csv_blocks(columns))
 
 
-def csv_blocks(columns: Mapping[str, Any], *, is_for_a_file: bool) -> Iterator[str]:
+def csv_blocks(columns: Mapping[str, Any], *, is_for_a_terminal: bool = False) -> Iterator[str]:
     """The header, and then some rows at a time, so that the whole text is never in memory."""
-    as_cell = text_cells(is_for_a_file=is_for_a_file)
-    yield plain_csv([map(as_cell, columns)])
-    for block in _blocks(columns):
-        yield plain_csv(zip(*(_csv_cells(x, as_cell) for x in block.values()), strict=True))
+    for block in itertools.chain([{name: [name] for name in columns}], _blocks(columns)):
+        rows = zip(*(_csv_cells(x, is_for_a_terminal) for x in block.values()), strict=True)
+        yield "\n".join(map(",".join, rows)) + "\n"
 
 
 def _blocks(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
@@ -52,17 +55,19 @@ def _json_lines(columns: Mapping[str, Any]) -> bytes:
     return "".join(f"{json.dumps(dict(zip(columns, x, strict=True)))}\n" for x in rows).encode()
 
 
-def _csv_cells(column: Any, as_cell: Callable[[str], str]) -> Iterable[Any]:
+def _csv_cells(column: Any, is_for_a_terminal: bool) -> list[str]:
+    is_an_array = isinstance(column, np.ndarray) and column.ndim == 1
+    if is_an_array and column.dtype.kind in "iuf" and np.isfinite(column).all():
+        # As exact as repr, and over ten times as fast.
+        return orjson.dumps(column.tolist()).decode()[1:-1].split(",")
     cells = _as_list(column)
-    is_numeric = isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf"
-    if is_numeric and not np.isnan(column).any():
+    if set(map(type, cells)) == {str} and _PLAIN_TEXT.fullmatch("".join(cells)):
         return cells
     # Class names and sets are a few objects, each in many rows.
-    texts = {}
-    for key, cell in dict(zip(map(id, cells), cells, strict=True)).items():
-        cell = _flat(_plain(cell))
-        texts[key] = as_cell(cell) if isinstance(cell, str) else cell
-    return list(map(texts.__getitem__, map(id, cells)))
+    keys = list(map(id, cells))
+    distinct = dict(zip(keys, cells, strict=True))
+    texts = {key: csv_cell(_flat(_plain(x)), is_for_a_terminal) for key, x in distinct.items()}
+    return list(map(texts.__getitem__, keys))
 
 
 def _as_list(cells: Any) -> list[Any]:
