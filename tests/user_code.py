@@ -72,7 +72,7 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(self, x, train):
-        x = nn.Dense(self.features)(x.reshape(len(x), -1))
+        x = nn.Dense(self.features)(x.reshape(x.shape[0], -1))
         return nn.tanh(nn.BatchNorm(not train)(x)) if self.hidden else x
 
 

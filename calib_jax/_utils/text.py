@@ -36,12 +36,6 @@ def _is_formula(text: str) -> bool:
     return text.startswith(("=", "+", "@", "-")) and not _SIGNED_NUMBER.fullmatch(text)
 
 
-def class_list(class_names: Sequence[str], is_member: Any, probs: Any) -> list[str]:
-    """The names of the classes in one prediction set, the most probable first."""
-    members = is_member.nonzero()[0]
-    return [class_names[k] for k in members[(-probs[members]).argsort(kind="stable")]]
-
-
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     """CSV for standard output."""
     is_for_a_terminal = sys.stdout.isatty()

@@ -1,10 +1,20 @@
-"""Save a finished run as an ONNX or StableHLO model, with calibrated probabilities."""
+"""Save a finished run as an ONNX or StableHLO model, with its rule and a server script."""
 
 import argparse
 from pathlib import Path
 
 from calib_jax.cli import audit_flags, predict, process
 from calib_jax.cli.console import Console
+
+_OPTIONS = (
+    "format",
+    "load_calibrator",
+    "target_risk",
+    "level",
+    "coverage",
+    "per_class_coverage",
+    "set_score",
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         required=True,
         type=Path,
         metavar="DIR",
-        help="Write the model and its model.json to this folder.",
+        help="Write the model, its rule and serve.py to this folder.",
     )
     add(
         "--format",
@@ -23,23 +33,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="onnx",
         help="Write model.onnx (the default; it needs the onnx extra) or model.stablehlo.",
     )
-    predict.configure_guarantees(parser)
+    predict.configure_rule(parser)
 
 
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     audit_flags.refuse(others)
     process.set_up()
-    guarantees = predict.read_guarantees(flags)
 
     from calib_jax.export import export_run
 
-    card = export_run(flags.run_dir, flags.output_dir, format=flags.format, **guarantees)
-    lines = [
-        f"Wrote {flags.output_dir / f'model.{flags.format}'} and "
-        f"{flags.output_dir / 'model.json'}.",
-        f"On test batches, its probabilities are within {card['largest_difference']:.1g} of JAX's.",
-        *(card[name]["guarantee"] for name in ("cutoff", "prediction_sets") if card[name]),
-    ]
+    options = {name: value for name in _OPTIONS if (value := getattr(flags, name)) is not None}
+    card = export_run(flags.run_dir, flags.output_dir, **options)
+    lines = [f"Wrote {', '.join(card['files'])} and model.json to {flags.output_dir}."]
+    if "probabilities" in card["outputs"]:
+        difference = f"{card['largest_difference']:.1g}"
+        lines.append(
+            f"On test batches, the model's probabilities are within {difference} of JAX's."
+        )
+    else:
+        lines.append("The model gives only logits, since it can't hold this kind of calibrator.")
     if not card["calibration"]:
-        lines.append("The run has no validation set, so the probabilities are raw, not calibrated.")
-    console.show("\n".join(lines))
+        lines.append("There is no calibrator, so the probabilities are raw, not calibrated.")
+    console.show("\n".join([*lines, *card["guarantees"]]))

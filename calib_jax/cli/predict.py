@@ -1,12 +1,16 @@
 """Classify image files with a finished run, with calibrated probabilities."""
 
 import argparse
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from calib_jax._utils import checks
+from calib_jax._utils.text import notify
 from calib_jax.cli import audit_flags, process
 from calib_jax.cli.console import Console
 from calib_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from calib_jax.evaluation.predictor import Predictor
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="table",
         help="Print a table (the default), or CSV with the probability of every class.",
     )
-    configure_guarantees(parser)
+    configure_rule(parser)
     add(
         "--skip_unreadable",
         action="store_true",
@@ -39,9 +43,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def configure_guarantees(parser: argparse.ArgumentParser) -> None:
+def configure_rule(parser: argparse.ArgumentParser) -> None:
     """Adds the flags that `predict` and `export` have in common."""
     add = parser.add_argument
+    add(
+        "--load_calibrator",
+        type=Path,
+        metavar="JSON",
+        help="Use the rule in this file, from evaluate's --save_calibrator. Without it, the rule "
+        "is the one that `evaluate RUN` shows with the flags below.",
+    )
     add(
         "--target_risk",
         type=float,
@@ -52,43 +63,40 @@ def configure_guarantees(parser: argparse.ArgumentParser) -> None:
     add(
         "--level",
         type=float,
-        default=0.95,
         help="Set the confidence level of the --target_risk guarantee (default: 0.95).",
     )
     audit_flags.configure_sets(parser)
-
-
-def read_guarantees(flags: argparse.Namespace) -> dict[str, Any]:
-    """Checks those flags, and returns them as keywords for `classify` or `export_run`."""
-    from calib_jax.audit.api import from_options
-    from calib_jax.audit.request import Request
-
-    checks.number("--level", flags.level, above=0, below=1)
-    request = from_options(Request, vars(flags))
-    return {
-        "target_risk": flags.target_risk,
-        "level": flags.level,
-        "coverage": request.set_coverage,
-        "per_class_coverage": bool(request.per_class_coverage),
-        "set_score": request.set_score or "lac",
-    }
 
 
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     if others:
         raise InputError(f"Unexpected argument {others[0]!r}. Give the IMAGES together, after RUN.")
     process.set_up()
-    guarantees = read_guarantees(flags)
 
-    from calib_jax.cli import prediction_table
+    from calib_jax.audit.api import from_options
+    from calib_jax.audit.request import Request, Settings
+    from calib_jax.cli.prediction_table import as_table
     from calib_jax.evaluation.classification import classify
-    from calib_jax.experiment import load
+    from calib_jax.evaluation.image_answers import as_csv
+    from calib_jax.experiment.loader import load, with_audited_rule
     from calib_jax.runs.stored_run import StoredRun
 
+    request, settings = (from_options(kind, vars(flags)) for kind in (Request, Settings))
     stored = StoredRun.open(flags.run_dir)
     predictor = load(flags.run_dir, max_image_pixels=flags.max_image_pixels)
-    result = classify(
-        stored, predictor, flags.images, skip_unreadable=flags.skip_unreadable, **guarantees
-    )
-    render = prediction_table.as_csv if flags.format == "csv" else prediction_table.as_table
-    print(render(result), end="")
+    predictor = with_audited_rule(predictor, stored, request, settings)
+    result = classify(stored, predictor, flags.images, skip_unreadable=flags.skip_unreadable)
+    for sentence in (_about_calibration(predictor), *predictor.rule.guarantees()):
+        notify(sentence)
+    print(as_csv(*result) if flags.format == "csv" else as_table(result, predictor.rule), end="")
+
+
+def _about_calibration(predictor: "Predictor") -> str:
+    if not predictor.rule.name:
+        return "There is no calibrator, so these probabilities are raw, not calibrated."
+    how = f"the calibrator {predictor.calibrator.kind!r}"
+    if predictor.temperature:
+        biases = " and a bias for each class" if predictor.biases else ""
+        how = f"a temperature of {predictor.temperature:.3f}{biases}"
+    prior = ", and adjusted to a prior" if predictor.calibrator.prior else ""
+    return f"The probabilities are calibrated, by {how}{prior}."

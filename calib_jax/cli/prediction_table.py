@@ -1,52 +1,37 @@
-"""What `calib-jax predict` prints."""
-
-import json
-import re
+"""The table that `calib-jax predict` prints."""
 
 import numpy as np
 from tabulate import tabulate
 
-from calib_jax._utils.text import csv_text, listed, printable
+from calib_jax._utils.text import listed, printable
 from calib_jax.evaluation.classification import ImagePredictions
+from calib_jax.serving import Rule
 
 
-def as_table(predictions: ImagePredictions) -> str:
-    def named(probs: np.ndarray, rank: int) -> list[str]:
-        index = np.argsort(-probs, kind="stable")[rank]
-        return [printable(predictions.class_names[index]), f"{probs[index]:.1%}"]
-
-    header = ["Image", "Class", "Confidence", "Runner-up", ""]
-    rows = [
-        [printable(path), *named(probs, 0), *named(probs, 1)]
-        for path, probs in zip(predictions.paths, predictions.probs, strict=True)
+def as_table(predictions: ImagePredictions, rule: Rule) -> str:
+    answers = predictions.answers
+    columns = [
+        ("Image", "left", predictions.paths),
+        ("Class", "left", answers["pred_label"]),
+        ("Confidence", "right", _percentages(answers["confidence"])),
     ]
-    if predictions.sets is not None:
-        header.append("Prediction set")
-        for row, names in zip(rows, predictions.sets, strict=True):
-            row.append(listed(names) or "(empty)")
-    if predictions.ask_a_person is not None:
-        header.append("")
-        for row, ask in zip(rows, predictions.ask_a_person, strict=True):
-            row.append("ask a person" if ask else "")
-    alignment = ["left", "left", "right", "left", "right"] if rows else None
-    return tabulate(rows, header, disable_numparse=True, colalign=alignment) + "\n"
+    if names := [x.removeprefix("prob_") for x in answers if x.startswith("prob_")]:
+        probs = np.stack([answers[f"prob_{name}"] for name in names], axis=1)
+        others = np.where(answers["pred_label"][:, None] == np.array(names, object), -1, probs)
+        columns.append(("Runner-up", "left", [names[k] for k in others.argmax(axis=1)]))
+        columns.append(("", "right", _percentages(others.max(axis=1))))
+    if "prediction_set" in answers:
+        columns.append(("Prediction set", "left", list(map(listed, answers["prediction_set"]))))
+    if rule.can_ask or "decision" in answers:
+        pairs = zip(answers["answer"], answers["reason"], strict=True)
+        actions = [f"ask a person: {reason}" if reason else answer for answer, reason in pairs]
+        columns.append(("Answer", "left", actions))
+    header, alignment, cells = zip(*columns, strict=True)
+    rows = [list(map(printable, row)) for row in zip(*cells, strict=True)]
+    return (
+        tabulate(rows, header, disable_numparse=True, colalign=alignment if rows else None) + "\n"
+    )
 
 
-def as_csv(predictions: ImagePredictions) -> str:
-    extras: dict[str, list] = {}
-    if predictions.ask_a_person is not None:
-        extras["ask_a_person"] = predictions.ask_a_person.tolist()
-    if predictions.sets is not None:
-        extras["prediction_set"] = [json.dumps(x, ensure_ascii=False) for x in predictions.sets]
-    for name, values in predictions.columns.items():
-        is_taken = name in (*extras, "class", "confidence") or name.lower().startswith("prob_")
-        extras[f"input_{name}" if is_taken else name] = list(values)
-    columns = [f"prob_{name}" for name in predictions.class_names]
-    rows: list[list] = [["path", "class", "confidence", *extras, *columns]]
-    for row, (path, probs) in enumerate(zip(predictions.paths, predictions.probs, strict=True)):
-        # "./" keeps a path from being read as a formula, and leaves it a path.
-        path = re.sub(r"^(?=[=+@\s-])", "./", path)
-        name = predictions.class_names[probs.argmax()]
-        top, *each = (f"{value:.6g}" for value in (probs.max(), *probs))
-        rows.append([path, name, top, *(column[row] for column in extras.values()), *each])
-    return csv_text(rows)
+def _percentages(values: np.ndarray) -> list[str]:
+    return [f"{value:.1%}" for value in values]

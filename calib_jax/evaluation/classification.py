@@ -11,13 +11,13 @@ import numpy as np
 from etils import epath
 
 from calib_jax._utils import storage
-from calib_jax._utils.text import class_list, notify
+from calib_jax._utils.text import notify
 from calib_jax.config.sections import DataConfig
 from calib_jax.data import Examples, image_listing, unreadable
 from calib_jax.data.readers.manifests import Manifest, ManifestKeys, read_manifest
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
-from calib_jax.evaluation import guarantees
+from calib_jax.evaluation.image_answers import ids_of
 from calib_jax.evaluation.predictor import Predictor
 from calib_jax.predictions.tables import table_files
 from calib_jax.runs.stored_run import StoredRun
@@ -25,24 +25,12 @@ from calib_jax.runs.stored_run import StoredRun
 
 class ImagePredictions(NamedTuple):
     paths: Sequence[str]
-    class_names: Sequence[str]
-    probs: np.ndarray
-    ask_a_person: np.ndarray | None
-    sets: list[list[str]] | None  # the class names in each image's prediction set
+    answers: dict[str, np.ndarray]  # from `Rule.apply`
     columns: dict[str, np.ndarray]  # the manifest's, if there is one
 
 
 def classify(
-    run: StoredRun,
-    predictor: Predictor,
-    places: Sequence[str],
-    *,
-    target_risk: float | None,
-    level: float,
-    skip_unreadable: bool,
-    coverage: float | None,
-    per_class_coverage: bool,
-    set_score: str,
+    run: StoredRun, predictor: Predictor, places: Sequence[str], *, skip_unreadable: bool
 ) -> ImagePredictions:
     names, data_keys = predictor.class_names, DataConfig.parse(run.config["data"], "data.")
     paths, columns = _listed_images(places, data_keys, names)
@@ -55,34 +43,8 @@ def classify(
             notify(f"Skipping {len(errors):,} unreadable files:")
         for error in errors.values():
             notify(f"  {error}")
-    if predictor.temperature is None:
-        notify("The run has no validation set, so these probabilities are raw, not calibrated.")
-    else:
-        biases = "" if predictor.biases is None else " and a bias for each class"
-        notify(
-            "The probabilities are calibrated, by a temperature of "
-            f"{predictor.temperature:.3f}{biases}."
-        )
-    calibrator, cutoff, rule = predictor.calibrator, None, None
-    if target_risk:
-        cutoff, sentence = guarantees.cutoff_of(run, calibrator, target_risk, level)
-        notify(sentence)
-    if coverage:
-        rule, sentence = guarantees.sets_of(
-            run, calibrator, coverage=coverage, per_class=per_class_coverage, score=set_score
-        )
-        notify(sentence)
-    logits, ask = predictor.logits(paths), None
-    probs = np.asarray(calibrator.apply(logits))
-    if cutoff:
-        ask = ~cutoff.accepts(guarantees.cutoff_confidence(logits, calibrator))
-    elif target_risk:
-        ask = np.ones(len(paths), bool)
-    sets = None
-    if rule:
-        sets = [class_list(names, *row) for row in zip(rule.sets(probs), probs, strict=True)]
-    shown = columns.pop("path", paths)
-    return ImagePredictions(list(shown), names, probs, ask, sets, columns)
+    shown = list(columns.pop("path", paths))
+    return ImagePredictions(shown, predictor.classify(paths, ids_of(shown)), columns)
 
 
 def _listed_images(

@@ -12,6 +12,20 @@ from calib_jax.data import decoding, intensities
 from calib_jax.data.image_listing import read_file
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.errors import InputError
+from calib_jax.evaluation.image_answers import ids_of
+
+SINGLE_IMAGE = str | bytes | os.PathLike | Image.Image
+
+
+def as_batch(images: Any) -> Any:
+    return [images] if isinstance(images, SINGLE_IMAGE) else images
+
+
+def paths_as_ids(images: Any) -> list[str] | None:
+    """The IDs that `predict` gives these images, or None unless they are all files."""
+    if not all(isinstance(image, str | os.PathLike) for image in images):
+        return None
+    return ids_of(list(map(os.fspath, images)))
 
 
 def checked_pixels(images: np.ndarray) -> np.ndarray:

@@ -1,26 +1,34 @@
 """A trained model, ready for new inputs."""
 
+import copy
 import math
 import operator
-import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 from etils import epath
-from PIL import Image
 
 from calib_jax._jax import placement
 from calib_jax._utils.text import warn
-from calib_jax.calibrators import BiasedTemperature, Calibrator, Temperature
+from calib_jax.calibrators import BiasedTemperature, Calibrator, Identity, Temperature
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
-from calib_jax.evaluation.given_images import GivenImages, checked_pixels
+from calib_jax.evaluation.given_images import (
+    SINGLE_IMAGE,
+    GivenImages,
+    as_batch,
+    checked_pixels,
+    paths_as_ids,
+)
 from calib_jax.images.pixels import to_model_inputs
+from calib_jax.metrics.arrays import namespace
 from calib_jax.models import Classifier
 from calib_jax.models.forward_pass import Variables
+from calib_jax.serving import Rule
+from calib_jax.serving.answers import is_top_label
 
 _MAX_EXAMPLES, _MAX_VALUES = 256, 2**23  # in one batch
 
@@ -30,8 +38,7 @@ class Predictor:
 
     Attributes:
       class_names: one for each column of the logits.
-      temperature: fitted on held-out data; None if the run had none.
-      biases: what is added to the scaled logits of a run with `data.balance`; otherwise None.
+      rule: the `calib_jax.serving.Rule` that turns logits into answers.
       input_shape: the shape of one example.
       model, variables: the Linen module and its trained variables, for use in your own code.
       classifier: the `calib_jax.models.Classifier` that turns those into predictions.
@@ -51,9 +58,15 @@ class Predictor:
     ):
         self.classifier, self.model = classifier, classifier.model
         self.variables = jax.device_put(variables)
-        self.class_names, self.temperature = tuple(class_names), temperature
+        self.class_names = names = tuple(class_names)
+        calibrator: Calibrator = Identity(class_names=names)
+        if temperature and biases is not None:
+            calibrator = BiasedTemperature(temperature, tuple(biases), class_names=names)
+        elif temperature:
+            calibrator = Temperature(temperature, class_names=names)
+        self.rule = Rule(calibrator)
         self.input_shape, self._takes_pixels = tuple(input_shape), takes_pixels
-        self.preprocessing, self.biases = preprocessing, biases
+        self.preprocessing = preprocessing
         self._logits, self._features = map(placement.jit, (classifier.logits, classifier.features))
         self._uncertainties = placement.jit(classifier.uncertainties)
         self._member_logits = placement.jit(
@@ -62,18 +75,47 @@ class Predictor:
 
     @property
     def calibrator(self) -> Calibrator:
-        """The map from `logits` to `probabilities`. With no temperature, it is a plain softmax."""
-        if self.biases is None:
-            return Temperature(self.temperature or 1.0, class_names=self.class_names)
-        return BiasedTemperature(
-            self.temperature or 1.0, tuple(self.biases), class_names=self.class_names
+        """The rule's calibrator. That of a run without held-out data is a plain softmax."""
+        return self.rule.calibrator
+
+    @property
+    def temperature(self) -> float | None:
+        """The calibrator's temperature, or None if it has none."""
+        return getattr(self.calibrator, "temperature", None)
+
+    @property
+    def biases(self) -> Sequence[float] | None:
+        """What is added to the scaled logits of a run with `data.balance`; otherwise None."""
+        return self.calibrator.biases if isinstance(self.calibrator, BiasedTemperature) else None
+
+    @property
+    def rule_columns(self) -> list[int]:
+        """Where each class is among the rule's, which a loaded one may have in another order."""
+        names, own = self.class_names, self.calibrator.class_names or ()
+        is_permutation = sorted(own) == sorted(names)
+        return list(map(own.index, names)) if is_permutation else list(range(len(names)))
+
+    def with_rule(self, rule: Rule) -> Self:
+        other = copy.copy(self)
+        other.rule = rule
+        return other
+
+    def calibrated(self, logits: Any) -> Any:
+        if (columns := self.rule_columns) == sorted(columns):
+            return self.calibrator.apply(logits)
+
+        def reordered(values: Any, order: Sequence[int]) -> Any:  # in a form that ONNX takes
+            return namespace(values).concatenate([values[:, k : k + 1] for k in order], axis=1)
+
+        return reordered(
+            self.calibrator.apply(reordered(logits, np.argsort(columns).tolist())), columns
         )
 
     def logits(self, inputs: Any) -> np.ndarray:
         """Computes raw logits, before any temperature.
 
         Args:
-          inputs: a list of image files, Pillow images or arrays, of any sizes, which get the
+          inputs: a list of image files, their bytes, Pillow images or arrays, which get the
             run's own preprocessing; or one `[N, H, W, C]` array, of uint8 or of floats in [0, 1],
             which gets it unless it has `input_shape` already. A run that trained on deep images
             takes their raw intensities too.
@@ -84,7 +126,7 @@ class Predictor:
         return self._in_batches(self._logits, inputs)
 
     def probabilities(self, inputs: Any) -> np.ndarray:
-        """Computes probabilities, calibrated by the run's temperature if it has one.
+        """Computes probabilities, calibrated by the rule's calibrator and prior.
 
         Args:
           inputs: as for `logits`.
@@ -92,7 +134,26 @@ class Predictor:
         Returns:
           `[N, K]` probabilities, in the order of `class_names`.
         """
-        return self.calibrator.apply(self.logits(inputs))
+        if is_top_label(self.calibrator):
+            raise InputError(
+                "This calibrator gives only the top class's probability. Take 'confidence' from "
+                "`classify`."
+            )
+        return self.calibrated(self.logits(inputs))
+
+    def classify(self, inputs: Any, ids: Any = None) -> dict[str, np.ndarray]:
+        """Gives each input an answer, or sends it to a person, as `calib-jax predict` does.
+
+        Args:
+          inputs: as for `logits`.
+          ids: as for `calib_jax.serving.Rule.apply`. For files, their paths are the default.
+
+        Returns:
+          The `[N]` columns of `Rule.apply`, such as `answer`, `ask_a_person` and `reason`.
+        """
+        inputs = as_batch(inputs)
+        ids = paths_as_ids(inputs) if ids is None else ids
+        return self.rule.apply(logits=self.logits(inputs), ids=ids, class_names=self.class_names)
 
     def member_logits(self, inputs: Any) -> np.ndarray:
         """Computes the raw logits of each member, such as each dropout sample.
@@ -144,11 +205,8 @@ class Predictor:
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
     def _prepared(self, inputs: Any) -> np.ndarray | StoredImages:
-        if isinstance(inputs, str | bytes | os.PathLike | Image.Image):
-            inputs = [inputs]
-        kinds = (
-            str | bytes | os.PathLike | Image.Image | (np.ndarray if self.preprocessing else str)
-        )
+        inputs = as_batch(inputs)
+        kinds = SINGLE_IMAGE | (np.ndarray if self.preprocessing else str)
         if isinstance(inputs, list | tuple) and all(isinstance(x, kinds) for x in inputs):
             if self.preprocessing is None and inputs:
                 raise InputError("This run didn't train on pixels, so it takes only arrays.")

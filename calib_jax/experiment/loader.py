@@ -1,6 +1,7 @@
 """Opens a finished run, to predict with it or to score it again."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -8,6 +9,8 @@ from etils import epath
 
 from calib_jax._jax import multihost, placement
 from calib_jax._utils import checks, text
+from calib_jax.audit.request import Request, Settings
+from calib_jax.audit.run_rule import rule_of_run
 from calib_jax.config import user_modules
 from calib_jax.config.sections import Config
 from calib_jax.config.validation import freeze
@@ -33,6 +36,7 @@ def load(
     model: nn.Module | None = None,
     max_image_pixels: int | None = None,
     weights: str | None = None,
+    load_calibrator: epath.PathLike | None = None,
 ) -> Predictor:
     """Loads a finished run's model, with its preprocessing, class names and temperature.
 
@@ -45,6 +49,8 @@ def load(
       max_image_pixels: replaces the run's limit on the size of an image file.
       weights: "last", "best" or "averaged". The default is those that the run's results describe.
         The temperature was fitted to those, so any others get none.
+      load_calibrator: a file from `calib-jax evaluate --save_calibrator`, whose rule replaces the
+        run's temperature. One that was fitted for another model or other classes is refused.
 
     Returns:
       A `Predictor`.
@@ -57,7 +63,12 @@ def load(
     classifier, variables = _restore(run, config, model, weights or config.weights)
     view = Preprocessing(**dataset.preprocessing) if dataset.preprocessing else None
     is_calibrated = classifier.weights == config.weights
-    return Predictor(
+    if load_calibrator and not is_calibrated:
+        raise InputError(
+            f"A calibrator is for the run's {config.weights} weights, which its predictions came "
+            "from. Leave out `weights` or `load_calibrator`."
+        )
+    predictor = Predictor(
         classifier,
         variables,
         class_names=dataset.class_names,
@@ -67,6 +78,19 @@ def load(
         takes_pixels=dataset.input_dtype == "uint8",
         preprocessing=view and view.replace(max_pixels=limit),
     )
+    if not load_calibrator:
+        return predictor
+    request = Request(load_calibrator=Path(load_calibrator))
+    return with_audited_rule(predictor, run, request, Settings())
+
+
+def with_audited_rule(
+    predictor: Predictor, run: StoredRun, request: Request, settings: Settings
+) -> Predictor:
+    """With the rule that `calib-jax evaluate RUN` shows for the same request."""
+    if request == Request() and not {"validation", "calibration"} & {*run.saved_splits()}:
+        return predictor  # its predictions may be gone, and results.json has the same temperature
+    return predictor.with_rule(rule_of_run(run, request, settings))
 
 
 @multihost.together()

@@ -1,4 +1,4 @@
-"""Saves a finished run as one file that runs without calib_jax: ONNX or StableHLO."""
+"""Saves a finished run as an ONNX or StableHLO model, with all that it needs to be served."""
 
 from calib_jax.export.exporter import export_run
 

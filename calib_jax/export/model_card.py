@@ -1,4 +1,4 @@
-"""model.json: everything that a server needs to know besides the model's own file."""
+"""model.json: what an export's model takes and gives, and what its rule promises."""
 
 import dataclasses
 import hashlib
@@ -9,57 +9,39 @@ from etils import epath
 
 from calib_jax._utils import storage
 from calib_jax._utils.storage import Json
-from calib_jax.calibrators import BiasedTemperature
+from calib_jax.calibrators import AnswerCutoff, Identity
 from calib_jax.data.preprocessing import Preprocessing
-from calib_jax.evaluation import guarantees
 from calib_jax.evaluation.predictor import Predictor
 from calib_jax.runs.stored_run import StoredRun
+from calib_jax.serving import Rule, guarantees
 
 
-def describe(run: StoredRun, predictor: Predictor, name: str, inputs: jax.ShapeDtypeStruct) -> Json:
+def describe(
+    run: StoredRun,
+    predictor: Predictor,
+    name: str,
+    inputs: jax.ShapeDtypeStruct,
+    outputs: list[str],
+) -> Json:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(predictor.variables):
         digest.update(np.asarray(leaf).tobytes())
-    results, view = run.results.values, predictor.preprocessing
-    calibration = {"temperature": predictor.temperature, "biases": predictor.biases}
+    results, view, rule = run.results.values, predictor.preprocessing, predictor.rule
     return {
         "class_names": list(predictor.class_names),
         "input": {"name": name, "dtype": str(inputs.dtype), "shape": [None, *inputs.shape[1:]]},
-        "outputs": ["probabilities", "logits"],
-        "resizing": _resizing(view) if view else None,
-        "calibration": None if predictor.temperature is None else calibration,
+        "outputs": outputs,
+        "preprocessing": view and dataclasses.asdict(view),
+        "resizing": view and _resizing(view),
+        "calibration": _calibration(predictor),
+        "guarantees": rule.guarantees(),
+        "cutoff": _cutoff(rule, "probabilities" in outputs),
+        "prediction_sets": _prediction_sets(predictor),
         "test": {
             key.removeprefix("test/"): x for key, x in results.items() if key.startswith("test/")
         },
         "weights_sha256": digest.hexdigest(),
     }
-
-
-def cutoff(run: StoredRun, predictor: Predictor, target_risk: float, level: float) -> Json:
-    fitted, sentence = guarantees.cutoff_of(run, predictor.calibrator, target_risk, level)
-    is_biased = isinstance(predictor.calibrator, BiasedTemperature)
-    return {
-        "accept_above": fitted.raw_confidence if fitted else 1.0,
-        "confidence": "max(probabilities)" if is_biased else "max(softmax(logits))",
-        "target_risk": target_risk,
-        "level": level,
-        "guarantee": sentence,
-    }
-
-
-def prediction_sets(
-    run: StoredRun, predictor: Predictor, coverage: float, per_class: bool, score: str
-) -> Json:
-    """APS and RAPS aren't randomised here, so that a server needs no random draws."""
-    rule, sentence = guarantees.sets_of(
-        run,
-        predictor.calibrator,
-        coverage=coverage,
-        per_class=per_class,
-        score=score,
-        randomized=False,
-    )
-    return {**dataclasses.asdict(rule), "guarantee": sentence}
 
 
 def stablehlo_record(folder: epath.Path, format: str) -> Json | None:
@@ -78,35 +60,55 @@ def stablehlo_record(folder: epath.Path, format: str) -> Json | None:
     return None
 
 
-def _resizing(view: Preprocessing) -> Json:
-    """The fields, and the same steps as Pillow code that turns `image` into the network's input."""
-    (height, width, channels), size = view.shape, (view.width, view.height)
-    mode = {1: "L", 3: "RGB"}.get(channels)
-    steps = [f"image.draft(None, {(view.draft_side,) * 2})"] if view.draft_side else []
-    steps += ["image = ImageOps.exif_transpose(image).convert('RGB')", "w, h = image.size"]
-    record = {"method": view.resizing, "height": height, "width": width, "mode": mode}
-    record["filter"] = view.filter.name.lower()
-    if view.resizing == "stretch":
-        steps.append(f"image = image.resize({size}, Image.Resampling.{view.filter.name})")
-    elif view.resizing == "shorter_side":
-        record["shorter_side"] = side = view.shorter_side
-        steps += [
-            f"w, h = {side} * w // min(w, h), {side} * h // min(w, h)",
-            f"x, y = (w - {width}) // 2, (h - {height}) // 2",
-            f"image = image.resize((w, h), Image.Resampling.{view.filter.name})",
-            f"image = image.crop((x, y, x + {width}, y + {height}))",
-        ]
-    else:
-        record |= {"center_crop": view.center_crop, "jpeg_draft_side": view.draft_side}
-        steps += [
-            f"scale = {view.center_crop} * min(h / {height}, w / {width})",
-            f"x, y = max(w - scale * {width}, 0) / 2, max(h - scale * {height}, 0) / 2",
-            f"image = image.resize({size}, Image.Resampling.BICUBIC, (x, y, w - x, h - y))",
-        ]
-    steps += ["image = image.convert('L')"] if mode == "L" else []
-    # Pillow can't take these first steps for deep images, or for other numbers of channels.
-    is_ordinary = mode and not view.intensity_range
-    return record | {
-        "intensity_range": view.intensity_range,
-        "pillow": steps if is_ordinary else None,
+def _calibration(predictor: Predictor) -> Json | None:
+    if isinstance(predictor.calibrator, Identity) and not predictor.calibrator.prior:
+        return None
+    record = {"temperature": predictor.temperature, "biases": predictor.biases}
+    return record | {"calibrated_by": predictor.rule.name}
+
+
+def _cutoff(rule: Rule, has_probabilities: bool) -> Json | None:
+    """`accept_above` is given only where that one comparison is the whole rule."""
+    calibrator, confidence = rule.calibrator, None
+    if not (cutoff := rule.cutoff):
+        return None
+    if not calibrator.prediction_sets and calibrator.decision_threshold is None:
+        if isinstance(cutoff, AnswerCutoff):
+            confidence = "max(probabilities)" if has_probabilities else None
+        elif guarantees.cutoff_covers_the_answers(calibrator):
+            confidence = "max(softmax(logits))"
+    return {
+        "accept_above": cutoff.threshold if confidence or cutoff.accepts_nothing else None,
+        "confidence": confidence,
+        "target_risk": cutoff.target_risk,
+        "level": cutoff.level,
+        "guarantee": " ".join(guarantees.of_cutoff(calibrator)),
     }
+
+
+def _prediction_sets(predictor: Predictor) -> Json | None:
+    calibrator = predictor.calibrator
+    if not (sets := calibrator.prediction_sets):
+        return None
+    record = dataclasses.asdict(sets) | {"guarantee": " ".join(guarantees.of_sets(calibrator))}
+    if sets.per_class:
+        record["thresholds"] = [sets.thresholds[k] for k in predictor.rule_columns]
+        record["num_rows"] = [sets.num_rows[k] for k in predictor.rule_columns]
+    return record
+
+
+def _resizing(view: Preprocessing) -> Json:
+    """The preprocessing, with its sizes worked out, for a server in another language."""
+    record = {
+        "method": view.resizing,
+        "height": view.height,
+        "width": view.width,
+        "mode": {1: "L", 3: "RGB"}.get(view.channels),
+        "filter": view.filter.name.lower(),
+        "intensity_range": view.intensity_range,
+    }
+    if view.resizing == "shorter_side":
+        record["shorter_side"] = view.shorter_side
+    elif view.resizing == "window":
+        record |= {"center_crop": view.center_crop, "jpeg_draft_side": view.draft_side}
+    return record

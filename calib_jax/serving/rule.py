@@ -92,7 +92,7 @@ class Rule:
         return list(dict.fromkeys(sentences))
 
     def columns(self, answers: Answers, class_names: Sequence[str] | None) -> dict[str, np.ndarray]:
-        return columns_of(answers, class_names, self.calibrator, self._name)
+        return columns_of(answers, class_names, self.calibrator, self.name)
 
     @property
     def cutoff(self) -> AnswerCutoff | Cutoff | None:
@@ -103,7 +103,7 @@ class Rule:
         return bool(self.cutoff or self.calibrator.prediction_sets)
 
     @functools.cached_property
-    def _name(self) -> str:
+    def name(self) -> str:
         """What `calibrated_by` says. Only what decides the probabilities goes into it."""
         calibrator = self.calibrator
         if isinstance(calibrator, Identity) and not calibrator.prior:

@@ -52,11 +52,14 @@ def test_csv_has_every_class_and_keeps_text_as_text(run, tmp_path, monkeypatch, 
     ]
     assert main(["predict", str(run), "=1.PNG", "more", "--format=csv"]) == 0
     header, *rows = csv.reader(io.StringIO(capsys.readouterr().out))
-    assert header == ["path", "class", "confidence", *(f"prob_{name}" for name in CLASSES)]
+    assert header == [
+        *("path", "class", "confidence", "answer", "ask_a_person", "reason", "calibrated_by"),
+        *(f"prob_{name}" for name in CLASSES),
+    ]
     assert [row[:2] for row in rows] == [["./=1.PNG", "'=red, hot"], ["more/a, b.jpg", "bleu é"]]
     probs = calib_jax.load(run).probabilities(files)
     np.testing.assert_allclose(
-        np.array(rows)[:, 2:].astype(float), np.c_[probs.max(1), probs], rtol=1e-5
+        np.array(rows)[:, [2, -3, -2, -1]].astype(float), np.c_[probs.max(1), probs], rtol=1e-5
     )
 
 
@@ -68,7 +71,7 @@ def test_a_target_risk_marks_what_the_run_cannot_vouch_for(risk, marked, note, r
     assert main(["predict", str(run), str(image), f"--target_risk={risk}"]) == 0
     shown = capsys.readouterr()
     assert shown.out.count("ask a person") == marked and "green" in shown.out
-    assert note in shown.err and "30 test images" in shown.err
+    assert note in shown.err
 
 
 def test_bad_files_are_named(run, tmp_path, capsys):
@@ -143,6 +146,6 @@ def test_prediction_sets_come_from_the_test_split(run, capsys):
     shown = capsys.readouterr()
     rows = list(csv.DictReader(io.StringIO(shown.out)))
     hits = [x["path"].split("/")[-2] in json.loads(x["prediction_set"]) for x in rows]
-    assert 0.6 < np.mean(hits) < 1 and "30 test images" in shown.err
+    assert all(hits) and "comes from 15 rows" in shown.err  # no set lacks the predicted class
     assert main([*flags[:-1], "--per_class_coverage=0.99"]) == 0
     assert "in every set" in capsys.readouterr().err

@@ -9,16 +9,14 @@ import numpy as np
 import onnxruntime
 import pytest
 from helpers import fashion, slow, small_config, snapshot
-from PIL import Image, ImageOps
 from random_weights import random_variables
 
 import calib_jax
 from calib_jax import models
 from calib_jax.cli import main
-from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.errors import InputError
 from calib_jax.evaluation.predictor import Predictor
-from calib_jax.export import exporter, model_card, onnx_format, onnx_rules, stablehlo_format
+from calib_jax.export import exporter, onnx_format, onnx_rules, stablehlo_format
 
 TRANSFORMER = {"width": 16, "depth": 2, "num_heads": 2, "patch_size": 8}
 
@@ -126,17 +124,3 @@ def test_both_formats_give_what_the_run_predicts(finished_run, tmp_path):
     assert 0 < card["prediction_sets"]["thresholds"][0] < 1 and snapshot(run) == before
     (tmp_path / "model.json").write_text(json.dumps(card | {"weights_sha256": "other"}))
     assert main(flags) == 2
-
-
-@pytest.mark.parametrize("channels", [1, 3])
-@pytest.mark.parametrize("resizing", ["window", "stretch", "shorter_side"])
-def test_the_stated_resizing_is_the_runs_own_to_the_last_bit(resizing, channels, tmp_path):
-    photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(301, 460, 3), dtype="u1"))
-    (exif := Image.Exif())[0x0112] = 6
-    photo.save(file := tmp_path / "turned.jpg", exif=exif)
-    view = Preprocessing(height=20, width=20, channels=channels, center_crop=0.8, resizing=resizing)
-    names = {"image": Image.open(file), "Image": Image, "ImageOps": ImageOps}
-    exec("\n".join(model_card._resizing(view)["pillow"]), names)
-    np.testing.assert_array_equal(
-        np.atleast_3d(names["image"]), view.central(file.read_bytes(), "")
-    )

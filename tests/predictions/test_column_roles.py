@@ -27,13 +27,13 @@ def by_class(probs, prefix="prob_", names="0123456789"):
 
 
 def test_our_own_predict_output_is_never_taken_for_the_truth(audit, jax):
-    from calib_jax.cli.prediction_table import as_csv
-    from calib_jax.evaluation.classification import ImagePredictions
+    from calib_jax.calibrators import Identity
+    from calib_jax.evaluation.image_answers import as_csv
+    from calib_jax.serving import Rule
 
     names = np.array(["=cat", "dog", "eel"])
-    written = as_csv(
-        ImagePredictions([f"{i}.png" for i in range(200)], names, PROBS, None, None, {})
-    )
+    answers = Rule(Identity()).apply(probs=PROBS, class_names=names)
+    written = as_csv([f"{i}.png" for i in range(200)], answers, {})
     frame = pd.read_csv(io.StringIO(written))
     assert "--label_column" in audit(save(**frame))
     assert "--label_column, perhaps 'folder'" in audit(save(**frame, folder=names[LABELS]))
