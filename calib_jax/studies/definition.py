@@ -12,12 +12,14 @@ from calib_jax._utils.records import Record
 from calib_jax._utils.storage import Json
 from calib_jax.config import fields
 from calib_jax.errors import InputError
+from calib_jax.runs.keys import describe
 
 T = TypeVar("T")
 _CHOOSES_THE_DATA = re.compile(
     r"data\.(name|split_seed|test_on_unused|(train|validation|calibration|test)_size)"
 )
-_KINDS: dict[type, str] = {str: "text", dict: "a dict", list: "a list"}
+_KINDS: dict[type, str] = {str: "text", dict: "a dict", list: "a list", float: "a number"}
+EXPECTATIONS = ("lower", "higher", "no lower", "no higher", "same")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,8 +44,25 @@ class Setting(Record):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Claim(Record):
+    """That the `variant`'s `metric` is as `expect` says, beside the `baseline`'s.
+
+    `margin` is the smallest difference that matters.
+    """
+
+    variant: str = ""
+    baseline: str = ""
+    metric: str = ""
+    expect: str = ""
+    margin: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Study(Record):
-    """docs/studies.md explains each field."""
+    """docs/studies.md explains each field that a study's file gives.
+
+    `late_claims` names the claims that were added or changed after some runs had finished.
+    """
 
     name: str = ""
     description: str = ""
@@ -53,12 +72,20 @@ class Study(Record):
     keys: Json = dataclasses.field(default_factory=dict)
     baseline: str = ""
     metrics: list[str] = dataclasses.field(default_factory=list)
+    claims: dict[str, Claim] = dataclasses.field(default_factory=dict)
+    late_claims: list[str] = dataclasses.field(default_factory=list)
 
     @classmethod
     def from_json(cls, stored: Json) -> Self:
         variants = {name: from_fields(Variant, x) for name, x in stored["variants"].items()}
         settings = {name: from_fields(Setting, x) for name, x in stored["settings"].items()}
-        return from_fields(cls, stored | {"variants": variants, "settings": settings})
+        claims = {name: from_fields(Claim, x) for name, x in stored.get("claims", {}).items()}
+        parts = {"variants": variants, "settings": settings, "claims": claims}
+        return from_fields(cls, stored | parts)
+
+    def to_json(self) -> Json:
+        stored = dataclasses.asdict(self)
+        return {key: x for key, x in stored.items() if x or key not in ("claims", "late_claims")}
 
 
 def from_fields(kind: type[T], stored: Json) -> T:
@@ -86,8 +113,11 @@ def checked(name: str, study: Any) -> Study:
         if variant.scaled:
             trained = [key for key, other in variants.items() if other.config]
             checks.choice("variant to scale", variant.scaled, trained)
+    claims = {key: _claim(key, x) for key, x in study["claims"].items()}
+    if any(_needs_saved_logits(claim.metric) for claim in claims.values()):
+        study["keys"] = {"evaluation.save_logits": True} | study["keys"]
     return Study(**study).replace(
-        name=name, settings=settings, variants=variants, baseline=baseline
+        name=name, settings=settings, variants=variants, baseline=baseline, claims=claims
     )
 
 
@@ -133,16 +163,35 @@ def _variant(name: str, given: Any, baseline: str) -> Variant:
     return variant.replace(select=select, baseline=variant.baseline or baseline)
 
 
-def _filled(what: str, given: Any, default: Study | Setting | Variant) -> Json:
+def _claim(name: str, given: Any) -> Claim:
+    what = f"The claim {name!r}"
+    claim = Claim(**_filled(what, given, Claim()))
+    if missing := [key for key in vars(claim) if key not in given]:
+        raise InputError(f"{what} needs its {' and its '.join(missing)}.")
+    checks.choice(f"`expect` in the claim {name!r}:", claim.expect, EXPECTATIONS)
+    checks.number(f"The margin of the claim {name!r}", claim.margin, above=0)
+    if claim.baseline == claim.variant:
+        raise InputError(f"{what} compares {claim.variant!r} with itself. Change its baseline.")
+    return claim.replace(metric=claim.metric.removeprefix("test/"))
+
+
+def _needs_saved_logits(metric: str) -> bool:
+    key = describe(metric)
+    return bool(key.corruption) or key.subset != "test"
+
+
+def _filled(what: str, given: Any, default: Study | Setting | Variant | Claim) -> Json:
     if not isinstance(given, dict):
         raise InputError(f"{what} must be a dict, got {given!r}.")
     defaults = dataclasses.asdict(default)
-    defaults.pop("name", None)  # a study is named after its file
+    for key in ("name", "late_claims"):  # a study is named after its file
+        defaults.pop(key, None)
     for key, value in given.items():
         if key not in defaults:
             raise InputError(
                 f"{what} has an unknown key {key!r}. {checks.suggestion(key, defaults)}"
             )
-        if not isinstance(value, kind := type(defaults[key])):
+        kind = type(defaults[key])
+        if not isinstance(value, int | float if kind is float else kind):
             raise InputError(f"{what} needs {_KINDS[kind]} as its {key}, got {value!r}.")
     return defaults | given

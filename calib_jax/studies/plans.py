@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import itertools
 import re
 import shlex
@@ -56,7 +55,7 @@ class Plan(NamedTuple):
     runs: list[Run]
 
     def save(self, root: epath.Path) -> None:
-        record = {"study": dataclasses.asdict(self.study), "runs": [x._asdict() for x in self.runs]}
+        record = {"study": self.study.to_json(), "runs": [x._asdict() for x in self.runs]}
         storage.write_atomically(root / PLAN_FILE, storage.to_json(record).encode())
 
     def with_the_runs_defaults(self, root: epath.Path) -> "Plan":

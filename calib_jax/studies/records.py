@@ -89,7 +89,7 @@ class StudyResults(Record):
         return from_fields(cls, stored | {"study": Study.from_json(stored["study"]), "runs": runs})
 
     def to_json(self) -> Json:
-        study, runs = dataclasses.asdict(self.study), [_without_defaults(x) for x in self.runs]
+        study, runs = self.study.to_json(), [_without_defaults(x) for x in self.runs]
         return _without_defaults(self) | {"study": study, "runs": runs}
 
 
