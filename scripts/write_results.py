@@ -6,11 +6,11 @@ from pathlib import Path
 from benchmarks import records, scaling
 from benchmarks.accelerator import sections as accelerator
 from benchmarks.training import tables as throughput
-from calib_jax.studies import formats, study_results, summary, tables
+from calib_jax.studies import claims, formats, study_results, summary, tables
 
 PAGE = Path(__file__).parents[1] / "baselines/cifar/README.md"
-# <!-- FILE means --> or <!-- FILE gains -->, then perhaps `| baseline: A | rows: B; C | metrics: d`
-_SECTION = re.compile(r"(<!-- (\w+) (means|gains)([^\n]*) -->\n).*?(<!-- end -->)", re.DOTALL)
+# <!-- FILE KIND -->, perhaps with `| baseline: A | rows: B; C | metrics: d | setting: E` in it
+_SECTION = re.compile(r"(<!-- (\w+) (means|gains|verdicts)([^\n]*) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def rebuilt() -> str:
@@ -19,7 +19,11 @@ def rebuilt() -> str:
         pairs = (option.split(": ", 1) for option in options.split(" | ")[1:])
         asked = {key: words.split("; ") for key, words in pairs}
         found = study_results.read(PAGE.parent / f"figures/{name}.json", asked.get("metrics"))
+        if kind == "verdicts":
+            table = tables.verdict_table(claims.verdicts(found))
+            return f"{opening}{formats.markdown_grid(table)}\n{closing}"
         blocks = summary.summarize(found, *asked.get("baseline", []))
+        blocks = [x for x in blocks if x.setting in asked.get("setting", [x.setting])]
         table = list(tables.tables(blocks))[kind == "gains"]
         if "rows" in asked:
             rows = [row for row in table.rows if row[0].split(" vs ")[0] in asked["rows"]]

@@ -7,8 +7,8 @@ import numpy as np
 
 from calib_jax._utils import checks
 from calib_jax.calibrators.base import Calibrator, fitting_logits
-from calib_jax.metrics.arrays import Array, softmax, transposed_blocks
-from calib_jax.metrics.bins import equal_width
+from calib_jax.metrics.arrays import Array, softmax, transposed_blocks, widen
+from calib_jax.metrics.bins import bin_index
 from calib_jax.metrics.rows import pick
 
 OBJECTIVES = ("nll", "ece")
@@ -77,7 +77,7 @@ def fit_temperature(
     checks.num_bins(num_bins)
     logits, labels, weights = fitting_logits(logits, labels, probs, weights)
     if objective == "ece":
-        return _lowest_ece(_blocks(logits), logits.argmax(axis=1) == labels, weights, num_bins)
+        return lowest_ece(logits, labels, weights[None], num_bins)[0]
     return lowest_nll(logits, labels, weights)
 
 
@@ -138,12 +138,16 @@ def _moments(block: np.ndarray, inverse: float) -> np.ndarray:
     return np.stack([mean, np.einsum("kn,kn->n", weights, block) / total - mean**2])
 
 
-def _lowest_ece(
-    blocks: Blocks, correct: np.ndarray, weights: np.ndarray, num_bins: int
-) -> Temperature:
-    def ece(temperature: float) -> float:
-        totals = np.concatenate([np.exp(block / temperature).sum(axis=0) for block in blocks])
-        return equal_width(1 / totals, correct, weights, num_bins).ece()
+def lowest_ece(
+    logits: np.ndarray, labels: np.ndarray, weightings: np.ndarray, num_bins: int
+) -> list[Temperature]:
+    """Fits a temperature by ECE for each of the `[M, N]` weightings of the validated rows."""
+    blocks, correct = _blocks(logits), logits.argmax(axis=1) == labels
 
-    best = int(np.argmin([ece(temperature) for temperature in _ECE_GRID]))
-    return Temperature(_ECE_GRID[best], converged=0 < best < len(_ECE_GRID) - 1)
+    def total_gaps(temperature: float) -> list[float]:
+        totals = np.concatenate([np.exp(block / temperature).sum(axis=0) for block in blocks])
+        bins, gaps = bin_index(1 / totals, num_bins), widen(1 / totals) - correct
+        return [abs(np.bincount(bins, gaps * weights)).sum() for weights in weightings]
+
+    lowest = np.argmin([total_gaps(temperature) for temperature in _ECE_GRID], axis=0).tolist()
+    return [Temperature(_ECE_GRID[x], converged=0 < x < len(_ECE_GRID) - 1) for x in lowest]

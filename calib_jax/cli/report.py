@@ -13,5 +13,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     from calib_jax.studies import page
 
-    results = table.read_results(flags, others)
+    results = table.read_results(flags, others, for_verdicts=True)
     console.show(f"Report: {page.write_report(flags.study_dir, results, flags.baseline)}")

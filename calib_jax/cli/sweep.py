@@ -31,6 +31,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--dry_run", action="store_true", help="Print each run's command, and run nothing.")
     add("--index", type=int, metavar="N", help="Run only the Nth run, counted from 0.")
+    add(
+        "--num_seeds",
+        type=int,
+        metavar="N",
+        help="Run N seeds: the study's own first, and then the numbers that follow them.",
+    )
+    add(
+        "--merge_figures",
+        metavar="FILE",
+        help="Skip the runs whose results are in this file, which `table --save_figures` wrote.",
+    )
     parser.epilog = training_flags.OVERRIDES_HELP
 
 
@@ -39,12 +50,13 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     process.set_up()
 
     from calib_jax._utils import storage
-    from calib_jax.studies import formats, page, plans, study_results, summary, sweeps
+    from calib_jax.studies import claims, formats, page, plans, study_results, summary, sweeps
 
-    plan = plans.plan(flags.study, overrides).with_the_runs_defaults(
+    plan = plans.plan(flags.study, overrides, flags.num_seeds).with_the_runs_defaults(
         storage.absolute(flags.output_dir)
     )
-    runs = plan.runs
+    saved = flags.merge_figures
+    runs = study_results.still_to_run(plan, saved) if saved else plan.runs
     if flags.index is not None:
         checks.integer("--index", flags.index, at_least=0, below=len(runs))
         runs = [runs[flags.index]]
@@ -56,9 +68,13 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
         return 0
     failed = sweep.run(runs)
     if flags.index is None:
-        results = study_results.read(flags.output_dir)
+        metrics = study_results.read_saved(saved).metrics if saved else None
+        own = study_results.read(flags.output_dir, metrics, for_verdicts=True)
+        results = study_results.merged(own, saved) if saved else own
         console.show("\n" + formats.render(summary.summarize(results), "terminal"))
-        console.show(f"Report: {page.write_report(flags.output_dir, results)}")
+        if results.study.claims:
+            console.show(formats.render_verdicts(claims.verdicts(results), "terminal"))
+        console.show(f"Report: {page.write_report(flags.output_dir, own)}")
     for folder, cause in failed.items():
         console.show(f"error: {folder} failed: {cause}", is_error=True)
     return 1 if failed else 0

@@ -1,6 +1,7 @@
 """Print a study's table: means over seeds, ranks, and gains over a baseline."""
 
 import argparse
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=["terminal", "markdown", "latex", "csv"],
         default="terminal",
         help="Print the table in this format (default: terminal).",
+    )
+    add(
+        "--verdicts",
+        action="store_true",
+        help="Print whether each of the study's claims holds, in place of its table.",
     )
     add("--save_figures", metavar="FILE", help="Also save every run's results in one JSON file.")
     add(
@@ -56,26 +62,35 @@ def configure_rows(parser: argparse.ArgumentParser, study_help: str) -> None:
 
 
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
-    from calib_jax.studies import formats, study_results, summary
+    from calib_jax.studies import claims, formats, study_results, summary
 
     if flags.merge_figures and not flags.metrics:
         flags.metrics = study_results.read_saved(flags.merge_figures).metrics
-    results = read_results(flags, others)
+    results = read_results(flags, others, for_verdicts=bool(flags.verdicts or flags.save_figures))
     if flags.merge_figures:
         results = study_results.merged(results, flags.merge_figures)
     blocks = [
         block.replace(notes=[console.with_flags(note) for note in block.notes])
         for block in summary.summarize(results, flags.baseline)
     ]
+    verdicts = [
+        dataclasses.replace(x, notes=[console.with_flags(note) for note in x.notes])
+        for x in (claims.verdicts(results) if flags.verdicts else [])
+    ]
     if flags.save_figures:  # it may be the file of --merge_figures, whose runs it keeps
         added = [file for _, *files in flags.predictions for file in files]
         study_results.save(results, flags.save_figures, inputs=[flags.study_dir, *added])
-    print(formats.render(blocks, flags.format), end="")
+    if flags.verdicts:
+        print(formats.render_verdicts(verdicts, flags.format), end="")
+    else:
+        print(formats.render(blocks, flags.format), end="")
     if flags.format == "csv":  # the other formats print them under the table
-        warn(note for block in blocks for note in block.notes)
+        warn(dict.fromkeys(note for x in verdicts or blocks for note in x.notes))
 
 
-def read_results(flags: argparse.Namespace, others: list[str]) -> "StudyResults":
+def read_results(
+    flags: argparse.Namespace, others: list[str], *, for_verdicts: bool
+) -> "StudyResults":
     audit_flags.refuse(others)
     if any(not 2 <= len(words) <= 3 for words in flags.predictions):
         raise InputError("--predictions takes a NAME, a test FILE and perhaps a validation FILE.")
@@ -84,7 +99,10 @@ def read_results(flags: argparse.Namespace, others: list[str]) -> "StudyResults"
     from calib_jax.studies import added_rows, study_results
 
     results = study_results.read(
-        flags.study_dir, flags.metrics, final_epoch_only=bool(flags.ensembles or flags.predictions)
+        flags.study_dir,
+        flags.metrics,
+        final_epoch_only=bool(flags.ensembles or flags.predictions),
+        for_verdicts=for_verdicts,
     )
     if flags.ensembles:
         results = added_rows.with_ensembles(results, flags.study_dir)

@@ -57,6 +57,7 @@ class EvaluationConfig(Section):
         ("cross_entropy", "margin"), fields.list_of(fields.choice(*attacks.OBJECTIVES), at_least=1)
     )
     attack_size: int | None = key(None, fields.optional(COUNT))
+    attack_validation: bool = key(False, fields.boolean)
 
     custom: tuple[Any, ...] = key((), fields.list_of(_custom_entry))
 

@@ -1,4 +1,4 @@
-"""PGD attacks. Each example's worst case is scored under `test_pgd_EPS/`, for each radius."""
+"""PGD attacks. Each example's worst case is scored under `SPLIT_pgd_EPS/`, for each radius."""
 
 import functools
 import itertools
@@ -32,18 +32,25 @@ _SETTINGS = ("attack_eps", "attack_steps", "attack_restarts", "attack_objectives
 def plan(keys: EvaluationConfig, data: RunData) -> list[Evaluation]:
     if not keys.attack_eps:
         return []
-    test = required_split(data, "test", "evaluation.attack_eps")
-    require_unit_range(test, "evaluation.attack_eps")
-    test, radii = stratified_sample(test, keys.attack_size), sorted(set(keys.attack_eps))
+    splits = ["test", "validation"] if keys.attack_validation else ["test"]
+    return [evaluation for split in splits for evaluation in _plan_split(keys, data, split)]
+
+
+def _plan_split(keys: EvaluationConfig, data: RunData, split: str) -> list[Evaluation]:
+    examples = required_split(data, split, "evaluation.attack_eps")
+    require_unit_range(examples, "evaluation.attack_eps")
+    examples, radii = stratified_sample(examples, keys.attack_size), sorted(set(keys.attack_eps))
     worst: dict[float, np.ndarray] = {}  # one attack serves every radius
 
     def score(eps: float, trained: TrainedModel) -> Json:
         if not worst:
-            multihost.say(f"Attacking {len(test):,} test examples at eps {list(keys.attack_eps)}")
+            multihost.say(
+                f"Attacking {len(examples):,} {split} examples at eps {list(keys.attack_eps)}"
+            )
             by_radius = worst_case_logits(
                 trained.classifier,
                 trained.variables,
-                trained.held_out.batches(test),
+                trained.held_out.batches(examples),
                 keys.attack_eps,
                 num_steps=keys.attack_steps,
                 restarts=keys.attack_restarts,
@@ -51,16 +58,16 @@ def plan(keys: EvaluationConfig, data: RunData) -> list[Evaluation]:
                 between_steps=trained.held_out.stop.check,
             )
             worst.update(by_radius)
-        trained.save_logits(f"test_pgd_{eps:g}", worst[eps], test)
-        scores = trained.score(worst[eps], test.labels)
+        trained.save_logits(f"{split}_pgd_{eps:g}", worst[eps], examples)
+        scores = trained.score(worst[eps], examples.labels)
         if validation := trained.predictions.get("validation"):
             threshold = rejection_threshold(validation.logits, validation.labels)
-            scores |= scores_after_rejection(worst[0], worst[eps], test.labels, threshold)
+            scores |= scores_after_rejection(worst[0], worst[eps], examples.labels, threshold)
         return scores
 
     return [
         Evaluation(
-            name=f"test_pgd_{eps:g}",
+            name=f"{split}_pgd_{eps:g}",
             run=functools.partial(score, eps),
             # A radius's worst case includes the attacks at smaller radii.
             settings=keys.pick(*_SETTINGS) | {"attack_eps": radii[: index + 1]},

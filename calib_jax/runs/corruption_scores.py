@@ -72,6 +72,18 @@ def means_in(results: Json) -> dict[tuple[str, str], str]:
     return titles
 
 
+def sets_of(results: Json, family: str, suffix: str) -> list[str]:
+    """The scored sets, such as "fog_3", whose mean is the result that ends in `suffix`."""
+    stem, _, last = suffix.rpartition("_")
+    if last != "corrupted" and not last.isdigit():
+        stem = suffix
+    types = results.get(f"{family}/types_{stem}_corrupted", [stem])
+    sets = (
+        f"{name}_{level}" for name in types for level in ([last] if last.isdigit() else SEVERITIES)
+    )
+    return [name for name in sets if f"{family}/accuracy_{name}" in results]
+
+
 def by_severity(results: Json, family: str, mean: str, metric: str) -> list[float]:
     """On clean data, then at each severity. NaN where there is none."""
     keys = [f"test/{metric}", *(f"{family}/{metric}_{mean}_{level}" for level in SEVERITIES)]

@@ -89,8 +89,11 @@ class Scorer:
         return scores
 
 
-def calibrator_of(results: Mapping[str, Any]) -> RunCalibrator | None:
-    """The calibrator that a run's results describe."""
+def calibrator_of(results: Mapping[str, Any], epochs_back: int = 0) -> RunCalibrator | None:
+    """The calibrator that a run's results describe, or that of one of its last epochs."""
+    if epochs_back:
+        names = [name for name in ("temperature", BIASES) if name in results]
+        results = {name: results[f"{name}_last_epochs"][-1 - epochs_back] for name in names}
     if BIASES in results:
         return BiasedTemperature(results["temperature"], tuple(results[BIASES]))
     return Temperature(results["temperature"]) if "temperature" in results else None

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from etils import epath
 
-from calib_jax import metrics
 from calib_jax._utils import storage
 from calib_jax._utils.text import warn
 from calib_jax.audit import analysis, overlap, readers
@@ -15,13 +14,12 @@ from calib_jax.config.evaluation_keys import EvaluationConfig
 from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
 from calib_jax.evaluation.user_defined import load_metrics
-from calib_jax.metrics.definitions import Metric
+from calib_jax.metrics.definitions import METRICS, Metric
 from calib_jax.predictions.pairing import aligned, ensemble
 from calib_jax.predictions.readers import plausibility
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.record import Predictions
 from calib_jax.runs.keys import describe
-from calib_jax.runs.scoring import score_user_metric
 from calib_jax.runs.stored_run import StoredRun
 from calib_jax.studies import derived_scores, summary
 from calib_jax.studies.records import RunResult, StudyResults
@@ -100,7 +98,7 @@ def _scored(
     config, fit = freeze(run.config), None
     keys = config.evaluation
     user_metrics = _user_metrics(results, run, keys)
-    values = _unbinned(test, user_metrics)
+    values = _unbinned(test, user_metrics, keys)
     if held_out and test.form != "confidence":
         fit = analysis.fit_calibrator(
             held_out,
@@ -109,10 +107,12 @@ def _scored(
             top_label=False,
             num_bins=keys.num_bins,
         )
-        for metric, value in _unbinned(analysis.calibrated(test, fit), user_metrics).items():
+        for metric, value in _unbinned(analysis.calibrated(test, fit), user_metrics, keys).items():
             raw = describe(metric)
             key = raw.after_biases() if config.data.balance else raw.after_scaling()
             values[key.column] = value
+    audited = [name for name in results.metrics if name in derived_scores.OF_THE_AUDIT]
+    values |= derived_scores.derived(audited, test, held_out, keys, fit)
     views = list(derived_scores.views(results.metrics, test, held_out, keys, fit))
     return RunResult(
         setting=beside.setting,
@@ -136,13 +136,11 @@ def _user_metrics(
     return load_metrics(keys.metrics)
 
 
-def _unbinned(predictions: Predictions, user_metrics: Sequence[Metric]) -> dict[str, float]:
-    values = {"accuracy": float(predictions.sample.top.accuracy())}
+def _unbinned(
+    predictions: Predictions, user_metrics: Sequence[Metric], keys: EvaluationConfig
+) -> dict[str, float]:
+    scored = [METRICS["accuracy"]]
     if predictions.form != "confidence":
-        probs, labels = predictions.probs(), predictions.labels
-        nll = metrics.nll_from_logits if predictions.form == "logits" else metrics.nll
-        values["negative_log_likelihood"] = float(nll(predictions.values, labels))
-        values["balanced_accuracy"] = float(metrics.balanced_accuracy(probs, labels))
-        values["brier"] = float(metrics.brier(probs, labels))
-        values |= {x.name: score_user_metric(x, probs, labels) for x in user_metrics}
-    return values
+        names = ("negative_log_likelihood", "balanced_accuracy", "brier")
+        scored += [*(METRICS[name] for name in names), *user_metrics]
+    return {metric.name: derived_scores.score(metric, predictions, keys) for metric in scored}

@@ -19,6 +19,7 @@ _CHOOSES_THE_DATA = re.compile(
     r"data\.(name|split_seed|test_on_unused|(train|validation|calibration|test)_size)"
 )
 _KINDS: dict[type, str] = {str: "text", dict: "a dict", list: "a list", float: "a number"}
+ATTACKED_VALIDATION = "validation_pgd_"
 EXPECTATIONS = ("lower", "higher", "no lower", "no higher", "same")
 
 
@@ -82,6 +83,14 @@ class Study(Record):
         claims = {name: from_fields(Claim, x) for name, x in stored.get("claims", {}).items()}
         parts = {"variants": variants, "settings": settings, "claims": claims}
         return from_fields(cls, stored | parts)
+
+    def after(self, earlier: "Study") -> Self:
+        """Marks the claims that are new since `earlier`, some of whose runs have finished."""
+        known = [x for name, x in earlier.claims.items() if name not in earlier.late_claims]
+        late = [
+            x for x, claim in self.claims.items() if claim not in known or x in self.late_claims
+        ]
+        return self.replace(late_claims=late)
 
     def to_json(self) -> Json:
         stored = dataclasses.asdict(self)
@@ -155,7 +164,8 @@ def _variant(name: str, given: Any, baseline: str) -> Variant:
             raise InputError(f"{what} can't select {key}: runs on other data aren't compared.")
     if variant.select and not variant.sweep:
         raise InputError(f"{what} has a metric to select by, but no sweep to select from.")
-    if "/" in (select := variant.select.removeprefix("validation/")):
+    select = variant.select.removeprefix("validation/")
+    if "/" in select and not select.startswith(ATTACKED_VALIDATION):
         raise InputError(
             f"{what} selects by {select}, but selection uses validation data only. Name a metric "
             "alone, such as ece."

@@ -1,19 +1,76 @@
 """Computes from saved predictions what a table needs and results.json lacks."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from calib_jax import calibrators, metrics
+from calib_jax._utils.storage import Json
 from calib_jax.audit import analysis
 from calib_jax.config.evaluation_keys import EvaluationConfig
-from calib_jax.metrics import TopLabel
-from calib_jax.metrics.definitions import RECALIBRATED_METRICS
+from calib_jax.metrics import TopLabel, ranking
+from calib_jax.metrics.definitions import AUDIT_METRICS, RECALIBRATED_METRICS, RUN_METRICS, Metric
+from calib_jax.metrics.outcomes import ranked_arrays
 from calib_jax.predictions.record import Predictions
+from calib_jax.runs.keys import describe
+from calib_jax.runs.scoring import score_user_metric
 
 RECALIBRATED = [metric.name for metric in RECALIBRATED_METRICS]
+OF_THE_AUDIT = [prefix + x.name for x in AUDIT_METRICS for prefix in ("", "calibrated_")]
+DERIVED = [*RECALIBRATED, *OF_THE_AUDIT]
+# What `score` computes, beside users' metrics. "nll" is the corrupted sets' name for the NLL.
+SCORABLE = [*(metric.name for metric in (*RUN_METRICS, *AUDIT_METRICS)), "nll"]
 _BINNED = ("ece", "ace", "adaptive_ece", "thresholded_ece")
+_TAKE_BINS = (*_BINNED, "maximum_calibration_error", "debiased_rms_calibration_error")
 _NUM_SIMULATIONS = 40
+
+
+def score(metric: Metric, predictions: Predictions, keys: EvaluationConfig) -> float:
+    """It is NaN if the metric needs two classes, or every class's probability, and lacks them."""
+    name, sample, labels = metric.name, predictions.sample, predictions.labels
+    if name in ("auroc", "aurc", "augrc"):
+        return value(name, sample.ranked_top(), keys)
+    if name in SCORABLE and hasattr(TopLabel, name):
+        return value(name, sample.top, keys)
+    if sample.probs is None:
+        return math.nan
+    if name in ("negative_log_likelihood", "nll"):
+        return float(np.mean(sample.probs.nll(labels)))
+    if name not in SCORABLE:
+        return score_user_metric(metric, predictions.probs(), labels)
+    if name == "classwise_ece":
+        return float(metrics.classwise_ece(predictions.probs(), labels, num_bins=keys.num_bins))
+    if name in ("brier", "balanced_accuracy"):
+        return float(getattr(metrics, name)(predictions.probs(), labels))
+    if not (positive := sample.positive_class()):
+        return math.nan
+    if name == "positive_class_ece":
+        return value("ece", positive, keys)
+    if name == "roc_auc":
+        return value("auroc", positive, keys)
+    if name == "average_precision":
+        return float(ranking.average_precision(*ranked_arrays(positive)))
+    return float(getattr(metrics, name)(positive.confidence, positive.correct.astype(int)))
+
+
+def derived(
+    names: Sequence[str],
+    test: Predictions,
+    held_out: Predictions | None,
+    keys: EvaluationConfig,
+    calibrator: calibrators.Calibrator | None,
+) -> dict[str, float]:
+    """The value of each of these columns that runs don't store, if it can be computed."""
+    recalibrated = [name for name in names if name in RECALIBRATED]
+    found = views(recalibrated, test, held_out, keys, calibrator)
+    values = {name: value(base, top, keys) for name, base, top in found}
+    for key in (describe(name) for name in names if name in OF_THE_AUDIT):
+        if not key.is_calibrated:
+            values[key.column] = score(key.metric, test, keys)
+        elif calibrator:
+            values[key.column] = score(key.metric, analysis.calibrated(test, calibrator), keys)
+    return {name: x for name, x in values.items() if not math.isnan(x)}
 
 
 def views(
@@ -39,8 +96,10 @@ def views(
 
 
 def value(base: str, top: TopLabel, keys: EvaluationConfig) -> float:
-    options = {"threshold": keys.threshold} if base == "thresholded_ece" else {}
-    return float(getattr(top, base)(num_bins=keys.num_bins, **options))
+    options: Json = {"num_bins": keys.num_bins} if base in _TAKE_BINS else {}
+    if base == "thresholded_ece":
+        options["threshold"] = keys.threshold
+    return float(getattr(top, base)(**options))
 
 
 def noise_floor(base: str, top: TopLabel, keys: EvaluationConfig) -> float:

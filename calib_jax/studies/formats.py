@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Sequence
 
+import pandas
 from pylatexenc.latexencode import unicode_to_latex
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from calib_jax._utils.text import csv_text, printable
 from calib_jax.experiment.reports.text import Table
 from calib_jax.studies import frames, tables
+from calib_jax.studies.claims import Verdict
 from calib_jax.studies.summary import Block
 
 # A row that began with [ or * would be read as part of the line break before it.
@@ -17,11 +19,24 @@ _LATEX = {**LATEX_ESCAPE_RULES, "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 
 def render(blocks: Sequence[Block], form: str) -> str:
     if form == "csv":
-        frame = frames.data_frame(blocks)
-        cells = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
-        return csv_text([list(frame), *cells])
-    write = {"terminal": _terminal, "markdown": _markdown, "latex": _latex}[form]
-    return "\n".join(f"{write(table)}\n" for table in tables.tables(blocks))
+        return _csv(frames.data_frame(blocks))
+    return "\n".join(_text(table, form) for table in tables.tables(blocks))
+
+
+def render_verdicts(verdicts: Sequence[Verdict], form: str) -> str:
+    if form == "csv":
+        return _csv(frames.verdict_frame(verdicts))
+    return _text(tables.verdict_table(verdicts), form)
+
+
+def _csv(frame: pandas.DataFrame) -> str:
+    return csv_text(
+        [list(frame), *frame.astype(object).where(frame.notna(), "").to_numpy().tolist()]
+    )
+
+
+def _text(table: Table, form: str) -> str:
+    return {"terminal": _terminal, "markdown": _markdown, "latex": _latex}[form](table) + "\n"
 
 
 def _terminal(table: Table) -> str:
@@ -56,5 +71,6 @@ def _latex(table: Table) -> str:
 
 def _grid(table: Table, style: str, escape: Callable[[str], str]) -> str:
     header, *rows = ([escape(cell) for cell in row] for row in (table.header, *table.rows))
-    alignment = ["left", *["right"] * (len(header) - 1)]
+    numbers = tables.VERDICT_NUMBERS if table.header[0] == "Claim" else table.header[1:]
+    alignment = ["right" if x in numbers and i else "left" for i, x in enumerate(table.header)]
     return tabulate(rows, header, style, disable_numparse=True, colalign=alignment)

@@ -1,4 +1,4 @@
-"""A study's table as a pandas DataFrame."""
+"""A study's table and its verdicts, as pandas DataFrames."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +6,7 @@ import pandas
 from etils import epath
 
 from calib_jax._utils.storage import Json
-from calib_jax.studies import added_rows, study_results, summary
+from calib_jax.studies import added_rows, claims, study_results, summary
 from calib_jax.studies.records import FAILED
 from calib_jax.studies.summary import Block
 
@@ -37,6 +37,33 @@ def table(
     if ensembles:
         results = added_rows.with_ensembles(results, study_dir)
     return data_frame(summary.summarize(results, baseline))
+
+
+def verdicts(study_dir: epath.PathLike) -> pandas.DataFrame:
+    """Decides a study's claims, as `calib-jax table --verdicts --format=csv` prints them.
+
+    Args:
+      study_dir: a sweep's folder, or a file that `calib-jax table --save_figures` wrote.
+
+    Returns:
+      A row for each claim and setting. `verdict` is "holds", "fails", "no difference" or
+      "undecided". `difference` is the variant's value minus the baseline's, with an interval from
+      `low` to `high`. An undecided claim has either `more_seeds`, which is about how many would
+      decide it, or another `obstacle`. Warnings are in `attrs["notes"]`.
+    """
+    return verdict_frame(claims.verdicts(study_results.read(study_dir, for_verdicts=True)))
+
+
+def verdict_frame(decided: Sequence[claims.Verdict]) -> pandas.DataFrame:
+    numbers = ("difference", "low", "high", "num_seeds", "num_planned", "more_seeds", "obstacle")
+    frame = pandas.DataFrame(
+        {"claim": x.name, "setting": x.setting, "data": x.data, "verdict": x.outcome}
+        | vars(x.claim)
+        | {name: getattr(x, name) for name in numbers}
+        for x in decided
+    ).astype({"more_seeds": "Int64"})
+    frame.attrs["notes"] = list(dict.fromkeys(note for x in decided for note in x.notes))
+    return frame
 
 
 def data_frame(blocks: Sequence[Block]) -> pandas.DataFrame:

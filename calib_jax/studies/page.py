@@ -23,7 +23,7 @@ from calib_jax.metrics.arrays import softmax
 from calib_jax.runs import corruption_scores
 from calib_jax.runs.scoring import BIASES
 from calib_jax.runs.stored_run import StoredRun
-from calib_jax.studies import summary, tables
+from calib_jax.studies import claims, summary, tables
 from calib_jax.studies.records import StudyResults
 from calib_jax.studies.summary import Block, Row
 
@@ -46,12 +46,13 @@ def write_report(
         for block in blocks
         for title, figure in _Drawing(root, block).figures()
     )
+    verdicts = [tables.verdict_table(claims.verdicts(results))] if results.study.claims else []
     page = render_page(
         "studies/templates/study.html",
         figures,
         name=results.study.name,
         description=results.study.description,
-        tables=list(tables.tables(blocks)),
+        tables=[*verdicts, *tables.tables(blocks)],
         commands=[run.command for run in results.runs if run.command],
     )
     storage.write_atomically(root / "report.html", page)

@@ -12,6 +12,7 @@ _ECE_MARGIN, _ACCURACY_MARGIN = 0.005, 0.01
 _SCALED = "calibrated_adaptive_ece"
 _CORRUPTED = "generated/ece_mean_corrupted"
 _AUGMIX, _MIXUP, _PGD = "AugMix + AutoLabel", "mixup + AutoLabel", "Adversarial + AutoLabel"
+_SMOOTHED = "AugMix + tuned LS"
 
 # Each has its text, the variant, its baseline, the metric, and what the variant's value should be.
 _CLAIMS = (
@@ -29,11 +30,8 @@ _CLAIMS = (
     ("AutoLabel calibrates AugMix", _AUGMIX, "AugMix", "ece", "lower"),
     ("AutoLabel calibrates AugMix under shift", _AUGMIX, "AugMix", _CORRUPTED, "lower"),
     ("AutoLabel keeps AugMix's accuracy", _AUGMIX, "AugMix", "accuracy", "no lower"),
-    ("AutoLabel beats label smoothing", _AUGMIX, "AugMix + tuned LS", "ece", "lower"),
-    (
-        "AutoLabel beats label smoothing under shift",
-        *(_AUGMIX, "AugMix + tuned LS", _CORRUPTED, "lower"),
-    ),
+    ("AutoLabel beats label smoothing", _AUGMIX, _SMOOTHED, "ece", "lower"),
+    ("AutoLabel beats label smoothing under shift", _AUGMIX, _SMOOTHED, _CORRUPTED, "lower"),
     ("AutoLabel beats a temperature", _AUGMIX, "AugMix + TS", "ece", "lower"),
     ("AutoLabel beats a temperature under shift", _AUGMIX, "AugMix + TS", _CORRUPTED, "lower"),
     ("AutoLabel calibrates mixup", _MIXUP, "mixup", "ece", "lower"),
@@ -53,18 +51,19 @@ _CLAIMS = (
 )
 
 
-def about(variants: Collection[str]) -> Json:
+def about(variants: Collection[str], tuned_smoothing: str = _SMOOTHED) -> Json:
     """A study's `claims`: those whose variant and baseline are both among these names."""
+    names = {_SMOOTHED: tuned_smoothing}
     return {
         text: {
             "variant": variant,
-            "baseline": baseline,
+            "baseline": names.get(baseline, baseline),
             "metric": metric,
             "expect": expect,
             "margin": _ACCURACY_MARGIN if metric == "accuracy" else _ECE_MARGIN,
         }
         for text, variant, baseline, metric, expect in _CLAIMS
-        if variant in variants and baseline in variants
+        if variant in variants and names.get(baseline, baseline) in variants
     }
 
 

@@ -21,12 +21,14 @@ from calib_jax.evaluation.user_defined import load_metrics
 from calib_jax.experiment.configuration import override, spelled, with_earlier_defaults
 from calib_jax.metrics import definitions
 from calib_jax.runs import keys
-from calib_jax.studies import definition
+from calib_jax.studies import definition, derived_scores, half_samples
 from calib_jax.studies.comparability import scoring_keys
-from calib_jax.studies.definition import Study
+from calib_jax.studies.definition import Claim, Study
+from calib_jax.studies.verdict_rule import MAX_SEEDS
 from calib_jax.training.run_writer import find_run
 
 PLAN_FILE, FAILURE_FILE = "study.json", "failure.txt"
+_MAX_MARGIN = 0.2  # of a fraction; a larger one was probably meant in points
 _RAW_KEYS = [keys.describe(metric.name) for metric in definitions.RUN_METRICS]
 # What every run has on each split, raw and calibrated.
 PLAIN_METRICS = list(
@@ -92,13 +94,18 @@ class Plan(NamedTuple):
         return cls(Study.from_json(record["study"]), [Run(**run) for run in record["runs"]])
 
 
-def plan(name: str, overrides: Mapping[str, str]) -> Plan:
+def plan(name: str, overrides: Mapping[str, str], num_seeds: int | None = None) -> Plan:
     """Lists the runs seed by seed, so that a study cut short still has a value in every cell.
 
-    `overrides` holds config values as text, by key, which apply to every run.
+    `overrides` holds config values as text, by key, which apply to every run. `num_seeds` cuts the
+    study's seeds short, or extends them with the numbers after the highest.
     """
     returned, file = lookup.call_file(name, "study")
     study = definition.checked(Path(name).name.replace(".py", ""), returned)
+    if num_seeds is not None:
+        checks.integer("`num_seeds`", num_seeds, at_least=1, at_most=MAX_SEEDS)
+        more = range(max(study.seeds) + 1, max(study.seeds) + num_seeds)
+        study = study.replace(seeds=[*study.seeds, *more][:num_seeds])
     for variant_name, variant in study.variants.items():
         if fixed := sorted(overrides.keys() & variant.sweep.keys()):
             raise InputError(f"`config.{fixed[0]}` would undo the sweep of {variant_name!r}.")
@@ -187,7 +194,10 @@ def _require_possible_metrics(study: Study, runs: Sequence[Run]) -> None:
         with blaming(run.setting, run.variant):
             own = {x.name: x for x in load_metrics(run.config["evaluation"]["metrics"])}
         user_metrics |= own
-        if selected := study.variants[run.variant].select:
+        selected = study.variants[run.variant].select
+        if selected.startswith(definition.ATTACKED_VALIDATION):
+            _require_attacked_validation(run, keys.describe(selected))
+        elif selected:
             checks.choice(
                 f"metric for {run.variant} to select by", selected, [*PLAIN_METRICS, *own]
             )
@@ -196,12 +206,71 @@ def _require_possible_metrics(study: Study, runs: Sequence[Run]) -> None:
                     f"{run.variant} can't select by {selected}, which doesn't say whether higher "
                     "is better. Define it as a calib_jax.Metric with higher_is_better."
                 )
-    recalibrated = [metric.name for metric in definitions.RECALIBRATED_METRICS]
     own_names = [prefix + name for name in user_metrics for prefix in ("", "calibrated_")]
-    for name in (str(name).removeprefix("test/") for name in study.metrics):
+    claimed = [claim.metric for claim in study.claims.values()]
+    for name in (str(name).removeprefix("test/") for name in (*study.metrics, *claimed)):
         if "/" not in name and not keys.describe(name).corruption:
-            others = [*recalibrated, "temperature", *definitions.UNCERTAINTIES, *own_names]
+            others = [
+                *derived_scores.DERIVED,
+                "temperature",
+                *definitions.UNCERTAINTIES,
+                *own_names,
+            ]
             checks.choice("metric", name, [*PLAIN_METRICS, *others])
+    described = {name: definitions.to_json(metric) for name, metric in user_metrics.items()}
+    for name, claim in study.claims.items():
+        try:
+            _require_decidable(claim, keys.describe(claim.metric, described), study, runs)
+        except InputError as error:
+            raise InputError(f"The claim {name!r}: {error}") from error
+
+
+def _require_attacked_validation(run: Run, key: keys.ResultKey) -> None:
+    evaluation = run.config["evaluation"]
+    subsets = [f"{definition.ATTACKED_VALIDATION}{eps:g}" for eps in evaluation["attack_eps"]]
+    if not evaluation["attack_validation"] or key.subset not in subsets:
+        raise InputError(
+            f"{run.variant} selects by {key.column}, which needs evaluation.attack_validation and "
+            "that radius in evaluation.attack_eps."
+        )
+    known = [*PLAIN_METRICS, "error_after_rejection"]
+    checks.choice(f"metric for {run.variant} to select by", key.column.partition("/")[2], known)
+
+
+def _require_decidable(
+    claim: Claim, key: keys.ResultKey, study: Study, runs: Sequence[Run]
+) -> None:
+    """Refuses now a claim that could get no verdict once its runs have finished."""
+    if not half_samples.is_supported(key):
+        raise InputError(
+            f"{claim.metric} can't be computed from a run's saved predictions, so its noise is "
+            "unknown. Use a metric of the test split, of its corruptions or of an attack."
+        )
+    if key.metric.unit == "fraction" and claim.margin > _MAX_MARGIN:
+        raise InputError(
+            f"Its margin of {claim.margin:g} is {100 * claim.margin:g} points of {key.title}. "
+            f"Give it as a fraction, such as {claim.margin / 100:g}."
+        )
+    rows: dict[str, list[Run]] = collections.defaultdict(list)
+    for name, variant in study.variants.items():
+        trained = variant.scaled or name
+        for run in (run for run in runs if run.variant == trained):
+            rows[name if study.variants[trained].select else title(name, run.swept)].append(run)
+    for side in ("variant", "baseline"):
+        checks.choice(side, getattr(claim, side), rows)
+    for run in rows[claim.variant] + rows[claim.baseline]:
+        if needed := _missing_evaluation(key, run.config["evaluation"]):
+            raise InputError(f"{claim.metric} needs {needed}, which {run.variant!r} doesn't set.")
+
+
+def _missing_evaluation(key: keys.ResultKey, evaluation: Json) -> str | None:
+    if key.corruption:
+        is_set = evaluation["corruptions"] or evaluation["corruptions_dir"]
+        if key.subset == "test" and evaluation["corruptions"] == "generated":
+            return "evaluation.corruptions=published"
+        return None if is_set else "evaluation.corruptions"
+    attacks = [f"test_pgd_{eps:g}" for eps in evaluation["attack_eps"]]
+    return None if key.subset in ("test", *attacks) else "that radius in evaluation.attack_eps"
 
 
 def _slug(name: str) -> str:

@@ -37,6 +37,7 @@ class RunResult(Record):
       status: "finished", "failed", "unfinished" or "missing". A failed run has a `cause`, and only
         a finished one has the fields after that.
       values, noise_floors: the results, and what a calibrated model would show.
+      half_samples: for the columns that claims are about, what `half_samples.measure` gives.
       validation: the validation results, by which a swept value is selected.
       corruptions: where the corrupted images came from, unless they are the published ones.
       is_final_epoch_only: whether the final epoch replaces the recipe's mean of the last ones.
@@ -55,6 +56,7 @@ class RunResult(Record):
     data: Identity = Identity()
     values: Values = dataclasses.field(default_factory=dict)
     noise_floors: Values = dataclasses.field(default_factory=dict)
+    half_samples: Mapping[str, Json] = dataclasses.field(default_factory=dict)
     validation: Values = dataclasses.field(default_factory=dict)
     seconds: float | None = None
     hardware: str = ""

@@ -15,9 +15,9 @@ from calib_jax.errors import InputError
 from calib_jax.experiment.configuration import with_earlier_defaults
 from calib_jax.runs import corruption_scores, keys
 from calib_jax.runs.scoring import calibrator_of
-from calib_jax.studies import comparability, derived_scores
+from calib_jax.studies import comparability, derived_scores, half_samples
 from calib_jax.studies.comparability import FinishedRun
-from calib_jax.studies.definition import Study, from_fields
+from calib_jax.studies.definition import ATTACKED_VALIDATION, Study, from_fields
 from calib_jax.studies.plans import FAILURE_FILE, PLAIN_METRICS, PLAN_FILE, Plan, Run
 from calib_jax.studies.records import FAILED, FINISHED, RunResult, StudyResults
 from calib_jax.training.run_writer import find_run
@@ -36,9 +36,18 @@ _CORRUPTED_METRICS = [
 
 
 def read(
-    place: epath.PathLike, metrics: Sequence[str] | None = None, *, final_epoch_only: bool = False
+    place: epath.PathLike,
+    metrics: Sequence[str] | None = None,
+    *,
+    final_epoch_only: bool = False,
+    for_verdicts: bool = False,
 ) -> StudyResults:
-    """`final_epoch_only` is for a table that will get rows which have no earlier epochs."""
+    """Reads a study's directory, or a saved file.
+
+    Args:
+      final_epoch_only: for a table that will get rows which have no earlier epochs.
+      for_verdicts: whether to measure the held-out data's noise, which takes seconds for each run.
+    """
     path = storage.absolute(place)
     asked = [name.removeprefix("test/") for name in metrics or []]
     if path.exists() and not path.is_dir() and path.name != PLAN_FILE:
@@ -49,14 +58,18 @@ def read(
     stored = {folder: run.stored for folder, run in finished.items()}
     user_metrics = {name: x for run in stored.values() for name, x in run.results.metrics.items()}
     names = _choose_metrics(asked, study, list(finished.values()))
-    columns = [keys.describe(name, user_metrics) for name in names]
-    # Corrupted sets, attacks and the like are scored with the final weights alone.
+    claimed = {x.metric: keys.describe(x.metric, user_metrics) for x in study.claims.values()}
+    columns = [keys.describe(name, user_metrics) for name in dict.fromkeys([*names, *claimed])]
+    # Corrupted sets, attacks, claims and the like are scored with the final weights alone.
     clean = ("test", "validation", "calibration")
     final_epoch_only |= any(x.corruption or x.subset not in clean for x in columns)
+    final_epoch_only |= bool(claimed)
     runs = [_with_values(x, run, columns, final_epoch_only) if run else x for x, run in opened]
     runs = comparability.with_changed_files_apart(runs, stored)
     for column in columns:
         runs = comparability.without_incomparable_values(runs, stored, column)
+    if for_verdicts:
+        runs = [_with_half_samples(x, finished, study, list(claimed.values())) for x in runs]
     return StudyResults(study=study, metrics=names, runs=runs, user_metrics=user_metrics)
 
 
@@ -82,22 +95,43 @@ def read_saved(file: epath.PathLike, metrics: Sequence[str] = ()) -> StudyResult
 def merged(results: StudyResults, file: epath.PathLike) -> StudyResults:
     """Fills in the runs that haven't finished here with those that a saved file has."""
     saved = read_saved(file, results.metrics)
+    earlier = _finished_among(saved, {run.folder: run.command for run in results.runs}, file)
+    runs = [run if run.is_finished else earlier.get(run.folder, run) for run in results.runs]
+    return results.replace(
+        study=results.study.after(saved.study) if earlier else results.study,
+        runs=runs,
+        user_metrics=results.user_metrics or saved.user_metrics,
+    )
+
+
+def still_to_run(plan: Plan, file: epath.PathLike) -> list[Run]:
+    """The plan's runs that a saved file has no results of."""
+    done = _finished_among(read_saved(file), {x.folder: _command(x) for x in plan.runs}, file)
+    return [run for run in plan.runs if run.folder not in done]
+
+
+def _finished_among(
+    saved: StudyResults, commands: dict[str, str], file: epath.PathLike
+) -> dict[str, RunResult]:
+    """The saved runs by folder. Each must have the command that the study gives that folder."""
     earlier = {run.folder: run for run in saved.runs if run.is_finished and run.folder}
-    commands = {run.folder: run.command for run in results.runs}
     for folder, run in earlier.items():
         if commands.get(folder) != run.command:
             raise InputError(
                 f"{file} holds a run that this study doesn't have, so they can't be merged: "
                 f"{run.command}"
             )
-    runs = [run if run.is_finished else earlier.get(run.folder, run) for run in results.runs]
-    return results.replace(runs=runs, user_metrics=results.user_metrics or saved.user_metrics)
+    return earlier
+
+
+def _command(run: Run) -> str:
+    flags = [] if run.config["data"]["name"] == "quickstart" else ["--data_dir=DATA"]
+    return run.command("DIR", *flags)
 
 
 def _open(folder: epath.Path, run: Run) -> tuple[RunResult, FinishedRun | None]:
     """Returns the run's status, and the run itself if it has finished as the study asks."""
-    flags = [] if run.config["data"]["name"] == "quickstart" else ["--data_dir=DATA"]
-    fields = run._asdict() | {"command": run.command("DIR", *flags), "status": FINISHED}
+    fields = run._asdict() | {"command": _command(run), "status": FINISHED}
     result = from_fields(RunResult, fields)
     try:
         stored, asked = find_run(folder), freeze(run.config)
@@ -119,7 +153,7 @@ def _open(folder: epath.Path, run: Run) -> tuple[RunResult, FinishedRun | None]:
 
 def _choose_metrics(asked: list[str], study: Study, finished: list[FinishedRun]) -> list[str]:
     known = {name for run in finished for name in _numbers(run, final_epoch_only=True)}
-    _require_known(asked, known and known | set(derived_scores.RECALIBRATED))
+    _require_known(asked, known and known | set(derived_scores.DERIVED))
     if asked:
         return asked
     names = [name.removeprefix("test/") for name in study.metrics]
@@ -158,17 +192,19 @@ def _with_values(
     epochs = [] if final_epoch_only else run.config.earlier_kept_epochs
     try:
         if run.stored.predictions_file("test").exists():
-            recalibrated, simulated = _from_predictions(run, list(wanted), epochs)
-            values, floors = values | recalibrated, floors | simulated
+            derived, simulated = _from_predictions(run, list(wanted), epochs)
+            values, floors = values | derived, floors | simulated
         seconds = round(sum(line["seconds"] for line in stored.read_log()), 1)
     except InputError as error:
         return result.replace(status=FAILED, cause=str(error))
     own = [name for name in stored.results.metrics if f"validation/{name}" in numbers]
+    validation = {x: numbers.get(f"validation/{x}", math.nan) for x in (*PLAIN_METRICS, *own)}
+    validation |= {x: y for x, y in numbers.items() if x.startswith(ATTACKED_VALIDATION)}
     return result.replace(
         data=comparability.identity(run),
         values=values,
         noise_floors=floors,
-        validation={x: numbers.get(f"validation/{x}", math.nan) for x in (*PLAIN_METRICS, *own)},
+        validation=validation,
         seconds=seconds,
         hardware=f"{stored.devices['count']} x {stored.devices['kind']}",
         corruptions=stored.results.values.get(corruption_scores.ORIGIN),
@@ -180,20 +216,33 @@ def _with_values(
 def _from_predictions(
     run: FinishedRun, names: list[str], earlier_epochs: Sequence[int]
 ) -> tuple[Json, Json]:
-    """The recalibrated metrics, as means over epochs, and the final epoch's noise floors."""
-    settings, calibrator = run.config.evaluation, calibrator_of(run.stored.results.values)
-    recalibrated = [name for name in names if name in derived_scores.RECALIBRATED]
-    by_epoch, floors = collections.defaultdict(list), {}
-    for epoch in [None, *earlier_epochs] if recalibrated else [None]:
+    """The derived metrics, as means over epochs, and the final epoch's noise floors."""
+    settings, by_epoch, floors = run.config.evaluation, collections.defaultdict(list), {}
+    for epoch in [None, *earlier_epochs] if set(names) & set(derived_scores.DERIVED) else [None]:
         test, held_out = run.stored.read_predictions("test", epoch), held_out_of(run.stored, epoch)
         fitted_on = held_out.predictions if held_out else None
-        asked = recalibrated if epoch else names
-        for name, base, top in derived_scores.views(asked, test, fitted_on, settings, calibrator):
-            if name in recalibrated:
-                by_epoch[name].append(derived_scores.value(base, top, settings))
-            if not epoch:
-                floors[name] = derived_scores.noise_floor(base, top, settings)
+        calibrator = calibrator_of(
+            run.stored.results.values, run.config.num_epochs - epoch if epoch else 0
+        )
+        for name, x in derived_scores.derived(names, test, fitted_on, settings, calibrator).items():
+            by_epoch[name].append(x)
+        if not epoch:
+            views = derived_scores.views(names, test, fitted_on, settings, calibrator)
+            floors = {x: derived_scores.noise_floor(base, top, settings) for x, base, top in views}
     return {name: float(np.mean(values)) for name, values in by_epoch.items()}, floors
+
+
+def _with_half_samples(
+    result: RunResult, runs: dict[str, FinishedRun], study: Study, claimed: list[keys.ResultKey]
+) -> RunResult:
+    if not result.is_finished:
+        return result
+    if any(variant.scaled == result.variant for variant in study.variants.values()):
+        scaled = (x for key in claimed for x in (key.after_scaling(), key.after_biases()))
+        claimed = list(dict.fromkeys([*claimed, *scaled]))
+    return result.replace(
+        half_samples=half_samples.measure(runs[result.folder], claimed, result.values)
+    )
 
 
 def _require_known(asked: Sequence[str], known: set[str]) -> None:

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -17,8 +17,8 @@ from calib_jax.runs import keys
 from calib_jax.studies.definition import Study, Variant
 from calib_jax.studies.plans import title
 from calib_jax.studies.records import FAILED, Identity, RunResult, StudyResults
+from calib_jax.studies.verdict_rule import LEVEL
 
-LEVEL = 0.95
 _TIE = 1e-9  # differences this close are equal but for rounding
 _OTHER_DATA = (
     "Other runs of this setting had other data, splits or scoring, so they have their own table."
@@ -62,12 +62,16 @@ class Row(Record):
         name = title(self.variant, self.swept)
         return f"{name}, version {self.version}" if self.version else name
 
-    def by_seed(self, metric: str, field: str = "values") -> dict[int | None, float]:
+    def stored(self, metric: str, field: str) -> dict[int | None, Any]:
+        """By seed, the metric's entry in this field of each run, or None."""
         names, key = [metric], keys.describe(metric)
         if self.is_scaled:  # only a run with biases has a calibrated accuracy of its own
             names = [key.after_biases().column, key.after_scaling().column]
         stored = {run.seed: getattr(run, field) for run in self.runs}
-        found = {seed: x.get(names[0], x.get(names[-1])) for seed, x in stored.items()}
+        return {seed: x.get(names[0], x.get(names[-1])) for seed, x in stored.items()}
+
+    def by_seed(self, metric: str, field: str = "values") -> dict[int | None, float]:
+        found = self.stored(metric, field)
         return {seed: math.nan if value is None else value for seed, value in found.items()}
 
     def mean(self, metric: str, field: str = "values") -> float:
@@ -80,16 +84,9 @@ class Row(Record):
     def gain(self, metric: str) -> Gain:
         if self.baseline is None:
             return Gain(math.nan, math.nan, math.nan)
-        ours, theirs = self.by_seed(metric), self.baseline.by_seed(metric)
-        if None in ours:  # an added row has no seed to pair by
+        if None in self.by_seed(metric):  # an added row has no seed to pair by
             return Gain(self.mean(metric) - self.baseline.mean(metric), math.nan, math.nan)
-        pairs = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
-        mean = float(np.mean(pairs)) if pairs else math.nan
-        # Chance decided which seeds a version has, and each version would be one more test.
-        if self.version or self.baseline.version or len(pairs) < 2 or np.ptp(pairs) < _TIE:
-            return Gain(mean, math.nan, math.nan)
-        reach = stats.t.ppf((1 + LEVEL) / 2, len(pairs) - 1) * stats.sem(pairs)
-        return Gain(mean, mean - reach, mean + reach)
+        return mean_gain([self], metric)
 
     @property
     def seconds(self) -> float:
@@ -102,11 +99,29 @@ class Row(Record):
         return ", ".join([str(len(self.runs)), *(f"{n} {status}" for status, n in counts.items())])
 
 
+def mean_gain(rows: Sequence[Row], metric: str) -> Gain:
+    """The mean of these rows' gains over their baselines, on the seeds that they all have."""
+    baselines = [row.baseline for row in rows if row.baseline]
+    ours, theirs = ([row.by_seed(metric) for row in side] for side in (rows, baselines))
+    pairs = [
+        np.mean([a[seed] - b[seed] for a, b in zip(ours, theirs, strict=True)])
+        for seed in ours[0]
+        if all(seed in values for values in ours + theirs)
+    ]
+    mean = float(np.mean(pairs)) if pairs else math.nan
+    # Chance decided which seeds a version has, and each version would be one more test.
+    if any(row.version for row in (*rows, *baselines)) or len(pairs) < 2 or np.ptp(pairs) < _TIE:
+        return Gain(mean, math.nan, math.nan)
+    reach = stats.t.ppf((1 + LEVEL) / 2, len(pairs) - 1) * stats.sem(pairs)
+    return Gain(mean, mean - reach, mean + reach)
+
+
 @dataclasses.dataclass(frozen=True)
 class Block(Record):
     """The rows of one setting whose runs share their data and splits.
 
     `candidates` has every swept value, and `rows` only the selected one where a variant selects.
+    `config_data` is the setting's `data`, which the settings of a paper's backbones share.
     """
 
     setting: str
@@ -116,6 +131,7 @@ class Block(Record):
     candidates: list[Row]
     notes: list[str]
     user_metrics: Json
+    config_data: str = ""
 
     def describe(self, metric: str) -> keys.ResultKey:
         return keys.describe(metric, self.user_metrics)
@@ -202,7 +218,7 @@ def _with_rows(block: Block, study: Study) -> Block:
         for row in chosen:
             shown = row.replace(variant=name, is_scaled=source != name)
             rows.append(shown.replace(published=published.get(shown.title, {})))
-    return block.replace(rows=rows, notes=notes)
+    return block.replace(rows=rows, notes=notes, config_data=study.settings[block.setting].data)
 
 
 def _by_version(row: Row) -> list[Row]:

@@ -30,6 +30,7 @@ from calib_jax.errors import DivergenceError, InputError, Stopped
 from calib_jax.experiment import input_fingerprints, lineage, network_inputs, preflight, provenance
 from calib_jax.experiment.assembly import build_data, build_loop, build_schedule
 from calib_jax.models.from_config import build_model
+from calib_jax.runs.files import RESULTS
 from calib_jax.studies.plans import FAILURE_FILE, Plan, Run, blaming
 from calib_jax.training import optimizers, requirements
 from calib_jax.training.run_writer import find_run, open_run
@@ -103,11 +104,13 @@ class Sweep:
         root = storage.absolute(self.output_dir)
         # The tasks of a SLURM array all write it.
         with storage.locked(root / ".lock") if storage.is_local(root) else contextlib.nullcontext():
-            earlier = Plan.load(root).runs if Plan.exists(root) else []
-            if dropped := {run.folder for run in earlier} - {run.folder for run in self.plan.runs}:
+            plan, earlier = self.plan, Plan.load(root) if Plan.exists(root) else self.plan
+            if dropped := {run.folder for run in earlier.runs} - {run.folder for run in plan.runs}:
                 count = f"{len(dropped)} runs of the last sweep here aren't in this study."
                 warn([f"{count} Their folders stay, but its table leaves them out."])
-            self.plan.save(root)
+            if any((root / run.folder / RESULTS).exists() for run in earlier.runs):
+                plan = plan._replace(study=plan.study.after(earlier.study))
+            plan.save(root)
 
     def _check_configs(self) -> None:
         for run in self.plan.runs:

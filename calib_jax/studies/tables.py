@@ -1,10 +1,16 @@
 """Lays a summary out as tables of text."""
 
+import collections
 import math
 from collections.abc import Callable, Iterator, Sequence
 
 from calib_jax.experiment.reports.text import Table
-from calib_jax.studies.summary import LEVEL, Block, Row
+from calib_jax.studies.claims import Verdict
+from calib_jax.studies.summary import Block, Gain, Row, mean_gain
+from calib_jax.studies.verdict_rule import LEVEL
+
+VERDICT_NUMBERS = ("Difference", "Margin", "Seeds")  # the verdicts' other columns are text
+_PUBLISHED = "The paper's results."
 
 
 def tables(blocks: Sequence[Block]) -> Iterator[Table]:
@@ -16,7 +22,73 @@ def tables(blocks: Sequence[Block]) -> Iterator[Table]:
             cells = [
                 [row.title, *(_published(block, row, x) for x in block.metrics)] for row in rows
             ]
-            yield Table("Published", ["Method", *_titles(block)], cells, "The paper's results.")
+            yield _marking_ace(Table("Published", ["Method", *_titles(block)], cells, _PUBLISHED))
+    for data in dict.fromkeys(block.config_data for block in blocks if block.config_data):
+        sharing = [block for block in blocks if block.config_data == data]
+        if len(sharing) == len({block.setting for block in sharing}) > 1:
+            yield from _average_gains(data, sharing)
+
+
+def verdict_table(verdicts: Sequence[Verdict]) -> Table:
+    has_settings = any(verdict.setting for verdict in verdicts)
+    header = ["Claim", *["Setting"] * has_settings, "Verdict", "Comparison", "Metric"]
+    header += ["Difference", "Margin", "Seeds", "To decide it"]
+    rows = []
+    for x in verdicts:
+        scale, digits = (100, 2) if x.key.metric.unit == "fraction" else (1, 3)
+        mean, low, high = (
+            f"{scale * value:+.{digits}f}" for value in (x.difference, x.low, x.high)
+        )
+        shown = "" if math.isnan(x.difference) else mean
+        shown += "" if math.isnan(x.low) else f" ({low}, {high})"
+        seeds = f"about {x.more_seeds} more seed{'s' * (x.more_seeds > 1)}" if x.more_seeds else ""
+        rows.append(
+            [
+                *(x.name, *[x.setting] * has_settings, x.outcome),
+                f"{x.claim.variant} vs {x.claim.baseline}",
+                *(f"{x.key.title}, {x.claim.expect}", shown, f"{scale * x.claim.margin:g}"),
+                *(f"{x.num_seeds} of {x.num_planned}", x.obstacle or seeds),
+            ]
+        )
+    note = (
+        f"The difference has a {LEVEL:.0%} interval, which counts the noise of the seeds, of the "
+        "test set and of the data that a temperature is fitted on. Fractions are in points. The "
+        "margin is the smallest difference that matters. Each claim is a test of its own."
+    )
+    data = dict.fromkeys(f"Data of {x.data}." for x in verdicts if x.data)
+    notes = dict.fromkeys(note for verdict in verdicts for note in verdict.notes)
+    return Table("Verdicts", header, rows, " ".join([note, *data, *notes]))
+
+
+def _marking_ace(table: Table) -> Table:
+    header = [f"{title} (all bins)" if title.endswith("ACE") else title for title in table.header]
+    note = " Its ACE divides by all the bins, and ours by those that aren't empty."
+    return table._replace(header=header, note=table.note + note * (header != table.header))
+
+
+def _average_gains(data: str, blocks: Sequence[Block]) -> Iterator[Table]:
+    """As the MIT paper's "Avg. gain" rows, which average over the backbones."""
+    by_title = collections.defaultdict(list)
+    for row in (row for block in blocks for row in block.rows):
+        if row.baseline and row.runs and row.runs[0].seed is not None:
+            by_title[f"{row.title} vs {row.baseline.title}"].append(row)
+    first = blocks[0]
+    cells = [
+        [title, *(_gain_cell(first, name, mean_gain(rows, name)) for name in first.metrics)]
+        for title, rows in by_title.items()
+        if len(rows) == len(blocks)
+    ]
+    if cells:
+        note = f"The mean over {', '.join(x.setting for x in blocks)}, on the seeds that all have."
+        yield Table(f"Average gain on {data}", ["Method", *_titles(first)], cells, note)
+
+
+def _gain_cell(block: Block, name: str, gain: Gain) -> str:
+    show = _formatter(block, name, "+")
+    if math.isnan(gain.low):
+        return "n/a" if math.isnan(gain.mean) else show(gain.mean)
+    star = " *" if gain.is_clear else ""
+    return f"{show(gain.mean)} ({show(gain.low)}, {show(gain.high)}){star}"
 
 
 def _means(block: Block) -> Table:
@@ -51,15 +123,11 @@ def _means(block: Block) -> Table:
 
 
 def _gains(block: Block, paired: Sequence[Row]) -> Table:
-    def cell(row: Row, name: str) -> str:
-        gain, show = row.gain(name), _formatter(block, name, "+")
-        if math.isnan(gain.low):
-            return "n/a" if math.isnan(gain.mean) else show(gain.mean)
-        star = " *" if gain.is_clear else ""
-        return f"{show(gain.mean)} ({show(gain.low)}, {show(gain.high)}){star}"
-
     rows = [
-        [f"{row.title} vs {row.baseline.title}", *(cell(row, name) for name in block.metrics)]
+        [
+            f"{row.title} vs {row.baseline.title}",
+            *(_gain_cell(block, name, row.gain(name)) for name in block.metrics),
+        ]
         for row in paired
         if row.baseline
     ]

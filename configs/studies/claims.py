@@ -3,13 +3,19 @@
 calib-jax sweep claims --output_dir=DIR
 calib-jax sweep claims:cifar100 --output_dir=DIR --data_dir=DATA
 
-`claims:gpu` is the same on CIFAR-100 with ResNet18, in bfloat16.
+`claims:gpu` has ResNet18 in bfloat16, with AutoLabel on CIFAR-100 and MIT on CIFAR-10, where each
+paper shows its claims most clearly.
 """
 
 from typing import Any
 
+from calib_jax.studies import paper_claims
+
 # Runs go seed by seed, in this order, so that a short time on a GPU still tests each main claim.
-_DECISIVE = ("AugMix", "AugMix + AutoLabel", "AugMix + TS", "ERM", "MIT-A", "mixup", "AugMix + LS")
+_DECISIVE = (
+    *("AugMix", "AugMix + AutoLabel", "AugMix + TS", "ERM", "MIT-A", "mixup (0.1)", "mixup"),
+    *("mixup-TO", "AugMix + tuned LS"),
+)
 _UNSCALED = "AugMix + AutoLabel, paper's step"
 
 
@@ -18,8 +24,9 @@ def get_study(words: str = "quickstart") -> dict[str, Any]:
     step_size = 0.01 if data == "cifar10" else 0.02
 
     def variant(config: str, baseline: str = "ERM", **keys: Any) -> dict[str, Any]:
+        is_for_mit = words == "gpu" and not config.startswith(("augmix", "autolabel"))
         return {
-            "config": f"{data}/{config},{recipe}",
+            "config": f"{'cifar10' if is_for_mit else data}/{config},{recipe}",
             "baseline": baseline,
             "keys": {"method": keys},
         }
@@ -49,9 +56,14 @@ def get_study(words: str = "quickstart") -> dict[str, Any]:
         "metrics": ["accuracy", "ece", "calibrated_ece", *corrupted],
     }
     if words == "gpu":
-        study["description"] = "Both papers' claims, with ResNet18 on CIFAR-100 for 50 epochs."
+        study["description"] = "Both papers' claims, with ResNet18 for 50 epochs."
+        variants["mixup (0.1)"] = variant("mixup:standard", concentration=0.1)
+        variants["mixup-TO"] = variant("mixup:to")
+        variants["AugMix"]["baseline"] = "AugMix"  # ERM has other data
         study["variants"] = {name: variants[name] for name in (*_DECISIVE, *variants)}
         study["variants"]["AugMix + AutoLabel"]["keys"]["method"]["step_size"] = None
         study["baseline"] = "ERM"
         study["keys"] |= {"dtype": "bfloat16", "num_epochs": 50, "evaluation.last_epochs": 1}
-    return study
+        study["metrics"].insert(3, "calibrated_adaptive_ece")
+    tuned = "AugMix + LS" if data == "quickstart" else "AugMix + tuned LS"
+    return study | {"claims": paper_claims.about(variants, tuned_smoothing=tuned)}

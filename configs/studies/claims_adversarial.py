@@ -18,6 +18,6 @@ def get_study() -> dict[str, Any]:
     }
     sizes = {"data.train_size": 2000, "data.validation_size": 500}
     return {
-        "description": "AutoLabel over PGD: the small network, 2,000 training images and 30 epochs.",
+        "description": "PGD training: the small network, 2,000 training images and 30 epochs.",
         **paper_claims.autolabel_study(variants, sizes),
     }

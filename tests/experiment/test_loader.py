@@ -63,6 +63,13 @@ def test_a_stop_while_writing_leaves_old_keys_and_results_or_new_ones(survivors,
     assert results.evaluations["splits"]["settings"]["num_bins"] == (3 if is_new else 15)
 
 
+def test_validation_is_attacked_only_on_request_and_on_its_own_images(run):
+    assert "validation_pgd_0/ece" not in score(run, **ATTACK, attack_eps=0)
+    results = score(run, **ATTACK | {"attack_size": None}, attack_eps=0, attack_validation=True)
+    for split in ("validation", "test"):
+        assert results[f"{split}_pgd_0/ece"] == pytest.approx(results[f"{split}/ece"], abs=1e-6)
+
+
 def test_each_attack_carries_its_own_settings(run):
     first = score(run, **ATTACK, attack_eps=0.1)
     results = score(run, **{**ATTACK, "attack_steps": 2}, attack_eps=0.03)

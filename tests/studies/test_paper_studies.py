@@ -16,7 +16,9 @@ RUNS = {
     "autolabel_table_2": 9,
     "autolabel_smoothing": 2 * (2 + 11 + 3),
     "autolabel_robustness": 2 * 3 * 5,
+    "autolabel_step_size": 2 * 2 * (1 + 5),
     "autolabel_imagenet": 5,
+    "mit_mixup_inference": 3 * (1 + 4),
     "mit_tables_a_to_d": 18 * 11,
     "mit_table_e": 3 * 11,
     "mit_table_f": 6 * 11,
@@ -53,6 +55,9 @@ def test_no_study_of_a_paper_is_left_out():
         *RUNS,
         "quickstart",
         "claims",
+        "claims_mit",
+        "claims_autolabel",
+        "claims_adversarial",
         "variants",
         "recommended",
         "uncertainty_baselines",
@@ -189,3 +194,6 @@ def test_the_gpus_claims_study_begins_with_each_method_and_its_baseline():
     assert {(run.config["model"]["name"], run.config["dtype"]) for run in runs} == {
         ("resnet18", "bfloat16")
     }
+    data = {run.variant: run.config["data"]["name"] for run in runs}
+    assert {"mixup (0.1)", "mixup-TO"} < data.keys()
+    assert all((name == "cifar100") == row.startswith("AugMix") for row, name in data.items())

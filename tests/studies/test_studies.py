@@ -1,8 +1,5 @@
 """Sweeps, their tables and their pages."""
 
-import csv
-import io
-import json
 import shlex
 import shutil
 import signal
@@ -14,68 +11,30 @@ import numpy as np
 import pytest
 from helpers import SMALL, TINY, as_flags, snapshot
 from scipy import special, stats
+from study_helpers import (
+    AWKWARD,
+    edit,
+    finished_study,
+    results,
+    rows,
+    table,
+    write_study,
+)
 
 import calib_jax
 from calib_jax import metrics
 from calib_jax.cli import main
 from calib_jax.studies import plans
 
-AWKWARD = "=a_b & 5% |<i>$x$ \N{GREEK SMALL LETTER PSI} \N{GREATER-THAN OR EQUAL TO}"
-KEYS = {**SMALL, "evaluation.corruptions": "generated", "evaluation.corruption_types": "contrast"}
-STUDY = {
-    "variants": {
-        "ERM": "quickstart/deterministic",
-        "ERM + TS": {"scaled": "ERM"},
-        AWKWARD: {
-            "config": "quickstart/deterministic:label_smoothing",
-            "sweep": {"method.smoothing": [0.1, 0.6]},
-            "select": "negative_log_likelihood",
-        },
-    },
-    "seeds": [0, 1],
-    "keys": KEYS,
-}
 
-
-def write_study(folder, study):
-    (folder / "study.py").write_text(f"def get_study():\n    return {study!a}\n")
-    return str(folder / "study.py")
-
-
-@pytest.fixture(scope="module")
+@pytest.fixture
 def finished(tmp_path_factory):
-    """Trained in this process, which is quicker than a sweep's."""
-    root = tmp_path_factory.mktemp("study")
-    plan = plans.plan(write_study(root, STUDY), {})
-    for run in plan.runs:
-        calib_jax.train(run.config, root / "runs" / run.folder)
-    assert main(["sweep", str(root / "study.py"), f"--output_dir={root}/runs"]) == 0
-    return root / "runs"
+    return finished_study(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture
 def copy(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "runs")
-
-
-def table(capsys, *words):
-    capsys.readouterr()
-    assert main(["table", *map(str, words)]) == 0
-    return capsys.readouterr().out
-
-
-def rows(capsys, *words):
-    return list(csv.DictReader(io.StringIO(table(capsys, *words, "--format=csv"))))
-
-
-def results(root, pattern, key):
-    return [json.loads(p.read_text())[key] for p in sorted(root.glob(f"{pattern}/*/results.json"))]
-
-
-def edit(path, change):
-    record = json.loads(path.read_text())
-    change(record)
-    path.write_text(json.dumps(record))
 
 
 def test_means_ranks_and_paired_intervals_match_scipy(finished, capsys):
@@ -90,6 +49,33 @@ def test_means_ranks_and_paired_intervals_match_scipy(finished, capsys):
     assert [int(row["ece_rank"]) for row in (erm, scaled, smoothed)] == list(ranks)
     for name in ("ece", "calibrated_ece", "generated/ece_partial_mean_corrupted"):
         assert 0 < float(erm[f"{name}_noise_floor"]) < 0.25
+
+
+def test_the_audits_metrics_are_columns_of_runs_and_of_added_rows(finished, capsys):
+    names = ["aurc", "calibrated_smooth_ece", "classwise_ece", "roc_auc"]
+    erm, scaled, _, ensemble, _ = rows(
+        capsys, finished, f"--metrics={','.join(names)}", "--ensembles"
+    )
+    expected = []
+    for run, temperature in zip(
+        sorted(finished.glob("erm/*")), results(finished, "erm", "temperature"), strict=True
+    ):
+        with np.load(run / "predictions/test.npz") as saved:
+            raw, calibrated = (
+                (special.softmax(saved["logits"].astype(float) / x, 1), saved["labels"])
+                for x in (1, temperature)
+            )
+        expected.append(
+            [
+                metrics.aurc(*raw),
+                metrics.smooth_ece(*calibrated),
+                metrics.classwise_ece(*raw),
+                metrics.aurc(*calibrated),
+            ]
+        )
+    found = [*(erm[name] for name in names[:3]), scaled["aurc"]]
+    assert list(map(float, found)) == pytest.approx(np.mean(expected, axis=0), abs=1e-6)
+    assert float(ensemble["aurc"]) > 0 and erm["roc_auc"] == ""  # it needs two classes
 
 
 def test_selection_reads_validation_and_never_test(copy, capsys):

@@ -6,7 +6,8 @@ import json
 import pytest
 from helpers import FIXTURES, ROOT
 
-from calib_jax.studies import study_results, summary
+from calib_jax.studies import plans, study_results, summary, tables
+from calib_jax.studies.records import RunResult, StudyResults
 
 FILES = [*sorted(ROOT.glob("baselines/*/figures/*.json")), FIXTURES / "format_1/figures.json"]
 
@@ -35,3 +36,43 @@ def test_every_optional_field_is_saved(tmp_path):
     assert study_results.read(tmp_path / "results.json") == changed
     with pytest.raises(dataclasses.FrozenInstanceError):
         run.status = "failed"
+
+
+def paper_results(name, values):
+    """A paper's study, with each run's `values(run)` as its results, and no runs on disk."""
+    study, runs = plans.plan(name, {})
+    finished = [
+        RunResult(
+            **{x: getattr(run, x) for x in ("setting", "variant", "swept", "seed")},
+            status="finished",
+            **values(run),
+        )
+        for run in runs
+    ]
+    return summary.summarize(StudyResults(study=study, metrics=study.metrics, runs=finished))
+
+
+def test_gains_are_averaged_over_a_data_sets_backbones_and_the_papers_ace_is_marked():
+    def values(run):
+        gain = {"svhn resnet18": 0.01, "svhn resnet50": 0.03}[run.setting] * (1 + run.seed)
+        return {"values": {"calibrated_ace": gain * (run.variant == "MIT-A")}}
+
+    blocks = paper_results("mit_tables_a_to_d:svhn,resnet18,resnet50", values)
+    *_, published, average = tables.tables(blocks)
+    assert "Calibrated ACE (all bins)" in published.header
+    row = next(row for row in average.rows if row[0] == "MIT-A vs ERM")
+    # The seeds' means are 2, 4 and 6 points, and t is 4.303.
+    assert row[average.header.index("Calibrated ACE")] == "+4.00 (-0.97, +8.97)"
+
+
+def test_the_most_robust_radius_is_selected_on_validation():
+    def values(run):
+        (radius,) = run.swept.values()
+        by_name = {"accuracy": -abs(radius - 0.03), "error_after_rejection": -radius}
+        return {
+            "values": {"test_pgd_0.03/accuracy": -radius},
+            "validation": {f"validation_pgd_0.03/{name}": x for name, x in by_name.items()},
+        }
+
+    (block,) = paper_results("autolabel_robustness:cifar10", values)
+    assert [list(row.swept.values()) for row in block.rows] == [[0.03], [0.1], [0.03]]
