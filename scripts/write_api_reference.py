@@ -58,7 +58,7 @@ INTERNAL = {
     "TrainedModel.test_uncertainties",
     *(f"Examples.{x}" for x in ("chunks", "decoded", "nbytes", "numbered", "sample")),
 }
-MADE_FOR_YOU = ("Audit", "Predictor", "Streaming", "TopLabel", "TrainedModel")
+MADE_FOR_YOU = ("Audit", "ModelComparison", "Predictor", "Streaming", "TopLabel", "TrainedModel")
 
 
 def exported(module: str) -> Iterator[tuple[str, Any]]:

@@ -1,5 +1,5 @@
-"""Audits saved predictions, from any framework."""
+"""Audits and compares saved predictions, from any framework."""
 
-from calib_jax.audit.api import Audit, evaluate
+from calib_jax.audit.api import Audit, ModelComparison, compare, evaluate
 
-__all__ = ["Audit", "evaluate"]
+__all__ = ["Audit", "ModelComparison", "compare", "evaluate"]

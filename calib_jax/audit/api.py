@@ -1,19 +1,24 @@
-"""The audit as one Python call."""
+"""The audit and the comparison, each as one Python call."""
 
 import dataclasses
 import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from calib_jax._utils import checks, output_files
 from calib_jax._utils.origins import Origin
 from calib_jax._utils.text import warn
-from calib_jax.audit import inputs
+from calib_jax.audit import comparison, inputs
 from calib_jax.audit.findings import Findings, audit
 from calib_jax.audit.readers import as_source
-from calib_jax.audit.reports import paragraphs
+from calib_jax.audit.reports import comparison_text, paragraphs
 from calib_jax.audit.request import Request, Settings
 from calib_jax.calibrators import Calibrator
+from calib_jax.errors import InputError
 from calib_jax.predictions.readers.options import ReadOptions
+
+_OF_ONE_MODEL = ("group_column", "per_class", "fail_above", "fail_below")
 
 
 class Audit:
@@ -54,6 +59,39 @@ class Audit:
         output_files.write(output_files.Output(path, output_files.PAGE, page))
 
 
+class ModelComparison:
+    """The result of `calib_jax.audit.compare`. Print it for the command's tables and verdict."""
+
+    def __init__(self, found: comparison.Comparison, origin: Origin):
+        self._found, self._origin = found, origin
+
+    def __str__(self) -> str:
+        return comparison_text.as_text(self._found)
+
+    __repr__ = __str__
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """What `calib-jax compare --json` prints, such as `results["accuracy"]["p_value"]`."""
+        return comparison_text.results(self._found)
+
+    @property
+    def passed(self) -> bool:
+        """Whether B is clearly worse in none of the metrics of `fail_if_worse`."""
+        return not self._found.record.get("failures")
+
+    def save_report(self, path: str | os.PathLike) -> None:
+        """Writes the comparison as one HTML page, which needs no network.
+
+        Args:
+          path: the file to write. Only another report is ever replaced.
+        """
+        from calib_jax.audit.reports import comparison_page  # Matplotlib is slow to import
+
+        page = comparison_page.render(self._found, self._origin)
+        output_files.write(output_files.Output(path, output_files.PAGE, page))
+
+
 def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Audit:
     """Audits any model's predictions, as `calib-jax evaluate` does. Warnings go to standard error.
 
@@ -73,9 +111,68 @@ def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Aud
       >>> audit.results["miscalibrated"], round(audit.results["positive_class_ece"], 2)
       (True, 0.18)
     """
+    request, reading, settings = _parsed(options, excluded=())
+    sources = [as_source(predictions, "predictions", reading)]
+    held_out = [] if validation is None else [as_source(validation, "validation", reading)]
+    findings = audit(sources, held_out, request, reading, settings)
+    warn(findings.record["warnings"])
+    scored = {"predictions": predictions}
+    return Audit(findings, _origin("evaluate", scored, {"validation": validation, **options}))
+
+
+def compare(
+    a: Any,
+    b: Any,
+    *,
+    validation: Sequence[Any] | None = None,
+    load_calibrator: Sequence[str | os.PathLike] | None = None,
+    fail_if_worse: str | Sequence[str] | None = None,
+    **options: Any,
+) -> ModelComparison:
+    """Compares two models as each would be served, as `calib-jax compare` does.
+
+    Args:
+      a, b: the current model's and the candidate's predictions on the same examples, in any form
+        that `evaluate` takes.
+      validation: a pair of other predictions, of A and of B, to fit each one's calibrator on.
+      load_calibrator: the paths of A's and B's saved calibrators, in place of `validation`.
+      fail_if_worse: the metrics in which B must not be clearly worse, such as `["nll", "ece"]`.
+      **options: the command's other flags without their dashes, such as `split=True`,
+        `target_risk=0.05` or `cluster_column="patient"`.
+
+    Returns:
+      A `ModelComparison`, with the `results`, `passed` and `save_report`.
+
+    Example:
+      >>> labels = [0, 1] * 100
+      >>> sharp = {"prob": [0.1, 0.9] * 100, "label": labels}
+      >>> vague = {"prob": [0.4, 0.6] * 100, "label": labels}
+      >>> compare(sharp, vague, fail_if_worse="nll").passed
+      False
+    """
+    request, reading, settings = _parsed(options, excluded=_OF_ONE_MODEL)
+    pairs = {"validation": validation, "load_calibrator": load_calibrator}
+    for name, pair in pairs.items():
+        if pair is not None and not (isinstance(pair, list | tuple) and len(pair) == 2):
+            raise InputError(f"`{name}` must be a pair, with A's first and B's second.")
+    models = comparison.Models(
+        [as_source(a, "a", reading), as_source(b, "b", reading)],
+        [as_source(x, f"validation[{i}]", reading) for i, x in enumerate(validation or ())],
+        list(map(Path, load_calibrator or ())),
+    )
+    found = comparison.compare(models, fail_if_worse, request, reading, settings)
+    warn(found.record["warnings"])
+    keywords = {**pairs, "fail_if_worse": fail_if_worse, **options}
+    return ModelComparison(found, _origin("compare", {"a": a, "b": b}, keywords))
+
+
+def _parsed(
+    options: dict[str, Any], excluded: Sequence[str]
+) -> tuple[Request, ReadOptions, Settings]:
     known = [x.name for kind in (Request, ReadOptions, Settings) for x in dataclasses.fields(kind)]
     for name in options:
-        checks.choice("option", name, [x for x in known if x != "has_labels"])
+        checks.choice("option", name, [x for x in known if x not in ("has_labels", *excluded)])
+    options = dict(options)
     if options.get("split") is True:
         options["split"] = 0.5
     for name in ("logit_columns", "prob_columns", "class_names"):
@@ -84,13 +181,7 @@ def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Aud
     if options.get("positive_class") is not None:
         options["positive_class"] = str(options["positive_class"])
     reading = from_options(ReadOptions, options)
-    sources = [as_source(predictions, "predictions", reading)]
-    held_out = [] if validation is None else [as_source(validation, "validation", reading)]
-    request, settings = from_options(Request, options), from_options(Settings, options)
-    findings = audit(sources, held_out, request, reading, settings)
-    warn(findings.record["warnings"])
-    scored = {"predictions": predictions}
-    return Audit(findings, _origin("evaluate", scored, {"validation": validation, **options}))
+    return from_options(Request, options), reading, from_options(Settings, options)
 
 
 def _origin(function: str, scored: dict[str, Any], options: dict[str, Any]) -> Origin:

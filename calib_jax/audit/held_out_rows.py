@@ -18,11 +18,15 @@ from calib_jax.predictions.record import Predictions
 
 def split(predictions: Predictions, fraction: float, seed: int) -> tuple[Predictions, FittingData]:
     """Returns the rows to score, and the `fraction` of each class to fit on."""
-    fitted, scored = split_rows(predictions, fraction, seed)
+    return separated(predictions, *split_rows(predictions, fraction, seed))
+
+
+def separated(
+    predictions: Predictions, fitted: np.ndarray, scored: np.ndarray
+) -> tuple[Predictions, FittingData]:
     if not (len(fitted) and len(scored)):
         raise InputError(
-            f"`split={fraction}` of {len(predictions.labels)} rows leaves one of the two parts "
-            "empty."
+            f"`split` of {len(predictions.labels):,} rows leaves one of the two parts empty."
         )
     held_out = predictions.take(fitted).replace(name=f"a separate part of {predictions.name}")
     return predictions.take(scored), FittingData(held_out)
@@ -32,18 +36,24 @@ def split_rows(
     predictions: Predictions, fraction: float, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns `fraction` of each class's rows, and the rest. A cluster stays on one side."""
-    count = round(fraction * len(predictions.labels))
+    is_first = positions(predictions, seed) <= round(fraction * len(predictions.labels))
+    return np.flatnonzero(is_first), np.flatnonzero(~is_first)
+
+
+def positions(predictions: Predictions, seed: int) -> np.ndarray:
+    """Places the rows at random between 0 and N, so that any range has the classes in proportion.
+
+    A cluster's rows all get the position of its middle.
+    """
     clusters = predictions.sample.clusters if predictions.clusters else None
     if clusters is None:
-        order = stratified_order(predictions.labels, seed)
-        return np.sort(order[:count]), np.sort(order[count:])
+        return np.argsort(stratified_order(predictions.labels, seed)) + 0.5
     # A cluster counts as its rarest class, which is the hardest to share out fairly.
     rarity = np.argsort(np.argsort(np.bincount(predictions.labels), kind="stable"))
     rarest, sizes = np.full(clusters.max() + 1, len(rarity)), np.bincount(clusters)
     np.minimum.at(rarest, clusters, rarity[predictions.labels])
     order = stratified_order(rarest, seed, sizes)
-    is_first = np.isin(clusters, order[np.cumsum(sizes[order]) - sizes[order] / 2 <= count])
-    return np.flatnonzero(is_first), np.flatnonzero(~is_first)
+    return (np.cumsum(sizes[order]) - sizes[order] / 2)[np.argsort(order)][clusters]
 
 
 def nothing(scored: Predictions, request: Request) -> FittingData | None:
@@ -61,8 +71,12 @@ def read(
     validation: Sequence[Source],
     request: Request,
     options: ReadOptions,
+    among: Sequence[Source] = (),
 ) -> tuple[FittingData | None, list[str]]:
-    """The validation files' predictions, or else the runs' own, and any warnings about them."""
+    """The validation files' predictions, or else the runs' own, and any warnings about them.
+
+    `among` is any other files that the same `options` describe.
+    """
     if request.load_calibrator:
         return None, []
     if not (validation or all(map(readers.is_run, sources))):
@@ -73,7 +87,7 @@ def read(
             )
         return None, []
     options, places = options.replace(labels=request.validation_labels), validation or sources
-    among = [*sources, *places]
+    among = [*among, *sources, *places]
     members = [x for place in places if (x := readers.read_held_out(place, options, among))]
     if len(members) < len(places):
         if validation:

@@ -1,6 +1,7 @@
 """What an audit is asked for: the keywords of `evaluate`."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ _MINIMISE_NLL = ("auto", "biased_temperature", "svs", "sms")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Record):
     """The settings of the metrics and the tests."""
 
     num_bins: int = 15
@@ -72,6 +73,12 @@ class Request(Record):
             raise InputError("`set_score` needs `coverage` or `per_class_coverage`.")
         if self.objective == "ece" and self.calibrator in _MINIMISE_NLL:
             raise InputError("`objective='ece'` applies only to `calibrator='temperature'`.")
+
+    def require_one_way_to_fit(self, validation: Sequence[Any], saved: Any) -> None:
+        if sum(map(bool, (validation, self.split, saved))) > 1:
+            raise InputError("Give only one of `validation`, `split` and `load_calibrator`.")
+        if self.validation_labels and not validation:
+            raise InputError("`validation_labels` needs `validation`.")
 
     @property
     def set_coverage(self) -> float | None:

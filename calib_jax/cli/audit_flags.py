@@ -2,16 +2,20 @@
 
 import argparse
 import csv
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from calib_jax._utils.text import printable
+from calib_jax.cli.console import Console
 from calib_jax.errors import InputError
 
 if TYPE_CHECKING:
     from calib_jax._utils.origins import Origin
     from calib_jax.audit.request import Settings
     from calib_jax.predictions.readers.options import ReadOptions
+
+_LIMIT_FAILED = 3  # the exit status
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--num_bins", type=int, metavar="N", help="Use this many confidence bins (default: 15).")
     add("--threshold", type=float, help="TECE ignores confidences below this (default: 0.6).")
     add("--level", type=float, help="Set the confidence level of every result (default: 0.95).")
-    add("--seed", type=int, help="Set the seed of the simulations and of --split (default: 0).")
+    add("--seed", type=int, help="Seed the simulations and any random split (default: 0).")
     add("--report", type=Path, metavar="HTML", help="Also write the results as one offline page.")
     add("--weight_column", metavar="NAME", help="Weight each row by this column.")
     add("--cluster_column", metavar="NAME", help="Treat rows that share this value as dependent.")
@@ -55,6 +59,40 @@ def configure_reading(parser: argparse.ArgumentParser, *, has_labels: bool = Tru
     add("--prob_columns", **names, help="Read probabilities from these columns, or a pattern.")
     add("--sheet", metavar="NAME", help="Read this sheet of an Excel workbook.")
     add("--limit_factor", type=float, metavar="FACTOR", help="Multiply every size limit by this.")
+
+
+def configure_split(add: Callable[..., Any], purpose: str) -> None:
+    text = f"{purpose} (default: 0.5), with the classes in proportion."
+    add("--split", nargs="?", type=float, const=0.5, metavar="FRACTION", help=text)
+
+
+def configure_fitting(parser: argparse._ActionsContainer) -> None:
+    configure_validation_labels(parser)
+    add = parser.add_argument
+    add(
+        "--calibrator",
+        metavar="KIND",
+        help="Choose the calibrator to fit, such as vector or beta; docs/evaluate.md lists them "
+        "all. With auto, cross-validation chooses. The default is temperature, biased_temperature "
+        "with --prior, or isotonic if the file has only the top label's confidence.",
+    )
+    add("--objective", help="Fit the temperature to nll or ece (default: nll, or the run's own).")
+    add("--top_label", action="store_true", help="Fit one curve, to the top probability alone.")
+    add("--target_risk", type=float, metavar="RISK", help="Find a cut-off with at most this error.")
+    configure_sets(parser)
+    add(
+        "--prior",
+        metavar="PRIOR",
+        help="Audit and calibrate for other class frequencies. Give them (0.98,0.02 or ill=0.02), "
+        "a file of unlabelled predictions to estimate them from, or 'estimate' to do so from FILE.",
+    )
+    add(
+        "--decision_threshold",
+        metavar="RULE",
+        help="With two classes, report the sensitivity, specificity and precision at a threshold. "
+        "Give a probability; a target (sensitivity=0.95, specificity=0.9 or precision=0.8); or the "
+        "costs of a false positive and a false negative (costs=1,20).",
+    )
 
 
 def configure_validation_labels(parser: argparse._ActionsContainer) -> None:
@@ -93,6 +131,12 @@ def read_options(flags: argparse.Namespace) -> "ReadOptions":
     return from_options(ReadOptions, vars(flags))
 
 
+def input_paths(flags: argparse.Namespace, scored: list[Path]) -> list[Path]:
+    from calib_jax.audit import inputs
+
+    return [path for _, path in inputs.named({"scored": scored}, vars(flags))]
+
+
 def origin(flags: argparse.Namespace, scored: list[Path]) -> "Origin":
     from calib_jax._utils.origins import Origin
     from calib_jax.audit import inputs
@@ -106,6 +150,12 @@ def print_results(flags: argparse.Namespace, record: dict[str, Any], text: str) 
     print(to_json(record).strip() if flags.json else text)
     if flags.report and not flags.json:
         print(f"\nReport: {printable(str(flags.report))}")
+
+
+def exit_status(record: dict[str, Any], console: Console) -> int:
+    for failure in record.get("failures", ()):
+        console.show(f"failed: {failure}", is_error=True)
+    return _LIMIT_FAILED if record.get("failures") else 0
 
 
 def configure_sets(parser: argparse._ActionsContainer) -> None:

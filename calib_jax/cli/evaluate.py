@@ -8,8 +8,6 @@ from calib_jax.cli import audit_flags
 from calib_jax.cli.console import Console
 from calib_jax.errors import InputError
 
-_LIMIT_FAILED = 3  # the exit status
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -43,41 +41,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="Fit a calibrator on these predictions. Give one file for each FILE.",
     )
-    add(
-        "--split",
-        nargs="?",
-        type=float,
-        const=0.5,
-        metavar="FRACTION",
-        help="Fit on this fraction of each class of FILE (default: 0.5), and score the rest.",
-    )
+    audit_flags.configure_split(add, "Score the rest of FILE by a fit on this fraction of it")
     add("--load_calibrator", type=Path, metavar="JSON", help="Apply a saved calibrator.")
-    audit_flags.configure_validation_labels(group)
+    audit_flags.configure_fitting(group)
     add = group.add_argument
-    add(
-        "--calibrator",
-        metavar="KIND",
-        help="Choose the calibrator to fit, such as vector or beta; docs/evaluate.md lists them "
-        "all. With auto, cross-validation chooses. The default is temperature, biased_temperature "
-        "with --prior, or isotonic if the file has only the top label's confidence.",
-    )
-    add("--objective", help="Fit the temperature to nll or ece (default: nll, or the run's own).")
-    add("--top_label", action="store_true", help="Fit one curve, to the top probability alone.")
-    add("--target_risk", type=float, metavar="RISK", help="Find a cut-off with at most this error.")
-    audit_flags.configure_sets(group)
-    add(
-        "--prior",
-        metavar="PRIOR",
-        help="Audit and calibrate for other class frequencies. Give them (0.98,0.02 or ill=0.02), "
-        "a file of unlabelled predictions to estimate them from, or 'estimate' to do so from FILE.",
-    )
-    add(
-        "--decision_threshold",
-        metavar="RULE",
-        help="With two classes, report the sensitivity, specificity and precision at a threshold. "
-        "Give a probability; a target (sensitivity=0.95, specificity=0.9 or precision=0.8); or the "
-        "costs of a false positive and a false negative (costs=1,20).",
-    )
     add("--save_calibrator", type=Path, metavar="JSON", help="Save everything that was fitted.")
 
 
@@ -101,8 +68,7 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     from calib_jax.calibrators.base import as_output
 
     request, validation = from_options(Request, vars(flags)), flags.validation or []
-    inputs = [flags.load_calibrator, flags.labels, flags.validation_labels]
-    inputs = [*flags.files, *validation, *filter(None, inputs)]
+    inputs = audit_flags.input_paths(flags, flags.files)
     for path, kind in (flags.save_calibrator, CALIBRATOR), (flags.plot, PLOT), (flags.report, PAGE):
         if path:
             output_files.require_replaceable(path, kind, inputs)
@@ -134,10 +100,7 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     if "calibrated_verdict" in record:
         record["calibrated_verdict"] = console.with_flags(record["calibrated_verdict"])
     audit_flags.print_results(flags, record, paragraphs.as_text(findings, console.with_flags))
-    if not record.get("failures"):
-        return 0
-    for failure in record["failures"]:
-        console.show(f"failed: {failure}", is_error=True)
-    if flags.save_calibrator:
+    status = audit_flags.exit_status(record, console)
+    if status and flags.save_calibrator:
         warn([f"A limit failed, so the calibrator was not saved to {flags.save_calibrator}."])
-    return _LIMIT_FAILED
+    return status

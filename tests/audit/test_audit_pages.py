@@ -130,7 +130,7 @@ def test_no_page_scrolls_sideways_on_a_phone(audit, finished_run, tmp_path):
     file, flags = save(frame, f"{'y' * 90}.csv"), ["--split", "--target_risk=0.2"]
     limit = "--fail_above=groups/ece=0"
     assert main(["evaluate", file, *flags, limit, "--group_column=site", "--report=a.html"]) == 3
-    assert main(["compare", file, file, "--report=b.html"]) == 0
+    assert main(["compare", file, file, *flags, "--fail_if_worse=nll", "--report=b.html"]) == 0
     pages = [Path(x).read_text() for x in ("a.html", "b.html", finished_run[0] / "report.html")]
     # A headless window can't be this narrow, but a frame can.
     frames = "".join(f'<iframe width="375" srcdoc="{html.escape(x)}"></iframe>' for x in pages)

@@ -37,9 +37,10 @@ def render(findings: Findings, origin: Origin, reword: Callable[[str], str] = st
     verdicts = [f"Raw probabilities: {record['verdict']}"]
     if "calibrator" in record:
         verdicts += [
-            *paragraphs.calibrator(findings),
+            *paragraphs.calibrator(findings.fit),
             f"Calibrated probabilities: {record['calibrated_verdict']}",
         ]
+    about_limits = paragraphs.OUT_OF_FOLD if findings.request.split else ""
     return render_page(
         "audit/reports/templates/audit.html",
         _plots(findings, classes),
@@ -48,7 +49,7 @@ def render(findings: Findings, origin: Origin, reword: Callable[[str], str] = st
         origin=origin,
         banner=banners.of_audit(record),
         limits=display.limits_table(record) if "limits" in record else None,
-        limits_note="" if "limits" in record else _NO_LIMITS,
+        limits_note=about_limits if "limits" in record else _NO_LIMITS,
         steps=list(_next_steps(record)),
         warnings=record["warnings"],
         verdicts=[*verdicts, *record["notes"]],

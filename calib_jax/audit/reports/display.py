@@ -9,6 +9,7 @@ from tabulate import tabulate
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import listed, printable
 from calib_jax.audit import gates
+from calib_jax.audit.served import ANSWER_METRICS
 from calib_jax.metrics.definitions import AUDIT_METRICS, METRICS, RUN_METRICS
 from calib_jax.predictions.record import Predictions
 
@@ -188,17 +189,34 @@ def confusion_table(record: Json, class_names: Sequence[str]) -> Grid:
     return Grid(title, ["True class", *class_names], rows, is_matrix=True)
 
 
-def comparison_table(record: Json, level: float) -> Grid:
+def comparison_tables(record: Json, level: float) -> list[Grid]:
+    """What would be served comes first."""
+    header = ["", "A", "B", "A - B", f"{100 * level:g}% interval", "p"]
+
+    def row(name: str, test: Json) -> list[str]:
+        values = [METRICS[name].format(test[key]) for key in ("a", "b", "difference")]
+        p_text = _p_text(test["p_value"]) + ("*" if test["p_value"] <= 1 - level else " ")
+        return [METRICS[name].title, *values, _range(name, (test["low"], test["high"])), p_text]
+
+    stages = {
+        "The final answers": ("", ANSWER_METRICS),
+        "Calibrated probabilities": ("calibrated_", _TITLES),
+        "Raw probabilities": ("", _TITLES),
+    }
+    return [
+        Grid(title, header, rows, intervals=(4,))
+        for title, (prefix, names) in stages.items()
+        if (rows := [row(name, record[prefix + name]) for name in names if prefix + name in record])
+    ]
+
+
+def regressions_table(record: Json) -> Grid:
     rows = []
-    for prefix, stage in STAGES.items():
-        for name, title in _TITLES.items():
-            if comparison := record.get(prefix + name):
-                values = [METRICS[name].format(comparison[key]) for key in ("a", "b", "difference")]
-                interval = _range(name, (comparison["low"], comparison["high"]))
-                p_value = comparison["p_value"]
-                mark = "*" if p_value <= 1 - level else ""
-                rows.append([f"{stage} {title}", *values, interval, _p_text(p_value), mark])
-    return Grid("", ["", "A", "B", "A - B", f"{100 * level:g}% interval", "p", ""], rows, (4,))
+    for limit in record["limits"]:
+        metric = METRICS[(key := limit["metric"]).removeprefix("calibrated_")]
+        values = [metric.format(limit[model]) for model in "ab"]
+        rows.append([stage_title(key, record), *values, RESULTS[limit["passed"]]])
+    return Grid("", ["B must not be clearly worse in", "A", "B", ""], rows)
 
 
 def _range(name: str, ends: Sequence[float]) -> str:

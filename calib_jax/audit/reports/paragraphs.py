@@ -8,6 +8,8 @@ import numpy as np
 
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import listed, printable
+from calib_jax.audit import records
+from calib_jax.audit.calibration import Fit
 from calib_jax.audit.decisions import RATES
 from calib_jax.audit.findings import Findings
 from calib_jax.audit.reports import display
@@ -16,6 +18,11 @@ from calib_jax.calibrators import Calibrator
 from calib_jax.serving import guarantees
 
 Lines = list[str]  # a paragraph
+OUT_OF_FOLD = (
+    "Limits are judged on all the rows, each scored by a fit on other rows, over several rounds of "
+    "folds. Their values therefore don't depend on `seed`, and differ from the other results, "
+    "which are of one split."
+)
 _MAX_CLASSES_NAMED = 5
 
 
@@ -29,13 +36,17 @@ def as_text(findings: Findings, reword: Callable[[str], str] = str) -> str:
     ]
     if "calibrator" in record:
         verdict = f"With it, calibrated: {record['calibrated_verdict']}"
-        blocks.append([*calibrator(findings), verdict])
+        blocks.append([*calibrator(findings.fit), verdict])
     blocks += [[note] for note in record["notes"]]
     blocks += display.group_tables(record, raw.groups.column) if raw.groups else []
     blocks += [lines for _, lines in decisions(findings)]
     blocks += display.class_tables(record["per_class"]) if "per_class" in record else []
     blocks += [display.confusion_table(record, raw.class_names)] if "confusions" in record else []
-    blocks += [display.limits_table(record)] if "limits" in record else []
+    if "limits" in record:
+        blocks += [
+            display.limits_table(record),
+            *([[OUT_OF_FOLD]] if findings.request.split else []),
+        ]
     return joined(blocks, reword)
 
 
@@ -76,8 +87,8 @@ def what_was_scored(findings: Findings) -> Lines:
     return lines
 
 
-def calibrator(findings: Findings) -> Lines:
-    record, fit = findings.record, findings.fit
+def calibrator(fit: Fit) -> Lines:
+    record = records.of_calibrator(fit)
     line = f"Calibrator: {record['calibrator']}"
     line += f" {record['temperature']:.4g}" if "temperature" in record else ""
     if fit.fitted_on and record["calibrator"] != "none":
