@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from calib_jax._utils import checks, output_files
-from calib_jax._utils.origins import Origin
+from calib_jax._utils.provenance import Provenance
 from calib_jax._utils.text import warn
 from calib_jax.audit import comparison, inputs
 from calib_jax.audit.findings import Findings, audit
@@ -24,8 +24,8 @@ _OF_ONE_MODEL = ("group_column", "per_class", "fail_above", "fail_below")
 class Audit:
     """The result of `calib_jax.audit.evaluate`. Print it for the command's tables and verdict."""
 
-    def __init__(self, findings: Findings, origin: Origin):
-        self._findings, self._origin = findings, origin
+    def __init__(self, findings: Findings, provenance: Provenance):
+        self._findings, self._provenance = findings, provenance
 
     def __str__(self) -> str:
         return paragraphs.as_text(self._findings)
@@ -55,15 +55,15 @@ class Audit:
         """
         from calib_jax.audit.reports import audit_page  # Matplotlib is slow to import
 
-        page = audit_page.render(self._findings, self._origin)
+        page = audit_page.render(self._findings, self._provenance)
         output_files.write(output_files.Output(path, output_files.PAGE, page))
 
 
 class ModelComparison:
     """The result of `calib_jax.audit.compare`. Print it for the command's tables and verdict."""
 
-    def __init__(self, found: comparison.Comparison, origin: Origin):
-        self._found, self._origin = found, origin
+    def __init__(self, found: comparison.Comparison, provenance: Provenance):
+        self._found, self._provenance = found, provenance
 
     def __str__(self) -> str:
         return comparison_text.as_text(self._found)
@@ -88,7 +88,7 @@ class ModelComparison:
         """
         from calib_jax.audit.reports import comparison_page  # Matplotlib is slow to import
 
-        page = comparison_page.render(self._found, self._origin)
+        page = comparison_page.render(self._found, self._provenance)
         output_files.write(output_files.Output(path, output_files.PAGE, page))
 
 
@@ -117,7 +117,7 @@ def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Aud
     findings = audit(sources, held_out, request, reading, settings)
     warn(findings.record["warnings"])
     scored = {"predictions": predictions}
-    return Audit(findings, _origin("evaluate", scored, {"validation": validation, **options}))
+    return Audit(findings, _provenance("evaluate", scored, {"validation": validation, **options}))
 
 
 def compare(
@@ -163,7 +163,7 @@ def compare(
     found = comparison.compare(models, fail_if_worse, request, reading, settings)
     warn(found.record["warnings"])
     keywords = {**pairs, "fail_if_worse": fail_if_worse, **options}
-    return ModelComparison(found, _origin("compare", {"a": a, "b": b}, keywords))
+    return ModelComparison(found, _provenance("compare", {"a": a, "b": b}, keywords))
 
 
 def _parsed(
@@ -184,7 +184,7 @@ def _parsed(
     return from_options(Request, options), reading, from_options(Settings, options)
 
 
-def _origin(function: str, scored: dict[str, Any], options: dict[str, Any]) -> Origin:
+def _provenance(function: str, scored: dict[str, Any], options: dict[str, Any]) -> Provenance:
     """The inputs are hashed now, because they may have changed by the time of a report."""
 
     def shown(name: str, value: Any) -> str:
@@ -197,7 +197,7 @@ def _origin(function: str, scored: dict[str, Any], options: dict[str, Any]) -> O
     hashes = inputs.hashes(scored, options)
     arguments = [shown(name, value) for name, value in scored.items()]
     arguments += [f"{name}={shown(name, x)}" for name, x in options.items() if x is not None]
-    return Origin.now(f"calib_jax.audit.{function}({', '.join(arguments)})", hashes)
+    return Provenance.now(f"calib_jax.audit.{function}({', '.join(arguments)})", hashes)
 
 
 def from_options(kind: Any, options: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from calib_jax._utils.origins import hash_of_columns, hash_of_file
+from calib_jax._utils.provenance import hash_of_columns, hash_of_file
 from calib_jax.audit import priors
 from calib_jax.runs.files import RunFiles
 

@@ -11,7 +11,7 @@ from calib_jax.cli.console import Console
 from calib_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from calib_jax._utils.origins import Origin
+    from calib_jax._utils.provenance import Provenance
     from calib_jax.audit.request import Settings
     from calib_jax.predictions.readers.options import ReadOptions
 
@@ -137,11 +137,11 @@ def input_paths(flags: argparse.Namespace, scored: list[Path]) -> list[Path]:
     return [path for _, path in inputs.named({"scored": scored}, vars(flags))]
 
 
-def origin(flags: argparse.Namespace, scored: list[Path]) -> "Origin":
-    from calib_jax._utils.origins import Origin
+def provenance(flags: argparse.Namespace, scored: list[Path]) -> "Provenance":
+    from calib_jax._utils.provenance import Provenance
     from calib_jax.audit import inputs
 
-    return Origin.now(flags.command_line, inputs.hashes({"scored": scored}, vars(flags)))
+    return Provenance.now(flags.command_line, inputs.hashes({"scored": scored}, vars(flags)))
 
 
 def print_results(flags: argparse.Namespace, record: dict[str, Any], text: str) -> None:

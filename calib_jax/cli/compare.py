@@ -63,8 +63,8 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     if flags.report:
         from calib_jax.audit.reports import comparison_page
 
-        origin = audit_flags.origin(flags, [flags.a, flags.b])
-        page = comparison_page.render(comparison, origin, console.with_flags)
+        provenance = audit_flags.provenance(flags, [flags.a, flags.b])
+        page = comparison_page.render(comparison, provenance, console.with_flags)
         output_files.write(Output(flags.report, PAGE, page), inputs=inputs)
     record = comparison_text.results(comparison)
     warn(record["warnings"])

@@ -90,8 +90,8 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     if flags.report:
         from calib_jax.audit.reports import audit_page
 
-        origin = audit_flags.origin(flags, flags.files)
-        page = audit_page.render(findings, origin, console.with_flags)
+        provenance = audit_flags.provenance(flags, flags.files)
+        page = audit_page.render(findings, provenance, console.with_flags)
         outputs.append(Output(flags.report, PAGE, page))
     output_files.write(*outputs, inputs=inputs)
     warn(record["warnings"])

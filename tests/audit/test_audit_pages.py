@@ -13,7 +13,7 @@ import pytest
 from detectors import detector, save
 
 import calib_jax
-from calib_jax._utils.origins import hash_of_columns
+from calib_jax._utils.provenance import hash_of_columns
 from calib_jax.audit import gates
 from calib_jax.audit.reports import banners, plots
 from calib_jax.cli import main

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from calib_jax._utils.origins import Origin
 from calib_jax._utils.pages import render_page
+from calib_jax._utils.provenance import Provenance
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import listed
 from calib_jax.audit import by_class
@@ -24,7 +24,7 @@ _MAX_FAILURES_SHOWN = 10
 _NO_LIMITS = "No limit was set. For a pass or a fail, give `fail_above` or `fail_below`."
 
 
-def render(findings: Findings, origin: Origin, reword: Callable[[str], str] = str) -> bytes:
+def render(findings: Findings, provenance: Provenance, reword: Callable[[str], str] = str) -> bytes:
     """`reword` is applied to each sentence, and never to a table."""
     record, raw, level = findings.record, findings.raw, findings.settings.level
     classes, class_tables = list[Json](), []
@@ -46,7 +46,7 @@ def render(findings: Findings, origin: Origin, reword: Callable[[str], str] = st
         _plots(findings, classes),
         reword=reword,
         name=f"Audit of {PurePath(raw.name).name}",
-        origin=origin,
+        provenance=provenance,
         banner=banners.of_audit(record),
         limits=display.limits_table(record) if "limits" in record else None,
         limits_note=about_limits if "limits" in record else _NO_LIMITS,

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 
-from calib_jax._utils.origins import Origin
 from calib_jax._utils.pages import render_page
+from calib_jax._utils.provenance import Provenance
 from calib_jax.audit.comparison import Comparison
 from calib_jax.audit.reports import comparison_text, display, plots
 
 _NO_LIMITS = "No limit was set. For a pass or a fail, give `fail_if_worse`."
 
 
-def render(comparison: Comparison, origin: Origin, reword: Callable[[str], str] = str) -> bytes:
+def render(
+    comparison: Comparison, provenance: Provenance, reword: Callable[[str], str] = str
+) -> bytes:
     record, settings = comparison.record, comparison.settings
     stage = "calibrated" if comparison.outcome.fits[0].calibrator else "raw"
     served = dict(
@@ -25,7 +27,7 @@ def render(comparison: Comparison, origin: Origin, reword: Callable[[str], str] 
         "audit/reports/templates/comparison.html",
         draw(),
         name="Comparison of two models",
-        origin=origin,
+        provenance=provenance,
         banner=comparison_text.banner(comparison),
         limits=display.regressions_table(record) if "limits" in record else None,
         limits_note=" ".join(record["failures"]) if "limits" in record else _NO_LIMITS,

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from calib_jax import plots
-from calib_jax._utils.origins import Origin
 from calib_jax._utils.pages import new_figure, render_page
+from calib_jax._utils.provenance import Provenance
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import printable
 from calib_jax.data.run_data import RunData
@@ -57,7 +57,7 @@ def render(run: StoredRun, verdict: Verdict | None, data: RunData) -> bytes:
         figures,
         name=run.path.name,
         reword=str,
-        origin=Origin.now(
+        provenance=Provenance.now(
             shlex.join(["calib-jax", "evaluate", run.path.name]),
             {f"the {split} split": digest for split, digest in fingerprints.items()},
         ),

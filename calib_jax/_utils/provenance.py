@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     """When and how some results were computed. `hashes` has a digest for each input's name."""
 
     date: str
