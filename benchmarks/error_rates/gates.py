@@ -30,7 +30,7 @@ from calib_jax.predictions.record import Predictions
 _NAME = "gates"
 _OF_PROBABILITIES = ("nll", "brier", "accuracy", "ece")
 _NOISE, _MORE_NOISE = 0.5, 1.0  # on the logits of an equally good model, and of a worse one
-_NUM_SEEDS = 10
+_NUM_SEEDS = 6
 _WAYS = ("split", "validation", "validation, the same rule")
 
 
@@ -118,7 +118,7 @@ def failure_rates(title: str, way: str, noise: float, repeats: int, seed: int) -
 
 
 def flips(repeats: int, seed: int) -> Json:
-    """The share of files on which ten seeds disagree, with a limit at the median of all values."""
+    """The share of files on which six seeds disagree, with a limit at the median of all values."""
     rng, values = np.random.default_rng(seed), collections.defaultdict(list)
     for _ in range(repeats):
         rows = designs.sharpened(designs.independent(rng, 600, 3), 2)

@@ -117,7 +117,10 @@ def evaluate(predictions: Any, *, validation: Any = None, **options: Any) -> Aud
     findings = audit(sources, held_out, request, reading, settings)
     warn(findings.record["warnings"])
     scored = {"predictions": predictions}
-    return Audit(findings, _provenance("evaluate", scored, {"validation": validation, **options}))
+    return Audit(
+        findings,
+        provenance_of_call("audit.evaluate", scored, {"validation": validation, **options}),
+    )
 
 
 def compare(
@@ -163,7 +166,7 @@ def compare(
     found = comparison.compare(models, fail_if_worse, request, reading, settings)
     warn(found.record["warnings"])
     keywords = {**pairs, "fail_if_worse": fail_if_worse, **options}
-    return ModelComparison(found, _provenance("compare", {"a": a, "b": b}, keywords))
+    return ModelComparison(found, provenance_of_call("audit.compare", {"a": a, "b": b}, keywords))
 
 
 def _parsed(
@@ -172,19 +175,25 @@ def _parsed(
     known = [x.name for kind in (Request, ReadOptions, Settings) for x in dataclasses.fields(kind)]
     for name in options:
         checks.choice("option", name, [x for x in known if x not in ("has_labels", *excluded)])
+    request = options | ({"split": 0.5} if options.get("split") is True else {})
+    reading = read_options(options)
+    return from_options(Request, request), reading, from_options(Settings, options)
+
+
+def read_options(options: dict[str, Any]) -> ReadOptions:
+    """Names may be given as numbers, and one name in place of a list."""
     options = dict(options)
-    if options.get("split") is True:
-        options["split"] = 0.5
     for name in ("logit_columns", "prob_columns", "class_names"):
         if (value := options.get(name)) is not None:
             options[name] = [value] if isinstance(value, str) else list(map(str, value))
     if options.get("positive_class") is not None:
         options["positive_class"] = str(options["positive_class"])
-    reading = from_options(ReadOptions, options)
-    return from_options(Request, options), reading, from_options(Settings, options)
+    return from_options(ReadOptions, options)
 
 
-def _provenance(function: str, scored: dict[str, Any], options: dict[str, Any]) -> Provenance:
+def provenance_of_call(
+    function: str, scored: dict[str, Any], options: dict[str, Any]
+) -> Provenance:
     """The inputs are hashed now, because they may have changed by the time of a report."""
 
     def shown(name: str, value: Any) -> str:
@@ -197,7 +206,7 @@ def _provenance(function: str, scored: dict[str, Any], options: dict[str, Any]) 
     hashes = inputs.hashes(scored, options)
     arguments = [shown(name, value) for name, value in scored.items()]
     arguments += [f"{name}={shown(name, x)}" for name, x in options.items() if x is not None]
-    return Provenance.now(f"calib_jax.audit.{function}({', '.join(arguments)})", hashes)
+    return Provenance.now(f"calib_jax.{function}({', '.join(arguments)})", hashes)
 
 
 def from_options(kind: Any, options: dict[str, Any]) -> Any:

@@ -9,7 +9,14 @@ from calib_jax._utils.provenance import hash_of_columns, hash_of_file
 from calib_jax.audit import priors
 from calib_jax.runs.files import RunFiles
 
-_NAMING_INPUTS = ("validation", "labels", "validation_labels", "load_calibrator", "prior")
+_NAMING_INPUTS = (
+    "validation",
+    "labels",
+    "validation_labels",
+    "reference_labels",
+    "load_calibrator",
+    "prior",
+)
 
 
 def named(scored: Mapping[str, Any], options: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
