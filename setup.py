@@ -51,6 +51,7 @@ setup(
         "pylatexenc>=2.10",
         "requests>=2.32",
         "safetensors>=0.4",
+        "python-dateutil>=2.9",
         "scipy>=1.14",
         "tabulate>=0.9",
         "tensorboardX>=2.6",

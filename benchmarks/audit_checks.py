@@ -49,8 +49,8 @@ def costs() -> Iterator[list[str]]:
             path = Path(folder, "predictions.npz")
             np.savez(path, logits=1.5 * logits, labels=labels, site=rng.integers(20, size=size))
             del logits
-            plain, asked = _launch("evaluate", path), _launch("evaluate", path, *flags)
-        yield [f"{size:,} x {num_classes:,}", f"`{' '.join(flags)}`", *_compared(plain, asked)]
+            plain, asked = launch("evaluate", path), launch("evaluate", path, *flags)
+        yield [f"{size:,} x {num_classes:,}", f"`{' '.join(flags)}`", *compared(plain, asked)]
 
 
 def cost_of_apply(size: int = 1_000_000, rounds: int = 3) -> list[str]:
@@ -68,17 +68,17 @@ def cost_of_apply(size: int = 1_000_000, rounds: int = 3) -> list[str]:
         )
         measured = []
         for _ in range(rounds):
-            measured.append([_launch(*words) for words in commands])
+            measured.append([launch(*words) for words in commands])
             output.unlink()
-    return [f"{size:,} x 3", *_compared(*np.median(measured, axis=0))]
+    return [f"{size:,} x 3", *compared(*np.median(measured, axis=0))]
 
 
-def _compared(first: Sequence[float], second: Sequence[float]) -> list[str]:
+def compared(first: Sequence[float], second: Sequence[float]) -> list[str]:
     cells = [f"{seconds:.1f} s, {gigabytes:.2f} GB" for seconds, gigabytes in (first, second)]
     return [*cells, *(f"{x / y:.2f}" for x, y in zip(second, first, strict=True))]
 
 
-def _launch(*words: object) -> tuple[float, float]:
+def launch(*words: object) -> tuple[float, float]:
     """The command's seconds, and its peak memory in GB as Linux reports it."""
     # A child's peak starts at its parent's, so the command reports its own high-water mark.
     code = (

@@ -31,6 +31,7 @@ PUBLIC_MODULES = (
     "metrics",
     "mit",
     "models",
+    "monitor",
     "plots",
     "serving",
     "sklearn",
@@ -58,7 +59,15 @@ INTERNAL = {
     "TrainedModel.test_uncertainties",
     *(f"Examples.{x}" for x in ("chunks", "decoded", "nbytes", "numbered", "sample")),
 }
-MADE_FOR_YOU = ("Audit", "ModelComparison", "Predictor", "Streaming", "TopLabel", "TrainedModel")
+MADE_FOR_YOU = (
+    "Audit",
+    "ModelComparison",
+    "Monitoring",
+    "Predictor",
+    "Streaming",
+    "TopLabel",
+    "TrainedModel",
+)
 
 
 def exported(module: str) -> Iterator[tuple[str, Any]]:

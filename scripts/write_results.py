@@ -10,7 +10,9 @@ from calib_jax.studies import claims, formats, study_results, summary, tables
 
 PAGE = Path(__file__).parents[1] / "baselines/cifar/README.md"
 # <!-- FILE KIND -->, perhaps with `| baseline: A | rows: B; C | metrics: d | setting: E` in it
-_SECTION = re.compile(r"(<!-- (\w+) (means|gains|verdicts)([^\n]*) -->\n).*?(<!-- end -->)", re.DOTALL)
+_SECTION = re.compile(
+    r"(<!-- (\w+) (means|gains|verdicts)([^\n]*) -->\n).*?(<!-- end -->)", re.DOTALL
+)
 
 
 def rebuilt() -> str:

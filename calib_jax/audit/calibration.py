@@ -87,7 +87,9 @@ def fit(
     if request.prior is not None:
         probs = analysis.calibrated_probs(rows.calibrator, calibrator)
         source = np.average(probs, 0, rows.calibrator.weights)
-        result.prior = prior or priors.estimated(request.prior, scored, calibrator, source, options)
+        result.prior = prior or priors.estimated(
+            request.prior, scored, held_out.predictions, calibrator, source, options
+        )
         shift = PriorShift(tuple(source.tolist()), tuple(result.prior.frequencies.tolist()))
         calibrator = dataclasses.replace(calibrator, prior=shift)
     if isinstance(target, dict):

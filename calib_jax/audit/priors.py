@@ -15,12 +15,15 @@ from calib_jax.audit.request import number_or_percentage
 from calib_jax.calibrators import Calibrator
 from calib_jax.errors import InputError
 from calib_jax.metrics.arrays import ratio
+from calib_jax.metrics.statistics import drift
+from calib_jax.predictions import pairing
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.readers.unlabelled import read_unlabelled
 from calib_jax.predictions.record import Predictions
 from calib_jax.predictions.tables.spellings import name_key
 
 _OF_THE_SCORED_ROWS = ("estimate", "em")
+_TOLERATED_DRIFT = 0.03  # an imperfect calibrator biases the estimate, and leaves about this much
 _FORMS = (
     "Give a frequency for each class, as in 0.98,0.02 or ill=2%; or a file of unlabelled "
     "predictions; or the word estimate."
@@ -76,6 +79,7 @@ def given(value: Any, class_names: Sequence[str]) -> Prior | None:
 def estimated(
     value: Any,
     scored: Predictions,
+    held_out: Predictions,
     calibrator: Calibrator,
     source: np.ndarray,
     options: ReadOptions,
@@ -93,6 +97,7 @@ def estimated(
         scored.origin.require_same(rows.origin, rows.name)
     probs = analysis.calibrated_probs(rows, calibrator)
     estimate = label_shift.expectation_maximization(probs, source, rows.weights)
+    _require_only_a_new_prior(held_out, rows, calibrator, estimate.prior)
     return Prior(estimate.prior, rows.name, is_own, estimate.doubt)
 
 
@@ -127,6 +132,32 @@ def unrepresented(predictions: Predictions, frequencies: np.ndarray) -> list[str
         f"{predictions.name} has no rows of {names}, so its results leave out the "
         f"{frequencies[is_missing].sum():.2%} of the prior that belongs there."
     ]
+
+
+def _require_only_a_new_prior(
+    held_out: Predictions, rows: Predictions, calibrator: Calibrator, frequencies: np.ndarray
+) -> None:
+    """The held-out rows, weighted to the estimated frequencies, must look like the new rows."""
+    unseen = frequencies[held_out.frequencies() == 0].sum()
+    sides = pairing.rounded_alike(reweighted(held_out, frequencies), rows)
+    outputs = [
+        drift.Outputs.of_probs(analysis.calibrated_probs(x, calibrator), held_out.class_names)
+        for x in sides
+    ]
+    events = drift.Events.of_reference(outputs[0], held_out.class_names)
+    expected, found = (
+        drift.Rates.of_sample(events, output, side.sample.design)
+        for output, side in zip(outputs, sides, strict=True)
+    )
+    (distance,), (event,), (p_value,) = drift.compare(expected, found, _TOLERATED_DRIFT + unseen)
+    if p_value <= 0.05:
+        raise InputError(
+            f"`prior` can't be estimated from {rows.name}: a change of class frequencies alone "
+            f"doesn't explain its rows. At the best frequencies, {distance:.0%} of them still "
+            f"differ from {held_out.name}, most clearly in {events.subjects()[event]}. The inputs "
+            "themselves have probably changed, and a prior would then make the answers worse. "
+            "Look for the change with calib-jax monitor, and fit on labelled rows from after it."
+        )
 
 
 def _parsed(text: str) -> list[float] | dict[str, float]:

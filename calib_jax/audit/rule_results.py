@@ -47,7 +47,7 @@ def measure(scored: Predictions, fit: Fit, level: float) -> Json:
         is_broken = bool(record["accepted_error_interval"][0] > risk)
     if sets := calibrator.prediction_sets:
         record |= _about_sets(rows, answers, sets, level)
-        is_broken |= bool(record["set_coverage_interval"][1] < _least_coverage(sets, level))
+        is_broken |= bool(record["set_coverage_interval"][1] < least_coverage(sets, level))
     if rule.can_ask:
         record["guarantee_broken"] = is_broken
     if is_broken and fit.fitted_on:
@@ -107,7 +107,7 @@ def _about_sets(rows: Predictions, answers: Answers, sets: PredictionSets, level
     }
 
 
-def _least_coverage(sets: PredictionSets, level: float) -> float:
+def least_coverage(sets: PredictionSets, level: float) -> float:
     """Sets keep their rate on average over fits. One fit's has a beta distribution around it."""
     from scipy import special
 

@@ -5,7 +5,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from calib_jax.cli import apply, compare, evaluate, export, predict, report, sweep, table
+from calib_jax.cli import apply, compare, evaluate, export, monitor, predict, report, sweep, table
 from calib_jax.cli.console import Console
 
 __all__ = ["launch", "main"]
@@ -17,6 +17,7 @@ _COMMANDS = {
     "evaluate": evaluate,
     "compare": compare,
     "apply": apply,
+    "monitor": monitor,
     "sweep": sweep,
     "table": table,
     "report": report,

@@ -11,7 +11,7 @@ import numpy as np
 from calib_jax._utils.text import listed
 from calib_jax.calibrators import origin
 from calib_jax.errors import InputError
-from calib_jax.metrics.rounding import SUM_TOLERANCE
+from calib_jax.metrics.rounding import SUM_TOLERANCE, resolution
 from calib_jax.predictions.record import Predictions
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}(\.0+)?")
@@ -144,6 +144,24 @@ def ensemble(members: Sequence[Predictions]) -> Predictions:
         origin=origin.of_ensemble([member.origin for member in members]),
         reading=reading,
     )
+
+
+def rounded_alike(a: Predictions, b: Predictions) -> tuple[Predictions, Predictions]:
+    """If one file's probabilities were rounded, rounds the other's too, to keep them alike."""
+    steps = [0.0 if x.form == "logits" else resolution(x.values) for x in (a, b)]
+    if steps[0] == steps[1]:
+        return a, b
+    (coarse, fine), step = (a, b) if steps[0] > steps[1] else (b, a), max(steps)
+    values = fine.values if fine.form == "confidence" else fine.probs()
+    if coarse.values.dtype.itemsize <= 2:
+        values = values.astype(coarse.values.dtype)
+    else:
+        is_top = values == values.max(axis=-1, keepdims=True)  # no row may become all zeros
+        values = np.maximum(np.round(values / step), is_top) * step
+    fine = fine.replace(form=fine.form.replace("logits", "probs"), values=values)
+    if fine.form == "probs":  # a new tie goes to the first class, as in the other file
+        fine = fine.replace(predicted=values.argmax(axis=1))
+    return (coarse, fine) if coarse is a else (fine, coarse)
 
 
 def labels_differ(a: Predictions, b: Predictions) -> np.ndarray:

@@ -66,14 +66,17 @@ def decide(
             "input has only the top one."
         )
     step = max(1, _VALUES_AT_ONCE // (values.shape[1] if values.ndim == 2 else 1))
-    blocks = []
+    whole: dict[str, np.ndarray] = {}
     for start in range(0, max(len(values), 1), step):
         rows = slice(start, start + step)
         own_ids = None if ids is None else ids[rows]
         block = _decide_block(calibrator, form, values[rows], raw_predicted[rows], own_ids)
-        blocks.append(block if keep_probs else block._replace(probs=None))
-    fields = zip(*blocks, strict=True)
-    return Answers._make(None if parts[0] is None else np.concatenate(parts) for parts in fields)
+        for name, part in block._asdict().items():
+            if part is not None and (keep_probs or name != "probs"):
+                if not start:
+                    whole[name] = np.empty((len(values), *part.shape[1:]), part.dtype)
+                whole[name][rows] = part
+    return Answers(**whole)
 
 
 def is_top_label(calibrator: Calibrator) -> bool:

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -80,6 +82,20 @@ def test_the_walk_from_an_audit_to_apply(tmp_path, monkeypatch):
     assert [main(words) for words in commands("docs/before-a-release.md")] == [0, 0, 0]
     header = (tmp_path / "calibrated.csv").read_text().partition("\n")[0].split(",")
     assert {"id", "size", "decision", "prediction_set", "prob_malignant"} <= set(header)
+
+
+@pytest.mark.slow
+def test_the_walk_from_the_export_to_the_alarm(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    make_images, add_dates = examples("docs/monitoring.md")
+    _, train, export, alarm, with_labels = commands("docs/monitoring.md")
+    run(make_images)
+    assert (main(train), main(export)) == (0, 0)
+    served = subprocess.check_output([sys.executable, "served/serve.py", "camera"])
+    (tmp_path / "answers.csv").write_bytes(served)
+    run(add_dates)
+    assert (main(alarm), main(with_labels)) == (3, 0)
+    assert capsys.readouterr().out.count("has drifted since 2026-11-09") == 2
 
 
 def test_serving_a_rule(tmp_path, monkeypatch, capsys):

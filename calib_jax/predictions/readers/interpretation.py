@@ -34,6 +34,19 @@ _IS_RIGHT = {
 }
 
 
+def outcomes_of(column: Labels, meaning: str | None = None) -> np.ndarray:
+    """Reads a column of yes and no. By default, it says whether each prediction was right."""
+    answers = [_IS_RIGHT.get(name_key(text)) for text in column.spellings]
+    if None in answers:
+        advice = "" if meaning else " If this column holds the true classes, rename it to 'label'."
+        raise column.fault(
+            code := answers.index(None),
+            f"{column.spellings[code]!r:.80} doesn't say whether "
+            f"{meaning or 'the prediction was right'}, as 1 or 0 and true or false do.{advice}",
+        )
+    return np.array(answers)[column.codes]
+
+
 class Interpreter:
     """Reads one table, and collects remarks and warnings for the user along the way.
 
@@ -81,17 +94,7 @@ class Interpreter:
 
     def _from_outcomes(self) -> Predictions:
         """For rows that say whether the model was right, but not what the classes were."""
-        table, correct = self._table, self._true
-        answers = [_IS_RIGHT.get(name_key(text)) for text in correct.spellings]
-        if None in answers:
-            code = answers.index(None)
-            raise correct.fault(
-                code,
-                f"{correct.spellings[code]!r:.80} doesn't say whether the prediction was right, as "
-                "1 or 0 and true or false do. If this column holds the true classes, rename it to "
-                "'label'.",
-            )
-        is_right = np.array(answers)[correct.codes]
+        table, is_right = self._table, outcomes_of(self._true)
         confidence, indices = self._confidence()
         if confidence.shape != is_right.shape:
             raise InputError(f"{table.path} must have one confidence and one outcome in each row.")

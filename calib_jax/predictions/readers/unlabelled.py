@@ -19,11 +19,15 @@ from calib_jax.predictions.tables.spellings import name_key
 
 
 def read_unlabelled(
-    table: Table, options: ReadOptions, class_names: Sequence[str] | None, positive: int
+    table: Table,
+    options: ReadOptions,
+    class_names: Sequence[str] | None,
+    positive: int,
+    owner: str = "the calibrator",
 ) -> tuple[Predictions, list[int]]:
     """Returns the predictions, and the columns that hold their scores.
 
-    The classes come in the order of `class_names`, if those are known. Each row's predicted class
+    The classes come in the order of `class_names`, if `owner` has those. Each row's predicted class
     stands in for its label.
     """
     layout, warnings = layouts.of_table(table, options), list[str]()
@@ -38,8 +42,7 @@ def read_unlabelled(
         names = tuple(class_names or given or (by_class if len(by_class) > 1 else numbered(size)))
         if len(names) != size:
             raise InputError(
-                f"{table.path} has {size} classes, and the calibrator has {len(names)}: "
-                f"{listed(names)}."
+                f"{table.path} has {size} classes, and {owner} has {len(names)}: {listed(names)}."
             )
         if is_single:
             named = options.positive_class or next(iter(by_class)) or (given[1] if given else None)
@@ -47,7 +50,7 @@ def read_unlabelled(
                 values = values[:, ::-1]
         elif given or len(by_class) > 1:
             own = given if given and set(given) != set(by_class) else tuple(by_class)
-            order, names = _matched(table, own, names, warnings)
+            order, names = _matched(table, own, names, owner, warnings)
             values = values if order == sorted(order) else values[:, order]
         predicted = values.argmax(axis=1)
     else:
@@ -89,6 +92,8 @@ def _scores(table: Table, layout: layouts.Layout, options: ReadOptions) -> np.nd
     if is_one_probability and layout.prediction is not None and not options.prob_columns:
         if layout.confidence is not None:
             return None
+        if not label_columns.has_label(table, layout.prediction).all():
+            return values  # so it holds true labels, and no model's
         predicted = label_columns.read_labels(table, [layout.prediction])
         if len(predicted.spellings) > 2 or (
             values.min() >= 0.5 and not plausibility.splits_at_a_threshold(values, predicted.codes)
@@ -98,9 +103,9 @@ def _scores(table: Table, layout: layouts.Layout, options: ReadOptions) -> np.nd
 
 
 def _matched(
-    table: Table, own: tuple[str, ...], names: tuple[str, ...], warnings: list[str]
+    table: Table, own: tuple[str, ...], names: tuple[str, ...], owner: str, warnings: list[str]
 ) -> tuple[list[int], tuple[str, ...]]:
-    """For each of the calibrator's classes, the file's column; and what to call the classes."""
+    """For each of the owner's classes, the file's column; and what to call the classes."""
     for spellings in spellings_to_try(own):
         for key in (str, name_key, lambda name: name_key(name).strip()):
             place = {key(name): index for index, name in enumerate(spellings)}
@@ -108,11 +113,11 @@ def _matched(
                 return [place[key(name)] for name in names], names
     if numbered(len(own)) not in (own, names):
         raise InputError(
-            f"{table.path} and the calibrator have different classes: {listed(own)} against "
+            f"{table.path} and {owner} have different classes: {listed(own)} against "
             f"{listed(names)}."
         )
     warnings.append(
-        f"The classes of {table.path}, {listed(own)}, are taken to be the calibrator's in the same "
+        f"The classes of {table.path}, {listed(own)}, are taken to be {owner}'s in the same "
         f"order: {listed(names)}."
     )
     return list(range(len(own))), own if names == numbered(len(own)) else names

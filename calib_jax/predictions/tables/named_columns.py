@@ -192,7 +192,7 @@ class Table(Record):
             place = np.unravel_index(is_bad.argmax(), is_bad.shape)
             count = np.count_nonzero(is_bad.reshape(len(is_bad), -1).any(axis=1))
             more = f" ({count:,} rows are like it)" if count > 1 else ""
-            content = repr(str(self.values(index)[place])[:60])
+            content = repr(str(self.columns[index].values[place])[:60])
             where = self.where(int(place[0]), [index])
             raise InputError(f"{where}: {fault.format(content)}{more}.")
 

@@ -1,0 +1,1 @@
+"""The monitor's results in words and on a page."""
