@@ -22,6 +22,7 @@ from calib_jax.audit.calibration import Fit
 from calib_jax.audit.readers import Source
 from calib_jax.audit.reports import verdicts
 from calib_jax.audit.request import Request, Settings
+from calib_jax.audit.served import ANSWER_METRICS
 from calib_jax.errors import InputError
 from calib_jax.predictions.pairing import ensemble
 from calib_jax.predictions.readers import plausibility
@@ -100,8 +101,24 @@ def audit(
         if not any(gate.is_for_groups or "miscalibrated" in gate.key for gate in limits):
             for_limits = for_limits.replace(groups=None)  # they would take most of the time
         judged = out_of_fold.results(for_limits, keys, request, options, settings)
-        record |= gates.judge(limits, records.merged(record, judged))
+        record |= _judged_out_of_fold(limits, record, judged)
     return Findings(all_rows, raw, calibrated, fit, record, request, settings)
+
+
+def _judged_out_of_fold(limits: list[gates.Gate], own: Json, of_folds: Json) -> Json:
+    """`own` is the record of this one split, whose rule is the one that can be saved."""
+    values = records.merged(own, of_folds)
+    if own.get("guarantee_broken"):
+        values["guarantee_broken"] = True
+    record = gates.judge(limits, values)
+    of_answers = [gate for gate in limits if gate.key in ANSWER_METRICS]
+    if not record["failures"] and (missed := gates.judge(of_answers, own)["failures"]):
+        warning = (
+            "The limits are met over all the folds, but not by this split's own rule, which is the "
+            f"one that `save_calibrator` stores: {' '.join(missed[:3])} Fit on more rows."
+        )
+        record["warnings"] = [*own["warnings"], warning]
+    return record
 
 
 def _results(

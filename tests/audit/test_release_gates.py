@@ -169,6 +169,13 @@ def test_a_limit_covers_a_group_of_one_row_wherever_the_split_puts_it(few_rounds
     assert "over several rounds of folds" in str(found)
 
 
+def test_a_split_whose_own_rule_misses_a_limit_that_the_folds_meet_is_named(few_rounds):
+    options = {"split": True, "target_risk": 0.1, "seed": 0}
+    found = evaluate(TEST, fail_below="coverage=0.3", **options)
+    assert found.passed and found.results["coverage"] < 0.3
+    assert "not by this split's own rule" in found.results["warnings"][0]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["split", "validation"])
 def test_equally_good_models_seldom_fail_and_a_worse_one_does(way, jax):

@@ -79,7 +79,7 @@ def commands(page):
 def test_the_walk_from_an_audit_to_apply(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run(*examples("docs/before-a-release.md"))
-    assert [main(words) for words in commands("docs/before-a-release.md")] == [0, 0, 0]
+    assert [main(words) for words in commands("docs/before-a-release.md")] == [0, 0, 0, 0]
     header = (tmp_path / "calibrated.csv").read_text().partition("\n")[0].split(",")
     assert {"id", "size", "decision", "prediction_set", "prob_malignant"} <= set(header)
 

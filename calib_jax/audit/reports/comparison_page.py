@@ -34,6 +34,7 @@ def render(
         steps=list(comparison_text.findings(comparison)),
         warnings=record["warnings"],
         metrics=display.comparison_tables(record, settings.level),
+        has_rounds=bool(comparison.request.split),
         footnote=comparison_text.footnote(comparison),
         what_was_read=comparison_text.what_was_compared(comparison),
         reword=reword,

@@ -75,7 +75,7 @@ def banner(comparison: Comparison) -> Banner:
     else:
         meaning += "These are their raw scores. To calibrate each, give `validation` or `split`."
     if "limits" in record:
-        outcome = "bad" if "A" in winners else "good"
+        outcome = "bad" if "A" in winners or record["warnings"] else "good"
         return Banner(outcome, headline, meaning).with_limits(record["limits"])
     return Banner("good" if winners == better == {"B"} else "unclear", headline, meaning)
 
