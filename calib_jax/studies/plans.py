@@ -21,14 +21,14 @@ from calib_jax.evaluation.user_defined import load_metrics
 from calib_jax.experiment.configuration import override, spelled, with_earlier_defaults
 from calib_jax.metrics import definitions
 from calib_jax.runs import keys
-from calib_jax.studies import definition, derived_scores, half_samples
+from calib_jax.studies import definition, derived_scores
+from calib_jax.studies.claim_checks import require_decidable
 from calib_jax.studies.comparability import scoring_keys
-from calib_jax.studies.definition import Claim, Study
+from calib_jax.studies.definition import Study
 from calib_jax.studies.verdict_rule import MAX_SEEDS
 from calib_jax.training.run_writer import find_run
 
 PLAN_FILE, FAILURE_FILE = "study.json", "failure.txt"
-_MAX_MARGIN = 0.2  # of a fraction; a larger one was probably meant in points
 _RAW_KEYS = [keys.describe(metric.name) for metric in definitions.RUN_METRICS]
 # What every run has on each split, raw and calibrated.
 PLAIN_METRICS = list(
@@ -218,9 +218,13 @@ def _require_possible_metrics(study: Study, runs: Sequence[Run]) -> None:
             ]
             checks.choice("metric", name, [*PLAIN_METRICS, *others])
     described = {name: definitions.to_json(metric) for name, metric in user_metrics.items()}
+    evaluations = {
+        row: [run.config["evaluation"] for run in its_runs]
+        for row, its_runs in _runs_by_row(study, runs).items()
+    }
     for name, claim in study.claims.items():
         try:
-            _require_decidable(claim, keys.describe(claim.metric, described), study, runs)
+            require_decidable(claim, keys.describe(claim.metric, described), evaluations)
         except InputError as error:
             raise InputError(f"The claim {name!r}: {error}") from error
 
@@ -237,40 +241,14 @@ def _require_attacked_validation(run: Run, key: keys.ResultKey) -> None:
     checks.choice(f"metric for {run.variant} to select by", key.column.partition("/")[2], known)
 
 
-def _require_decidable(
-    claim: Claim, key: keys.ResultKey, study: Study, runs: Sequence[Run]
-) -> None:
-    """Refuses now a claim that could get no verdict once its runs have finished."""
-    if not half_samples.is_supported(key):
-        raise InputError(
-            f"{claim.metric} can't be computed from a run's saved predictions, so its noise is "
-            "unknown. Use a metric of the test split, of its corruptions or of an attack."
-        )
-    if key.metric.unit == "fraction" and claim.margin > _MAX_MARGIN:
-        raise InputError(
-            f"Its margin of {claim.margin:g} is {100 * claim.margin:g} points of {key.title}. "
-            f"Give it as a fraction, such as {claim.margin / 100:g}."
-        )
-    rows: dict[str, list[Run]] = collections.defaultdict(list)
+def _runs_by_row(study: Study, runs: Sequence[Run]) -> dict[str, list[Run]]:
+    """The trained runs behind each row of the table, by the name that a claim gives that row."""
+    rows = collections.defaultdict(list)
     for name, variant in study.variants.items():
         trained = variant.scaled or name
         for run in (run for run in runs if run.variant == trained):
             rows[name if study.variants[trained].select else title(name, run.swept)].append(run)
-    for side in ("variant", "baseline"):
-        checks.choice(side, getattr(claim, side), rows)
-    for run in rows[claim.variant] + rows[claim.baseline]:
-        if needed := _missing_evaluation(key, run.config["evaluation"]):
-            raise InputError(f"{claim.metric} needs {needed}, which {run.variant!r} doesn't set.")
-
-
-def _missing_evaluation(key: keys.ResultKey, evaluation: Json) -> str | None:
-    if key.corruption:
-        is_set = evaluation["corruptions"] or evaluation["corruptions_dir"]
-        if key.subset == "test" and evaluation["corruptions"] == "generated":
-            return "evaluation.corruptions=published"
-        return None if is_set else "evaluation.corruptions"
-    attacks = [f"test_pgd_{eps:g}" for eps in evaluation["attack_eps"]]
-    return None if key.subset in ("test", *attacks) else "that radius in evaluation.attack_eps"
+    return rows
 
 
 def _slug(name: str) -> str:

@@ -11,6 +11,7 @@ from calib_jax.metrics.definitions import AUDIT_METRICS, METRICS
 from calib_jax.metrics.statistics import significance
 from calib_jax.predictions.record import Predictions
 from calib_jax.runs.corruption_scores import sets_of, summarize
+from calib_jax.runs.scoring import calibrator_of
 from calib_jax.studies import derived_scores
 
 
@@ -35,6 +36,11 @@ def test_temperatures_for_several_subsets_are_those_of_each_alone():
     masks = np.random.default_rng(0).random((3, len(labels))) < 0.5
     expected = [calibrators.fit_temperature(logits[x], labels[x], objective="ece") for x in masks]
     assert lowest_ece(logits, labels, masks, 15) == expected and len(set(expected)) > 1
+
+
+def test_each_of_the_last_epochs_has_its_own_temperature():
+    results = {"temperature": 3.0, "temperature_last_epochs": [1.0, 2.0, 3.0]}
+    assert [calibrator_of(results, back).temperature for back in range(3)] == [3, 2, 1]
 
 
 def test_the_sets_behind_each_corrupted_result():
