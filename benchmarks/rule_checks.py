@@ -18,18 +18,19 @@ from calib_jax.metrics.rows import pick
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.record import Predictions, as_clusters
 
-RISK, COVERAGE, PREVALENCE = 0.08, 0.95, 0.15
+COVERAGE, PREVALENCE = 0.95, 0.15
 _PRIOR: dict[str, Any] = {"prior": [1 - PREVALENCE, PREVALENCE]}
 _SETS: dict[str, Any] = {"coverage": COVERAGE}
 _THRESHOLD: dict[str, Any] = {"decision_threshold": "sensitivity=0.9"}
 
 
 class Design(NamedTuple):
-    """`keywords` are `evaluate`'s, beside the target risk."""
+    """`keywords` are `evaluate`'s, beside `risk`, which is low enough to need a cut-off."""
 
     keywords: dict[str, Any]
     has_ties: bool = False
     has_clusters: bool = False
+    risk: float = 0.08
 
 
 DESIGNS = {
@@ -37,12 +38,12 @@ DESIGNS = {
     "Ties": Design({}, has_ties=True),
     "Ties, isotonic regression": Design({"calibrator": "isotonic"}, has_ties=True),
     "Clusters": Design({}, has_clusters=True),
-    "A prior": Design(_PRIOR),
-    "Sets": Design(_SETS),
+    "A prior": Design(_PRIOR, risk=0.04),
+    "Sets": Design(_SETS, risk=0.04),
     "A decision threshold": Design(_THRESHOLD),
-    "All together": Design(_PRIOR | _SETS | _THRESHOLD, True, True),
+    "All together": Design(_PRIOR | _SETS | _THRESHOLD, True, True, 0.04),
     "All together, with APS and auto": Design(
-        _PRIOR | _SETS | _THRESHOLD | {"set_score": "aps", "calibrator": "auto"}, True, True
+        _PRIOR | _SETS | _THRESHOLD | {"set_score": "aps", "calibrator": "auto"}, True, True, 0.04
     ),
 }
 
@@ -73,7 +74,7 @@ def draw(design: Design, size: int, prevalence: float, rng: np.random.Generator)
 
 
 def outcomes(design: Design, repeats: int, size: int, population_size: int) -> Iterator[Outcome]:
-    rng, request = np.random.default_rng(0), Request(target_risk=RISK, **design.keywords)
+    rng, request = np.random.default_rng(0), Request(target_risk=design.risk, **design.keywords)
     population = draw(design, population_size, PREVALENCE if request.prior else 0.5, rng)
     for seed in range(repeats):
         held_out = FittingData(draw(design, size, 0.5, rng))
@@ -93,9 +94,20 @@ def main() -> None:
         answered, error, coverage = np.array(
             [*outcomes(design, flags.repeats, flags.size, 10**5)]
         ).T
-        rates = (np.mean(error > RISK), np.mean(answered > 0), np.median(answered), coverage.mean())
-        rows.append([name, *("" if np.isnan(rate) else f"{rate:.1%}" for rate in rates)])
-    header = ["Design", "Over the risk", "Cut-off found", "Median answered", "Sets' coverage"]
+        rates = (
+            np.mean(error > design.risk),
+            np.mean(answered > 0),
+            np.median(answered),
+            coverage.mean(),
+        )
+        rows.append(
+            [
+                name,
+                f"{design.risk:.1%}",
+                *("" if np.isnan(rate) else f"{rate:.1%}" for rate in rates),
+            ]
+        )
+    header = ["Design", "Risk", "Over it", "Cut-off found", "Median answered", "Sets' coverage"]
     print(tabulate(rows, header, "github"))
 
 

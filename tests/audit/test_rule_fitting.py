@@ -202,6 +202,6 @@ def test_another_runs_rule_is_refused(audit, apply):
 
 def test_final_answers_keep_their_guarantee_with_everything_at_once():
     design = rule_checks.DESIGNS["All together"]
-    answered, error, coverage = np.array([*rule_checks.outcomes(design, 30, 3000, 10_000)]).T
-    assert np.sum(error > rule_checks.RISK) <= 4  # at a rate of 5%, five or more are rare
+    answered, error, coverage = np.array([*rule_checks.outcomes(design, 20, 6000, 20_000)]).T
+    assert np.sum(error > design.risk) <= 3  # at a rate of 5%, four or more are rare
     assert np.median(answered) > 0.3 and coverage.mean() >= rule_checks.COVERAGE
