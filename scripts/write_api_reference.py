@@ -87,10 +87,8 @@ def _members(kind: type) -> Iterator[tuple[str, Any]]:
     ours = [base for base in kind.__mro__ if base.__module__.startswith("calib_jax")]
     fields = {x.name for x in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
     for name in sorted({name for base in ours for name in vars(base)} - fields):
-        member, is_private = (
-            getattr(kind, name),
-            name.startswith("_") or f"{kind.__name__}.{name}" in INTERNAL,
-        )
+        member, own_names = getattr(kind, name), {f"{base.__name__}.{name}" for base in ours}
+        is_private = name.startswith("_") or own_names & INTERNAL
         is_added_by_scikit_learn = name.startswith("set_") and name.endswith("_request")
         if not (is_private or is_added_by_scikit_learn) and (
             inspect.isroutine(member) or isinstance(member, property)
