@@ -9,7 +9,7 @@ from calib_jax.predictions.tables.spellings import as_text
 # Files that apply and predict wrote before they named their calibrator are known by these.
 _ONLY_IN_OUTPUTS = ("askaperson predictionset inputpredlabel inputconfidence",)
 _START_OF_PREDICTS_OUTPUT = ["path", "class", "confidence"]
-_UNNAMED = "calib-jax apply or predict"
+_UNNAMED = "an earlier apply or predict (if not, add an empty column 'calibrated_by')"
 
 
 def origin_of(table: Table, form: str, options: ReadOptions) -> Origin:
