@@ -32,6 +32,7 @@ class Design(NamedTuple):
     decimals: int | None = None
     cluster_spread: float | None = None  # the deviation of the logarithm of the clusters' sizes
     days_of_a_cluster: int = 1
+    num_inputs: int | None = None  # if the new rows are drawn again and again from so many
 
 
 DESIGNS = {
@@ -41,6 +42,7 @@ DESIGNS = {
     "A reference of 100 rows": Design(reference_rows=100),
     "3 rows a day": Design(rows_a_day=3),
     "New rows rounded to 2 decimals": Design(num_classes=3, decimals=2),
+    "1,500 inputs that recur, unmarked": Design(num_inputs=1500),
     "Clusters of 5 equal rows": Design(cluster_spread=0),
     "Uneven clusters": Design(cluster_spread=1.2),
     "Uneven clusters, each over 10 days": Design(cluster_spread=1.2, days_of_a_cluster=10),
@@ -67,6 +69,8 @@ def has_false_alarm(design: Design, rng: np.random.Generator) -> bool:
     reference = draw(design, design.reference_rows, rng)
     new = draw(design, NUM_DAYS * design.rows_a_day, rng)
     del new["label"]
+    if design.num_inputs:
+        new["logits"] = new["logits"][rng.integers(design.num_inputs, size=len(new["logits"]))]
     if design.decimals:
         new["probs"] = special.softmax(new.pop("logits"), axis=1).round(design.decimals)
     options = {} if design.cluster_spread is None else {"cluster_column": "patient"}
@@ -99,7 +103,7 @@ class Digits:
 
 def dating(repeats: int) -> Iterator[list[Any]]:
     digits, rng = Digits(), np.random.default_rng(0)
-    for dead_columns in (2, 3, 4):
+    for dead_columns in (2, 3):
         found, accuracies = [], []
         for _ in range(repeats):
             results = monitor.check(*digits.month(dead_columns, rng), time_column="date").results

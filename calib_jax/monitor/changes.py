@@ -48,7 +48,10 @@ def find(
     own = Rates(totals / mass[:, None], mass**2 / own_squares)
     later_mass = _from_each_on(mass)
     later = Rates(_from_each_on(totals) / later_mass[:, None], later_mass**2 / later_squares)
-    tests = [drift.compare(reference, rates, tolerance) for rates in (own, later)]
+    # Beyond the reference's size, more rows add little power, and the repeated inputs of any long
+    # log would begin to raise false alarms.
+    capped = (x._replace(sizes=np.minimum(x.sizes, reference.sizes)) for x in (own, later))
+    tests = [drift.compare(reference, rates, tolerance) for rates in capped]
     p_values = np.minimum((2 * len(mass) - 1) * np.array([test.p_value for test in tests]), 1)
     is_clear, episodes, first = p_values[0] <= 1 - level, list[Episode](), 0
     while first < len(mass) and p_values[:, first:].min() <= 1 - level:
