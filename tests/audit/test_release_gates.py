@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from core_helpers import FIXTURES
 from detectors import detector, save
 from scipy import special, stats
 
@@ -83,6 +84,15 @@ def test_the_final_answers_are_those_that_the_saved_rules_serve(audit):
         values = [found[key][side] for side in "ab" for key in ("coverage", "accepted_error")]
         assert values == pytest.approx(expected) and 0 < expected[2] < expected[0] < 1
         assert [limit["passed"] for limit in found["limits"]] == [False, True]
+
+
+def test_two_runs_are_judged_by_the_rules_that_their_audits_show():
+    run, options = FIXTURES / "format_1/run", {"coverage": 0.5}
+    audited, compared = evaluate(run, **options).results, compare(run, run, **options).results
+    for key in ("calibrated_ece", "coverage", "set_coverage", "set_size"):
+        assert (compared[key]["a"], compared[key]["b"]) == pytest.approx([audited[key]] * 2)
+    beside_a_file = compare(run, run / "predictions/test.npz").results
+    assert "calibrated_ece" not in beside_a_file and "neither" in beside_a_file["warnings"][0]
 
 
 def test_a_metric_that_cannot_be_compared_fails():
