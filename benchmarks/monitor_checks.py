@@ -78,7 +78,7 @@ def has_false_alarm(design: Design, rng: np.random.Generator) -> bool:
 
 
 class Digits:
-    """scikit-learn's digits, with a sensor that can lose some of its columns of pixels."""
+    """scikit-learn's digits, with a sensor that can lose pixels, column by column from the left."""
 
     def __init__(self) -> None:
         images, labels = datasets.load_digits(return_X_y=True)
@@ -87,33 +87,34 @@ class Digits:
         self._model = linear_model.LogisticRegression(max_iter=500)
         self._model.fit(self._images[train], labels[train])
 
-    def month(self, dead_columns: int, rng: np.random.Generator) -> tuple[Columns, Columns]:
+    def month(self, dead_pixels: int, rng: np.random.Generator) -> tuple[Columns, Columns]:
         """The reference, and 150 labelled rows a day."""
         days = FIRST_DAY + np.arange(NUM_DAYS).repeat(150)
         is_faulty = days >= FIRST_DAY + DAY_OF_THE_FAULT - 1
-        new = self._rows(is_faulty, dead_columns, rng) | {"date": days, "id": np.arange(len(days))}
+        new = self._rows(is_faulty, dead_pixels, rng) | {"date": days, "id": np.arange(len(days))}
         return self._rows(np.zeros(600, bool), 0, rng), new
 
-    def _rows(self, is_faulty: np.ndarray, dead_columns: int, rng: np.random.Generator) -> Columns:
+    def _rows(self, is_faulty: np.ndarray, dead_pixels: int, rng: np.random.Generator) -> Columns:
         rows = rng.choice(self._rest, len(is_faulty))
         images = self._images[rows] + 0.05 * rng.normal(size=(len(rows), 64))
-        images.reshape(-1, 8, 8)[is_faulty, :, :dead_columns] = 0
+        is_dead = np.arange(64).reshape(8, 8).T.ravel() < dead_pixels
+        images[np.ix_(is_faulty, is_dead)] = 0
         return {"logits": self._model.decision_function(images), "label": self._labels[rows]}
 
 
 def dating(repeats: int) -> Iterator[list[Any]]:
     digits, rng = Digits(), np.random.default_rng(0)
-    for dead_columns in (2, 3):
+    for dead_pixels in (16, 19, 22):
         found, accuracies = [], []
         for _ in range(repeats):
-            results = monitor.check(*digits.month(dead_columns, rng), time_column="date").results
+            results = monitor.check(*digits.month(dead_pixels, rng), time_column="date").results
             found.append(results["drift_since"])
             accuracies.append([results["periods"][day]["accuracy"] for day in (0, -1)])
         is_found = np.array([day is not None for day in found])
         errors = np.array(found, "datetime64[D]")[is_found] - (FIRST_DAY + DAY_OF_THE_FAULT - 1)
         rates = (is_found.mean(), np.sum(abs(errors.astype(int)) <= 1) / repeats)
         change = "{:.0%} to {:.0%}".format(*np.mean(accuracies, axis=0))
-        yield [dead_columns, change, *(f"{rate:.1%}" for rate in rates)]
+        yield [dead_pixels, change, *(f"{rate:.1%}" for rate in rates)]
 
 
 def estimates(run: Path) -> list[list[str]]:
@@ -167,7 +168,7 @@ def main() -> None:
         rng, repeats = np.random.default_rng(0), range(flags.repeats)
         rates = {x: np.mean([has_false_alarm(y, rng) for _ in repeats]) for x, y in DESIGNS.items()}
         show(([x, f"{rate:.1%}"] for x, rate in rates.items()), "Unchanged month", "Any alarm")
-        show(dating(flags.repeats), "Dead columns", "Accuracy", "Found", "Dated to within a day")
+        show(dating(flags.repeats), "Dead pixels", "Accuracy", "Found", "Dated to within a day")
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def run(audit, capsys):
 
 @pytest.fixture(scope="module")
 def digits():
-    return monitor_checks.Digits().month(3, np.random.default_rng(0))
+    return monitor_checks.Digits().month(22, np.random.default_rng(0))
 
 
 def test_a_dead_sensor_is_dated_and_lowers_the_estimate(digits, run):
