@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CORE_TESTS := $(addprefix tests/, _utils metrics calibrators serving predictions runs audit monitor \
-	test_conformal.py test_label_shift.py test_sklearn.py)
+	test_conformal.py test_label_shift.py test_sklearn.py test_unfamiliar.py)
 
 .PHONY: quickstart test test-core test-slow test-lowest lint benchmark accelerator-report check-methods install constraints
 

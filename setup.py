@@ -73,6 +73,7 @@ setup(
             "mapie",
             "numba",  # probmetrics imports it
             "probmetrics",
+            "pytorch-ood",
             "scikit-learn",
             "torch",
             "torchmetrics",

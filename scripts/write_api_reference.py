@@ -37,6 +37,7 @@ PUBLIC_MODULES = (
     "sklearn",
     "studies",
     "training",
+    "unfamiliar",
 )
 MODULES = [
     "calib_jax",
@@ -53,8 +54,9 @@ INTERNAL = {
     "PredictionSets.is_random",
     "PredictionSets.largest_sets",
     *(f"Rule.{x}" for x in ("can_ask", "columns", "cutoff", "name")),
-    *(f"Predictor.{x}" for x in ("calibrated", "rule_columns", "with_rule")),
+    *(f"Predictor.{x}" for x in ("calibrated", "detector", "rule_columns", "with_rule")),
     *(f"{x}Cutoff.{y}" for x in ("", "Answer") for y in ("accepts_nothing", "threshold")),
+    "TrainedModel.run_detector",
     "TrainedModel.save_logits",
     "TrainedModel.test_uncertainties",
     *(f"Examples.{x}" for x in ("chunks", "decoded", "nbytes", "numbered", "sample")),

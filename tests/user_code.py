@@ -149,3 +149,21 @@ def negated():
 
 def print_epoch(record):
     print(f"Epoch {record['epoch']} was reported.")
+
+
+class Pixels(nn.Module):
+    """Its features are the pixels, at half the size."""
+
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(self.num_classes)(nn.avg_pool(x, (2, 2), (2, 2)).reshape(x.shape[0], -1))
+
+
+def darkness(logits, features):
+    return -features.mean(axis=1)
+
+
+def one_number(logits, features):
+    return logits.mean()

@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # calib_jax.serving imports this module, and needs NumPy alon
 _OWNED_NAMES = {
     "run": (
         *("config.json", "results.json", "report.html", "metrics.jsonl", "history.json"),
-        *("checkpoints", "predictions", "summaries"),
+        *("checkpoints", "predictions", "summaries", "unfamiliar.npz"),
     ),
     "study": ("study.json", "report.html"),
 }

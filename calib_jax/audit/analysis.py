@@ -19,7 +19,13 @@ from calib_jax.metrics.statistics.assessment import Assessment, assess
 from calib_jax.metrics.statistics.dependence import heaviest_class
 from calib_jax.metrics.statistics.sample import Sample
 from calib_jax.predictions.record import Predictions
-from calib_jax.serving.answers import Answers, decide, is_top_label, keeps_the_class
+from calib_jax.serving.answers import (
+    Answers,
+    decide,
+    is_top_label,
+    keeps_the_class,
+    with_unfamiliar,
+)
 
 _VALUES_AT_ONCE = 2**21
 _CURVES = ("histogram", "beta", "isotonic")
@@ -169,4 +175,5 @@ def calibrated_probs(predictions: Predictions, calibrator: Calibrator) -> np.nda
 def answers(predictions: Predictions, calibrator: Calibrator) -> Answers:
     """The rule's answers. The predictions must be in the calibrator's order of classes."""
     form, values = predictions.form, predictions.values
-    return decide(calibrator, form, values, predictions.predicted, predictions.row_ids)
+    decided = decide(calibrator, form, values, predictions.predicted, predictions.row_ids)
+    return with_unfamiliar(decided, calibrator, predictions.familiarity)

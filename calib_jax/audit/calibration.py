@@ -95,7 +95,9 @@ def fit(
     if isinstance(target, dict):
         result.record["decision_target"] = target
         target = _decision_threshold(rows.threshold, calibrator, target)
-    calibrator = dataclasses.replace(calibrator, decision_threshold=target)
+    calibrator = with_unfamiliar_rate(
+        dataclasses.replace(calibrator, decision_threshold=target), request
+    )
     if rows.sets:
         calibrator = guarantees.with_sets(calibrator, rows.sets, request, settings.seed)
     if rows.cutoff:
@@ -115,7 +117,13 @@ def load(request: Request, predictions: Predictions) -> Calibrator:
     calibrator = serving.load(request.load_calibrator).calibrator
     calibrator.origin.require_same(predictions.origin, predictions.name)
     analysis.in_calibrators_order(predictions, calibrator)  # this refuses other classes
-    return calibrator
+    return with_unfamiliar_rate(calibrator, request)
+
+
+def with_unfamiliar_rate(calibrator: Calibrator, request: Request) -> Calibrator:
+    if request.unfamiliar_rate is None:
+        return calibrator
+    return dataclasses.replace(calibrator, unfamiliar_rate=request.unfamiliar_rate)
 
 
 def refuse_fitting(request: Request, *others: str) -> None:

@@ -83,8 +83,16 @@ def with_cutoff(
     _require_the_priors_classes(rows, calibrator, "`target_risk`", target_risk)
     rows = independent_rows(priors.as_deployed(rows, calibrator), settings.seed)
     answers, is_raw = analysis.answers(rows, calibrator), cutoff_covers_the_answers(calibrator)
-    scores = (answers.raw_confidence if is_raw else answers.answer_probability)[answers.accepted]
-    is_right, threshold = (answers.answer == rows.labels)[answers.accepted], 1.0
+    is_right, counts, threshold = answers.answer == rows.labels, answers.accepted, 1.0
+    if answers.unfamiliar is not None:
+        # An unfamiliar row counts only if it is wrong. The bound then holds whether or not such
+        # rows are withheld, so it also covers the scores alone, from which nothing is flagged.
+        unflagged = analysis.answers(rows.replace(familiarity=None), calibrator)
+        counts = unflagged.accepted & ~(answers.unfamiliar & is_right)
+        rate = calibrator.unfamiliar_rate
+        calibrator = dataclasses.replace(calibrator, cutoff_unfamiliar_rate=rate)
+    scores = (answers.raw_confidence if is_raw else answers.answer_probability)[counts]
+    is_right = is_right[counts]
     guarantee = {"target_risk": target_risk, "level": settings.level}
     if len(scores) and (found := calibrators.fit_cutoff(scores, is_right, **guarantee)):
         threshold = found.threshold

@@ -142,6 +142,8 @@ def of_run(
     run: StoredRun, split: str, options: ReadOptions, *, are_optional: bool = False
 ) -> Predictions:
     predictions = run.read_predictions(split).replace(origin=origin_of(run))
+    if stored := run.read_detector():
+        predictions = predictions.replace(familiarity=stored[1].get(split))
     columns = {"id": predictions.ids, **predictions.columns}
     table = table_of(columns, predictions.name, options.limit_factor)
     if len(predictions.class_names) == 2:

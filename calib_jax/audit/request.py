@@ -47,6 +47,7 @@ class Request(Record):
     coverage: float | None = None
     per_class_coverage: bool | float = False
     set_score: str | None = None
+    unfamiliar_rate: float | None = None
     prior: Any = None
     decision_threshold: str | float | None = None
     per_class: bool = False
@@ -62,6 +63,8 @@ class Request(Record):
         for name, rate in rates.items():
             if rate is not None:
                 checks.number(f"`{name}`", rate, above=0, below=1)
+        if self.unfamiliar_rate is not None:
+            checks.number("`unfamiliar_rate`", self.unfamiliar_rate, at_least=0, below=1)
         for name, choices in (
             ("calibrator", (*FITS, "auto")),
             ("objective", OBJECTIVES),

@@ -72,6 +72,8 @@ def _results(
             "accepted_error": error.estimate,
             "accepted_error_interval": [error.low, error.high],
         }
+        if answers.unfamiliar is not None:
+            record["unfamiliar"] = float(np.average(answers.unfamiliar[rows], weights=part.weights))
     if cutoff := rule.cutoff:
         record |= {
             "cutoff": None if cutoff.accepts_nothing else cutoff.threshold,

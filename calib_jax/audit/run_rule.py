@@ -32,4 +32,8 @@ def rule_of_run(run: StoredRun, request: Request, settings: Settings) -> Rule:
     fit = calibration.fit(scored, held_out, request, options, settings)
     if has_test:
         rule_results.measure(fit.as_deployed(scored), fit, settings.level)
-    return fit.rule if fit.calibrator else Rule(Identity(class_names=names))
+    return (
+        fit.rule
+        if fit.calibrator
+        else Rule(calibration.with_unfamiliar_rate(Identity(class_names=names), request))
+    )

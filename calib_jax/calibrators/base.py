@@ -18,6 +18,7 @@ from calib_jax.metrics.arrays import Array, is_traced, namespace, widen
 from calib_jax.metrics.outcomes import counts_of, from_confidence
 from calib_jax.metrics.rounding import look_like_probabilities
 from calib_jax.metrics.rows import as_floats, only_labels, read
+from calib_jax.unfamiliar import DEFAULT_RATE
 
 _MAX_NESTING = 3  # the deepest field is a list of isotonic curves, each a pair of lists
 _RECORDS = {
@@ -42,6 +43,8 @@ class Calibrator:
       decision_threshold: with two classes, an optional calibrated probability from which a row is
         called positive.
       positive_class: with two classes, the column of the positive one.
+      unfamiliar_rate: a row is unfamiliar if the p-value of its features is at most this.
+      cutoff_unfamiliar_rate: the highest such rate that the cut-off's guarantee allows for.
       fitted_rows_digest: hashes by which an audit recognises the rows that it was fitted on.
       origin: what produced the scores that it was fitted on, as far as that is known.
       guarantee_broken: whether the audit that fitted it found its cut-off or sets to fail.
@@ -55,6 +58,8 @@ class Calibrator:
     prediction_sets: PredictionSets | None = None
     decision_threshold: float | None = None
     positive_class: int = 1
+    unfamiliar_rate: float = DEFAULT_RATE
+    cutoff_unfamiliar_rate: float = 0.0
     fitted_rows_digest: str | None = dataclasses.field(default=None, repr=False, compare=False)
     origin: Origin = dataclasses.field(default=Origin(), repr=False, compare=False)
     guarantee_broken: bool = False
@@ -151,6 +156,8 @@ def from_json(content: bytes, path: str | os.PathLike) -> Calibrator:
         checks.integer("positive_class", calibrator.positive_class, at_least=0, at_most=1)
         if (threshold := calibrator.decision_threshold) is not None:
             checks.number("decision_threshold", threshold, at_least=0, at_most=1)
+        for name in ("unfamiliar_rate", "cutoff_unfamiliar_rate"):
+            checks.number(name, getattr(calibrator, name), at_least=0, below=1)
         checks.boolean("guarantee_broken", calibrator.guarantee_broken)
         return calibrator
     except (TypeError, ValueError, OverflowError) as error:

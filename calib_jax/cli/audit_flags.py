@@ -80,6 +80,7 @@ def configure_fitting(parser: argparse._ActionsContainer) -> None:
     add("--top_label", action="store_true", help="Fit one curve, to the top probability alone.")
     add("--target_risk", type=float, metavar="RISK", help="Find a cut-off with at most this error.")
     configure_sets(parser)
+    configure_unfamiliar_rate(parser)
     add(
         "--prior",
         metavar="PRIOR",
@@ -156,6 +157,16 @@ def exit_status(record: dict[str, Any], console: Console) -> int:
     for failure in record.get("failures", ()):
         console.show(f"failed: {failure}", is_error=True)
     return _LIMIT_FAILED if record.get("failures") else 0
+
+
+def configure_unfamiliar_rate(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--unfamiliar_rate",
+        type=float,
+        metavar="RATE",
+        help="Flag the images that are unlike a run's training images, so that at most this "
+        "fraction of familiar ones is flagged (default: 0.05; 0 turns it off).",
+    )
 
 
 def configure_sets(parser: argparse._ActionsContainer) -> None:

@@ -14,6 +14,7 @@ _OPTIONS = (
     "coverage",
     "per_class_coverage",
     "set_score",
+    "unfamiliar_rate",
 )
 
 

@@ -66,6 +66,7 @@ def configure_rule(parser: argparse.ArgumentParser) -> None:
         help="Set the confidence level of the --target_risk guarantee (default: 0.95).",
     )
     audit_flags.configure_sets(parser)
+    audit_flags.configure_unfamiliar_rate(parser)
 
 
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
@@ -86,7 +87,7 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     predictor = load(flags.run_dir, max_image_pixels=flags.max_image_pixels)
     predictor = with_audited_rule(predictor, stored, request, settings)
     result = classify(stored, predictor, flags.images, skip_unreadable=flags.skip_unreadable)
-    for sentence in (_about_calibration(predictor), *predictor.rule.guarantees()):
+    for sentence in (_about_calibration(predictor), *predictor.guarantees()):
         notify(sentence)
     print(as_csv(*result) if flags.format == "csv" else as_table(result, predictor.rule), end="")
 

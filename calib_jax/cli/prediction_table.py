@@ -22,6 +22,8 @@ def as_table(predictions: ImagePredictions, rule: Rule) -> str:
         columns.append(("", "right", _percentages(others.max(axis=1))))
     if "prediction_set" in answers:
         columns.append(("Prediction set", "left", list(map(listed, answers["prediction_set"]))))
+    if "unfamiliar" in answers and not rule.can_ask:
+        columns.append(("", "left", ["unfamiliar" if x else "" for x in answers["unfamiliar"]]))
     if rule.can_ask or "decision" in answers:
         pairs = zip(answers["answer"], answers["reason"], strict=True)
         actions = [f"ask a person: {reason}" if reason else answer for answer, reason in pairs]

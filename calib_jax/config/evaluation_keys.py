@@ -39,6 +39,8 @@ class EvaluationConfig(Section):
     ood: tuple[str, ...] = key((), fields.list_of(fields.text))
     ood_dir: str | None = key(None, NAME)
     ood_size: int | None = key(None, fields.optional(COUNT))
+    ood_neighbors: int = key(1, COUNT)
+    ood_scores: tuple[str, ...] = key((), fields.list_of(user_modules.require_reference))
 
     corruptions: str | bool | None = key(None, _corruption_kind)
     corruptions_dir: str | None = key(None, NAME)
@@ -63,4 +65,8 @@ class EvaluationConfig(Section):
 
     def references(self) -> list[str]:
         """Every `module:function` that scoring calls."""
-        return [*self.metrics, *(name_and_arguments(entry)[0] for entry in self.custom)]
+        return [
+            *self.metrics,
+            *self.ood_scores,
+            *(name_and_arguments(entry)[0] for entry in self.custom),
+        ]

@@ -11,6 +11,7 @@ from calib_jax._jax import multihost
 from calib_jax.data import Examples
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
+from calib_jax.evaluation import familiarity
 from calib_jax.evaluation.given_images import checked_pixels
 from calib_jax.evaluation.held_out import HeldOut
 from calib_jax.metrics.definitions import Metric
@@ -93,6 +94,11 @@ class TrainedModel:
         """The classifier's `uncertainties` for each test example, computed once."""
         test = required_split(self.held_out.data, "test", "This evaluation")
         return self.held_out.uncertainties(self.variables, test)
+
+    @functools.cached_property
+    def run_detector(self) -> familiarity.RunDetector | None:
+        """The detector of unfamiliar inputs, fitted once."""
+        return familiarity.fit(self.held_out, self.variables)
 
     def save_logits(
         self, name: str, logits: np.ndarray, examples: Examples, fingerprint: str = ""

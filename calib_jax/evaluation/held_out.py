@@ -1,6 +1,8 @@
 """Runs a classifier over the splits that a run never trains on, and over any other examples."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,12 +16,14 @@ from calib_jax.data.sources import EvaluationSource
 from calib_jax.evaluation.passes import Pass
 from calib_jax.models import Classifier
 from calib_jax.models.family import is_plain
+from calib_jax.models.features import bounded, bounded_features
 from calib_jax.models.forward_pass import Variables
 from calib_jax.predictions.record import Predictions, as_clusters
 from calib_jax.runs.files import HELD_OUT_SPLITS
 from calib_jax.types import Batch
 
 ComputeLogits = Callable[[Variables, Iterable[Batch]], np.ndarray]
+_BATCHES_IN_A_CHUNK = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +52,8 @@ class HeldOut:
         self.stop = StopRequest()
         self._plain_logits = Pass(classifier.logits, data.mesh)
         self._uncertainties = Pass(classifier.uncertainties, data.mesh)
+        self._features = Pass(functools.partial(bounded_features, classifier), data.mesh)
+        self.frozen_features: dict[str, np.ndarray] = {}  # by split; a probe has them already
         self.sources = {
             name: self._source(data.splits[name]) for name in HELD_OUT_SPLITS if name in data.splits
         }
@@ -90,6 +96,20 @@ class HeldOut:
         if self.classifier.num_samples == 1 and is_plain(self.classifier.model):
             return {}  # without reading the examples
         return self._uncertainties(variables, self._grouped(self._source(examples)))
+
+    def features(self, variables: Variables, examples: Examples) -> Iterator[np.ndarray]:
+        """In chunks, so that those of a large split are never all in memory."""
+        for name, features in self.frozen_features.items():
+            if examples is self.data.splits[name]:
+                yield np.asarray(bounded(features))  # type: ignore[arg-type]
+                return
+        batches = self.batches(examples)
+        for first in batches:
+            others = itertools.islice(batches, _BATCHES_IN_A_CHUNK - 1)
+            yield self._features(variables, itertools.chain([first], others))
+
+    def all_features(self, variables: Variables, examples: Examples) -> np.ndarray:
+        return np.concatenate(list(self.features(variables, examples)))
 
     def as_predictions(
         self, name: str, logits: np.ndarray, examples: Examples, fingerprint: str

@@ -1,14 +1,19 @@
 """Out-of-distribution detection, under `ood/NAME/`. The other distribution is the positive."""
 
+import copy
 import functools
 import re
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from scipy import special
 
+from calib_jax import unfamiliar
 from calib_jax._jax import multihost
 from calib_jax._utils import storage
 from calib_jax._utils.storage import Json
+from calib_jax.config import user_modules
 from calib_jax.config.evaluation_keys import EvaluationConfig
 from calib_jax.data import Examples
 from calib_jax.data.external import preprocess_external
@@ -17,14 +22,18 @@ from calib_jax.data.run_data import RunData
 from calib_jax.data.splits import stratified_sample
 from calib_jax.errors import InputError
 from calib_jax.evaluation.contract import Evaluation, TrainedModel, required_split
+from calib_jax.evaluation.familiarity import training_features
+from calib_jax.metrics.definitions import OOD_SCORES
 from calib_jax.metrics.ranking import log_odds
 
 _WIDE_MARGIN = 40.0
+UserScores = Mapping[str, Callable[[np.ndarray, np.ndarray | None], np.ndarray]]
 
 
 def plan(keys: EvaluationConfig, data: RunData, data_name: str | None) -> list[Evaluation]:
     is_custom = data_name == "custom"  # its folder holds nothing but classes
     folder, evaluations = keys.ood_dir or (None if is_custom else data.data_dir), {}
+    own_scores = _load_scores(keys.ood_scores)
     for source in keys.ood:
         required_split(data, "test", "evaluation.ood")
         name = re.sub(r"[^\w.-]+", "_", storage.absolute(source).name.removesuffix(".npz"))
@@ -37,21 +46,62 @@ def plan(keys: EvaluationConfig, data: RunData, data_name: str | None) -> list[E
         multihost.require_same_everywhere({name: identity}, "evaluation.ood")
         evaluations[name] = Evaluation(
             name=f"ood/{name}",
-            run=functools.partial(_score, name, examples),
-            settings=keys.pick("ood_size", "ood_dir") | identity,
+            run=functools.partial(_score, name, examples, keys.ood_neighbors, own_scores),
+            settings=keys.pick("ood_size", "ood_dir", "ood_neighbors", "ood_scores") | identity,
             uses_calibration=False,
         )
     return list(evaluations.values())
 
 
-def _score(name: str, examples: Examples, trained: TrainedModel) -> Json:
+def _load_scores(references: tuple[str, ...]) -> UserScores:
+    scores = {}
+    for reference in references:
+        name = reference.replace(":", ".").rpartition(".")[2]
+        if name in (*OOD_SCORES, *scores):
+            raise InputError(
+                f"evaluation.ood_scores: the name of {reference!r} is taken. Rename the function."
+            )
+        scores[name] = user_modules.resolve_function("evaluation.ood_scores", reference)
+    return scores
+
+
+def _score(
+    name: str, examples: Examples, k: int, own_scores: UserScores, trained: TrainedModel
+) -> Json:
     multihost.say(f"Telling the test set from {len(examples):,} images of {name}")
     logits = trained.logits(examples)
     trained.save_logits(f"ood/{name}", logits, examples)
     scores = detection_scores(trained.predictions["test"].logits, logits)
     uncertainties = trained.held_out.uncertainties(trained.variables, examples)
     scores |= _detection_by(trained.test_uncertainties, uncertainties)
+    both, features = np.concatenate([trained.predictions["test"].logits, logits]), None
+    further = {}
+    if fitted := trained.run_detector:
+        held_out, variables = trained.held_out, trained.variables
+        features = np.concatenate(
+            [fitted.features["test"], held_out.all_features(variables, examples)]
+        )
+        training = (chunk for chunk, _ in training_features(held_out, variables))
+        further["mahalanobis"] = fitted.detector.scores(features)
+        further["knn"] = unfamiliar.knn_scores(features, training, k=k)
+    for score, function in own_scores.items():
+        further[score] = _checked(score, function(both.copy(), copy.copy(features)), len(both))
+    own, other = (
+        {x: values[rows] for x, values in further.items()}
+        for rows in (slice(-len(logits)), slice(-len(logits), None))
+    )
+    scores |= _detection_by(own, other)
     return {"positive_class": "out_of_distribution", "num_examples": len(examples), **scores}
+
+
+def _checked(name: str, returned: Any, size: int) -> np.ndarray:
+    values = np.asarray(returned)
+    if values.shape != (size,) or values.dtype.kind not in "biuf" or np.isnan(values).any():
+        raise InputError(
+            f"evaluation.ood_scores: {name} must return one number for each of the {size:,} rows, "
+            f"and no NaN, but it returned {returned!r:.80}."
+        )
+    return values.astype(float)
 
 
 def detection_scores(own: np.ndarray, other: np.ndarray) -> dict[str, float]:
@@ -87,6 +137,7 @@ def ood_scores(logits: np.ndarray) -> dict[str, np.ndarray]:
         "top_probability": -margin,
         "entropy": special.logsumexp(terms, axis=1),
         "energy": -special.logsumexp(logits, axis=1),
+        "max_logit": -logits.max(axis=1),
     }
 
 

@@ -1,6 +1,7 @@
 """A trained model, ready for new inputs."""
 
 import copy
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 from etils import epath
 
+from calib_jax import unfamiliar
 from calib_jax._jax import placement
 from calib_jax._utils.text import warn
 from calib_jax.calibrators import BiasedTemperature, Calibrator, Identity, Temperature
@@ -26,8 +28,9 @@ from calib_jax.evaluation.given_images import (
 from calib_jax.images.pixels import to_model_inputs
 from calib_jax.metrics.arrays import namespace
 from calib_jax.models import Classifier
+from calib_jax.models.features import logits_and_features
 from calib_jax.models.forward_pass import Variables
-from calib_jax.serving import Rule
+from calib_jax.serving import Rule, guarantees
 from calib_jax.serving.answers import is_top_label
 
 _MAX_EXAMPLES, _MAX_VALUES = 256, 2**23  # in one batch
@@ -55,6 +58,7 @@ class Predictor:
         input_shape: Sequence[int],
         takes_pixels: bool,
         preprocessing: Preprocessing | None = None,
+        find_detector: Callable[[], unfamiliar.Detector | str] | None = None,
     ):
         self.classifier, self.model = classifier, classifier.model
         self.variables = jax.device_put(variables)
@@ -68,6 +72,10 @@ class Predictor:
         self.input_shape, self._takes_pixels = tuple(input_shape), takes_pixels
         self.preprocessing = preprocessing
         self._logits, self._features = map(placement.jit, (classifier.logits, classifier.features))
+        self._logits_and_features = placement.jit(
+            functools.partial(logits_and_features, classifier)
+        )
+        self._find_detector = find_detector and functools.cache(find_detector)
         self._uncertainties = placement.jit(classifier.uncertainties)
         self._member_logits = placement.jit(
             lambda variables, inputs: classifier.member_logits(variables, inputs).swapaxes(0, 1)
@@ -95,9 +103,36 @@ class Predictor:
         is_permutation = sorted(own) == sorted(names)
         return list(map(own.index, names)) if is_permutation else list(range(len(names)))
 
+    @functools.cached_property
+    def detector(self) -> unfamiliar.Detector | None:
+        """What the rule flags unfamiliar inputs with. If it can't, a warning says why."""
+        if not (self._find_detector and (rate := self.calibrator.unfamiliar_rate)):
+            return None
+        found, needed = self._find_detector(), unfamiliar.rows_needed(rate)
+        if not isinstance(found, str):
+            if (size := len(found.held_out_scores)) >= needed:
+                return found
+            found = (
+                f"a rate of {rate:g} needs {needed:,} independent held-out images, and the run has "
+                f"{size:,}. Raise `unfamiliar_rate`, or train with a larger "
+                "`config.data.validation_size`."
+            )
+        warn([f"Unfamiliar images aren't flagged: {found}"])
+        return None
+
+    def guarantees(self) -> list[str]:
+        """Says what `classify` promises.
+
+        Returns:
+          The rule's sentences, and those on unfamiliar inputs if they are flagged.
+        """
+        flagging = guarantees.of_unfamiliar(self.calibrator) if self.detector else []
+        return [*self.rule.guarantees(), *flagging]
+
     def with_rule(self, rule: Rule) -> Self:
         other = copy.copy(self)
         other.rule = rule
+        vars(other).pop("detector", None)  # it depends on the rule's rate
         return other
 
     def calibrated(self, logits: Any) -> Any:
@@ -149,11 +184,17 @@ class Predictor:
           ids: as for `calib_jax.serving.Rule.apply`. For files, their paths are the default.
 
         Returns:
-          The `[N]` columns of `Rule.apply`, such as `answer`, `ask_a_person` and `reason`.
+          The `[N]` columns of `Rule.apply`, such as `answer`, `ask_a_person` and `unfamiliar`.
         """
         inputs = as_batch(inputs)
         ids = paths_as_ids(inputs) if ids is None else ids
-        return self.rule.apply(logits=self.logits(inputs), ids=ids, class_names=self.class_names)
+        if self.detector:
+            logits, features = self._in_batches(self._logits_and_features, inputs)
+            familiarity = self.detector.p_values(features)
+        else:
+            logits, familiarity = self.logits(inputs), None
+        names = self.class_names
+        return self.rule.apply(logits, ids=ids, class_names=names, familiarity=familiarity)
 
     def member_logits(self, inputs: Any) -> np.ndarray:
         """Computes the raw logits of each member, such as each dropout sample.

@@ -1,6 +1,7 @@
 """Opens a finished run, to predict with it or to score it again."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from etils import epath
 
 from calib_jax._jax import multihost, placement
 from calib_jax._utils import checks, text
+from calib_jax.audit.calibration import with_unfamiliar_rate
 from calib_jax.audit.request import Request, Settings
 from calib_jax.audit.run_rule import rule_of_run
 from calib_jax.config import user_modules
@@ -20,12 +22,14 @@ from calib_jax.errors import InputError
 from calib_jax.evaluation import clean_splits
 from calib_jax.evaluation.predictor import Predictor
 from calib_jax.experiment import assembly, environment, lineage, preflight
+from calib_jax.experiment.stored_detector import detector_of
 from calib_jax.experiment.suite import Suite
 from calib_jax.experiment.trainer import publish
 from calib_jax.models import Classifier, from_config
 from calib_jax.models.forward_pass import Variables
 from calib_jax.runs.scoring import BIASES
 from calib_jax.runs.stored_run import StoredRun
+from calib_jax.serving import Rule
 from calib_jax.training import checkpoints
 from calib_jax.training.run_writer import RunWriter, open_run
 
@@ -37,6 +41,7 @@ def load(
     max_image_pixels: int | None = None,
     weights: str | None = None,
     load_calibrator: epath.PathLike | None = None,
+    unfamiliar_rate: float | None = None,
 ) -> Predictor:
     """Loads a finished run's model, with its preprocessing, class names and temperature.
 
@@ -51,6 +56,8 @@ def load(
         The temperature was fitted to those, so any others get none.
       load_calibrator: a file from `calib-jax evaluate --save_calibrator`, whose rule replaces the
         run's temperature. One that was fitted for another model or other classes is refused.
+      unfamiliar_rate: the fraction of familiar images that `classify` may flag as unfamiliar. The
+        default is the rule's, or 0.05. With 0, nothing is flagged.
 
     Returns:
       A `Predictor`.
@@ -77,10 +84,12 @@ def load(
         input_shape=dataset.input_shape,
         takes_pixels=dataset.input_dtype == "uint8",
         preprocessing=view and view.replace(max_pixels=limit),
+        find_detector=functools.partial(detector_of, run, classifier, variables, model),
     )
+    request = Request(unfamiliar_rate=unfamiliar_rate)
     if not load_calibrator:
-        return predictor
-    request = Request(load_calibrator=Path(load_calibrator))
+        return _with_own_temperature(predictor, request)
+    request = request.replace(load_calibrator=Path(load_calibrator))
     return with_audited_rule(predictor, run, request, Settings())
 
 
@@ -88,9 +97,14 @@ def with_audited_rule(
     predictor: Predictor, run: StoredRun, request: Request, settings: Settings
 ) -> Predictor:
     """With the rule that `calib-jax evaluate RUN` shows for the same request."""
-    if request == Request() and not {"validation", "calibration"} & {*run.saved_splits()}:
-        return predictor  # its predictions may be gone, and results.json has the same temperature
+    is_plain = request.replace(unfamiliar_rate=None) == Request()
+    if is_plain and not {"validation", "calibration"} & {*run.saved_splits()}:
+        return _with_own_temperature(predictor, request)  # its predictions may have been removed
     return predictor.with_rule(rule_of_run(run, request, settings))
+
+
+def _with_own_temperature(predictor: Predictor, request: Request) -> Predictor:
+    return predictor.with_rule(Rule(with_unfamiliar_rate(predictor.calibrator, request)))
 
 
 @multihost.together()

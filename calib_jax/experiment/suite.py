@@ -112,6 +112,8 @@ class Suite:
                 with user_reads.recording(self._opened):
                     values = _storable(evaluation.name, evaluation.run(trained))
                 results = results.with_evaluation(evaluation.name, settings, values)
+        if not directory.has_detector() and trained.run_detector:
+            directory.write_detector(trained.run_detector.encode)
         described = [*self.scorer.user_metrics, *(m for x in self._evaluations for m in x.metrics)]
         return results.replace(
             config=config.scoring_sections(),

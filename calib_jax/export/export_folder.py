@@ -24,16 +24,20 @@ def require_no_other_model(folder: epath.Path, format: str, card: Json) -> None:
     """Both formats share one model.json, which must never describe another model than theirs."""
     others = [path for x in FORMATS if x != format and (path := folder / f"model.{x}").exists()]
     stored, wanted = _stored_card(folder), json.loads(storage.to_json(card))
-    if others and any(stored.get(key) != wanted[key] for key in ("weights_sha256", "calibration")):
+    is_same = all(stored.get(key) == wanted[key] for key in ("weights_sha256", "calibration"))
+    if others and not (is_same and bool(stored.get("unfamiliar")) == bool(card["unfamiliar"])):
         raise InputError(
-            f"{others[0]} is another model, or has another calibration. Remove it, or choose "
+            f"{others[0]} is another model, or has another rule. Remove it, or choose "
             "another `output_dir`."
         )
 
 
 def write(folder: epath.Path, files: Mapping[str, bytes], card: Json) -> Json:
     """Returns what model.json holds: `card`, and a hash of each of the export's files."""
-    earlier = _stored_card(folder).get("files", {})  # those of the other format stay
+    stored = _stored_card(folder)  # what it says of the other format's files stays
+    if card["unfamiliar"] and "model.onnx" not in files:
+        card = card | {"unfamiliar": (stored.get("unfamiliar") or {}) | card["unfamiliar"]}
+    earlier = stored.get("files", {})
     hashes = {name: digest for name, digest in earlier.items() if (folder / name).exists()}
     hashes |= {name: _digest(content) for name, content in files.items()}
     description = storage.to_json(card | {"files": hashes}, indent=1).encode()

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
+from calib_jax import unfamiliar
 from calib_jax._jax import platforms
 from calib_jax._utils import checks, storage
 from calib_jax.audit.request import Request, Settings
@@ -23,12 +24,13 @@ from calib_jax.experiment.loader import load, with_audited_rule
 from calib_jax.export import export_folder, model_card
 from calib_jax.export.server_files import server_files
 from calib_jax.images.pixels import to_model_inputs
+from calib_jax.models.features import logits_and_features
 from calib_jax.runs.stored_run import StoredRun
 from calib_jax.serving.answers import is_top_label
 
 _CHECKED_BATCH_SIZES = (1, 3)
 _PROBABILITY_TOLERANCE = 1e-4
-_LOGIT_TOLERANCE = 1e-3  # relative to the largest, since a saturated probability hides any error
+_RELATIVE_TOLERANCE = 1e-3  # of the largest logit, since a saturated probability hides any error
 # The others are step functions or curves, which ONNX has no operations for.
 _CALIBRATORS_IN_A_MODEL = ("none", "temperature", "biased_temperature", "vector", "svs", "sms")
 
@@ -45,6 +47,7 @@ def export_run(
     coverage: float | None = None,
     per_class_coverage: bool | float = False,
     set_score: str | None = None,
+    unfamiliar_rate: float | None = None,
 ) -> dict[str, Any]:
     """Writes a model, its rule, `model.json` and `serve.py`, as `calib-jax export` does.
 
@@ -60,6 +63,7 @@ def export_run(
         the rule is the one that an audit of the run shows with the next keywords.
       target_risk, level: to add a cut-off.
       coverage, per_class_coverage, set_score: to add prediction sets.
+      unfamiliar_rate: as for `calib_jax.load`.
 
     Returns:
       What `model.json` holds.
@@ -74,13 +78,16 @@ def export_run(
         coverage=coverage,
         per_class_coverage=per_class_coverage,
         set_score=set_score,
+        unfamiliar_rate=unfamiliar_rate,
     )
     backend, run, folder = _backend(format), StoredRun.open(run_dir), storage.absolute(output_dir)
     predictor = with_audited_rule(load(run_dir, model=model), run, request, Settings(level=level))
     rule = to_json(predictor.calibrator).encode()
-    if request.load_calibrator:  # byte for byte, so that its hash is the one in the audit
+    if request.load_calibrator and unfamiliar_rate is None:  # so that it has the audit's hash
         rule = request.load_calibrator.expanduser().read_bytes()
     files = {f"model.{format}": b"", "calibrator.json": rule}
+    if predictor.detector:
+        files["unfamiliar.npz"] = unfamiliar.encode(predictor.detector)
     if predictor.preprocessing and format == "onnx":
         files |= server_files()
     export_folder.require_replaceable(folder, files)
@@ -91,6 +98,8 @@ def export_run(
     card["stablehlo"] = model_card.stablehlo_record(folder, format)
     export_folder.require_no_other_model(folder, format, card)
     content, card["largest_difference"] = checked_conversion(predictor, backend, name, inputs)
+    if predictor.detector and format == "onnx":
+        content, card["unfamiliar"]["features_output"] = backend.without_last_output(content)
     return export_folder.write(folder, files | {f"model.{format}": content}, card)
 
 
@@ -130,20 +139,25 @@ def _serving_function(predictor: Predictor) -> Callable[[Any, jax.Array], dict[s
         classifier = dataclasses.replace(classifier, model=model)
 
     def serve(variables: Any, inputs: jax.Array) -> dict[str, jax.Array]:
-        logits = classifier.logits(variables, to_model_inputs(inputs))
+        inputs, features = to_model_inputs(inputs), {}
+        if predictor.detector:
+            logits, features["features"] = logits_and_features(classifier, variables, inputs)
+        else:
+            logits = classifier.logits(variables, inputs)
         if "probabilities" not in _outputs(predictor):
-            return {"logits": logits}
-        return {"probabilities": predictor.calibrated(logits), "logits": logits}
+            return {"logits": logits, **features}
+        return {"probabilities": predictor.calibrated(logits), "logits": logits, **features}
 
     return serve
 
 
 def _difference(actual: dict[str, Any], expected: dict[str, np.ndarray], batch_size: int) -> float:
     """Returns the largest difference of the first output, or refuses one that is too large."""
-    logit_limit = _LOGIT_TOLERANCE * max(1.0, float(abs(expected["logits"]).max()))
-    limits, differences = {"probabilities": _PROBABILITY_TOLERANCE, "logits": logit_limit}, {}
-    for name, limit in ((name, limit) for name, limit in limits.items() if name in expected):
+    differences = {}
+    for name in (name for name in ("probabilities", "logits", "features") if name in expected):
         ours, jaxs = np.asarray(actual[name]), expected[name]
+        limit = _RELATIVE_TOLERANCE * max(1.0, float(abs(jaxs).max()))
+        limit = _PROBABILITY_TOLERANCE if name == "probabilities" else limit
         differences[name] = float(abs(ours - jaxs).max()) if ours.shape == jaxs.shape else np.inf
         if not differences[name] <= limit:
             raise InputError(

@@ -34,9 +34,14 @@ def describe(
         "preprocessing": view and dataclasses.asdict(view),
         "resizing": view and _resizing(view),
         "calibration": _calibration(predictor),
-        "guarantees": rule.guarantees(),
+        "guarantees": predictor.guarantees(),
         "cutoff": _cutoff(rule, "probabilities" in outputs),
         "prediction_sets": _prediction_sets(predictor),
+        "unfamiliar": predictor.detector
+        and {
+            "rate": rule.calibrator.unfamiliar_rate,
+            "num_held_out": len(predictor.detector.held_out_scores),
+        },
         "test": {
             key.removeprefix("test/"): x for key, x in results.items() if key.startswith("test/")
         },

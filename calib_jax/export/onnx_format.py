@@ -1,10 +1,12 @@
 """Converts a JAX function to ONNX, and runs the result."""
 
+import base64
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+import onnx
 import onnxruntime
 from jax.extend import core
 
@@ -43,6 +45,17 @@ def load(content: bytes, name: str) -> Callable[[np.ndarray], dict[str, np.ndarr
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(names, {name: inputs}), strict=True))
+
+
+def without_last_output(content: bytes) -> tuple[bytes, str]:
+    """Returns the model with that output undeclared, and in base64 what declares it again.
+
+    Protocol Buffers merges messages that follow each other, so a server appends the second to the
+    first. Any other program sees only the outputs that it can use.
+    """
+    model, declaration = onnx.load_from_string(content), onnx.ModelProto()
+    declaration.graph.output.append(model.graph.output.pop())
+    return model.SerializeToString(), base64.b64encode(declaration.SerializeToString()).decode()
 
 
 def _write(

@@ -146,6 +146,9 @@ OOD_SCORES = {
     "top_probability": "Top probability",
     "entropy": "Entropy",
     "energy": "Energy",
+    "max_logit": "Largest logit",
+    "mahalanobis": "Mahalanobis distance",
+    "knn": "Nearest neighbour",
     **UNCERTAINTIES,
 }
 OOD_MEASURES = {"auroc": "AUROC", "aupr": "AUPR", "fpr_at_95_tpr": "FPR at 95% TPR"}

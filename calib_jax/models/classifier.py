@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -154,7 +154,7 @@ class Classifier:
                 f"{type(self.model).__name__} has no features to give, because its logits don't "
                 "come from an nn.Dense layer."
             )
-        return head[1].astype(jnp.promote_types(head[1].dtype, jnp.float32))
+        return head.features
 
     def _with_dropout(self, variables: Variables, inputs: jax.Array, key: jax.Array) -> jax.Array:
         """Evaluation mode, so BatchNorm uses its running statistics, but with dropout on."""
@@ -182,10 +182,16 @@ class Classifier:
         return logits
 
 
-def find_head(
-    model: nn.Module, variables: Variables, inputs: jax.Array
-) -> tuple[tuple[str, ...], jax.Array] | None:
-    """The path and the input of the last `nn.Dense` whose output is shaped like the logits."""
+class Head(NamedTuple):
+    """A layer's path among the parameters, its input, and the model's output."""
+
+    path: tuple[str, ...]
+    features: jax.Array
+    logits: jax.Array
+
+
+def find_head(model: nn.Module, variables: Variables, inputs: jax.Array) -> Head | None:
+    """The last `nn.Dense` whose output is shaped like the logits."""
     calls = []
 
     def record(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
@@ -196,7 +202,12 @@ def find_head(
 
     with nn.intercept_methods(record):
         logits = predict(model, variables, inputs)
-    return next(((path, x) for shape, path, x in reversed(calls) if shape == logits.shape), None)
+    for shape, path, features in reversed(calls):
+        if shape == logits.shape:
+            return Head(
+                path, features.astype(jnp.promote_types(features.dtype, jnp.float32)), logits
+            )
+    return None
 
 
 def head_path(
@@ -215,4 +226,4 @@ def head_path(
             f"{user} needs to tell the last layer from the rest, and this network has no final "
             "nn.Dense layer."
         )
-    return heads[0][0]
+    return heads[0].path

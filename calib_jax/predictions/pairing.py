@@ -141,6 +141,7 @@ def ensemble(members: Sequence[Predictions]) -> Predictions:
         form="probs",
         values=probs,
         predicted=probs.argmax(axis=1),
+        familiarity=None,
         origin=origin.of_ensemble([member.origin for member in members]),
         reading=reading,
     )

@@ -46,6 +46,7 @@ class Predictions(Record):
       origin: what produced the scores.
       reading: how the file was understood, if they came from one.
       weights, groups, clusters: each row's, if the user named their column.
+      familiarity: for a run, the p-value of each row under its detector of unfamiliar inputs.
       row_numbers: what the file calls each row.
       columns: other values of each row, by the name of their column.
       id_columns: those of `columns` that tell every row from the others, the best first.
@@ -67,6 +68,7 @@ class Predictions(Record):
     weights: np.ndarray | None = None
     groups: Categories | None = None
     clusters: Categories | None = None
+    familiarity: np.ndarray | None = None
     row_numbers: np.ndarray | None = None
     columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     id_columns: tuple[str, ...] = ()
@@ -81,7 +83,7 @@ class Predictions(Record):
         return self.values
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        arrays = ("values", "labels", "predicted", "ids", "weights", "row_numbers")
+        arrays = ("values", "labels", "predicted", "ids", "weights", "familiarity", "row_numbers")
         changes = {name: x[rows] for name in arrays if (x := getattr(self, name)) is not None}
         for name in ("groups", "clusters"):
             if categories := getattr(self, name):

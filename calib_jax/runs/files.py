@@ -2,8 +2,10 @@
 
 import dataclasses
 
+import numpy as np
 from etils import epath
 
+from calib_jax import unfamiliar
 from calib_jax._utils import storage
 from calib_jax._utils.storage import Json
 from calib_jax.errors import InputError
@@ -13,7 +15,7 @@ from calib_jax.runs import prediction_files
 FORMAT_VERSION = 2  # of config.json and results.json. The run's other files are at version 1.
 CONFIG, RESULTS, HISTORY, LOG = "config.json", "results.json", "history.json", "metrics.jsonl"
 CHECKPOINTS, PREDICTIONS, SUMMARIES = "checkpoints", "predictions", "summaries"
-REPORT = "report.html"
+REPORT, DETECTOR = "report.html", "unfamiliar.npz"
 HELD_OUT_SPLITS = ("validation", "calibration", "test")
 CHECKPOINT_ITEMS = {"last": "variables", "best": "best", "averaged": "averaged"}  # by weights
 
@@ -39,6 +41,11 @@ class RunFiles:
         if not (file := self.predictions_file(split, epoch)).exists():
             raise InputError(f"The run in {self.path} has no {split} predictions.")
         return prediction_files.load(file, f"{self.path} ({split} split)")
+
+    def read_detector(self) -> tuple[unfamiliar.Detector, dict[str, np.ndarray]] | None:
+        """The detector of unfamiliar inputs and each held-out split's p-values, if there is one."""
+        file = self.path / DETECTOR
+        return unfamiliar.decode(file.read_bytes(), file) if file.exists() else None
 
     def read_log(self) -> list[Json]:
         """A record for each finished epoch."""

@@ -21,6 +21,7 @@ class Reason(enum.IntEnum):
     LOW_CONFIDENCE = 1
     SEVERAL_CLASSES = 2
     NO_CUTOFF = 3
+    UNFAMILIAR = 4
 
 
 class Answers(NamedTuple):
@@ -31,6 +32,7 @@ class Answers(NamedTuple):
       raw_predicted, raw_confidence: the same before it.
       answer, answer_probability: the class to act on, unless the row goes to a person.
       reason: a `Reason` for each row.
+      unfamiliar: whether each row is unlike the training data, if that is known.
       sets: `[N, K]` booleans, if the rule has prediction sets.
       probs: `[N, K]` calibrated probabilities, if they were asked for and every class has one.
     """
@@ -44,6 +46,7 @@ class Answers(NamedTuple):
     reason: np.ndarray
     sets: np.ndarray | None = None
     probs: np.ndarray | None = None
+    unfamiliar: np.ndarray | None = None
 
     @property
     def accepted(self) -> np.ndarray:
@@ -77,6 +80,18 @@ def decide(
                     whole[name] = np.empty((len(values), *part.shape[1:]), part.dtype)
                 whole[name][rows] = part
     return Answers(**whole)
+
+
+def with_unfamiliar(
+    answers: Answers, calibrator: Calibrator, familiarity: np.ndarray | None
+) -> Answers:
+    """Flags the rows whose p-value is low. A rule that can ask a person does so about them."""
+    if familiarity is None or not calibrator.unfamiliar_rate:
+        return answers
+    is_unfamiliar, reason = familiarity <= calibrator.unfamiliar_rate, answers.reason.copy()
+    if calibrator.cutoff or calibrator.answer_cutoff or calibrator.prediction_sets:
+        reason[is_unfamiliar & (reason != Reason.NO_CUTOFF)] = Reason.UNFAMILIAR
+    return answers._replace(unfamiliar=is_unfamiliar, reason=reason)
 
 
 def is_top_label(calibrator: Calibrator) -> bool:

@@ -12,6 +12,7 @@ _REASONS = {
     Reason.LOW_CONFIDENCE: "low confidence",
     Reason.SEVERAL_CLASSES: "several classes are plausible",
     Reason.NO_CUTOFF: "no cut-off meets the target risk",
+    Reason.UNFAMILIAR: "unfamiliar input",
 }
 
 
@@ -26,6 +27,7 @@ def columns_of(
         "answer": np.where(is_asked, "", names[answers.answer]) if class_names else None,
         "ask_a_person": is_asked,
         "reason": np.array([_REASONS[reason] for reason in Reason], object)[answers.reason],
+        "unfamiliar": answers.unfamiliar,
     }
     if (calibrator.cutoff or calibrator.answer_cutoff) and not keeps_the_class(calibrator):
         columns["raw_pred_label"] = names[answers.raw_predicted]

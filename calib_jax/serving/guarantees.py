@@ -58,6 +58,24 @@ def of_sets(calibrator: Calibrator) -> list[str]:
     return sentences
 
 
+def of_unfamiliar(calibrator: Calibrator) -> list[str]:
+    """For a rule that is given p-values of familiarity, which scores alone don't have."""
+    cutoff = calibrator.answer_cutoff or calibrator.cutoff
+    action = " and go to a person" if cutoff or calibrator.prediction_sets else ""
+    sentences = [
+        f"Inputs unlike the training data are flagged as unfamiliar{action}. On average, so are at "
+        f"most {_percent(calibrator.unfamiliar_rate)} of those like the held-out data. Nothing is "
+        "promised about how many others are caught."
+    ]
+    is_beyond = calibrator.unfamiliar_rate > calibrator.cutoff_unfamiliar_rate
+    if cutoff and not cutoff.accepts_nothing and is_beyond:
+        sentences.append(
+            "The cut-off was fitted without that flag, so its error rate counts the answers before "
+            "the unfamiliar ones are withheld."
+        )
+    return sentences
+
+
 def cutoff_covers_the_answers(calibrator: Calibrator) -> bool:
     """A cut-off on the raw confidence does so only if nothing else changes or withholds one."""
     has_other_rules = calibrator.prediction_sets or calibrator.decision_threshold is not None

@@ -16,7 +16,7 @@ from calib_jax.calibrators.base import fitting_rows, from_json, one_of, to_json
 from calib_jax.calibrators.origin import Origin
 from calib_jax.errors import InputError
 from calib_jax.serving import guarantees
-from calib_jax.serving.answers import Answers, decide
+from calib_jax.serving.answers import Answers, decide, with_unfamiliar
 from calib_jax.serving.columns import columns_of
 
 
@@ -40,6 +40,7 @@ class Rule:
         class_names: Sequence[str] | None = None,
         calibrated_by: str | None = None,
         num_members: int = 1,
+        familiarity: Any = None,
     ) -> dict[str, np.ndarray]:
         """Computes the columns that `calib-jax apply` writes. Pass exactly one kind of scores.
 
@@ -52,6 +53,8 @@ class Rule:
             classes are refused. Without them, the columns are taken in the rule's order.
           calibrated_by: that column's value, if these probabilities are another rule's output.
           num_members: the number of models whose probabilities you have averaged.
+          familiarity: optional `[N]` p-values from `calib_jax.unfamiliar.Detector.p_values`. They
+            add the column `unfamiliar`. With a cut-off or sets, such rows go to a person.
 
         Returns:
           `[N]` arrays by name: `answer`, `ask_a_person`, `reason`, `pred_label`, `confidence`,
@@ -77,10 +80,15 @@ class Rule:
             fitting_rows(form, values, np.zeros(len(values), int), None)  # to validate them
         if ids is not None and np.shape(ids) != (len(values),):
             raise InputError(f"ids must have one value for each of the {len(values):,} rows.")
+        if familiarity is not None:
+            familiarity = np.asarray(familiarity, float)
+            is_valid = (familiarity >= 0) & (familiarity <= 1)
+            if familiarity.shape != (len(values),) or not is_valid.all():
+                raise InputError("familiarity must have a p-value from 0 to 1 for each row.")
         predicted = values.argmax(axis=1) if names else np.zeros(len(values), int)
         ids = None if ids is None else np.asarray(ids)
         answers = decide(self.calibrator, form, values, predicted, ids, keep_probs=True)
-        return self.columns(answers, names)
+        return self.columns(with_unfamiliar(answers, self.calibrator, familiarity), names)
 
     def guarantees(self) -> list[str]:
         """Says what the rule promises.

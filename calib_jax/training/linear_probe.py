@@ -68,7 +68,7 @@ class LinearProbe:
 
     def train(self) -> None:
         started, mesh = time.perf_counter(), self._held_out.data.mesh
-        features = self._features()
+        features = self._held_out.frozen_features = self._features()
         flat = traverse_util.flatten_dict(self.variables)
         paths = [(*self._head, name) for name in ("kernel", "bias")]
         arrays = [flat[path] for path in paths]

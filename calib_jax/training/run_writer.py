@@ -17,7 +17,7 @@ from calib_jax.predictions.record import Predictions
 from calib_jax.runs import files, prediction_files
 from calib_jax.runs.stored_run import StoredRun, read_json
 
-_FILES = (files.CONFIG, files.RESULTS, files.REPORT, files.HISTORY, files.LOG)
+_FILES = (files.CONFIG, files.RESULTS, files.REPORT, files.HISTORY, files.LOG, files.DETECTOR)
 _FOLDERS = (files.CHECKPOINTS, files.PREDICTIONS, files.SUMMARIES)
 
 
@@ -73,6 +73,14 @@ class RunWriter(files.RunFiles):
     def add_missing_history(self, history: Callable[[], Json]) -> None:
         if not (self.path / files.HISTORY).exists():
             storage.write_together(self._history(history()))
+
+    @multihost.first_host_only
+    def has_detector(self) -> bool:
+        return (self.path / files.DETECTOR).exists()
+
+    @multihost.first_host_only
+    def write_detector(self, content: Callable[[], bytes]) -> None:
+        storage.write_atomically(self.path / files.DETECTOR, content())
 
     def write_predictions(
         self, predictions: Mapping[str, Predictions], epoch: int | None = None

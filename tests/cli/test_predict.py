@@ -53,7 +53,8 @@ def test_csv_has_every_class_and_keeps_text_as_text(run, tmp_path, monkeypatch, 
     assert main(["predict", str(run), "=1.PNG", "more", "--format=csv"]) == 0
     header, *rows = csv.reader(io.StringIO(capsys.readouterr().out))
     assert header == [
-        *("path", "class", "confidence", "answer", "ask_a_person", "reason", "calibrated_by"),
+        *("path", "class", "confidence", "answer", "ask_a_person", "reason"),
+        *("unfamiliar", "calibrated_by"),
         *(f"prob_{name}" for name in CLASSES),
     ]
     assert [row[:2] for row in rows] == [["./=1.PNG", "'=red, hot"], ["more/a, b.jpg", "bleu é"]]

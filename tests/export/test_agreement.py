@@ -33,6 +33,7 @@ def drawn_flags(seed):
         f"--set_score={rng.choice(['lac', 'aps', 'raps'])}",
         f"--decision_threshold={rng.choice([0.35, 0.6])}",
         "--prior=0.3,0.7",
+        "--unfamiliar_rate=0.2",
     ]
     chosen = [part for part in parts if seed == 0 or rng.random() < 0.6]
     return [f"--calibrator={CALIBRATORS[seed % len(CALIBRATORS)]}", *" ".join(chosen).split()]
@@ -65,7 +66,7 @@ def assert_same_rows(actual, expected):
         return json.dumps(cell) if isinstance(cell, list) else str(cell)
 
     for name, values in expected.items():
-        if name in ("pred_label", "raw_pred_label", *EXACT):
+        if name in ("pred_label", "raw_pred_label", "unfamiliar", *EXACT):
             assert list(map(as_text, actual[name])) == list(map(as_text, values)), name
         else:
             np.testing.assert_allclose(np.array(actual[name], float), values, atol=1e-4)
@@ -74,19 +75,28 @@ def assert_same_rows(actual, expected):
 @pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 20))])
 def test_every_command_gives_each_row_the_same_answer(seed, shirts, tmp_path, output, served):
     rule_file, images = tmp_path / "rule.json", shirts.parent / "images"
-    output("evaluate", shirts, *drawn_flags(seed), f"--save_calibrator={rule_file}")
+    flags = [*drawn_flags(seed), f"--save_calibrator={rule_file}", "--json"]
+    of_run = json.loads(output("evaluate", shirts, *flags))
     rule, loaded = serving.load(rule_file), f"--load_calibrator={rule_file}"
     paths, names = sorted(map(str, images.iterdir())), rule.calibrator.class_names
     logits = np.load(shirts / "predictions/test.npz")["logits"]
     expected = rule.apply(logits=logits, ids=paths)
+    # Only what has the network can flag an image as unfamiliar.
+    familiarity = np.load(shirts / "unfamiliar.npz")["test"]
+    flagged = rule.apply(logits=logits, ids=paths, familiarity=familiarity)
+    if rule.can_ask:
+        truth, prior = np.load(shirts / "predictions/test.npz")["labels"], rule.calibrator.prior
+        weights = (prior.target / np.bincount(truth))[truth] if prior else None
+        answered = np.average(~flagged["ask_a_person"], weights=weights)
+        assert of_run["coverage"] == pytest.approx(answered)
 
     output("export", shirts, f"--output_dir={tmp_path}/served", loaded)
     predicted = output("predict", shirts, images, "--format=csv", loaded)
     from_server = served(tmp_path / "served", images)
     assert from_server.partition("\n")[0] == predicted.partition("\n")[0]
     for text in (predicted, from_server):
-        assert_same_rows(columns_in(text), expected)
-    assert_same_rows(calib_jax.load(shirts, load_calibrator=rule_file).classify(paths), expected)
+        assert_same_rows(columns_in(text), flagged)
+    assert_same_rows(calib_jax.load(shirts, load_calibrator=rule_file).classify(paths), flagged)
     # Probabilities don't determine the logits that vector scaling needs, so it refuses them.
     formats = [x for x in FORMATS if "logits" in x or rule.calibrator.kind != "vector"]
     for name in formats:
@@ -115,8 +125,8 @@ def test_without_a_file_the_rule_is_the_one_that_the_audit_shows(flags, shirts, 
     shown = output("export", shirts, f"--output_dir={tmp_path}/served", *flags)
     assert (tmp_path / "served/calibrator.json").read_text() == rule_file.read_text()
     sentences = json.loads((tmp_path / "served/model.json").read_text())["guarantees"]
-    assert len(sentences) == (2 if flags else 0)
-    assert all(x in shown and x in " ".join(audit.split()) for x in sentences)
+    assert len(sentences) == (3 if flags else 1)
+    assert all(x in shown and (x in " ".join(audit.split()) or not flags) for x in sentences)
     predict = ["predict", shirts, shirts.parent / "images", "--format=csv"]
     assert output(*predict, *flags) == output(*predict, f"--load_calibrator={rule_file}")
 

@@ -71,6 +71,10 @@ def test_the_audits_python_examples():
     assert names["audit"].results["miscalibrated"] and -0.1 < names["scores"].mean() < 0
 
 
+def test_the_example_of_unfamiliar_inputs():
+    assert run(*examples("docs/unfamiliar.md"))["is_unfamiliar"].mean() > 0.9
+
+
 def commands(page):
     lines = (ROOT / page).read_text().splitlines()
     return [shlex.split(line)[1:] for line in lines if line.startswith("calib-jax ")]

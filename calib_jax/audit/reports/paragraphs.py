@@ -107,6 +107,9 @@ def decisions(findings: Findings) -> Iterator[tuple[str, Lines]]:
         yield "When to ask a person", _cutoff(findings) + _basis(findings)
     if "set_coverage" in record:
         yield "Prediction sets", _sets(findings) + ([] if "cutoff" in record else _basis(findings))
+    if "unfamiliar" in record:
+        share = f"On the scored rows it flags {record['unfamiliar']:.2%}."
+        yield "Unfamiliar inputs", [*guarantees.of_unfamiliar(findings.fit.rule.calibrator), share]
 
 
 def _threshold(record: Json) -> Lines:

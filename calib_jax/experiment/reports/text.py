@@ -196,12 +196,17 @@ def _detection_table(results: Results) -> Table:
     def cell(name: str, metric: str) -> str:
         return METRICS[metric].format(results.values.get(f"{name}/{metric}", math.nan))
 
+    def titles(name: str) -> dict[str, str]:
+        """Ours in their usual order, and then a user's own."""
+        prefix = f"{name}/auroc_"
+        scores = [x.removeprefix(prefix) for x in results.values if x.startswith(prefix)]
+        return {x: OOD_SCORES.get(x, x) for x in (*OOD_SCORES, *scores) if x in scores}
+
     rows = [
         [name.removeprefix("ood/"), title, *(cell(name, f"{x}_{score}") for x in OOD_MEASURES)]
         for name in results.evaluations
         if name.startswith("ood/")
-        for score, title in OOD_SCORES.items()
-        if f"{name}/auroc_{score}" in results.values
+        for score, title in titles(name).items()
     ]
     header = ["Other distribution", "Score", *OOD_MEASURES.values()]
     note = "The other distribution is the positive class, and the test set the negative."
