@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT, examples, simulated, slow
 
 from benchmarks import records
+from benchmarks.error_rates import gates
 from calib_jax.cli import main
 from calib_jax.cli.training_flags import REPLACEMENTS
 from calib_jax.config.validation import declared_keys
@@ -120,6 +121,11 @@ def test_the_results_tables_are_those_of_the_committed_figures():
 def test_the_performance_tables_are_those_of_the_committed_figures():
     for name, text in write_results.performance_sections().items():
         assert f"<!-- {name} -->\n{text}\n<!-- end -->" in records.PAGE.read_text()
+
+
+def test_the_gates_tables_are_those_of_the_committed_figures():
+    page, saved = (ROOT / "docs/metrics.md").read_text(), records.load("gates")
+    assert gates.rates_table(saved) in page and gates.flips_table(saved) in page
 
 
 def test_the_example_study_plans_its_runs(tmp_path):
