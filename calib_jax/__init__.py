@@ -11,8 +11,9 @@ from calib_jax import errors
 
 if TYPE_CHECKING:
     from calib_jax.evaluation import Evaluation
-    from calib_jax.experiment import get_config, load, train
+    from calib_jax.experiment import get_config, load, score, train
     from calib_jax.metrics.definitions import Metric
+    from calib_jax.posthoc import Posthoc
     from calib_jax.types import Augmentation, Batch, Context, DataInfo, Method, forward
 
 __all__ = [
@@ -23,16 +24,19 @@ __all__ = [
     "Evaluation",
     "Method",
     "Metric",
+    "Posthoc",
     "forward",
     "get_config",
     "load",
+    "score",
     "train",
 ]
 
 _HOMES = {
     "Evaluation": "evaluation",
     "Metric": "metrics.definitions",
-    **dict.fromkeys(("get_config", "load", "train"), "experiment"),
+    **dict.fromkeys(("get_config", "load", "score", "train"), "experiment"),
+    "Posthoc": "posthoc",
 }
 _MODULES = [x.name for x in pkgutil.iter_modules(__path__) if not x.name.startswith("_")]
 

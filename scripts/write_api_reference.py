@@ -33,6 +33,7 @@ PUBLIC_MODULES = (
     "models",
     "monitor",
     "plots",
+    "posthoc",
     "serving",
     "sklearn",
     "studies",
@@ -48,6 +49,8 @@ MODULES = [
 # Members that the library's own modules share, and classes that only its functions make.
 INTERNAL = {
     "Calibrator.apply_unchecked",
+    *(f"Classifier.{x}" for x in ("compiled", "has_uncertainties", "in_float32", "is_plain")),
+    *(f"Classifier.{x}" for x in ("is_traceable", "logits_with_features")),
     "DivergenceError.at",
     "Dataset.parts",
     "Network.setup",

@@ -3,7 +3,7 @@
 import argparse
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from calib_jax.cli import apply, compare, evaluate, export, monitor, predict, report, sweep, table
 from calib_jax.cli.console import Console
@@ -11,6 +11,7 @@ from calib_jax.cli.console import Console
 __all__ = ["launch", "main"]
 
 _TRAIN = "Train a classifier from a config, or score a finished run."
+_SCORE = "Make a run from other runs, an ONNX file or a function, without training."
 _COMMANDS = {
     "predict": predict,
     "export": export,
@@ -38,11 +39,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if words[:1] == ["train"]:
         return launch(None, _TRAIN, words[1:])
+    if words[:1] == ["score"]:
+        from calib_jax.cli import score
+
+        return _with_absl(score.run, None, score.__doc__, words[1:])
     parser = argparse.ArgumentParser(
         prog="calib-jax", description="Train image classifiers whose confidence can be trusted."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("train", help=_TRAIN)
+    commands.add_parser("score", help=_SCORE)
     for name, module in _COMMANDS.items():
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
@@ -69,6 +75,17 @@ def launch(
     Returns:
       The exit status, as for `main`.
     """
+    from calib_jax.cli import launcher
+
+    return _with_absl(launcher.run, default_config, description, argv)
+
+
+def _with_absl(
+    run: Callable[[Sequence[str]], int],
+    default_config: str | None,
+    description: str | None,
+    argv: Sequence[str] | None,
+) -> int:
     from absl import app
     from absl.testing import flagsaver
 
@@ -78,7 +95,7 @@ def launch(
     before, statuses = flagsaver.save_flag_values(), []
     try:
         app.run(
-            lambda remaining: statuses.append(launcher.run(remaining)),
+            lambda remaining: statuses.append(run(remaining)),
             [sys.argv[0], *(sys.argv[1:] if argv is None else argv)],
             flags_parser=lambda words: launcher.parse_flags(words, description),
         )

@@ -112,6 +112,11 @@ def run(argv: Sequence[str], adjust: Callable[["ConfigDict"], None] | None = Non
       The exit status: 0 on success, 2 for invalid input, 1 for another failure, or 128 plus the
         signal's number after an interruption.
     """
+    return exit_status(lambda: _train_or_evaluate(argv[1:], adjust))
+
+
+def exit_status(command: Callable[[], None]) -> int:
+    """Runs a command with the logging that absl's flags ask for."""
     console = Console([flag.name for flag in FLAGS.get_flags_for_module(__name__)])
     level = logging.INFO
     if FLAGS["verbosity"].present:
@@ -121,7 +126,7 @@ def run(argv: Sequence[str], adjust: Callable[["ConfigDict"], None] | None = Non
         absl_logging.get_absl_handler().use_absl_log_file()
     is_logged = bool(FLAGS.log_dir or FLAGS.logtostderr or FLAGS.alsologtostderr)
     with console.attached(level, propagate=is_logged):
-        return console.exit_status(lambda: _train_or_evaluate(argv[1:], adjust))
+        return console.exit_status(command)
 
 
 def _train_or_evaluate(words: Sequence[str], adjust: Callable[["ConfigDict"], None] | None) -> None:
@@ -132,9 +137,7 @@ def _train_or_evaluate(words: Sequence[str], adjust: Callable[["ConfigDict"], No
         raise InputError("--eval_only needs the --output_dir of a finished run.")
     if not (FLAGS.eval_only or name):
         raise InputError("--config is missing. Try --config=quickstart/autolabel.")
-    process.set_up(several_hosts=hosts.are_requested(FLAGS))
-    _apply_jax_flags()
-    hosts.join(FLAGS)
+    start_jax()
 
     from ml_collections import ConfigDict
 
@@ -149,7 +152,13 @@ def _train_or_evaluate(words: Sequence[str], adjust: Callable[["ConfigDict"], No
     if FLAGS.eval_only:
         experiment.evaluate_run(FLAGS.output_dir, config, **data)
     else:
-        experiment.train(config, FLAGS.output_dir or _new_folder(str(name)), **data)
+        experiment.train(config, FLAGS.output_dir or new_folder(str(name)), **data)
+
+
+def start_jax() -> None:
+    process.set_up(several_hosts=hosts.are_requested(FLAGS))
+    _apply_jax_flags()
+    hosts.join(FLAGS)
 
 
 def _define_jax_flags() -> None:
@@ -171,7 +180,7 @@ def _apply_jax_flags() -> None:
             jax.config.update(name, FLAGS[name].value)
 
 
-def _new_folder(config_name: str) -> Path:
+def new_folder(config_name: str) -> Path:
     location, _, words = config_name.partition(":")
     parts = [Path(location).parent.name, Path(location).stem, words, time.strftime("%Y%m%d-%H%M%S")]
     stem = re.sub(r"\W+", "-", "-".join(parts)).strip("-")

@@ -45,14 +45,20 @@ REPLACEMENTS = {
 }
 
 
-def config_overrides(words: Sequence[str], known_flags: Sequence[str]) -> dict[str, str]:
+def config_overrides(
+    words: Sequence[str], known_flags: Sequence[str], positional: list[str] | None = None
+) -> dict[str, str]:
     """Returns the value of each `--config.KEY=VALUE` or `--config.KEY VALUE` as text, by key.
 
-    ml_collections' own flag can't set a list or None, and shows tracebacks for a typo.
+    ml_collections' own flag can't set a list or None, and shows tracebacks for a typo. A command
+    that takes words without a flag gets them in `positional`.
     """
     overrides, remaining = {}, list(words)
     while remaining:
         word = remaining.pop(0)
+        if positional is not None and not word.startswith(("-", "config.")):
+            positional.append(word)
+            continue
         if not word.startswith("--"):
             advice = f"Did you mean --{word.lstrip('-')}?" if "=" in word else "See --help."
             raise InputError(f"Unexpected argument {word!r}: flags begin with --. {advice}")

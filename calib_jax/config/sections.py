@@ -16,12 +16,15 @@ from calib_jax.images.pixels import MAX_IMAGE_PIXELS
 MAX_STEPS = 2**31 - 1  # the step is an int32
 _FRACTION = fields.number(above=0, at_most=1)
 
+HOOKS = ("on_start", "on_epoch", "on_finish")
+
 # The beginnings of the keys that change a run's results but not its training.
 _SCORING_KEYS = ("evaluation.", "inference.")
 # These change neither, beyond rounding, so they too may differ when a run is resumed.
 _FREE_KEYS = (
     "checkpoint_seconds",
-    "on_epoch",
+    *HOOKS,
+    "run_name",
     "steps_per_dispatch",
     "slices_at_once",
     "deterministic",
@@ -88,6 +91,7 @@ class DataConfig(FactorySection):
     calibration_size: float | None = key(0, _split_size)
     test_size: float | None = key(None, _split_size)
     test_on_unused: bool = key(False, fields.boolean)
+    held_out_from_test: bool | None = key(None, fields.optional(fields.boolean))
     split_seed: int = key(0, SEED)
     keep_copies_together: bool | None = key(None, fields.optional(fields.boolean))
     image_dir: str | None = key(None, NAME)
@@ -114,6 +118,11 @@ class DataConfig(FactorySection):
     num_workers: int = key(0, fields.integer(at_least=0, at_most=1024))
 
     def __post_init__(self) -> None:
+        if self.held_out_from_test and self.test_on_unused:
+            raise InputError(
+                "data.held_out_from_test is for a model that may have seen every training image, "
+                "and data.test_on_unused would test on some. Set one of them to False."
+            )
         name, sides = "image_size", self.image_size
         if not sides:
             name, sides = "min_image_size", (self.min_image_size,)
@@ -141,6 +150,18 @@ class UncertaintyConfig(FactorySection):
             raise InputError(
                 f"uncertainty.{next(iter(self.arguments))} has no effect without uncertainty.name. "
                 "Use a batchensemble, mimo or sngp config."
+            )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PosthocConfig(FactorySection):
+    name: str | None = key(None, NAME)
+
+    def __post_init__(self) -> None:
+        if self.arguments and not self.name:
+            raise InputError(
+                f"posthoc.{next(iter(self.arguments))} has no effect without posthoc.name, which "
+                "is tta, laplace or module:factory."
             )
 
 
@@ -175,7 +196,10 @@ class TrainingConfig(Section):
     deterministic: bool = key(False, fields.boolean)
     sam_rho: float = key(0.0, fields.number(at_least=0))
     init_from: str | None = key(None, NAME)
+    run_name: str | None = key(None, NAME)
+    on_start: str | None = key(None, fields.optional(user_modules.require_reference))
     on_epoch: str | None = key(None, fields.optional(user_modules.require_reference))
+    on_finish: str | None = key(None, fields.optional(user_modules.require_reference))
 
     def slice_size(self, num_devices: int) -> int:
         """How many examples a device puts through the network at once."""
@@ -195,6 +219,7 @@ class Config(TrainingConfig):
     data: DataConfig
     averaging: AveragingConfig
     probe: ProbeConfig
+    posthoc: PosthocConfig
     inference: InferenceConfig
     evaluation: EvaluationConfig
 

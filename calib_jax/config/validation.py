@@ -29,7 +29,7 @@ def declared_keys() -> Json:
 
 def _refuse_unknown_keys(values: Json, declared: Json) -> None:
     # The factory that these sections name checks their other keys.
-    open_sections = {"method", "model", "uncertainty", "optimizer"}
+    open_sections = {"method", "model", "uncertainty", "optimizer", "posthoc"}
     for name in Config.sections().keys() & values.keys():
         if not isinstance(values[name], dict):
             raise InputError(f"{name} is a section of the config: set {name}.KEY, not {name}.")

@@ -9,7 +9,7 @@ from calib_jax.config.sections import DataConfig
 from calib_jax.data import surveys, unused_images
 from calib_jax.data.dataset import Dataset, Examples
 from calib_jax.data.history import Exposure, History, Identities
-from calib_jax.data.splits import Rows, split_rows, with_train_size
+from calib_jax.data.splits import Rows, split_rows, split_rows_from_test, with_train_size
 from calib_jax.data.stored import StoredImages
 from calib_jax.errors import InputError
 
@@ -91,7 +91,8 @@ def draw_splits(
     dataset, seed = source.dataset, config.split_seed
     num_classes = len(dataset.class_names)
     pixels = {part: survey["pixels"] for part, survey in source.surveys.items()}
-    rows = asked = split_rows(
+    is_from_test = config.held_out_from_test and dataset.test is not None
+    rows = asked = (split_rows_from_test if is_from_test else split_rows)(
         dataset,
         pixels if source.keeps_copies_together else {},
         split_seed=seed,
@@ -105,6 +106,12 @@ def draw_splits(
     if "train" not in rows:
         raise InputError("data.train_size is 0. Raise it, or set it to None for all the data.")
     warnings = _shortfalls(rows, asked)
+    if config.held_out_from_test and not is_from_test:
+        warnings.append(
+            "The data has no test part, so the held-out splits are drawn from all of it. The "
+            "results hold only if the model has seen none of these images. To score more of "
+            "them, set `config.data.test_size=N`."
+        )
     if config.test_on_unused:
         unused, left_out = _testable_unused_rows(source, rows, config, inherited)
         source, rows = _with_more_test_rows(source, rows, unused)

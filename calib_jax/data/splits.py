@@ -53,6 +53,41 @@ def split_rows(
     return with_train_size(splits, train_size)
 
 
+def split_rows_from_test(
+    dataset: Dataset,
+    pixels: Mapping[str, np.ndarray],
+    *,
+    split_seed: int = 0,
+    train_size: Size = None,
+    validation_size: Size = None,
+    calibration_size: Size = 0,
+    test_size: Size = None,
+) -> Rows:
+    """As `split_rows`, for a model that may have seen all of the training part.
+
+    The test part gives what the training part would, but at most half of its rows to validation.
+    """
+    assert dataset.test is not None
+    require_groups_within_parts(dataset)
+    if validation_size and dataset.validation is None:
+        validation_size = min(validation_size, len(dataset.test) // 2)
+    pool_type = _Pool if dataset.test.groups is None else GroupPool
+    alone = dataset.replace(train=dataset.test, validation=None, test=None)
+    pool, splits = pool_type(alone, {"train": pixels["test"]} if pixels else {}, split_seed), {}
+    for name, size in (("validation", validation_size), ("calibration", calibration_size)):
+        if (own := dataset.parts.get(name)) is None:
+            size = _DEFAULT_HELD_OUT if size is None else size
+            count = _count(name, size, len(dataset.test), available=len(pool.rows) - 1)
+            splits[name] = "test", pool.hold_out(name, count)
+        else:
+            count = _count(name, size, len(own), available=len(own))
+            splits[name] = name, stratified_order(own.labels, split_seed)[:count]
+    count = _count("test", test_size, len(pool.rows), available=len(pool.rows))
+    train = stratified_order(dataset.train.labels, split_seed)
+    splits = {"test": ("test", pool.rows[:count]), **splits, "train": ("train", train)}
+    return with_train_size(splits, train_size)
+
+
 def with_train_size(splits: Rows, size: Size) -> Rows:
     """Keeps the first rows of the training split, sorts each split, and drops the empty ones."""
     _, pool = splits["train"]

@@ -80,8 +80,11 @@ class TrainedModel:
     def score(self, logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
         """Computes the run's metrics, raw and after its temperature.
 
+        That temperature fits only this classifier. Another predictor, such as an average over
+        views, needs its own, which it gets as a `calib_jax.Posthoc`.
+
         Args:
-          logits: `[N, K]` raw logits.
+          logits: `[N, K]` raw logits of this classifier, on any inputs.
           labels: `[N]` true classes.
 
         Returns:

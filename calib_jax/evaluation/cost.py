@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+from flax import traverse_util
 
 from calib_jax._jax import platforms
 from calib_jax._utils.storage import Json
@@ -23,7 +24,8 @@ def _count(trained: TrainedModel) -> Json:
     with platforms.without_compiled_loops():  # XLA counts a loop's body once
         lowered = jax.jit(trained.classifier.logits).lower(variables, inputs)
     counts = lowered.cost_analysis() or lowered.compile().cost_analysis() or {}
+    arrays = traverse_util.flatten_dict(variables)  # an ensemble's are nested
     return {
-        "million_parameters": sum(x.size for x in jax.tree.leaves(variables["params"])) / 1e6,
+        "million_parameters": sum(x.size for path, x in arrays.items() if "params" in path) / 1e6,
         "inference_gflops": counts.get("flops", np.nan) / _BATCH_SIZE / 1e9,
     }

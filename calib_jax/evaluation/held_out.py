@@ -13,9 +13,8 @@ from calib_jax._jax.preemption import StopRequest
 from calib_jax.data import Examples
 from calib_jax.data.run_data import RunData
 from calib_jax.data.sources import EvaluationSource
-from calib_jax.evaluation.passes import Pass
+from calib_jax.evaluation.passes import Pass, on_the_host
 from calib_jax.models import Classifier
-from calib_jax.models.family import is_plain
 from calib_jax.models.features import bounded, bounded_features
 from calib_jax.models.forward_pass import Variables
 from calib_jax.predictions.record import Predictions, as_clusters
@@ -48,15 +47,30 @@ class HeldOut:
         self.classifier, self.data, self.batch_size = classifier, data, batch_size
         self._steps_per_dispatch = steps_per_dispatch
         per_dispatch = platforms.batches_per_dispatch(steps_per_dispatch)
-        self._group_size = per_dispatch if per_dispatch > 1 else None
+        self._group_size = per_dispatch if per_dispatch > 1 and classifier.is_traceable else None
         self.stop = StopRequest()
-        self._plain_logits = Pass(classifier.logits, data.mesh)
-        self._uncertainties = Pass(classifier.uncertainties, data.mesh)
-        self._features = Pass(functools.partial(bounded_features, classifier), data.mesh)
+        self._plain_logits = self.as_pass(classifier.logits)
+        self._uncertainties = self.as_pass(classifier.uncertainties)
+        self._features = self.as_pass(functools.partial(bounded_features, classifier))
         self.frozen_features: dict[str, np.ndarray] = {}  # by split; a probe has them already
         self.sources = {
             name: self._source(data.splits[name]) for name in HELD_OUT_SPLITS if name in data.splits
         }
+
+    def as_pass(self, output: Callable[..., Any]) -> Callable[..., Any]:
+        """Maps `output(variables, inputs)`, which calls the classifier, over batches."""
+        if self.classifier.is_traceable:
+            return Pass(output, self.data.mesh)
+        return functools.partial(on_the_host, output)
+
+    def in_chunks(
+        self, compute: Callable[..., Any], variables: Variables, examples: Examples
+    ) -> Iterator[Any]:
+        """A pass's results in parts, so that those of a large split are never all in memory."""
+        batches = self.batches(examples)
+        for first in batches:
+            others = itertools.islice(batches, _BATCHES_IN_A_CHUNK - 1)
+            yield compute(variables, itertools.chain([first], others))
 
     def without_dropout(self) -> "HeldOut":
         if self.classifier.num_samples == 1:
@@ -93,7 +107,7 @@ class HeldOut:
         return self._plain_logits(variables, self._grouped(self._source(examples)))
 
     def uncertainties(self, variables: Variables, examples: Examples) -> dict[str, np.ndarray]:
-        if self.classifier.num_samples == 1 and is_plain(self.classifier.model):
+        if not self.classifier.has_uncertainties:
             return {}  # without reading the examples
         return self._uncertainties(variables, self._grouped(self._source(examples)))
 
@@ -103,10 +117,7 @@ class HeldOut:
             if examples is self.data.splits[name]:
                 yield np.asarray(bounded(features))  # type: ignore[arg-type]
                 return
-        batches = self.batches(examples)
-        for first in batches:
-            others = itertools.islice(batches, _BATCHES_IN_A_CHUNK - 1)
-            yield self._features(variables, itertools.chain([first], others))
+        yield from self.in_chunks(self._features, variables, examples)
 
     def all_features(self, variables: Variables, examples: Examples) -> np.ndarray:
         return np.concatenate(list(self.features(variables, examples)))

@@ -1,11 +1,9 @@
 """Mixup Inference. Its results go under `SPLIT_mixup_inference/`, with their own temperature."""
 
-import dataclasses
 import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from calib_jax import mit
 from calib_jax._jax import multihost, placement
@@ -21,7 +19,7 @@ from calib_jax.evaluation.passes import Pass
 from calib_jax.types import Batch
 
 
-def plan(keys: EvaluationConfig, method: MethodConfig, dtype: str) -> list[Evaluation]:
+def plan(keys: EvaluationConfig, method: MethodConfig) -> list[Evaluation]:
     if keys.mixup_inference == "off":
         return []
     is_one_pass = keys.mixup_inference == "one_pass"
@@ -30,21 +28,16 @@ def plan(keys: EvaluationConfig, method: MethodConfig, dtype: str) -> list[Evalu
     method_keys = nested.flatten(method.to_dict())
     trained_with = (value for key, value in method_keys if key.endswith("concentration"))
     concentration = keys.mixup_concentration or next(trained_with, 1.0)
-    run = functools.partial(_score, keys, concentration, dtype, name)
+    run = functools.partial(_score, keys, concentration, name)
     settings = keys.pick("mixup_draws", "mixup_concentration")
     return [Evaluation(name=name, run=run, settings=settings)]
 
 
-def _score(
-    keys: EvaluationConfig, concentration: float, dtype: str, name: str, trained: TrainedModel
-) -> Json:
+def _score(keys: EvaluationConfig, concentration: float, name: str, trained: TrainedModel) -> Json:
     multihost.say(f"Running Mixup Inference with {keys.mixup_draws} draws")
-    held_out, classifier = trained.held_out, trained.classifier
+    classifier = trained.classifier.in_float32()  # decoupling amplifies rounding errors
+    held_out = trained.held_out
     mesh, splits = held_out.data.mesh, held_out.data.splits
-    if dtype != "float32":  # decoupling amplifies rounding errors
-        classifier = dataclasses.replace(
-            classifier, model=classifier.model.clone(dtype=jnp.float32)
-        )
     room = MAX_BYTES_ON_A_DEVICE * len(splits["train"]) // splits["train"].nbytes
     partners = stratified_sample(splits["train"], room).decoded()
     pool: dict[str, Any] = {"pool": partners.inputs}

@@ -23,6 +23,15 @@ def _on_inputs(key: jax.Array, predict: Predict, batch: Batch, shared: Any) -> j
     return predict(batch.inputs)
 
 
+def on_the_host(output: Callable[..., Any], variables: Variables, batches: Iterable[Batch]) -> Any:
+    """As a `Pass` of `output`, for a model outside JAX. It never sees the padding."""
+    results = [
+        jax.device_get(output(variables, np.asarray(batch.inputs)[np.asarray(batch.mask)]))
+        for batch in batches
+    ]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *results)
+
+
 class Pass:
     """Maps `function(key, predict, batch, shared)` over batches. By default, `predict`'s values.
 

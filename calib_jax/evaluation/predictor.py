@@ -12,7 +12,6 @@ import numpy as np
 from etils import epath
 
 from calib_jax import unfamiliar
-from calib_jax._jax import placement
 from calib_jax._utils.text import warn
 from calib_jax.calibrators import BiasedTemperature, Calibrator, Identity, Temperature
 from calib_jax.data.preprocessing import Preprocessing
@@ -71,13 +70,14 @@ class Predictor:
         self.rule = Rule(calibrator)
         self.input_shape, self._takes_pixels = tuple(input_shape), takes_pixels
         self.preprocessing = preprocessing
-        self._logits, self._features = map(placement.jit, (classifier.logits, classifier.features))
-        self._logits_and_features = placement.jit(
+        self._logits_and_features = classifier.compiled(
             functools.partial(logits_and_features, classifier)
         )
         self._find_detector = find_detector and functools.cache(find_detector)
-        self._uncertainties = placement.jit(classifier.uncertainties)
-        self._member_logits = placement.jit(
+        self._logits = classifier.compiled(classifier.logits)
+        self._features = classifier.compiled(classifier.features)
+        self._uncertainties = classifier.compiled(classifier.uncertainties)
+        self._member_logits = classifier.compiled(
             lambda variables, inputs: classifier.member_logits(variables, inputs).swapaxes(0, 1)
         )
 

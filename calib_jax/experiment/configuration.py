@@ -87,7 +87,7 @@ def spelled(path: str, value: Any) -> str:
 def _keys_to_drop(path: str, section: Json, new_name: Any) -> set[str]:
     """The keys of a section that no longer apply once it names another factory."""
     top, is_new = path.partition(".")[0], new_name != section.get("name")
-    if path in ("data", "schedule", "uncertainty"):
+    if path in ("data", "schedule", "uncertainty", "posthoc"):
         return section.keys() - Config.sections()[path].defaults().keys() if is_new else set()
     if top not in _REGISTRIES:
         return set()
@@ -108,6 +108,8 @@ def _is_text(path: str, text: str) -> bool:
         "init_from",
         "averaging.name",
         "uncertainty.name",
+        "posthoc.name",
+        "run_name",
     )
     if may_be_none:
         return text.lower() not in ("none", "null")

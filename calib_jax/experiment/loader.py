@@ -1,6 +1,5 @@
 """Opens a finished run, to predict with it or to score it again."""
 
-import dataclasses
 import functools
 from pathlib import Path
 from typing import Any
@@ -13,31 +12,26 @@ from calib_jax._utils import checks, text
 from calib_jax.audit.calibration import with_unfamiliar_rate
 from calib_jax.audit.request import Request, Settings
 from calib_jax.audit.run_rule import rule_of_run
-from calib_jax.config import user_modules
-from calib_jax.config.sections import Config
 from calib_jax.config.validation import freeze
 from calib_jax.data import Dataset
 from calib_jax.data.preprocessing import Preprocessing
 from calib_jax.errors import InputError
 from calib_jax.evaluation import clean_splits
 from calib_jax.evaluation.predictor import Predictor
-from calib_jax.experiment import assembly, environment, lineage, preflight
+from calib_jax.experiment import assembly, composition, environment, lineage, preflight
 from calib_jax.experiment.stored_detector import detector_of
 from calib_jax.experiment.suite import Suite
 from calib_jax.experiment.trainer import publish
-from calib_jax.models import Classifier, from_config
-from calib_jax.models.forward_pass import Variables
 from calib_jax.runs.scoring import BIASES
 from calib_jax.runs.stored_run import StoredRun
 from calib_jax.serving import Rule
-from calib_jax.training import checkpoints
 from calib_jax.training.run_writer import RunWriter, open_run
 
 
 def load(
     output_dir: epath.PathLike,
     *,
-    model: nn.Module | None = None,
+    model: Any = None,
     max_image_pixels: int | None = None,
     weights: str | None = None,
     load_calibrator: epath.PathLike | None = None,
@@ -50,7 +44,7 @@ def load(
 
     Args:
       output_dir: the run directory.
-      model: the Linen module, if the run was given one in Python.
+      model: the Linen module or the scored function, if the run was given one in Python.
       max_image_pixels: replaces the run's limit on the size of an image file.
       weights: "last", "best" or "averaged". The default is those that the run's results describe.
         The temperature was fitted to those, so any others get none.
@@ -66,8 +60,8 @@ def load(
     config, dataset, results = freeze(run.config), run.dataset, run.results
     limit = config.data.max_image_pixels if max_image_pixels is None else max_image_pixels
     checks.integer("max_image_pixels", limit, at_least=1)
-    user_modules.announce([] if model else [config.model.name], run.path)
-    classifier, variables = _restore(run, config, model, weights or config.weights)
+    composition.announce(run, model)
+    classifier, variables = composition.restore(run, config, model, weights or config.weights)
     view = Preprocessing(**dataset.preprocessing) if dataset.preprocessing else None
     is_calibrated = classifier.weights == config.weights
     if load_calibrator and not is_calibrated:
@@ -131,15 +125,15 @@ def evaluate_run(
       What results.json now holds.
     """
     run, writer = open_run(output_dir), RunWriter(output_dir)
-    config = freeze(run.config) if config is None else _with_new_scoring(run, config)
+    remedy = (
+        "Only evaluation.* and inference.* may change. Leave out `config` to use the run's own."
+    )
+    given = freeze(run.config if config is None else config)
+    config = given if config is None else preflight.with_new_scoring(run, given, remedy)
     multihost.require_same_everywhere(config.to_dict(), "config")
-    if data is None and config.data.name is None:
-        raise InputError(
-            f"The run in {run.path} was given its data in Python. Pass it again, as in "
-            "calib_jax.experiment.evaluate_run(output_dir, data=...)."
-        )
-    needed = [None if model else config.model.name, None if data else config.data.name]
-    user_modules.announce([*needed, *config.evaluation.references()], run.path)
+    preflight.require_passed_data(run, data)
+    needed = [None if data else config.data.name, *config.evaluation.references()]
+    composition.announce(run, model, needed)
 
     with (
         text.collecting_warnings() as warnings,
@@ -152,8 +146,8 @@ def evaluate_run(
         inherited = lineage.inherited_by(run)
         run_data = assembly.build_data(config, run, inherited, model, data, data_dir, download_data)
         multihost.warn(list(preflight.unchecked_source_warnings(config, run)))
-        suite = Suite(config, run_data)
-        classifier, variables = _restore(run, config, model, config.weights)
+        classifier, variables = composition.restore(run, config, model, config.weights)
+        suite = Suite(config, run_data, classifier)
         variables = placement.replicate(variables, run_data.mesh)
         held_out = suite.held_out(classifier)
         with held_out.stop:
@@ -163,30 +157,3 @@ def evaluate_run(
             results = suite.run(held_out, variables, predictions, writer, results)
             run = run.replace(config=config.to_dict(), final_results=results)
             return publish(writer, run.with_warnings(warnings), predictions, run_data)
-
-
-def _with_new_scoring(run: StoredRun, config: Any) -> Config:
-    # A config can't speak for objects that were passed in its place.
-    passed = {x: run.config[x]["name"] is None for x in ("method", "model", "data")}
-    config = preflight.with_the_runs_defaults(freeze(config).with_objects(**passed), run)
-    remedy = (
-        "Only evaluation.* and inference.* may change. Leave out `config` to use the run's own."
-    )
-    preflight.require_same_training(run, config, remedy)
-    return config
-
-
-def _restore(
-    run: StoredRun, config: Config, model: nn.Module | None, weights: str
-) -> tuple[Classifier, Variables]:
-    if model is None and config.model.name is None:
-        raise InputError(
-            f"The run in {run.path} was given its model in Python. Pass it again, as `model=...`."
-        )
-    classifier = assembly.build_classifier(config, run.dataset, model)
-    classifier = dataclasses.replace(classifier, weights=weights)
-    if not {"last": True, "best": config.keep_best, "averaged": config.averaging.name}[weights]:
-        key = "keep_best" if weights == "best" else "averaging.name"
-        raise InputError(f"The run in {run.path} has no {weights} weights: it didn't set {key}.")
-    shapes = from_config.variable_shapes(classifier, run.dataset.input_shape)
-    return classifier, checkpoints.read_weights(run, weights, shapes)

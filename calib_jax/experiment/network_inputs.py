@@ -30,7 +30,7 @@ def view(config: Config, model: nn.Module | None, stored: DataRecord | None) -> 
     is_cropped = config.data.center_crop < 1
     if stored:
         return _stored_view(stored, even_a_window=is_cropped)
-    if config.data.image_size:
+    if config.data.image_size or not (model or config.model.name):
         return None
     if config.init_from:
         source = open_source(config.init_from)
@@ -72,6 +72,13 @@ def with_normalization(
         notes.append(_moments_note(moments))
     values: Json = {name: list(x) for name, (x, _) in moments.items()}
     return dataset.replace(**values, moments_are_final=True, notes=notes)
+
+
+def for_an_outside_model(dataset: DataRecord) -> DataRecord:
+    """It normalises its inputs itself, and says nothing about their size."""
+    size = " x ".join(map(str, dataset.input_shape[:2]))
+    note = f"The model gets images of {size}, from 0 to 1. data.image_size sets another size."
+    return dataset.replace(notes=[*dataset.notes, note]) if dataset.preprocessing else dataset
 
 
 def _own_config(model: Pretrained) -> PretrainedConfig | None:

@@ -11,6 +11,7 @@ from calib_jax.config import step_sizes
 from calib_jax.config.method_factories import build_method
 from calib_jax.config.sections import MAX_STEPS, Config
 from calib_jax.config.validation import freeze
+from calib_jax.data import Dataset
 from calib_jax.data.run_data import RunData
 from calib_jax.errors import InputError
 from calib_jax.experiment import assembly, network_inputs
@@ -90,6 +91,33 @@ def require_same_training(run: StoredRun, config: Config, remedy: str) -> None:
         raise InputError(
             f"{run.path} already holds a run with other settings: {'; '.join(differences)}. "
             f"{remedy}"
+        )
+
+
+def with_new_scoring(run: StoredRun, config: Config, remedy: str) -> Config:
+    """Checks that the config differs from the run's only in how it is scored."""
+    # A config can't speak for objects that were passed in its place.
+    passed = {x: run.config[x]["name"] is None for x in ("method", "model", "data")}
+    config = with_the_runs_defaults(config.with_objects(**passed), run)
+    require_same_training(run, config, remedy)
+    require_same_samples(run, config)
+    return config
+
+
+def require_same_samples(run: StoredRun, config: Config) -> None:
+    own = freeze(run.config)
+    if own.posthoc.name and own.inference != config.inference:
+        raise InputError(
+            f"The post-hoc method in {run.path} was fitted with inference.samples="
+            f"{own.inference.samples}. To change that, score its source into a new `output_dir`."
+        )
+
+
+def require_passed_data(run: StoredRun, data: Dataset | None) -> None:
+    if data is None and run.config["data"]["name"] is None:
+        raise InputError(
+            f"The run in {run.path} was given its data in Python. Pass it again, as in "
+            "calib_jax.experiment.evaluate_run(output_dir, data=...), or to calib_jax.score."
         )
 
 

@@ -46,6 +46,8 @@ def open_source(path: epath.PathLike) -> StoredRun:
 
 def _from_run(run: StoredRun, model: nn.Module, dataset: DataRecord, fresh: Variables) -> Variables:
     """The head is kept only if the classes are the same, and in the same order."""
+    if run.sources:
+        raise InputError(f"init_from: the run in {run.path} was scored. Name a trained one.")
     saved = traverse_util.flatten_dict(
         checkpoints.read_weights(run, freeze(run.config).weights, None)
     )

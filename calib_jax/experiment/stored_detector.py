@@ -31,6 +31,8 @@ def detector_of(
         return "these are not the weights that the run's results describe."
     if stored := run.read_detector():
         return stored[0]
+    if not classifier.is_traceable:
+        return "an ONNX file or a function gives no features."
     if not has_features(classifier, variables, run.dataset.input_shape):
         return "the network has no features, since its logits don't come from an nn.Dense layer."
     if set(run.dataset.sizes) == {"train"}:

@@ -9,6 +9,7 @@ from calib_jax._jax import multihost
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import listed
 from calib_jax.config import user_modules, user_reads
+from calib_jax.config.evaluation_keys import EvaluationConfig
 from calib_jax.config.fields import plain
 from calib_jax.config.sections import Config
 from calib_jax.data.run_data import RunData
@@ -34,25 +35,43 @@ from calib_jax.runs.scoring import Scorer, calibrator_of
 from calib_jax.training.run_writer import RunWriter
 
 
-def _plan(config: Config, data: RunData) -> list[Evaluation]:
+def _plan(config: Config, data: RunData, classifier: Classifier | None) -> list[Evaluation]:
     """The evaluations in the order that they run. Each `plan` refuses now what would fail later."""
     keys = config.evaluation
     has_members = config.inference.samples > 1 or bool(config.uncertainty.name)
+    if classifier:
+        has_members = classifier.has_uncertainties
+        _require_traceable_if_needed(keys, classifier)
     return [
         *clean_splits.plan_uncertainty(data, has_members=has_members),
         *cost.plan(keys),
         *ood_detection.plan(keys, data, config.data.name),
         *corrupted_sets.plan(keys, data, config.data.name),
-        *mixup_inference.plan(keys, config.method, config.dtype),
+        *mixup_inference.plan(keys, config.method),
         *robustness.plan(keys, data),
         *user_defined.plan(keys),
     ]
 
 
-class Suite:
-    """Everything that a run measures. Creating it checks the config against the data."""
+def _require_traceable_if_needed(keys: EvaluationConfig, classifier: Classifier) -> None:
+    needs = {
+        "attack_eps needs gradients": keys.attack_eps,
+        "cost needs the network's operations": keys.cost,
+        "mixup_inference needs a network that JAX can compile": keys.mixup_inference != "off",
+    }
+    if not classifier.is_traceable and (need := next((k for k, x in needs.items() if x), None)):
+        raise InputError(
+            f"evaluation.{need}, but an ONNX file or a function gives only logits. Turn it off."
+        )
 
-    def __init__(self, config: Config, data: RunData):
+
+class Suite:
+    """Everything that a run measures. Creating it checks the config against the data.
+
+    `classifier` is given if it exists already, and is checked too.
+    """
+
+    def __init__(self, config: Config, data: RunData, classifier: Classifier | None = None):
         self._config, self._data, keys = config, data, config.evaluation
         self.scorer = Scorer(
             num_bins=keys.num_bins,
@@ -62,7 +81,7 @@ class Suite:
             has_biases=bool(config.data.balance),
         )
         with user_reads.recording() as self._opened:
-            self._evaluations = _plan(config, data)
+            self._evaluations = _plan(config, data, classifier)
         names = [clean_splits.NAME, *(evaluation.name for evaluation in self._evaluations)]
         for evaluation in self._evaluations:
             if names.count(evaluation.name) > 1:
@@ -82,11 +101,21 @@ class Suite:
         predictions: Mapping[str, Predictions],
         directory: RunWriter,
         results: Results,
+        *,
+        keeps_progress: bool = False,
     ) -> Results:
-        """Returns `results` brought up to date, given the predictions on the held-out splits."""
+        """Returns `results` brought up to date, given the predictions on the held-out splits.
+
+        If it `keeps_progress`, each evaluation is stored as it ends, and `results` may be those.
+        """
         if not all(np.isfinite(p.logits.max(axis=1)).all() for p in predictions.values()):
             raise DivergenceError("The trained network's output isn't finite on held-out data.")
-        config, may_reuse = self._config, self._may_reuse(results)
+        config = self._config
+        # Whoever gives a finished run the same keys again wants them computed afresh.
+        is_repeated = results.config == config.scoring_sections() and not keeps_progress
+        may_reuse = not is_repeated and self._may_reuse(results)
+        if keeps_progress and not may_reuse:
+            results = results.without(results.evaluations)
         results = self._without_incomparable(results)
         last_epochs = config.evaluation.last_epochs
         earlier_epochs = config.earlier_kept_epochs if last_epochs > 1 else None
@@ -112,11 +141,16 @@ class Suite:
                 with user_reads.recording(self._opened):
                     values = _storable(evaluation.name, evaluation.run(trained))
                 results = results.with_evaluation(evaluation.name, settings, values)
+                if keeps_progress:
+                    directory.write_progress(self._described(results, directory))
         if not directory.has_detector() and trained.run_detector:
             directory.write_detector(trained.run_detector.encode)
+        return self._described(results, directory)
+
+    def _described(self, results: Results, directory: RunWriter) -> Results:
         described = [*self.scorer.user_metrics, *(m for x in self._evaluations for m in x.metrics)]
         return results.replace(
-            config=config.scoring_sections(),
+            config=self._config.scoring_sections(),
             metrics=results.metrics | {x.name: definitions.to_json(x) for x in described},
             user_code=self._user_code,
             user_inputs=self._inputs(results, directory),
@@ -139,14 +173,10 @@ class Suite:
         return settings
 
     def _may_reuse(self, results: Results) -> bool:
-        """Not if the same keys are given again, since the user then wants them computed afresh.
-
-        Nor if each evaluation now has other metrics to compute, or logits to save.
-        """
+        """Not if each evaluation now has other metrics to compute, or logits to save."""
         before, now = results.config.get("evaluation", {}), self._config.evaluation
         return (
-            results.config != self._config.scoring_sections()
-            and tuple(before.get("metrics", ())) == now.metrics
+            tuple(before.get("metrics", ())) == now.metrics
             and (before.get("save_logits") or not now.save_logits)
             and not user_modules.changed(results.user_code, self._user_code)
             and not multihost.on_first(lambda: input_fingerprints.changed(results.user_inputs))

@@ -12,7 +12,7 @@ from etils import epath
 from calib_jax._jax import multihost, placement
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import collecting_warnings
-from calib_jax.config import user_modules, user_reads
+from calib_jax.config import user_reads
 from calib_jax.config.sections import Config
 from calib_jax.config.validation import freeze
 from calib_jax.data import Dataset
@@ -20,6 +20,7 @@ from calib_jax.data.run_data import RunData
 from calib_jax.data.unreadable import require_readable_held_out
 from calib_jax.errors import InputError, Stopped
 from calib_jax.experiment import assembly, environment, lineage, preflight, provenance
+from calib_jax.experiment.hooks import Hook, Hooks
 from calib_jax.experiment.reports import text
 from calib_jax.experiment.starting_weights import load_starting_weights
 from calib_jax.methods.logit_adjustment import log_prior, with_logit_adjustment
@@ -45,7 +46,9 @@ def train(
     data: Dataset | None = None,
     data_dir: epath.PathLike | None = None,
     download_data: bool = False,
-    on_epoch: Callable[[dict[str, Any]], Any] | None = None,
+    on_start: Hook | None = None,
+    on_epoch: Hook | None = None,
+    on_finish: Hook | None = None,
 ) -> dict[str, Any]:
     """Trains a classifier on every device, evaluates it, and writes a run directory.
 
@@ -59,13 +62,21 @@ def train(
         Linen module, called as `model(x, train=...)` for logits.
       data_dir: the folder that holds the config's data set.
       download_data: whether to download that data set if it is missing.
+      on_start: called before the work of each launch, with a dict of the run's `name`, `seed`,
+        `config` and `output_dir`.
       on_epoch: called after each epoch with its record, which is its line of metrics.jsonl. With
         several hosts, only the first calls it. If it raises an error, a checkpoint is saved.
+      on_finish: called with the results, once they are stored.
 
     Returns:
       What results.json holds, such as `results["test/accuracy"]`.
     """
     config = freeze(config).with_objects(method=bool(method), model=bool(model), data=bool(data))
+    if config.posthoc.name:
+        raise InputError(
+            "posthoc.name changes a finished run. Train without it, and then run `calib-jax score "
+            f"RUN --config.posthoc.name={config.posthoc.name}`."
+        )
     writer = RunWriter(output_dir)
     multihost.require_same_everywhere(config.to_dict(), "config")
     preflight.require_outside_the_data(writer.path, config, data_dir)
@@ -77,14 +88,12 @@ def train(
         opened = stack.enter_context(user_reads.recording())
         origins = provenance.Provenance(config, writer.path, opened)
         method = preflight.checked_method(config, method)
-        callbacks = [on_epoch] if on_epoch else []
-        if config.on_epoch:
-            callbacks.append(user_modules.resolve_function("on_epoch", config.on_epoch))
+        hooks = Hooks(config, on_start=on_start, on_epoch=on_epoch, on_finish=on_finish)
         stack.enter_context(placement.deterministic(config.deterministic))
         stored = _claim(writer, config, stack)
         finished = stored if stored and stored.is_finished else None
         if finished and not (data or preflight.names_other_data(finished, data_dir)):
-            return _already_finished(finished, config)
+            return already_finished(finished, config)
         requirements.require_even_shards(config, method, placement.all_devices().size)
         ancestry = lineage.Lineage(data, data_dir)
         inherited = ancestry.seen_by(origins.earlier_runs(), stored)
@@ -92,14 +101,12 @@ def train(
             config, stored, inherited, model, data, data_dir, download_data
         )
         if finished:
-            return _already_finished(finished, config)
+            return already_finished(finished, config)
 
         def after_epoch(line: Json) -> None:
             origins.update(writer, warnings)
             ancestry.require_unseen(run_data, origins.earlier_runs())
-            with user_reads.recording():  # and dropped, since callbacks don't alter training
-                for callback in callbacks:
-                    callback(line)
+            hooks.epoch(line)
 
         parts = preflight.Parts(config, method, model, run_data, stored)
         is_fresh = not multihost.on_first(lambda: checkpoints.saved_steps(writer.checkpoints))
@@ -120,6 +127,7 @@ def train(
             trainer.resume()
             preflight.require_kept_epochs(writer, config, len(trainer.history))
         origins.update(writer, warnings)
+        hooks.start(writer.path)
 
         try:
             with parts.held_out.stop:
@@ -133,13 +141,14 @@ def train(
                 )
                 origins.update(writer, warnings)
                 run = origins.run.replace(final_results=results)
-                return publish(writer, run, predictions, run_data)
+                published = publish(writer, run, predictions, run_data)
         except Stopped:
             multihost.say(
                 f"Saved step {trainer.step}. To resume, run the same command again, with "
                 f"`output_dir='{writer.path}'`"
             )
             raise
+        return hooks.finish(published)
 
 
 def publish(
@@ -190,6 +199,8 @@ def _claim(writer: RunWriter, config: Config, stack: contextlib.ExitStack) -> St
         writer.require_unused()
         return None
     remedy = "Runs are never overwritten or extended. Choose another `output_dir`."
+    if run.sources:
+        raise InputError(f"{run.path} already holds a scored run. {remedy}")
     preflight.require_same_training(run, config, remedy)
     multihost.warn(list(provenance.change_warnings(run, config)))
     if run.is_finished:
@@ -203,14 +214,14 @@ def _claim(writer: RunWriter, config: Config, stack: contextlib.ExitStack) -> St
     return find_run(writer.path)  # another launch may have finished it before the lock was taken
 
 
-def _already_finished(run: StoredRun, config: Config) -> Json:
+def already_finished(run: StoredRun, config: Config) -> Json:
     message = f"The run in {run.path} has already finished. Report: {run.path / REPORT}"
     if config.scoring_sections() != freeze(run.config).scoring_sections():
         message += (
             "\nIts evaluation keys differ from these. To score it with them, use "
             "`calib-jax train --eval_only` or calib_jax.experiment.evaluate_run."
         )
-    if None in (config.method.name, config.model.name):
+    if None in (config.method.name, config.model.name) and not run.sources:
         message += (
             "\nObjects passed in Python aren't compared: a changed one needs a new directory."
         )

@@ -1,6 +1,5 @@
 """Exports a run, and checks the result against JAX before anything is written."""
 
-import dataclasses
 import functools
 import importlib
 from collections.abc import Callable
@@ -9,7 +8,6 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
@@ -133,10 +131,7 @@ def _outputs(predictor: Predictor) -> list[str]:
 
 
 def _serving_function(predictor: Predictor) -> Callable[[Any, jax.Array], dict[str, jax.Array]]:
-    classifier = predictor.classifier
-    if getattr(classifier.model, "dtype", None) == jnp.bfloat16:
-        model = classifier.model.clone(dtype=jnp.float32)
-        classifier = dataclasses.replace(classifier, model=model)
+    classifier = predictor.classifier.in_float32()
 
     def serve(variables: Any, inputs: jax.Array) -> dict[str, jax.Array]:
         inputs, features = to_model_inputs(inputs), {}

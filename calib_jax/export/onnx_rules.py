@@ -67,6 +67,12 @@ def _slice(graph: Graph, equation: Any, x: Value) -> Value:
     return graph.add("Slice", x, starts, ends, integers(range(rank)), strides)
 
 
+def _reverse(graph: Graph, equation: Any, x: Value) -> Value:
+    axes = equation.params["dimensions"]
+    backwards, before_the_first = (integers([n] * len(axes)) for n in (-1, -(2**63) + 1))
+    return graph.add("Slice", x, backwards, before_the_first, integers(axes), backwards)
+
+
 def _gather(graph: Graph, equation: Any, x: Value, indices: Value) -> Value:
     """Indexing with plain numbers, such as `x[:, 0]`, takes this form when a size is symbolic."""
     if isinstance(indices, str) or indices.ndim != 1:
@@ -174,6 +180,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast,
     "select_n": _select,
     "slice": _slice,
+    "rev": _reverse,
     "dynamic_slice": _dynamic_slice,
     "gather": _gather,
     "split": _split,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -11,7 +11,7 @@ from flax import traverse_util
 from jax.typing import ArrayLike
 
 from calib_jax import metrics
-from calib_jax._jax import platforms
+from calib_jax._jax import placement, platforms
 from calib_jax._jax.random_keys import step_key
 from calib_jax._utils import checks
 from calib_jax.errors import InputError
@@ -55,6 +55,29 @@ class Classifier:
     def __post_init__(self) -> None:
         checks.integer("num_samples", self.num_samples, at_least=1)
         checks.choice("weights", self.weights, WEIGHTS)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a prediction is one pass through a network with an ordinary last layer."""
+        return self.num_samples == 1 and is_plain(self.model)
+
+    @property
+    def has_uncertainties(self) -> bool:
+        return not self.is_plain
+
+    @property
+    def is_traceable(self) -> bool:
+        """Whether JAX can compile and differentiate it, which it can't with an outside model."""
+        return True
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Compiles a function that calls this classifier, if that is possible."""
+        return placement.jit(function) if self.is_traceable else function
+
+    def in_float32(self) -> Self:
+        if getattr(self.model, "dtype", None) != jnp.bfloat16:
+            return self
+        return dataclasses.replace(self, model=self.model.clone(dtype=jnp.float32))
 
     def member_logits(
         self, variables: Variables, inputs: ArrayLike, key: jax.Array | None = None
@@ -155,6 +178,25 @@ class Classifier:
                 "come from an nn.Dense layer."
             )
         return head.features
+
+    def logits_with_features(
+        self, variables: Variables, inputs: jax.Array, features: jax.Array
+    ) -> jax.Array:
+        """The last layer gets `features`. Under `jit`, the layers before it then cost nothing."""
+        if not self.is_plain:
+            raise InputError(
+                "This post-hoc method works on the last layer of one plain network, so it can't "
+                "wrap an outside model, an ensemble, dropout samples or another post-hoc method."
+            )
+        head = head_path(self.model, variables, inputs.shape[1:], "This post-hoc method")
+
+        def replace(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            is_dense = isinstance(context.module, nn.Dense) and context.method_name == "__call__"
+            is_head = is_dense and context.module.path == head
+            return call(features) if is_head else call(*args, **kwargs)
+
+        with nn.intercept_methods(replace):
+            return predict(self.model, variables, inputs)
 
     def _with_dropout(self, variables: Variables, inputs: jax.Array, key: jax.Array) -> jax.Array:
         """Evaluation mode, so BatchNorm uses its running statistics, but with dropout on."""

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from calib_jax.errors import InputError
 from calib_jax.models.classifier import Classifier, find_head
-from calib_jax.models.family import is_plain
 from calib_jax.models.forward_pass import Variables
 
 _MAX_FEATURES = 2048  # their covariance has the square of this many entries
@@ -31,7 +30,7 @@ def logits_and_features(
     classifier: Classifier, variables: Variables, inputs: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """For a plain network, in one pass."""
-    if classifier.num_samples == 1 and is_plain(classifier.model):
+    if classifier.is_plain:
         head = find_head(classifier.model, variables, inputs)
         assert head, "has_features says whether there is one"
         return head.logits, bounded(head.features)

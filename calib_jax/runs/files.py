@@ -16,6 +16,7 @@ FORMAT_VERSION = 2  # of config.json and results.json. The run's other files are
 CONFIG, RESULTS, HISTORY, LOG = "config.json", "results.json", "history.json", "metrics.jsonl"
 CHECKPOINTS, PREDICTIONS, SUMMARIES = "checkpoints", "predictions", "summaries"
 REPORT, DETECTOR = "report.html", "unfamiliar.npz"
+PROGRESS = "unfinished_results.json"  # only while `score` is under way
 HELD_OUT_SPLITS = ("validation", "calibration", "test")
 CHECKPOINT_ITEMS = {"last": "variables", "best": "best", "averaged": "averaged"}  # by weights
 

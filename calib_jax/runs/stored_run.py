@@ -1,5 +1,6 @@
 """A run as it is stored: read, upgraded once, and then frozen."""
 
+import copy
 import dataclasses
 import hashlib
 import json
@@ -43,6 +44,9 @@ class StoredRun(files.RunFiles, Record):
       tracks_inputs: whether `user_inputs` has been kept since the run began.
       earlier_defaults: for each `section` of the config whose defaults have changed since the run
         began, the values that its command gives `today`, and those that it gave `then`.
+      sources: what a scored run was made from; a trained one has none. Each has a `kind` ("run",
+        "onnx" or "function") and a `name`. A run also has its weights' `fingerprint`, and its
+        config.json as `record`.
       warnings: all but those about the data, which `dataset` has.
     """
 
@@ -55,6 +59,7 @@ class StoredRun(files.RunFiles, Record):
     tracks_inputs: bool = True
     starting_weights: dict[str, str]
     earlier_defaults: list[Json] = dataclasses.field(default_factory=list)
+    sources: list[Json] = dataclasses.field(default_factory=list)
     dataset: DataRecord
     warnings: list[str] = dataclasses.field(default_factory=list)
 
@@ -66,7 +71,7 @@ class StoredRun(files.RunFiles, Record):
     @classmethod
     def from_json(cls, path: epath.PathLike, record: Json, results: Json | None) -> Self:
         """`record` and `results` are what `read_json` returns."""
-        path = storage.absolute(path)
+        path, record = storage.absolute(path), {"sources": []} | record
         required = [*(f"dataset.{x}" for x in _DATA_FIELDS), *_RECORD_FIELDS, "inference.samples"]
         if record["dataset"]["preprocessing"]:
             required += [f"dataset.preprocessing.{x}" for x in ("height", "width", "channels")]
@@ -81,9 +86,22 @@ class StoredRun(files.RunFiles, Record):
         fields: Json = {name: record[name] for name in _RECORD_FIELDS} | {"dataset": dataset}
         return cls(path=path, config=config, final_results=final, **fields)
 
+    @classmethod
+    def from_source(cls, source: Json) -> Self:
+        """Undoes `as_source`, but for the results. The directory may be gone."""
+        return cls.from_json(source["name"], *upgrade(copy.deepcopy(source["record"]), None))
+
+    def as_source(self) -> Json:
+        if not (fingerprint := self.weights_fingerprint()):
+            raise InputError(f"The run in {self.path} has lost its final checkpoint.")
+        record = self.to_json() | {"format_version": files.FORMAT_VERSION}
+        return {"kind": "run", "name": str(self.path), "fingerprint": fingerprint, "record": record}
+
     def to_json(self) -> Json:
         """What config.json holds."""
         fields = {name: getattr(self, name) for name in _RECORD_FIELDS}
+        if not self.sources:
+            del fields["sources"]
         return self.config | fields | {"dataset": dataclasses.asdict(self.dataset)}
 
     @property
@@ -104,6 +122,8 @@ class StoredRun(files.RunFiles, Record):
 
     @property
     def final_step(self) -> int:
+        if self.sources:
+            return 0
         steps_per_epoch = self.dataset.sizes["train"] // self.config["batch_size"]
         return self.config["num_epochs"] * steps_per_epoch
 
@@ -144,7 +164,15 @@ class StoredRun(files.RunFiles, Record):
     def _checksums(self) -> list[str | None]:
         about = self._about_checkpoint
         checksums = storage.from_json(about.read_bytes(), about)["checksums"]
-        return [checksums.get(item) for item in files.CHECKPOINT_ITEMS.values()]
+        parts = [checksums.get(item) for item in files.CHECKPOINT_ITEMS.values()]
+        return [*parts, self._how_it_was_scored()] if self.sources else parts
+
+    def _how_it_was_scored(self) -> str:
+        """What tells apart the predictors that are made from the same weights."""
+        code = sorted(x for digests in self.user_code.values() for x in digests.values())
+        sources = [source["fingerprint"] for source in self.sources]
+        inputs = sorted(self.user_inputs.values())
+        return json.dumps([self.config["posthoc"], sources, code, inputs], sort_keys=True)
 
 
 def _digest(parts: list[str | None]) -> str:

@@ -17,6 +17,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
+from flax import traverse_util
 
 from calib_jax._jax import multihost
 from calib_jax._utils import storage
@@ -152,13 +153,31 @@ def restore(folder: epath.Path, step: int, like: Items) -> tuple[Items, Json]:
 def read_weights(run: StoredRun, weights: str, shapes: Any) -> Any:
     """A finished run's "last", "best" or "averaged" variables, as NumPy arrays on every host.
 
-    `shapes` is what they must look like. With None, call this on the first host alone.
+    `shapes` is what they must look like. With None, they are taken as they are.
     """
     # Never an earlier checkpoint: the temperature and the results belong to the last.
     folder, item = run.path / CHECKPOINTS, CHECKPOINT_ITEMS[weights]
     items = {item: jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)}
     multihost.on_first(lambda: items.update(restore(folder, run.final_step, items)[0]))
-    return items[item] if shapes is None else multihost.arrays_of_first(items[item])
+    if shapes is None:  # the other hosts need arrays of the same shapes to receive them in
+        layout = multihost.on_first(lambda: _layout(items[item]))
+        if items[item] is None:
+            arrays = {tuple(path): np.zeros(shape, dtype) for path, shape, dtype in layout}
+            items[item] = traverse_util.unflatten_dict(arrays)
+    return multihost.arrays_of_first(items[item])
+
+
+@multihost.first_host_only
+def write_weights(run: StoredRun, weights: str, variables: Any) -> None:
+    """Stores variables that no training made, for `read_weights`."""
+    without_empty_parts = traverse_util.unflatten_dict(traverse_util.flatten_dict(variables))
+    _remove_unfinished(folder := run.path / CHECKPOINTS)
+    with Writer(folder, None) as writer:
+        writer.save(run.final_step, {CHECKPOINT_ITEMS[weights]: without_empty_parts}, {})
+
+
+def _layout(variables: Any) -> list[Any]:
+    return [(k, x.shape, str(x.dtype)) for k, x in traverse_util.flatten_dict(variables).items()]
 
 
 def _checkpointer() -> ocp.Checkpointer:

@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Sequence
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from calib_jax._jax import multihost
 from calib_jax._utils import storage
 from calib_jax._utils.storage import Json
 from calib_jax.runs.files import LOG, SUMMARIES
+from calib_jax.runs.stored_run import StoredRun
 
 
 def write(run_path: epath.Path, history: Sequence[Json]) -> None:
@@ -29,14 +31,21 @@ def write(run_path: epath.Path, history: Sequence[Json]) -> None:
     for name in present - wanted.keys():
         (folder / name).unlink()
     for name in sorted(wanted.keys() - present):
-        storage.write_atomically(folder / name, _events(wanted[name]))
+        storage.write_atomically(folder / name, _events(wanted[name], wanted[name]["epoch"]))
 
 
-def _events(record: Json) -> bytes:
+def of_results(run: StoredRun) -> dict[epath.Path, bytes]:
+    """The event file of a run's final results, as `results/KEY`. It sorts after every epoch's."""
+    numbers = {f"results/{k}": x for k, x in run.results.values.items() if isinstance(x, Real)}
+    file = run.path / SUMMARIES / "events.out.tfevents.9999999999.calib_jax_results"
+    return {file: _events(numbers, step=0 if run.sources else run.config["num_epochs"])}
+
+
+def _events(record: Json, step: int) -> bytes:
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import RecordWriter
 
-    event = Event(wall_time=time.time(), step=record["epoch"])
+    event = Event(wall_time=time.time(), step=step)
     for name, value in record.items():
         for index, entry in np.ndenumerate(value):
             if np.isfinite(entry):

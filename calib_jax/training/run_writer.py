@@ -15,7 +15,9 @@ from calib_jax._utils.storage import Json
 from calib_jax.errors import InputError
 from calib_jax.predictions.record import Predictions
 from calib_jax.runs import files, prediction_files
+from calib_jax.runs.results import Results
 from calib_jax.runs.stored_run import StoredRun, read_json
+from calib_jax.training import log
 
 _FILES = (files.CONFIG, files.RESULTS, files.REPORT, files.HISTORY, files.LOG, files.DETECTOR)
 _FOLDERS = (files.CHECKPOINTS, files.PREDICTIONS, files.SUMMARIES)
@@ -82,6 +84,11 @@ class RunWriter(files.RunFiles):
     def write_detector(self, content: Callable[[], bytes]) -> None:
         storage.write_atomically(self.path / files.DETECTOR, content())
 
+    @multihost.first_host_only
+    def copy_detector(self, source: StoredRun) -> None:
+        if (file := source.path / files.DETECTOR).exists():
+            self.write_detector(file.read_bytes)
+
     def write_predictions(
         self, predictions: Mapping[str, Predictions], epoch: int | None = None
     ) -> None:
@@ -89,6 +96,22 @@ class RunWriter(files.RunFiles):
             for name, predicted in predictions.items():
                 path = self.predictions_file(name, epoch)
                 storage.write_atomically(path, prediction_files.encode(predicted))
+
+    @multihost.first_host_only
+    def write_progress(self, results: Results) -> None:
+        """Keeps the finished evaluations of an unfinished run."""
+        storage.write_atomically(self.path / files.PROGRESS, _encode(results.to_json()))
+
+    def read_progress(self) -> Results | None:
+        file = self.path / files.PROGRESS
+        if not multihost.on_first(file.exists):
+            return None
+        newest = files.FORMAT_VERSION
+        stored = multihost.on_first(
+            lambda: storage.read_versioned(file.read_bytes(), file, newest=newest)
+        )
+        del stored["format_version"]
+        return Results.from_json(stored, [], file)
 
     def publish(
         self, run: StoredRun, report: bytes, predictions: Mapping[str, Predictions]
@@ -107,7 +130,9 @@ class RunWriter(files.RunFiles):
         }
         contents[self.path / files.REPORT] = report
         contents[self.path / files.RESULTS] = _encode(run.results.to_json())
+        contents |= log.of_results(run)
         storage.write_together(contents | self._config(run))
+        (self.path / files.PROGRESS).unlink(missing_ok=True)
 
     def _config(self, run: StoredRun) -> dict[epath.Path, bytes]:
         return {self.path / files.CONFIG: _encode(run.to_json())}

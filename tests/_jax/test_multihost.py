@@ -173,4 +173,4 @@ def test_sigkill_at_random_moments_changes_nothing(tmp_path):
     print(f"{inside_a_save} of {num_kills} kills were inside a save")
     assert inside_a_save
     assert_same_run(run, tmp_path / "unbroken")
-    assert len(list((run / "summaries").glob("*tfevents*"))) == len(history(run))
+    assert len(list((run / "summaries").glob("*tfevents*"))) == len(history(run)) + 1  # results

@@ -115,7 +115,7 @@ def test_links_in_a_run_never_lead_a_write_outside_it(run, tmp_path):
     for path in [*temporary, run / "report.html"]:
         path.symlink_to(outside)
     score(run, num_bins=3)
-    assert len(temporary) == 3 and outside.read_text() == "mine"
+    assert len(temporary) == 4 and outside.read_text() == "mine"
     (run / "predictions").rename(tmp_path / "elsewhere")
     (run / "predictions").symlink_to(tmp_path / "elsewhere")
     with pytest.raises(InputError, match="predictions is a link"):

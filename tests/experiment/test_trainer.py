@@ -50,7 +50,7 @@ def test_the_directory_holds_what_the_manual_says(finished_run):
     assert [(line["epoch"], line["step"]) for line in history(folder)] == [(1, 8), (2, 16), (3, 24)]
     config = json.loads((folder / "config.json").read_text())
     assert (config["devices"]["count"], config["versions"]["jax"]) == (4, jax.__version__)
-    assert b"autolabel/table/14" in next((folder / "summaries").iterdir()).read_bytes()
+    assert b"autolabel/table/14" in min((folder / "summaries").iterdir()).read_bytes()
 
 
 def test_results_follow_from_the_saved_predictions(finished_run):

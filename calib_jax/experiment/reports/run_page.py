@@ -64,6 +64,7 @@ def render(run: StoredRun, verdict: Verdict | None, data: RunData) -> bytes:
         banner=verdict and verdict.banner,
         evidence=verdict and verdict.evidence,
         config=config,
+        scored=run.sources and text.scored_predictor(run.sources, config["posthoc"]["name"]),
         warnings=run.all_warnings,
         config_text=json.dumps(config, indent=2, ensure_ascii=False),
         tables=[*text.tables(results), *text.recall_tables(results, run.dataset)],

@@ -1,6 +1,7 @@
 """What a run prints: its opening lines, and its results as tables."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -37,15 +38,7 @@ def opening(config: Config, dataset: DataRecord, variables: Variables, run_path:
         method += f" ({augmentation['name']})"
     if config.uncertainty.name:
         model += f" as {config.uncertainty.name}"
-    sizes = ", ".join(f"{n:,} {name}" for name, n in reversed(dataset.sizes.items()))
-    shape, names = " x ".join(map(str, dataset.input_shape)), dataset.class_names
-    lines = [
-        f"Training {method} on {dataset.name} ({sizes})",
-        f"Inputs: {shape}, in {len(names):,} classes: {listed(names)}.",
-    ]
-    lines += dataset.notes
-    if window := (dataset.preprocessing or {}).get("intensity_range"):
-        lines.append(f"Deep images are scaled to 8 bits over {intensities.describe(window)}.")
+    lines = _about_the_data(f"Training {method}", dataset)
     devices = jax.devices()
     batches = f"Batch {config.batch_size} on {len(devices)} x {devices[0].device_kind}"
     if jax.process_count() > 1:
@@ -64,6 +57,32 @@ def opening(config: Config, dataset: DataRecord, variables: Variables, run_path:
         lines.append("No held-out image is one that an earlier run it learns from was trained on.")
     summary = "\n".join(map(printable, [*lines, f"Run directory: {run_path}"]))
     return f"{summary}\n\n{_as_text(_counts_table(dataset))}\n" if dataset.class_counts else summary
+
+
+def scoring_opening(
+    config: Config, dataset: DataRecord, sources: Sequence[Json], run_path: Any
+) -> str:
+    lines = _about_the_data(f"Scoring {scored_predictor(sources, config.posthoc.name)}", dataset)
+    return "\n".join(map(printable, [*lines, f"Run directory: {run_path}"]))
+
+
+def scored_predictor(sources: Sequence[Json], posthoc: str | None) -> str:
+    names = [source["name"] or "your function" for source in sources]
+    predictor = f"the ensemble of {listed(names)}" if len(names) > 1 else names[0]
+    return f"{predictor} with {posthoc}" if posthoc else predictor
+
+
+def _about_the_data(action: str, dataset: DataRecord) -> list[str]:
+    sizes = ", ".join(f"{n:,} {name}" for name, n in reversed(dataset.sizes.items()))
+    shape, names = " x ".join(map(str, dataset.input_shape)), dataset.class_names
+    lines = [
+        f"{action} on {dataset.name} ({sizes})",
+        f"Inputs: {shape}, in {len(names):,} classes: {listed(names)}.",
+        *dataset.notes,
+    ]
+    if window := (dataset.preprocessing or {}).get("intensity_range"):
+        lines.append(f"Deep images are scaled to 8 bits over {intensities.describe(window)}.")
+    return lines
 
 
 def results_text(results: Results, dataset: DataRecord) -> str:
