@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.legend import Legend
 from scipy import stats
 
 from calib_jax.metrics.arrays import widen
@@ -23,6 +24,7 @@ __all__ = [
 ]
 
 _MAX_BINS_WITH_COUNTS = 25
+_CURVE, _DIAGONAL, _BAND, _COUNTS = "calibration_curve", "diagonal", "noise_band", "bin_counts"
 
 
 def reliability_diagram(
@@ -33,11 +35,14 @@ def reliability_diagram(
     weights: Any = None,
     clusters: Any = None,
     num_bins: int = 15,
+    label: str = "Model",
+    color: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Plots each bin's accuracy against its mean confidence, above bars of the bins' counts.
 
     In each bin, a calibrated model's accuracy would fall inside the shaded band 95% of the time.
+    To compare models, call it again with the same `ax`. The bars are then left out.
 
     Args:
       probs: `[N, K]` probabilities, or a `TopLabel`.
@@ -46,6 +51,8 @@ def reliability_diagram(
       weights: optional `[N]` non-negative weights. Omit them with a `TopLabel`.
       clusters: optional `[N]` identifiers, such as patients. A cluster's rows may err together.
       num_bins: the number of equal-width bins.
+      label: the curve's name in the legend, which adds its ECE.
+      color: the curve's colour, in any form that Matplotlib takes.
       ax: the axes to draw on. The default is a new figure.
 
     Returns:
@@ -53,17 +60,22 @@ def reliability_diagram(
     """
     top = as_top_label(probs, labels, mask, weights)
     bins, ax = bins_of(top, num_bins), _axes(ax)
-    heights = 0.25 * bins.count / bins.count.max()
-    bars = _bars(ax, heights, color="0.85", label="Rows")
-    if num_bins <= _MAX_BINS_WITH_COUNTS and top.weights is None:
-        counts = [f"{count:,.0f}" if count else "" for count in bins.count]
-        ax.bar_label(bars, counts, padding=2, fontsize="x-small", color="0.4", rotation=90)
+    if _with_role(ax, _CURVE):  # one model's counts would be taken for both
+        for artist in _with_role(ax, _COUNTS):
+            artist.remove()
+    else:
+        bars = _bars(ax, 0.25 * bins.count / bins.count.max(), color="0.85", gid=_COUNTS)
+        if num_bins <= _MAX_BINS_WITH_COUNTS and top.weights is None:
+            counts = [f"{count:,.0f}" if count else "" for count in bins.count]
+            ax.bar_label(
+                bars, counts, padding=2, fontsize="x-small", color="0.4", rotation=90, gid=_COUNTS
+            )
     nonempty = Bins(*(sums[bins.count > 0, None] for sums in bins))
     confidence = np.minimum(nonempty.confidence(), 1)
     kept = [x[top.mask] for x in (top.confidence, top.correct, counts_of(top))]
     design = Design(widen(kept[2]), cluster_numbers(clusters, top.mask))
     _noise_band(ax, kept[1], kept[0], design, bin_index(kept[0], num_bins))
-    _curve(ax, confidence, nonempty.accuracy(), 1, f"Model, ECE {bins.ece():.2%}")
+    _curve(ax, confidence, nonempty.accuracy(), 1, f"{label}, ECE {bins.ece():.2%}", color)
     ax.set(xlabel="Confidence", ylabel="Accuracy")
     return ax
 
@@ -76,6 +88,8 @@ def positive_class_diagram(
     weights: Any = None,
     clusters: Any = None,
     num_bins: int = 10,
+    label: str = "Model",
+    color: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Plots how often the positive class occurs against its predicted probability.
@@ -90,6 +104,8 @@ def positive_class_diagram(
       weights: optional `[N]` non-negative weights.
       clusters: optional `[N]` identifiers, such as patients. A cluster's rows may err together.
       num_bins: the most bins. Each holds about an equal share of the outcomes' variance.
+      label: the curve's name in the legend.
+      color: the curve's colour, in any form that Matplotlib takes.
       ax: the axes to draw on. The default is a new figure.
 
     Returns:
@@ -108,7 +124,7 @@ def positive_class_diagram(
     design = Design(counts, cluster_numbers(clusters, rows.mask))
     _noise_band(ax, is_positive > 0, probability, design, index)
     end = min(1.0, max(0.01, 1.1 * predicted.max(), 1.1 * observed.max()))
-    _curve(ax, predicted, observed, end, "Model")
+    _curve(ax, predicted, observed, end, label, color)
     ax.set(xlabel="Predicted probability of the positive class", ylabel="Observed frequency")
     return ax
 
@@ -192,12 +208,37 @@ def thresholded_ece_curve(
     return ax
 
 
-def _curve(ax: Axes, predicted: np.ndarray, observed: np.ndarray, end: float, label: str) -> None:
-    """Draws a calibration curve over the diagonal, on axes from 0 to `end`."""
-    ax.plot([0, end], [0, end], color="0.4", ls="--", lw=1, label="Perfect calibration")
-    ax.plot(predicted, observed, "o-", color="C3", ms=4, label=label, clip_on=False)
+def _curve(
+    ax: Axes, predicted: np.ndarray, observed: np.ndarray, end: float, label: str, color: Any
+) -> None:
+    """Draws a calibration curve over the diagonal, on axes that reach from 0 to at least `end`."""
+    if earlier := _with_role(ax, _CURVE):
+        end = max(end, ax.get_xlim()[1])
+    else:
+        ax.plot([0, 1], [0, 1], color="0.4", ls="--", lw=1, gid=_DIAGONAL)
+    color = f"C{(3 - len(earlier)) % 10}" if color is None else color
+    ax.plot(predicted, observed, "o-", color=color, ms=4, label=label, clip_on=False, gid=_CURVE)
     ax.set(xlim=(0, end), ylim=(0, end))
-    ax.legend(loc="upper left", frameon=False, fontsize="small")
+    legend, curves = _legend(ax, loc="upper left"), _with_role(ax, _CURVE)
+    box = legend.get_window_extent().expanded(1.25, 1.25)  # the layout may still shrink the axes
+    paths = (ax.transData.transform_path(curve.get_path()) for curve in curves)
+    if any(path.intersects_bbox(box, filled=False) for path in paths):
+        _legend(ax, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4)
+
+
+def _legend(ax: Axes, **place: Any) -> Legend:
+    shared = {_BAND: "95% noise band", _DIAGONAL: "Perfect calibration", _COUNTS: "Rows"}
+    entries = [(curve, curve.get_label()) for curve in _with_role(ax, _CURVE)]
+    entries += [(x, name) for role, name in shared.items() for x in _with_role(ax, role)[:1]]
+    # The handles are passed, or Matplotlib would hide a label that begins with "_".
+    legend = ax.legend(*zip(*entries, strict=True), frameon=False, fontsize="small", **place)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return legend
+
+
+def _with_role(ax: Axes, role: str) -> list[Any]:
+    return [artist for artist in ax.get_children() if artist.get_gid() == role]
 
 
 def _noise_band(
@@ -209,7 +250,9 @@ def _noise_band(
     units = design.units(outcomes, probability, index, len(total)).at(0.95)
     size, mean = np.maximum(np.floor(total / units + 1e-9), 1), np.minimum(expected / total, 1)
     low, high = np.array(stats.binom.interval(0.95, size, mean)) / size
-    ax.fill_between(mean, low, high, color="C0", alpha=0.18, lw=1.5, label="95% noise band")
+    ax.fill_between(
+        mean, low, high, color="C0", alpha=0.18, lw=1.5, label="95% noise band", gid=_BAND
+    )
 
 
 def _bars(ax: Axes, heights: np.ndarray, **style: Any) -> Any:

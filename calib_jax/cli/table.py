@@ -24,6 +24,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="Print the table in this format (default: terminal).",
     )
     add(
+        "--bookkeeping",
+        action="store_true",
+        help="In LaTeX, also show the noise floor, and each row's runs and time.",
+    )
+    add(
         "--verdicts",
         action="store_true",
         help="Print whether each of the study's claims holds, in place of its table.",
@@ -83,7 +88,7 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     if flags.verdicts:
         print(formats.render_verdicts(verdicts, flags.format), end="")
     else:
-        print(formats.render(blocks, flags.format), end="")
+        print(formats.render(blocks, flags.format, bookkeeping=flags.bookkeeping), end="")
     if flags.format == "csv":  # the other formats print them under the table
         warn(dict.fromkeys(note for x in verdicts or blocks for note in x.notes))
 

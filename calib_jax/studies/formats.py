@@ -4,20 +4,19 @@ import re
 from collections.abc import Callable, Sequence
 
 import pandas
-from pylatexenc.latexencode import unicode_to_latex
-from tabulate import LATEX_ESCAPE_RULES, tabulate
+from tabulate import tabulate
 
 from calib_jax._utils.text import csv_text, printable
 from calib_jax.experiment.reports.text import Table
-from calib_jax.studies import frames, tables
+from calib_jax.studies import frames, latex, tables
 from calib_jax.studies.claims import Verdict
 from calib_jax.studies.summary import Block
 
-# A row that began with [ or * would be read as part of the line break before it.
-_LATEX = {**LATEX_ESCAPE_RULES, "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 
-
-def render(blocks: Sequence[Block], form: str) -> str:
+def render(blocks: Sequence[Block], form: str, *, bookkeeping: bool = False) -> str:
+    """Only LaTeX leaves out the `bookkeeping`."""
+    if form == "latex":
+        return latex.render(blocks, bookkeeping=bookkeeping)
     if form == "csv":
         return _csv(frames.data_frame(blocks))
     return "\n".join(_text(table, form) for table in tables.tables(blocks))
@@ -36,7 +35,9 @@ def _csv(frame: pandas.DataFrame) -> str:
 
 
 def _text(table: Table, form: str) -> str:
-    return {"terminal": _terminal, "markdown": _markdown, "latex": _latex}[form](table) + "\n"
+    if form == "latex":
+        return latex.plain(table)
+    return {"terminal": _terminal, "markdown": _markdown}[form](table) + "\n"
 
 
 def _terminal(table: Table) -> str:
@@ -58,19 +59,6 @@ def _markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", printable(text))
 
 
-def _latex(table: Table) -> str:
-    """It needs no package. The notes are comments, to be put into a caption."""
-
-    def escape(text: str) -> str:
-        escaped = printable(text).translate(str.maketrans(_LATEX))
-        return unicode_to_latex(escaped, non_ascii_only=True, unknown_char_warning=False)
-
-    comments = "".join(f"% {escape(line)}\n" for line in (table.title, table.note))
-    return comments + _grid(table, "latex_raw", escape)
-
-
 def _grid(table: Table, style: str, escape: Callable[[str], str]) -> str:
     header, *rows = ([escape(cell) for cell in row] for row in (table.header, *table.rows))
-    numbers = tables.VERDICT_NUMBERS if table.header[0] == "Claim" else table.header[1:]
-    alignment = ["right" if x in numbers and i else "left" for i, x in enumerate(table.header)]
-    return tabulate(rows, header, style, disable_numparse=True, colalign=alignment)
+    return tabulate(rows, header, style, disable_numparse=True, colalign=tables.alignment(table))

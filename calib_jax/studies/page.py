@@ -1,35 +1,23 @@
-"""A study's report.html."""
+"""A study's report.html, and its plots as PDF files."""
 
-import collections
-import dataclasses
-import textwrap
-from collections.abc import Iterator
-from typing import Any
+import io
+from collections.abc import Sequence
 
 import matplotlib
-import numpy as np
 from etils import epath
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from calib_jax import metrics, plots
 from calib_jax._utils import output_files, storage
-from calib_jax._utils.pages import new_figure, render_page
-from calib_jax._utils.storage import Json
-from calib_jax._utils.text import printable
-from calib_jax.config.validation import freeze
+from calib_jax._utils.pages import render_page
 from calib_jax.errors import InputError
-from calib_jax.metrics.arrays import softmax
-from calib_jax.runs import corruption_scores
-from calib_jax.runs.scoring import BIASES
-from calib_jax.runs.stored_run import StoredRun
-from calib_jax.studies import claims, summary, tables
+from calib_jax.studies import claims, plots, summary, tables
+from calib_jax.studies.plans import slug
 from calib_jax.studies.records import StudyResults
-from calib_jax.studies.summary import Block, Row
 
-Figures = Iterator[tuple[str, Figure]]
-_WIDTH, _DIAGRAMS_ACROSS = 12, 4
-_THRESHOLDS = np.arange(20) / 20
+_PAPER_STYLE = {
+    "font.size": 8,
+    "pdf.fonttype": 42,  # conferences refuse Matplotlib's default, Type 3
+    "text.parse_math": False,
+}
 
 
 def write_report(
@@ -41,15 +29,10 @@ def write_report(
             f"A report needs the runs' predictions. Give the study's directory, not {root}."
         )
     output_files.require_replaceable(root / "report.html", output_files.STUDY_PAGE)
-    figures = (
-        (f"{title}: {block.title}" if len(blocks) > 1 else title, figure)
-        for block in blocks
-        for title, figure in _Drawing(root, block).figures()
-    )
     verdicts = [tables.verdict_table(claims.verdicts(results))] if results.study.claims else []
     page = render_page(
         "studies/templates/study.html",
-        figures,
+        plots.figures(root, blocks),
         name=results.study.name,
         description=results.study.description,
         tables=[*verdicts, *tables.tables(blocks)],
@@ -59,170 +42,19 @@ def write_report(
     return root / "report.html"
 
 
-@dataclasses.dataclass
-class _Drawing:
-    root: epath.Path
-    block: Block
-
-    def figures(self) -> Figures:
-        if self._trained:
-            yield from self._accuracy_against_ece()
-            yield from self._reliability()
-            yield from self._thresholds()
-            yield from self._severity()
-            yield from self._learned_confidence()
-            yield from self._swept()
-
-    @property
-    def _trained(self) -> list[Row]:
-        """The rows with run directories of their own."""
-        return [x for x in self.block.rows if x.runs and x.runs[0].folder and not x.is_scaled]
-
-    def _stored_runs(self, row: Row) -> list[StoredRun]:
-        return [StoredRun.open(self.root / run.folder) for run in row.runs]
-
-    def _results(self, row: Row) -> list[Json]:
-        return [run.results.values for run in self._stored_runs(row)]
-
-    def _style(self, row: Row) -> Json:
-        index = [other.title for other in self.block.rows].index(row.title)
-        color = matplotlib.colormaps["tab10"](index % 10)
-        return {"color": color, "marker": "osD^v"[index // 10 % 5]}
-
-    def _plot(self, ax: Axes, row: Row, *points: Any, **options: Any) -> None:
-        ax.plot(*points, label=printable(row.title), **self._style(row), **options)
-
-    def _accuracy_against_ece(self) -> Figures:
-        figure, axes = new_figure(2, width=_WIDTH, height=4.4)
-        rows = [row for row in self.block.rows if row.runs and not row.is_scaled]
-        for ax, name in zip(axes, ("ece", "calibrated_ece"), strict=True):
-            for row in rows:
-                x, y = (list(row.by_seed(metric).values()) for metric in (name, "accuracy"))
-                self._plot(ax, row, np.mean(x), np.mean(y), ls="", ms=9)
-                ax.scatter(x, y, s=12, alpha=0.5, **self._style(row))
-            ax.set(xlabel=self.block.describe(name).title, ylabel="Accuracy")
-            ax.margins(0.1)
-            _in_percent(ax.xaxis, ax.yaxis)
-        _legend(figure, axes[0])
-        yield "Accuracy against ECE, with a small mark for each seed", figure
-
-    def _reliability(self) -> Figures:
-        firsts = [(row, self._stored_runs(row)[0]) for row in self._trained]
-        if not (firsts := [x for x in firsts if x[1].predictions_file("test").exists()]):
-            return
-        down = -(-len(firsts) // _DIAGRAMS_ACROSS)
-        figure, axes = new_figure(_DIAGRAMS_ACROSS, rows=down, width=_WIDTH, height=3.5 * down)
-        for (row, run), ax in zip(firsts, axes, strict=False):
-            num_bins = run.config["evaluation"]["num_bins"]
-            test = run.read_predictions("test", None).sample
-            plots.reliability_diagram(test.top, clusters=test.clusters, num_bins=num_bins, ax=ax)
-            title = textwrap.fill(f"{printable(row.title)}, seed {row.runs[0].seed}", 34)
-            ax.set_title(title, fontsize="medium")
-            ax.set_box_aspect(1)
-        for ax in axes[len(firsts) :]:
-            ax.set_axis_off()
-        yield "Reliability on the test set, before temperature scaling", figure
-
-    def _thresholds(self) -> Figures:
-        figure, (ax,) = new_figure(1, width=_WIDTH, height=4)
-        for row in self._trained:
-            if curves := [x for run in self._stored_runs(row) for x in _threshold_curves(run)]:
-                self._plot(ax, row, _THRESHOLDS, np.mean(curves, axis=0), ms=3)
-        if ax.lines:
-            ax.set(xlabel="Threshold", ylabel="Calibrated TECE", ylim=0)
-            _in_percent(ax.yaxis)
-            _legend(figure, ax)
-            yield "Calibrated TECE by threshold", figure
-
-    def _severity(self) -> Figures:
-        found = (corruption_scores.means_in(self._results(row)[0]) for row in self._trained)
-        for (family, mean), title in collections.ChainMap(*found).items():
-            figure, axes = new_figure(3, width=_WIDTH, height=3.8)
-            for row in self._trained:
-                results = self._results(row)
-                for ax, name in zip(axes, ("accuracy", "ece", "calibrated_ece"), strict=True):
-                    curves = [corruption_scores.by_severity(x, family, mean, name) for x in results]
-                    self._plot(ax, row, np.mean(curves, axis=0), ms=4)
-                    ax.set(title=self.block.describe(name).title, xlabel="Severity")
-            for ax in axes:
-                ax.set_ylim(0)
-                ax.set_xticks(range(6), ["clean", *"12345"])
-                _in_percent(ax.yaxis)
-            _legend(figure, axes[0])
-            yield f"By corruption severity ({title.lower()})", figure
-
-    def _learned_confidence(self) -> Figures:
-        by_buckets = collections.defaultdict(list)
-        for row in self._trained:
-            results = self._results(row)
-            if found := [x["autolabel/table"] for x in results if "autolabel/table" in x]:
-                names = results[0].get("probe_names") or map(str, range(len(found[0])))
-                by_buckets[tuple(names)].append((row, np.array(found, float)))
-        for names, rows in by_buckets.items():
-            figure, (ax,) = new_figure(1, width=_WIDTH, height=4.6)
-            for row, learned in rows:
-                ax.vlines(range(len(names)), learned.min(0), learned.max(0), color="0.6")
-                self._plot(ax, row, learned.mean(0), ls="")
-            every = -(-len(names) // 25)
-            ax.set_xticks(range(0, len(names), every), names[::every], rotation=40, ha="right")
-            ax.set_ylabel("The label's confidence")
-            _legend(figure, ax)
-            yield "AutoLabel's learned confidence by bucket, with its range over seeds", figure
-
-    def _swept(self) -> Figures:
-        lines: dict[str, dict[str, list[Row]]] = collections.defaultdict(dict)
-        for row in self.block.candidates:
-            if row.swept:
-                *fixed, key = row.swept
-                label = summary.title(row.variant, {x: row.swept[x] for x in fixed})
-                lines[key].setdefault(label, []).append(row)
-        names = self.block.metrics[:4]
-        for key, by_label in lines.items():
-            figure, axes = new_figure(len(names), width=_WIDTH, height=3.4)
-            for ax, name in zip(axes, names, strict=True):
-                for label, rows in by_label.items():
-                    values = [row.swept[key] for row in rows]
-                    is_number = all(type(value) in (int, float) for value in values)
-                    x = values if is_number else list(map(str, values))
-                    means = [row.mean(name) for row in rows]
-                    (line,) = ax.plot(x, means, "o-", ms=4, label=printable(label))
-                    deviations = np.nan_to_num([row.deviation(name) for row in rows])
-                    ax.errorbar(x, means, deviations, fmt="none", ecolor=line.get_color())
-                ax.set(title=self.block.describe(name).title, xlabel=key)
-                if self.block.describe(name).metric.unit == "fraction":
-                    _in_percent(ax.yaxis)
-            _legend(figure, axes[0])
-            yield f"Test metrics against {key}", figure
-
-
-def _threshold_curves(run: StoredRun) -> Iterator[np.ndarray]:
-    """One for each epoch that the run's results average, at that epoch's temperature."""
-    config, results = freeze(run.config), run.results.values
-    if "temperature" in results and run.predictions_file("test").exists():
-        epochs = [None, *reversed(config.earlier_kept_epochs)]
-        temperatures = [results["temperature"], *results.get("temperature_last_epochs", [])[-2::-1]]
-        biases = [results.get(BIASES), *results.get(f"{BIASES}_last_epochs", [])[-2::-1]]
-        for index, (epoch, temperature) in enumerate(zip(epochs, temperatures, strict=False)):
-            top = _test_outcomes(run, epoch, temperature, biases[index] if biases[0] else 0.0)
-            yield top.thresholded_ece_curve(_THRESHOLDS, num_bins=config.evaluation.num_bins)
-
-
-def _test_outcomes(
-    run: StoredRun, epoch: int | None, temperature: float, biases: Any = 0.0
-) -> metrics.TopLabel:
-    test = run.read_predictions("test", epoch)
-    return metrics.top_label(softmax(test.logits.astype(float) / temperature + biases), test.labels)
-
-
-def _in_percent(*axes: Any) -> None:
-    for axis in axes:
-        axis.set_major_formatter(lambda value, _: f"{100 * value:.4g}%")
-
-
-def _legend(figure: Figure, ax: Axes) -> None:
-    # Handles are passed, or a name that begins with "_" would be hidden.
-    lines = [x for x in ax.lines if not str(x.get_label()).startswith(("_child", "_nolegend"))]
-    labels, columns = [str(line.get_label()) for line in lines], 1 + len(lines) // 20
-    figure.legend(
-        lines, labels, loc="outside right upper", frameon=False, fontsize="small", ncols=columns
-    )
+def write_plots(
+    study_dir: epath.PathLike, results: StudyResults, folder: epath.PathLike
+) -> Sequence[epath.PathLike]:
+    """Saves each panel of the report's plots as a PDF, named after its title."""
+    root, contents = storage.absolute(study_dir), dict[str, bytes]()
+    with matplotlib.rc_context(_PAPER_STYLE):
+        for title, figure in plots.figures(root, summary.summarize(results), for_paper=True):
+            figure.savefig(buffer := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+            name = slug(title)
+            contents[f"{name}_{len(contents)}" if name in contents else name] = buffer.getvalue()
+    outputs = [
+        output_files.Output(storage.absolute(folder) / f"{name}.pdf", output_files.PLOT, content)
+        for name, content in contents.items()
+    ]
+    output_files.write(*outputs)
+    return [output.path for output in outputs]

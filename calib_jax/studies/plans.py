@@ -177,7 +177,7 @@ def _runs_of(
         with blaming(setting_name, name):
             config = freeze(override(lookup.get_config(config_name), texts))
         flags = [f"--config={config_name}", *(f"--config.{key}={x}" for key, x in texts.items())]
-        folder = "/".join(_slug(part) for part in (setting_name, title(name, swept)) if part)
+        folder = "/".join(slug(part) for part in (setting_name, title(name, swept)) if part)
         yield Run(setting_name, name, swept, 0, folder, flags, config.to_dict())
 
 
@@ -251,7 +251,7 @@ def _runs_by_row(study: Study, runs: Sequence[Run]) -> dict[str, list[Run]]:
     return rows
 
 
-def _slug(name: str) -> str:
+def slug(name: str) -> str:
     """Stored studies find their runs by it, so it never changes."""
     words = re.findall(r"\w+(?:\.\w+)*", re.sub(r"(?<!\w)-(?=\d)", "minus ", name.lower()))
     return "_".join(words)[:120] or f"{zlib.crc32(name.encode()):08x}"

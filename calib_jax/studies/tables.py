@@ -9,7 +9,8 @@ from calib_jax.studies.claims import Verdict
 from calib_jax.studies.summary import Block, Gain, Row, mean_gain
 from calib_jax.studies.verdict_rule import LEVEL
 
-VERDICT_NUMBERS = ("Difference", "Margin", "Seeds")  # the verdicts' other columns are text
+ACE_MARK = " (all bins)"
+_VERDICT_NUMBERS = ("Difference", "Margin", "Seeds")  # the verdicts' other columns are text
 _PUBLISHED = "The paper's results."
 
 
@@ -20,9 +21,18 @@ def tables(blocks: Sequence[Block]) -> Iterator[Table]:
             yield _gains(block, paired)
         if rows := [row for row in block.rows if row.published.keys() & set(block.metrics)]:
             cells = [
-                [row.title, *(_published(block, row, x) for x in block.metrics)] for row in rows
+                [row.title, *(published(block, row, x) for x in block.metrics)] for row in rows
             ]
             yield _marking_ace(Table("Published", ["Method", *_titles(block)], cells, _PUBLISHED))
+    yield from average_gains(blocks)
+
+
+def alignment(table: Table) -> list[str]:
+    numbers = _VERDICT_NUMBERS if table.header[0] == "Claim" else table.header[1:]
+    return ["left", *("right" if title in numbers else "left" for title in table.header[1:])]
+
+
+def average_gains(blocks: Sequence[Block]) -> Iterator[Table]:
     for data in dict.fromkeys(block.config_data for block in blocks if block.config_data):
         sharing = [block for block in blocks if block.config_data == data]
         if len(sharing) == len({block.setting for block in sharing}) > 1:
@@ -61,7 +71,7 @@ def verdict_table(verdicts: Sequence[Verdict]) -> Table:
 
 
 def _marking_ace(table: Table) -> Table:
-    header = [f"{title} (all bins)" if title.endswith("ACE") else title for title in table.header]
+    header = [title + ACE_MARK if title.endswith("ACE") else title for title in table.header]
     note = " Its ACE divides by all the bins, and ours by those that aren't empty."
     return table._replace(header=header, note=table.note + note * (header != table.header))
 
@@ -84,7 +94,7 @@ def _average_gains(data: str, blocks: Sequence[Block]) -> Iterator[Table]:
 
 
 def _gain_cell(block: Block, name: str, gain: Gain) -> str:
-    show = _formatter(block, name, "+")
+    show = formatter(block, name, "+")
     if math.isnan(gain.low):
         return "n/a" if math.isnan(gain.mean) else show(gain.mean)
     star = " *" if gain.is_clear else ""
@@ -93,33 +103,44 @@ def _gain_cell(block: Block, name: str, gain: Gain) -> str:
 
 def _means(block: Block) -> Table:
     def cell(row: Row, name: str) -> str:
-        show, deviation = _formatter(block, name), row.deviation(name)
+        show, deviation = formatter(block, name), row.deviation(name)
         if math.isnan(row.mean(name)):
             return "n/a"
         spread = "" if math.isnan(deviation) else f" ± {show(deviation)}"
         rank = block.rank(row, name)
         return show(row.mean(name)) + spread + (f" ({rank})" if rank else "")
 
-    def floor(name: str) -> str:
-        found = [x for row in block.rows if not math.isnan(x := row.mean(name, "noise_floors"))]
-        ends = (min(found), max(found)) if found else ()
-        return " to ".join(dict.fromkeys(map(_formatter(block, name), ends)))
-
-    rows = []
-    for row in block.rows:
-        time = "" if math.isnan(row.seconds) else f"{row.seconds:,.0f} s"
-        rows.append([row.title, *(cell(row, name) for name in block.metrics), row.status, time])
-    units = {key.title: key.metric.unit for key in map(block.describe, block.metrics)}
-    plain = ", ".join(title for title, unit in units.items() if unit != "fraction")
-    note = "Mean ± standard deviation over seeds (rank), in percent"
-    note += f" except for {plain}." if plain else "."
-    if any(floors := [floor(name) for name in block.metrics]):
+    rows = [
+        [row.title, *(cell(row, name) for name in block.metrics), row.status, duration(row)]
+        for row in block.rows
+    ]
+    note = f"Mean ± standard deviation over seeds (rank), {units(block)}."
+    if any(floors := noise_floors(block)):
         rows.append(["Noise floor", *floors, "", ""])
         note += " The noise floor is what a calibrated model with a row's confidences would show."
     if hardware := sorted({run.hardware for row in block.rows for run in row.runs} - {""}):
         note += f" Time is of a run's epochs, on {' or '.join(hardware)}."
     header = ["Method", *_titles(block), "Runs", "Time"]
     return Table(block.title, header, rows, " ".join([note, *block.notes]))
+
+
+def noise_floors(block: Block) -> list[str]:
+    def floor(name: str) -> str:
+        found = [x for row in block.rows if not math.isnan(x := row.mean(name, "noise_floors"))]
+        ends = (min(found), max(found)) if found else ()
+        return " to ".join(dict.fromkeys(map(formatter(block, name), ends)))
+
+    return [floor(name) for name in block.metrics]
+
+
+def duration(row: Row) -> str:
+    return "" if math.isnan(row.seconds) else f"{row.seconds:,.0f} s"
+
+
+def units(block: Block) -> str:
+    keys = map(block.describe, block.metrics)
+    plain = ", ".join(dict.fromkeys(key.title for key in keys if key.metric.unit != "fraction"))
+    return f"in percent except for {plain}" if plain else "in percent"
 
 
 def _gains(block: Block, paired: Sequence[Row]) -> Table:
@@ -143,11 +164,11 @@ def _titles(block: Block) -> list[str]:
     return [block.describe(name).title for name in block.metrics]
 
 
-def _published(block: Block, row: Row, name: str) -> str:
+def published(block: Block, row: Row, name: str) -> str:
     scale = 100 if block.describe(name).metric.unit == "fraction" else 1
     return f"{scale * row.published[name]:g}" if name in row.published else ""
 
 
-def _formatter(block: Block, name: str, sign: str = "") -> Callable[[float], str]:
+def formatter(block: Block, name: str, sign: str = "") -> Callable[[float], str]:
     is_percentage = block.describe(name).metric.unit == "fraction"
     return lambda value: f"{100 * value:{sign}.2f}" if is_percentage else f"{value:{sign}.3f}"

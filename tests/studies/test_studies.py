@@ -189,11 +189,33 @@ def test_names_stay_text_in_every_format(finished, capsys):
         assert title in page
 
 
+def test_latex_is_one_table_with_the_best_in_bold_and_each_interval(finished, capsys):
+    frame = calib_jax.studies.table(finished, metrics=["ece"])
+    latex = table(capsys, finished, "--format=latex", "--metrics=ece")
+    body = latex[latex.index(r"\toprule") :]
+    assert latex.count(r"\begin{tabular}") == body.count(r"\mathbf") == 1
+    assert rf"\mathbf{{{100 * frame['ece'].min():.2f}}}" in body
+    low, high = (100 * frame[f"ece_gain_{end}"].iloc[-1] for end in ("low", "high"))
+    assert f"({low:+.2f}, {high:+.2f})" in body
+    asked = table(capsys, finished, "--format=latex", "--bookkeeping")
+    assert all(word in asked and word not in body for word in ("Runs & Time", "Noise floor &"))
+
+
+@pytest.mark.slow
+def test_each_plot_is_saved_as_a_pdf_of_a_columns_width(copy, tmp_path):
+    for _ in range(2):  # its own files are replaced
+        assert main(["report", str(copy), f"--save_plots={tmp_path}/plots"]) == 0
+    saved = {path.stem: path.read_bytes() for path in (tmp_path / "plots").iterdir()}
+    assert {"reliability_erm", "accuracy_against_ece_calibrated_ece"} < saved.keys()
+    assert len(saved) == 2 + 2 + 1 + 3 + 4
+    assert all(b"/MediaBox [ 0 0 234 " in x and b"/Type3" not in x for x in saved.values())
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_compiles(finished, tmp_path, capsys):
     body = table(capsys, finished, "--format=latex")
     (tmp_path / "t.tex").write_text(
-        f"\\documentclass{{article}}\\begin{{document}}\n{body}\\end{{document}}"
+        f"\\documentclass{{article}}\\usepackage{{booktabs}}\\begin{{document}}\n{body}\\end{{document}}"
     )
     done = subprocess.run(
         ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, capture_output=True
