@@ -1,7 +1,9 @@
 """Print a study's table: means over seeds, ranks, and gains over a baseline."""
 
 import argparse
+import contextlib
 import dataclasses
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,6 +55,7 @@ def configure_rows(parser: argparse.ArgumentParser, study_help: str) -> None:
     )
     add("--baseline", metavar="NAME", help="Measure gains against this variant or row.")
     add("--ensembles", action="store_true", help="Add a row for the ensemble of each row's seeds.")
+    add("--data_dir", help="Score ensembles on the data in this folder, if it has moved.")
     add(
         "--predictions",
         nargs="+",
@@ -110,7 +113,8 @@ def read_results(
         for_verdicts=for_verdicts,
     )
     if flags.ensembles:
-        results = added_rows.with_ensembles(results, flags.study_dir)
+        with contextlib.redirect_stdout(sys.stderr):  # scoring's progress is no part of the table
+            results = added_rows.with_ensembles(results, flags.study_dir, flags.data_dir)
     for name, *files in flags.predictions:
         paths, options = [Path(file) for file in files], audit_flags.read_options(flags)
         results = added_rows.with_predictions(

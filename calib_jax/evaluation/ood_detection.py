@@ -25,6 +25,7 @@ from calib_jax.evaluation.contract import Evaluation, TrainedModel, required_spl
 from calib_jax.evaluation.familiarity import training_features
 from calib_jax.metrics.definitions import OOD_SCORES
 from calib_jax.metrics.ranking import log_odds
+from calib_jax.runs.scoring import scaled_logits
 
 _WIDE_MARGIN = 40.0
 UserScores = Mapping[str, Callable[[np.ndarray, np.ndarray | None], np.ndarray]]
@@ -48,7 +49,6 @@ def plan(keys: EvaluationConfig, data: RunData, data_name: str | None) -> list[E
             name=f"ood/{name}",
             run=functools.partial(_score, name, examples, keys.ood_neighbors, own_scores),
             settings=keys.pick("ood_size", "ood_dir", "ood_neighbors", "ood_scores") | identity,
-            uses_calibration=False,
         )
     return list(evaluations.values())
 
@@ -72,6 +72,10 @@ def _score(
     logits = trained.logits(examples)
     trained.save_logits(f"ood/{name}", logits, examples)
     scores = detection_scores(trained.predictions["test"].logits, logits)
+    if calibrator := trained.calibrator:  # a temperature changes how the examples rank
+        raw = trained.predictions["test"].logits, logits
+        scaled = (scaled_logits(x, calibrator) for x in raw)
+        scores |= {f"calibrated_{name}": x for name, x in detection_scores(*scaled).items()}
     uncertainties = trained.held_out.uncertainties(trained.variables, examples)
     scores |= _detection_by(trained.test_uncertainties, uncertainties)
     both, features = np.concatenate([trained.predictions["test"].logits, logits]), None

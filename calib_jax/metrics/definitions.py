@@ -178,10 +178,11 @@ _OTHER_METRICS = (
     _after_any_scaling("rejection_rate", "Rejection rate"),
     _after_any_scaling("rejection_threshold", "Rejection threshold"),
     *(
-        _after_any_scaling(
+        BuiltInMetric(
             f"{measure}_{score}",
             f"{measure_title} by {score_title.lower()}",
             higher_is_better=measure != "fpr_at_95_tpr",
+            changes_with_temperature=score in ("top_probability", "entropy", "energy"),
         )
         for measure, measure_title in OOD_MEASURES.items()
         for score, score_title in OOD_SCORES.items()

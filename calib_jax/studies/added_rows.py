@@ -1,20 +1,23 @@
 """Rows that no run made: the ensemble of a row's seeds, and another framework's predictions."""
 
 import dataclasses
+import hashlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from etils import epath
 
+from calib_jax import experiment
 from calib_jax._utils import storage
-from calib_jax._utils.text import warn
+from calib_jax._utils.text import notify, warn
 from calib_jax.audit import analysis, overlap, readers
 from calib_jax.config import user_modules
 from calib_jax.config.evaluation_keys import EvaluationConfig
 from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
 from calib_jax.evaluation.user_defined import load_metrics
-from calib_jax.metrics.definitions import METRICS, Metric
+from calib_jax.metrics.definitions import METRICS, UNCERTAINTIES, Metric
 from calib_jax.predictions.pairing import aligned, ensemble
 from calib_jax.predictions.readers import plausibility
 from calib_jax.predictions.readers.options import ReadOptions
@@ -22,10 +25,16 @@ from calib_jax.predictions.record import Predictions
 from calib_jax.runs.keys import describe
 from calib_jax.runs.stored_run import StoredRun
 from calib_jax.studies import derived_scores, summary
+from calib_jax.studies.comparability import FinishedRun
+from calib_jax.studies.plans import slug
 from calib_jax.studies.records import RunResult, StudyResults
+from calib_jax.studies.study_results import is_of_a_clean_split, with_values
+from calib_jax.training.run_writer import find_run
 
 
-def with_ensembles(results: StudyResults, study_dir: epath.PathLike) -> StudyResults:
+def with_ensembles(
+    results: StudyResults, study_dir: epath.PathLike, data_dir: str | None = None
+) -> StudyResults:
     """Each averages its members' final probabilities, and gets a temperature of its own."""
     added = []
     for row in (row for block in summary.summarize(results) for row in block.rows):
@@ -36,8 +45,43 @@ def with_ensembles(results: StudyResults, study_dir: epath.PathLike) -> StudyRes
             name = f"{row.title}, ensemble of {len(runs)}"
             held_out = ensemble(members) if members else None
             result = _scored(results, name, row.runs[0], runs[0], test, held_out)
+            result = _with_other_evaluations(result, runs, results, study_dir, data_dir)
             added.append(result.replace(made_from=row.variant))
     return results.replace(runs=[*results.runs, *added])
+
+
+def _with_other_evaluations(
+    result: RunResult,
+    members: Sequence[StoredRun],
+    results: StudyResults,
+    study_dir: epath.PathLike,
+    data_dir: str | None,
+) -> RunResult:
+    """Corruptions and the like need the ensemble itself, which is scored once and kept."""
+    keys = [describe(name, results.user_metrics) for name in results.metrics]
+    keys = [x for x in keys if not is_of_a_clean_split(x) or x.metric.name in UNCERTAINTIES]
+    if not any(
+        x.metric.name in UNCERTAINTIES or x.stored in members[0].results.values for x in keys
+    ):
+        return result
+    own = freeze(members[0].config)
+    config = own.scoring_sections()
+    config["evaluation"]["last_epochs"] = 1
+    identity = json.dumps([[run.weights_fingerprint() for run in members], config], sort_keys=True)
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
+    folder = storage.absolute(study_dir) / "ensembles" / f"{slug(result.variant)}_{digest}"
+    try:
+        if not ((stored := find_run(folder)) and stored.is_finished):
+            notify(f"Scoring {result.variant} into {folder}")
+            experiment.score([run.path for run in members], folder, config, data_dir=data_dir)
+    except (InputError, OSError) as error:
+        return result.replace(notes=[f"It has only its clean results, because: {error}"])
+    stored = StoredRun.open(folder)
+    scored = with_values(result, FinishedRun(stored, freeze(stored.config)), keys, True)
+    return result.replace(
+        values={**scored.values, **result.values},
+        noise_floors={**scored.noise_floors, **result.noise_floors},
+    )
 
 
 def with_predictions(

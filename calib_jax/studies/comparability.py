@@ -4,7 +4,7 @@ import collections
 import hashlib
 import json
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from calib_jax._utils.storage import Json
@@ -31,12 +31,38 @@ def scoring_keys(config: Config) -> Json:
 def identity(run: FinishedRun) -> Identity:
     data = run.stored.dataset
     sizes = ", ".join(f"{size:,} {split}" for split, size in reversed(data.sizes.items()))
-    content = json.dumps([data.fingerprints, scoring_keys(run.config)], sort_keys=True)
-    code = run.stored.user_code.values()
-    sources = [*code, run.stored.user_inputs, run.stored.starting_weights]
-    digests = sorted({digest for by_path in sources for digest in by_path.values()})
-    version = _short_hash(" ".join(digests)) if digests else None
+    trained = run.stored
+    while trained.sources:  # a scored run has only a final epoch, but shares its source's table
+        trained = StoredRun.from_source(trained.sources[0])
+    keys = scoring_keys(run.config) | {"last_epochs": trained.config["evaluation"]["last_epochs"]}
+    content = json.dumps([data.fingerprints, keys], sort_keys=True)
+    version = _version(run.stored)
     return Identity(title=f"{data.name}: {sizes}", hash=_short_hash(content), version=version)
+
+
+def with_versions_of_needed_runs(
+    runs: list[RunResult], needs: Mapping[str, Sequence[str]], stored: Mapping[str, StoredRun]
+) -> list[RunResult]:
+    """Each seed has its own teacher or source, so that counts by its version, not its weights."""
+    by_folder = {run.folder: run for run in runs}
+    for run in runs:
+        if run.is_finished and (needed := needs[run.folder]):
+            inherited = [x for folder in needed if (x := by_folder[folder].data.version)]
+            version = _version(stored[run.folder], needed, inherited)
+            by_folder[run.folder] = run.replace(data=run.data.replace(version=version))
+    return list(by_folder.values())
+
+
+def _version(
+    run: StoredRun, needs: Sequence[str] = (), inherited: Sequence[str] = ()
+) -> str | None:
+    digests = {
+        digest
+        for by_path in (*run.user_code.values(), run.user_inputs, run.starting_weights)
+        for path, digest in by_path.items()
+        if not any(f"/{folder}/" in f"{path}/" for folder in needs)
+    }.union(inherited)
+    return _short_hash(" ".join(sorted(digests))) if digests else None
 
 
 def notes(run: FinishedRun) -> Iterator[str]:
@@ -103,6 +129,7 @@ def _protocol(column: ResultKey, results: Results) -> str:
     owner = results.owner_of(column.stored)
     settings = results.evaluations[owner]["settings"] if owner else {}
     ignored = ("inference_samples", "mixup_concentration", "mixup_draws", "fingerprint", "ood_dir")
+    ignored += ("num_bins", "threshold", "temperature_objective")  # they decide the table
     protocol = {key: value for key, value in settings.items() if key not in ignored}
     if column.corruption:  # the sets that were scored say more than the keys that chose them
         facts = (f"{column.subset}/types_partial", f"{column.subset}/examples_")

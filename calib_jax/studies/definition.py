@@ -25,13 +25,18 @@ EXPECTATIONS = ("lower", "higher", "no lower", "no higher", "same")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Variant(Record):
-    """A method to compare: a `config` to train, or another variant after temperature scaling."""
+    """A method to compare.
+
+    It is a `config` to train, a predictor that is made from the run of a `source` (which a study's
+    file calls "from"), or another variant that is `scaled` by its temperature.
+    """
 
     config: str = ""
     keys: Json = dataclasses.field(default_factory=dict)
     sweep: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     select: str = ""
     scaled: str = ""
+    source: str = ""
     baseline: str = ""
 
 
@@ -94,6 +99,9 @@ class Study(Record):
 
     def to_json(self) -> Json:
         stored = dataclasses.asdict(self)
+        for variant in stored["variants"].values():
+            if not variant["source"]:
+                del variant["source"]
         return {key: x for key, x in stored.items() if x or key not in ("claims", "late_claims")}
 
 
@@ -120,7 +128,7 @@ def checked(name: str, study: Any) -> Study:
     for variant in variants.values():
         checks.choice("baseline", variant.baseline, variants)
         if variant.scaled:
-            trained = [key for key, other in variants.items() if other.config]
+            trained = [key for key, other in variants.items() if not other.scaled]
             checks.choice("variant to scale", variant.scaled, trained)
     claims = {key: _claim(key, x) for key, x in study["claims"].items()}
     if any(_needs_saved_logits(claim.metric) for claim in claims.values()):
@@ -150,10 +158,12 @@ def _variant(name: str, given: Any, baseline: str) -> Variant:
     if not name.strip():
         raise InputError("Each variant needs a name.")
     what, given = f"The variant {name!r}", {"config": given} if isinstance(given, str) else given
-    variant = Variant(**_filled(what, given, Variant()))
-    if bool(variant.config) == bool(variant.scaled):
+    filled = _filled(what, given, Variant())
+    variant = Variant(source=filled.pop("from"), **filled)
+    if sum(map(bool, (variant.config, variant.source, variant.scaled))) != 1:
         raise InputError(
-            f"{what} needs either a config to train, or a variant that it is scaled from."
+            f"{what} needs exactly one of these keys: 'config', to train; 'from', to be scored "
+            "from another variant's runs; or 'scaled', to read them after their temperature."
         )
     if variant.scaled and (variant.keys or variant.sweep):
         raise InputError(f"{what} reads the runs of another, so it takes no keys and no sweep.")
@@ -194,6 +204,8 @@ def _filled(what: str, given: Any, default: Study | Setting | Variant | Claim) -
     if not isinstance(given, dict):
         raise InputError(f"{what} must be a dict, got {given!r}.")
     defaults = dataclasses.asdict(default)
+    if "source" in defaults:
+        defaults["from"] = defaults.pop("source")
     for key in ("name", "late_claims"):  # a study is named after its file
         defaults.pop(key, None)
     for key, value in given.items():

@@ -17,10 +17,10 @@ from calib_jax.runs.keys import describe
 from calib_jax.runs.scoring import score_user_metric
 
 RECALIBRATED = [metric.name for metric in RECALIBRATED_METRICS]
-OF_THE_AUDIT = [prefix + x.name for x in AUDIT_METRICS for prefix in ("", "calibrated_")]
+_UNSTORED = [*(metric.name for metric in AUDIT_METRICS), "nll"]  # runs have the NLL's long name
+OF_THE_AUDIT = [prefix + name for name in _UNSTORED for prefix in ("", "calibrated_")]
 DERIVED = [*RECALIBRATED, *OF_THE_AUDIT]
-# What `score` computes, beside users' metrics. "nll" is the corrupted sets' name for the NLL.
-SCORABLE = [*(metric.name for metric in (*RUN_METRICS, *AUDIT_METRICS)), "nll"]
+SCORABLE = [*(metric.name for metric in RUN_METRICS), *_UNSTORED]  # beside users' metrics
 _BINNED = ("ece", "ace", "adaptive_ece", "thresholded_ece")
 _TAKE_BINS = (*_BINNED, "maximum_calibration_error", "debiased_rms_calibration_error")
 _NUM_SIMULATIONS = 40

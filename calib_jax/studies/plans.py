@@ -15,13 +15,15 @@ from etils import epath
 from calib_jax._utils import checks, nested, storage
 from calib_jax._utils.storage import Json
 from calib_jax.config import lookup
+from calib_jax.config.sections import HOOKS
 from calib_jax.config.validation import freeze
 from calib_jax.errors import InputError
 from calib_jax.evaluation.user_defined import load_metrics
 from calib_jax.experiment.configuration import override, spelled, with_earlier_defaults
 from calib_jax.metrics import definitions
 from calib_jax.runs import keys
-from calib_jax.studies import definition, derived_scores
+from calib_jax.runs.stored_run import StoredRun
+from calib_jax.studies import definition, dependencies, derived_scores
 from calib_jax.studies.claim_checks import require_decidable
 from calib_jax.studies.comparability import scoring_keys
 from calib_jax.studies.definition import Study
@@ -29,6 +31,10 @@ from calib_jax.studies.verdict_rule import MAX_SEEDS
 from calib_jax.training.run_writer import find_run
 
 PLAN_FILE, FAILURE_FILE = "study.json", "failure.txt"
+OTHER_SOURCE = (
+    "Its source has been trained again since it was scored. Delete its folder, and sweep."
+)
+_KEYS_OF_A_SCORE = ("posthoc", "evaluation", "inference", *HOOKS, "run_name")
 _RAW_KEYS = [keys.describe(metric.name) for metric in definitions.RUN_METRICS]
 # What every run has on each split, raw and calibrated.
 PLAIN_METRICS = list(
@@ -37,7 +43,13 @@ PLAIN_METRICS = list(
 
 
 class Run(NamedTuple):
-    """`swept` holds this run's value of each key that its variant sweeps."""
+    """One run of a study.
+
+    Attributes:
+      swept: its value of each key that its variant sweeps.
+      needs: the folders of the runs that must finish first.
+      source: the one of those that it is scored from, unless it is trained.
+    """
 
     setting: str
     variant: str
@@ -46,10 +58,30 @@ class Run(NamedTuple):
     folder: str
     flags: list[str]
     config: Json
+    needs: Sequence[str] = ()
+    source: str = ""
 
     def command(self, root: Any, *more_flags: str) -> str:
-        words = ["calib-jax", "train", *self.flags, f"--output_dir={root}/{self.folder}"]
-        return shlex.join([*words, *more_flags])
+        start = ["score", f"{root}/{self.source}"] if self.source else ["train"]
+        flags = [*dependencies.located(self.flags, root), f"--output_dir={root}/{self.folder}"]
+        return shlex.join(["calib-jax", *start, *flags, *more_flags])
+
+    def config_in(self, root: epath.Path, stored: StoredRun | None) -> Json:
+        """Its config in this study's directory. `stored` is the run in its folder, if any.
+
+        A scored run takes its training keys from its source, so only its own are kept.
+        """
+        earlier = stored and dependencies.original_root(self.config, stored.config)
+        config = dependencies.located(self.config, earlier or root)
+        if not self.source:
+            return config
+        return (stored.config if stored else {}) | {key: config[key] for key in _KEYS_OF_A_SCORE}
+
+    def has_other_source(self, root: epath.Path, stored: StoredRun) -> bool:
+        """Whether its source has been trained again since `stored` was scored from it."""
+        source = find_run(root / self.source) if self.source else None
+        now = source.weights_fingerprint() if source and source.is_finished else None
+        return bool(now) and [now] != [x["fingerprint"] for x in stored.sources]
 
 
 class Plan(NamedTuple):
@@ -64,7 +96,7 @@ class Plan(NamedTuple):
         """Where a row's runs began with other defaults than today's, its other seeds take those."""
         by_row = collections.defaultdict[Path, list[Json]](list)
         for run in self.runs:
-            if stored := find_run(root / run.folder):
+            if not run.source and (stored := find_run(root / run.folder)):
                 by_row[Path(run.folder).parent] += stored.earlier_defaults
 
         def kept(run: Run) -> Run:
@@ -90,7 +122,9 @@ class Plan(NamedTuple):
         study_keys = ("name", "settings", "variants", "metrics", "baseline", "description")
         storage.require_keys(record, ["runs", *(f"study.{x}" for x in study_keys)], file)
         for run in record["runs"]:
-            storage.require_keys(run, Run._fields, file)
+            storage.require_keys(
+                run, [x for x in Run._fields if x not in Run._field_defaults], file
+            )
         return cls(Study.from_json(record["study"]), [Run(**run) for run in record["runs"]])
 
 
@@ -117,17 +151,25 @@ def plan(name: str, overrides: Mapping[str, str], num_seeds: int | None = None) 
         study = study.replace(settings=study.settings | emptied)
     _require_own_folders(cells)
     _require_possible_metrics(study, cells)
-    runs = [
-        run._replace(
+    return Plan(study, [run for seed in study.seeds for run in _with_seed(cells, seed)])
+
+
+def _with_seed(cells: Sequence[Run], seed: int) -> Iterator[Run]:
+    """Also turns the rows that each run needs into the folders of their runs."""
+    folders = collections.defaultdict[str, dict[str, str]](dict)
+    for run in cells:
+        folders[run.setting][title(run.variant, run.swept)] = f"{run.folder}/seed_{seed}"
+    for run in cells:
+        by_row, flags = folders[run.setting], [*run.flags, f"--config.seed={seed}"]
+        config = dependencies.with_folders(run.config, by_row) if run.needs else run.config
+        yield run._replace(
             seed=seed,
-            folder=f"{run.folder}/seed_{seed}",
-            flags=[*run.flags, f"--config.seed={seed}"],
-            config={**run.config, "seed": seed},
+            folder=by_row[title(run.variant, run.swept)],
+            flags=dependencies.with_folders(flags, by_row),
+            config={**config, "seed": seed},
+            needs=[by_row[row] for row in run.needs],
+            source=run.source and by_row[run.source],
         )
-        for seed in study.seeds
-        for run in cells
-    ]
-    return Plan(study, runs)
 
 
 def title(variant: str, swept: Json) -> str:
@@ -146,15 +188,81 @@ def blaming(setting: str, variant: str) -> Iterator[None]:
 
 
 def _cells(study: Study, overrides: Mapping[str, str], file: Path) -> list[Run]:
-    """One run, with no seed yet, for each setting, trained variant and swept value."""
-    trained = [name for name, variant in study.variants.items() if variant.config]
-    pairs = itertools.product(study.settings, trained)
-    return [run for pair in pairs for run in _runs_of(study, *pair, overrides, file)]
+    """One run, with no seed yet, for each setting and row. Its `needs` and `source` are rows."""
+    _require_own_titles(rows := list(_rows(study)))
+    by_title, cells = {title(*row): row for row in rows}, []
+    for setting in study.settings:
+        needs = {key: _needs(study, setting, *row, overrides) for key, row in by_title.items()}
+        runs: dict[str, Run] = {}
+        for key in dependencies.in_order(needs):
+            name, swept = by_title[key]
+            if source := study.variants[name].source:
+                run = _scored_run(study, runs[source], name, swept, overrides)
+            else:
+                run = _trained_run(study, setting, name, swept, overrides, file)
+            runs[key] = run._replace(needs=needs[key], source=source)
+        cells += runs.values()
+    return cells
 
 
-def _runs_of(
-    study: Study, setting_name: str, name: str, overrides: Mapping[str, str], file: Path
-) -> Iterator[Run]:
+def _rows(study: Study) -> Iterator[tuple[str, Json]]:
+    """Each variant that has runs of its own, at each of its swept values."""
+    for name, variant in study.variants.items():
+        for values in itertools.product(*variant.sweep.values()):
+            if not variant.scaled:
+                yield name, dict(zip(variant.sweep, values, strict=True))
+
+
+def _require_own_titles(rows: Sequence[tuple[str, Json]]) -> None:
+    for name, count in collections.Counter(title(*row) for row in rows).items():
+        if count > 1:
+            raise InputError(f"Two rows called {name!r} would share the folder {slug(name)}.")
+
+
+def _needs(
+    study: Study, setting: str, name: str, swept: Json, overrides: Mapping[str, str]
+) -> list[str]:
+    variant = study.variants[name]
+    shared = [] if variant.source else [study.keys, study.settings[setting].keys]
+    named = dependencies.named_in(_texts([*shared, variant.keys, swept]) | dict(overrides))
+    return list(dict.fromkeys([*filter(None, [variant.source]), *named]))
+
+
+def _texts(layers: Sequence[Json]) -> dict[str, str]:
+    """Each key's value as a flag would spell it. Later layers win."""
+    return {key: spelled(key, x) for layer in layers for key, x in nested.flatten(layer) if x != {}}
+
+
+def _folder(setting: str, name: str, swept: Json) -> str:
+    return "/".join(slug(part) for part in (setting, title(name, swept)) if part)
+
+
+def _scored_run(
+    study: Study, source: Run, name: str, swept: Json, overrides: Mapping[str, str]
+) -> Run:
+    texts = {key: x for key in HOOKS if (x := source.config[key])}  # `score` inherits none
+    texts |= _texts([study.variants[name].keys, swept])
+    texts |= {key: x for key, x in overrides.items() if key.split(".")[0] in _KEYS_OF_A_SCORE}
+    with blaming(source.setting, name):
+        if others := [key for key in texts if key.split(".")[0] not in _KEYS_OF_A_SCORE]:
+            raise InputError(
+                f"It trains nothing, so it can't set {others[0]}. Its keys may be those of "
+                "posthoc, evaluation and inference."
+            )
+        start = source.config | {"posthoc": {"name": None}}
+        config = freeze(override(start, texts | {"evaluation.last_epochs": "1"})).to_dict()
+    flags = [f"--config.{key}={x}" for key, x in texts.items()]
+    return Run(source.setting, name, swept, 0, _folder(source.setting, name, swept), flags, config)
+
+
+def _trained_run(
+    study: Study,
+    setting_name: str,
+    name: str,
+    swept: Json,
+    overrides: Mapping[str, str],
+    file: Path,
+) -> Run:
     setting, variant = study.settings[setting_name], study.variants[name]
     if bool(setting.data) != ("{data}" in variant.config):
         raise InputError(
@@ -165,20 +273,16 @@ def _runs_of(
     config_name = variant.config.replace("{data}", setting.data)
     if (file.parent / config_name.partition(":")[0]).is_file():  # beside the study's own file
         config_name = str(file.parent / config_name)
-    for values in itertools.product(*variant.sweep.values()):
-        swept = dict(zip(variant.sweep, values, strict=True))
-        layers = (study.keys, setting.keys, variant.keys, swept)
-        texts = {
-            key: spelled(key, x) for layer in layers for key, x in nested.flatten(layer) if x != {}
-        }
-        texts |= overrides
-        if "seed" in texts:
-            raise InputError("A study's runs take their seeds from its `seeds`. Change those.")
-        with blaming(setting_name, name):
-            config = freeze(override(lookup.get_config(config_name), texts))
-        flags = [f"--config={config_name}", *(f"--config.{key}={x}" for key, x in texts.items())]
-        folder = "/".join(slug(part) for part in (setting_name, title(name, swept)) if part)
-        yield Run(setting_name, name, swept, 0, folder, flags, config.to_dict())
+    texts = _texts([study.keys, setting.keys, variant.keys, swept]) | dict(overrides)
+    if "seed" in texts:
+        raise InputError("A study's runs take their seeds from its `seeds`. Change those.")
+    with blaming(setting_name, name):
+        config = freeze(override(lookup.get_config(config_name), texts))
+        if config.posthoc.name:
+            raise InputError("A post-hoc method needs a finished run. Give 'from', not 'config'.")
+    flags = [f"--config={config_name}", *(f"--config.{key}={x}" for key, x in texts.items())]
+    folder = _folder(setting_name, name, swept)
+    return Run(setting_name, name, swept, 0, folder, flags, config.to_dict())
 
 
 def _changes_the_results(first: Run, second: Run) -> bool:

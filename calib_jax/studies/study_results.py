@@ -18,7 +18,7 @@ from calib_jax.runs.scoring import calibrator_of
 from calib_jax.studies import comparability, derived_scores, half_samples
 from calib_jax.studies.comparability import FinishedRun
 from calib_jax.studies.definition import ATTACKED_VALIDATION, Study, from_fields
-from calib_jax.studies.plans import FAILURE_FILE, PLAIN_METRICS, PLAN_FILE, Plan, Run
+from calib_jax.studies.plans import FAILURE_FILE, OTHER_SOURCE, PLAIN_METRICS, PLAN_FILE, Plan, Run
 from calib_jax.studies.records import FAILED, FINISHED, RunResult, StudyResults
 from calib_jax.training.run_writer import find_run
 
@@ -53,7 +53,7 @@ def read(
     if path.exists() and not path.is_dir() and path.name != PLAN_FILE:
         return read_saved(path, asked)
     study, planned = Plan.load(path)
-    opened = [_open(path / run.folder, run) for run in planned]
+    opened = [_open(path, run) for run in planned]
     finished = {result.folder: run for result, run in opened if run}
     stored = {folder: run.stored for folder, run in finished.items()}
     user_metrics = {name: x for run in stored.values() for name, x in run.results.metrics.items()}
@@ -61,16 +61,22 @@ def read(
     claimed = {x.metric: keys.describe(x.metric, user_metrics) for x in study.claims.values()}
     columns = [keys.describe(name, user_metrics) for name in dict.fromkeys([*names, *claimed])]
     # Corrupted sets, attacks, claims and the like are scored with the final weights alone.
-    clean = ("test", "validation", "calibration")
-    final_epoch_only |= any(x.corruption or x.subset not in clean for x in columns)
-    final_epoch_only |= bool(claimed)
-    runs = [_with_values(x, run, columns, final_epoch_only) if run else x for x, run in opened]
+    final_epoch_only |= not all(map(is_of_a_clean_split, columns))
+    final_epoch_only |= bool(claimed) or any(run.source for run in planned)
+    runs = [with_values(x, run, columns, final_epoch_only) if run else x for x, run in opened]
+    runs = comparability.with_versions_of_needed_runs(
+        runs, {x.folder: x.needs for x in planned}, stored
+    )
     runs = comparability.with_changed_files_apart(runs, stored)
     for column in columns:
         runs = comparability.without_incomparable_values(runs, stored, column)
     if for_verdicts:
         runs = [_with_half_samples(x, finished, study, list(claimed.values())) for x in runs]
     return StudyResults(study=study, metrics=names, runs=runs, user_metrics=user_metrics)
+
+
+def is_of_a_clean_split(key: keys.ResultKey) -> bool:
+    return not key.corruption and key.subset in ("test", "validation", "calibration")
 
 
 def save(results: StudyResults, file: epath.PathLike, inputs: Sequence[epath.PathLike]) -> None:
@@ -107,7 +113,11 @@ def merged(results: StudyResults, file: epath.PathLike) -> StudyResults:
 def still_to_run(plan: Plan, file: epath.PathLike) -> list[Run]:
     """The plan's runs that a saved file has no results of."""
     done = _finished_among(read_saved(file), {x.folder: _command(x) for x in plan.runs}, file)
-    return [run for run in plan.runs if run.folder not in done]
+    wanted = {run.folder for run in plan.runs} - done.keys()
+    for run in reversed(plan.runs):  # saved results can't stand in for a source or a teacher
+        if run.folder in wanted:
+            wanted.update(run.needs)
+    return [run for run in plan.runs if run.folder in wanted]
 
 
 def _finished_among(
@@ -129,26 +139,34 @@ def _command(run: Run) -> str:
     return run.command("DIR", *flags)
 
 
-def _open(folder: epath.Path, run: Run) -> tuple[RunResult, FinishedRun | None]:
+def _open(root: epath.Path, run: Run) -> tuple[RunResult, FinishedRun | None]:
     """Returns the run's status, and the run itself if it has finished as the study asks."""
     fields = run._asdict() | {"command": _command(run), "status": FINISHED}
-    result = from_fields(RunResult, fields)
+    result, folder = from_fields(RunResult, fields), root / run.folder
     try:
-        stored, asked = find_run(folder), freeze(run.config)
-        config = freeze(stored.config) if stored else None
+        if not (stored := find_run(folder)):
+            return _not_started(result, folder), None
+        asked, config = freeze(run.config_in(root, stored)), freeze(stored.config)
+        if run.has_other_source(root, stored):
+            raise InputError(OTHER_SOURCE)
     except InputError as error:
         return result.replace(status=FAILED, cause=str(error)), None
-    if stored:  # study.json may be from before a default changed
-        asked = freeze(with_earlier_defaults(asked.to_dict(), stored.earlier_defaults))
-    if config and config.training_differences(asked):
+    # study.json may be from before a default changed.
+    asked = freeze(with_earlier_defaults(asked.to_dict(), stored.earlier_defaults))
+    if config.training_differences(asked):
         cause = "Its folder holds a run with other settings."
         return result.replace(status=FAILED, cause=cause), None
-    finished = FinishedRun(stored, config) if stored and config and stored.is_finished else None
+    finished = FinishedRun(stored, config) if stored.is_finished else None
     is_scored = finished and finished.config.scoring_sections() == asked.scoring_sections()
     if (failure := folder / FAILURE_FILE).exists() and not is_scored:
         return result.replace(status=FAILED, cause=failure.read_text().strip()), None
-    status = FINISHED if finished else "unfinished" if stored else "missing"
-    return result.replace(status=status), finished
+    return result.replace(status=FINISHED if finished else "unfinished"), finished
+
+
+def _not_started(result: RunResult, folder: epath.Path) -> RunResult:
+    if (failure := folder / FAILURE_FILE).exists():
+        return result.replace(status=FAILED, cause=failure.read_text().strip())
+    return result.replace(status="missing")
 
 
 def _choose_metrics(asked: list[str], study: Study, finished: list[FinishedRun]) -> list[str]:
@@ -177,7 +195,7 @@ def _numbers(run: FinishedRun, final_epoch_only: bool) -> dict[str, float]:
     }
 
 
-def _with_values(
+def with_values(
     result: RunResult, run: FinishedRun, columns: list[keys.ResultKey], final_epoch_only: bool
 ) -> RunResult:
     numbers, stored = _numbers(run, final_epoch_only), run.stored
@@ -205,7 +223,7 @@ def _with_values(
         values=values,
         noise_floors=floors,
         validation=validation,
-        seconds=seconds,
+        seconds=None if stored.sources else seconds,
         hardware=f"{stored.devices['count']} x {stored.devices['kind']}",
         corruptions=stored.results.values.get(corruption_scores.ORIGIN),
         notes=list(comparability.notes(run)),

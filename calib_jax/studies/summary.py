@@ -236,13 +236,13 @@ def _by_version(row: Row) -> list[Row]:
 
 def _warnings(block: Block) -> Iterator[str]:
     """Each is given once, with the rows that it is about unless that is all of several."""
-    trained = [row for row in block.candidates if any(x.seed is not None for x in row.runs)]
+    trained = [row.title for row in block.candidates if any(x.seed is not None for x in row.runs)]
     titles = collections.defaultdict(list)
-    for row in trained:
+    for row in block.candidates:
         for note in dict.fromkeys(note for run in row.runs for note in run.notes):
             titles[note].append(row.title)
     for note, about in titles.items():
-        yield note if len(about) == len(trained) > 1 else f"{', '.join(about)}: {note}"
+        yield note if about == trained and len(about) > 1 else f"{', '.join(about)}: {note}"
     if any(run.is_final_epoch_only for row in block.candidates for run in row.runs):
         yield (
             "Every value is of the final epoch, not a mean of the last ones, because some of this "

@@ -21,6 +21,7 @@ from etils import epath
 
 from calib_jax import experiment
 from calib_jax._utils import storage, tracebacks
+from calib_jax._utils.storage import Json
 from calib_jax._utils.text import notify, printable, say, warn
 from calib_jax.config import user_modules, user_reads
 from calib_jax.config.sections import Config
@@ -29,9 +30,10 @@ from calib_jax.data.run_data import RunData
 from calib_jax.errors import DivergenceError, InputError, Stopped
 from calib_jax.experiment import input_fingerprints, lineage, network_inputs, preflight, provenance
 from calib_jax.experiment.assembly import build_data, build_loop, build_schedule
+from calib_jax.experiment.composition import build_posthoc
 from calib_jax.models.from_config import build_model
 from calib_jax.runs.files import RESULTS
-from calib_jax.studies.plans import FAILURE_FILE, Plan, Run, blaming
+from calib_jax.studies.plans import FAILURE_FILE, OTHER_SOURCE, Plan, Run, blaming
 from calib_jax.training import optimizers, requirements
 from calib_jax.training.run_writer import find_run, open_run
 
@@ -50,7 +52,9 @@ class Sweep:
         self._check_configs()
         more = [f"--data_dir={self.data_dir}"] if self.data_dir else []
         more += ["--download_data"] if self.download_data else []
-        return [run.command(self.output_dir, *more) for run in runs]
+        return [
+            run.command(self.output_dir, *more, f"--config.run_name={_name(run)}") for run in runs
+        ]
 
     def run(self, runs: Sequence[Run]) -> dict[str, str]:
         """Returns the cause of each failure, by folder."""
@@ -68,7 +72,9 @@ class Sweep:
             say(f"\nRun {number} of {len(waiting)}: {run.folder}")
             note = self._folder(run) / FAILURE_FILE
             note.unlink(missing_ok=True)
-            if cause := _in_subprocess(self.set_up, partial(self._finish, run)):
+            if cause := self._lacking(run) or _in_subprocess(
+                self.set_up, partial(self._finish, run)
+            ):
                 notify(f"{run.folder} failed: {cause}")
                 storage.write_atomically(note, f"{cause}\n".encode(errors="backslashreplace"))
                 failed[run.folder] = printable(cause)
@@ -77,10 +83,23 @@ class Sweep:
     def _folder(self, run: Run) -> epath.Path:
         return storage.absolute(self.output_dir) / run.folder
 
+    def _config(self, run: Run) -> Json:
+        return run.config_in(storage.absolute(self.output_dir), find_run(self._folder(run)))
+
+    def _lacking(self, run: Run) -> str | None:
+        """Why the run can't start yet, if it can't."""
+        for folder in run.needs:
+            needed = find_run(storage.absolute(self.output_dir) / folder)
+            if not (needed and needed.is_finished):
+                return f"It needs the run {folder}, which hasn't finished."
+        return None
+
     def _is_done(self, run: Run) -> bool:
         if not (stored := find_run(self._folder(run))):
             return False
-        config = freeze(run.config)
+        if run.has_other_source(storage.absolute(self.output_dir), stored):
+            raise InputError(f"{run.folder}: {OTHER_SOURCE}")
+        config = freeze(self._config(run))
         advice = "rename the variant" if stored.is_finished else "delete this unfinished run"
         remedy = f"Choose another `output_dir`, or {advice}."
         preflight.require_same_training(stored, config, remedy)
@@ -116,6 +135,10 @@ class Sweep:
         for run in self.plan.runs:
             with blaming(run.setting, run.variant):
                 config = freeze(run.config)
+                if run.needs:  # its parts may open those runs, so it is checked when it starts
+                    if run.source and run.needs == [run.source]:
+                        build_posthoc(config)
+                    continue
                 preflight.checked_method(config)
                 build_model(config.model, num_classes=2)
                 optimizers.build_optimizer(config.optimizer, build_schedule(config, 1000))
@@ -124,7 +147,7 @@ class Sweep:
         """Also reads each data set once, for the mistakes that only it or the devices show."""
         self._check_configs()
         by_data, tried = dict[str, list[Run]](), set()
-        for run in runs:
+        for run in (run for run in runs if not run.needs):
             with blaming(run.setting, run.variant):
                 by_data.setdefault(self._data_key(run), []).append(run)
         for sharing in by_data.values():
@@ -167,12 +190,19 @@ class Sweep:
             build_loop(config, method, parts.held_out, parts.dataset, is_fresh=not stored)
 
     def _finish(self, run: Run) -> None:
-        folder = self._folder(run)
+        folder, config = self._folder(run), self._config(run) | {"run_name": _name(run)}
         data: Any = {"data_dir": self.data_dir, "download_data": self.download_data}
         if (stored := find_run(folder)) and stored.is_finished:  # with other evaluation keys
-            experiment.evaluate_run(folder, run.config, **data)
+            experiment.evaluate_run(folder, config, **data)
+        elif run.source:
+            experiment.score(storage.absolute(self.output_dir) / run.source, folder, config, **data)
         else:
-            experiment.train(run.config, folder, **data)
+            experiment.train(config, folder, **data)
+
+
+def _name(run: Run) -> str:
+    """What a tracker's hook is told that the run is called."""
+    return f"{name}/{run.folder}" if (name := run.config["run_name"]) else run.folder
 
 
 def _in_subprocess(*steps: Callable[[], None]) -> str | None:

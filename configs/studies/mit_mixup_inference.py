@@ -14,9 +14,13 @@ from calib_jax.studies import papers
 def get_study(words: str = "") -> dict[str, Any]:
     variants = {
         "ERM": papers.variant("deterministic:erm"),
-        "Mixup": papers.variant("mixup:standard", sweep={"evaluation.mixup_draws": [1, 3, 5, 15]}),
+        "Mixup": papers.variant("mixup:standard"),
+        "Mixup Inference": {
+            "from": "Mixup",
+            "keys": {"evaluation.mixup_inference": "general"},
+            "sweep": {"evaluation.mixup_draws": [1, 3, 5, 15]},
+        },
     }
-    variants["Mixup"]["keys"]["evaluation.mixup_inference"] = "general"
     settings = [(data, "resnet18") for data in papers.SMALL_IMAGES]
     names = ("accuracy", "calibrated_ece")
     metrics = [f"{subset}{name}" for subset in ("test_mixup_inference/", "") for name in names]

@@ -18,7 +18,7 @@ RUNS = {
     "autolabel_robustness": 2 * 3 * 5,
     "autolabel_step_size": 2 * 2 * (1 + 5),
     "autolabel_imagenet": 5,
-    "mit_mixup_inference": 3 * (1 + 4),
+    "mit_mixup_inference": 3 * (2 + 4),
     "mit_tables_a_to_d": 18 * 11,
     "mit_table_e": 3 * 11,
     "mit_table_f": 6 * 11,
@@ -99,7 +99,7 @@ def test_every_run_builds_under_its_papers_recipe(name):
             config["evaluation"]["last_epochs"],
             config["evaluation"]["temperature_objective"],
         )
-        assert protocol == ((10, "ece") if paper == "mit" else (1, "nll"))
+        assert protocol == ((1 if run.source else 10, "ece") if paper == "mit" else (1, "nll"))
 
 
 @pytest.mark.parametrize(

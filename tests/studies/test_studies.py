@@ -247,9 +247,8 @@ def test_ensembles_and_another_frameworks_predictions(finished, tmp_path, capsys
     labels = saved[0]["labels"]
     probs = np.mean([special.softmax(x["logits"].astype(float), axis=1) for x in saved], axis=0)
     np.savez(tmp_path / "theirs.npz", probs=probs, labels=labels)
-    added = rows(
-        capsys, finished, "--ensembles", "--predictions", "Theirs", tmp_path / "theirs.npz"
-    )
+    theirs = "--predictions", "Theirs", tmp_path / "theirs.npz"
+    added = rows(capsys, finished, "--metrics=ece,calibrated_ece", "--ensembles", *theirs)
     by_name = {row["method"]: row for row in added}
     for name in ("ERM, ensemble of 2", "Theirs"):
         assert float(by_name[name]["ece"]) == pytest.approx(metrics.ece(probs, labels))
