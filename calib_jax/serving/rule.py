@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -116,9 +117,9 @@ class Rule:
         calibrator = self.calibrator
         if isinstance(calibrator, Identity) and not calibrator.prior:
             return calibrator.origin.calibrated_by or ""
-        others = [field for field in dataclasses.fields(Calibrator) if field.name != "prior"]
-        bare = dataclasses.replace(calibrator, **{x.name: x.default for x in others})  # type: ignore[arg-type]
-        return f"{calibrator.kind}-{hashlib.sha256(to_json(bare).encode()).hexdigest()[:8]}"
+        others = {field.name for field in dataclasses.fields(Calibrator)} - {"prior"}
+        own = {key: x for key, x in json.loads(to_json(calibrator)).items() if key not in others}
+        return f"{calibrator.kind}-{hashlib.sha256(json.dumps(own).encode()).hexdigest()[:8]}"
 
     def _in_own_order(
         self, form: str, values: np.ndarray, class_names: Sequence[str] | None

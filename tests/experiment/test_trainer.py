@@ -31,15 +31,8 @@ def fashion_test_images(ids):
 def test_the_directory_holds_what_the_manual_says(finished_run):
     folder, results = finished_run
     assert {path.name for path in folder.glob("[!.]*")} == {
-        *(
-            "config.json",
-            "history.json",
-            "metrics.jsonl",
-            "summaries",
-            "unfamiliar.npz",
-            "checkpoints",
-        ),
-        *("predictions", "results.json", "report.html"),
+        *("config.json", "history.json", "metrics.jsonl", "summaries", "checkpoints"),
+        *("predictions", "results.json", "report.html", "unfamiliar.npz"),
     }
     stored = json.loads((folder / "results.json").read_text(), parse_constant=pytest.fail)
     names = ["num_examples", "accuracy", *SCORES, *(f"calibrated_{name}" for name in SCORES)]

@@ -1,6 +1,8 @@
 """Vision transformers, their pretrained weights, the probe, and partial fine-tuning."""
 
 import json
+import shutil
+import sys
 
 import jax
 import numpy as np
@@ -172,10 +174,13 @@ def test_a_probe_fits_only_the_head_and_is_served_as_the_manual_says(tmp_path, c
     assert main(["train", "--eval_only", f"--output_dir={tmp_path}/run"]) == 0
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("sys.argv", ["serve.py", str(files[0])])
+    monkeypatch.setattr("sys.path", [*sys.path])
+    names = [shutil.copy(files[i], f"photos/000{i + 1}.jpg") for i in range(2)]
     assert main(["export", "run", "--output_dir=served"]) == 0
     exec(*examples("docs/deploying.md"), served := {})
-    np.testing.assert_allclose(served["probs"], predictor.probabilities(files)[0], atol=1e-4)
+    del sys.modules["serve"]
+    expected = predictor.probabilities(names)[:, 0]
+    np.testing.assert_allclose(served["columns"]["prob_blue"], expected, atol=1e-4)
 
 
 @pytest.mark.slow
