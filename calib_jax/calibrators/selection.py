@@ -102,8 +102,8 @@ def choose(
 
     design = Design(counts, units)
     if round(design.freedom + 1) < _MIN_ROWS:
-        reason = f"There are too few rows to compare calibrators, so {kinds[0]} is used."
-        return Choice(fit(kinds[0], slice(None)), {}, reason)
+        reason = f"There are too few rows to compare calibrators, so {kinds[1]} is used."
+        return Choice(fit(kinds[1], slice(None)), {}, reason)
     losses = {kind: np.empty(len(counts)) for kind in kinds}
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         for is_held_out in _folds(labels, units, seed):

@@ -28,7 +28,7 @@ from calib_jax.predictions.tables.headers import matching
 from calib_jax.predictions.tables.named_columns import Table
 from calib_jax.runs.stored_run import StoredRun
 from calib_jax.serving import Rule
-from calib_jax.serving.answers import Answers, decide
+from calib_jax.serving.answers import Answers, decide, with_unfamiliar
 
 UNFAMILIAR = "how often a row is unfamiliar"
 
@@ -75,6 +75,9 @@ def read(reference: Source, new: Source, request: MonitorRequest, options: ReadO
     old = readers.read_scored(reference, own_options).without_weightless_rows()
     old = analysis.in_calibrators_order(old, rule.calibrator) if rule else old
     table, rows = _new_rows(new, old, options)
+    # Only a loaded rule says at which rate the new rows were flagged.
+    if not (rule and matching(table.header, ("unfamiliar",))):
+        old = old.replace(familiarity=None)
     if readers.is_run(reference) and rows.origin.calibrated_by and not rule:
         own = rule_of_run(StoredRun.open(reference), Request(), Settings())  # type: ignore[arg-type]
         rule = own if own.name == rows.origin.calibrated_by else None
@@ -159,10 +162,14 @@ def _side(rows: Predictions, calibrator: Calibrator, table: Table | None) -> Sid
         ids = next(iter(row_ids.candidates(table, len(rows.values), ReadOptions()).values()), None)
     keep_probs = len(rows.class_names) <= MAX_CLASSES_WITH_OWN_TESTS
     answers = decide(calibrator, rows.form, rows.values, rows.predicted, ids, keep_probs=keep_probs)
+    answers = with_unfamiliar(answers, calibrator, rows.familiarity)
     is_asked = _flags(table, "askaperson", "a person was asked", rows)
     if is_asked is None and Rule(calibrator).can_ask and not rows.origin.calibrated_by:
         is_asked = ~answers.accepted
-    return Side(rows, answers, is_asked, _flags(table, "unfamiliar", "the row is unfamiliar", rows))
+    is_unfamiliar = _flags(table, "unfamiliar", "the row is unfamiliar", rows)
+    return Side(
+        rows, answers, is_asked, answers.unfamiliar if is_unfamiliar is None else is_unfamiliar
+    )
 
 
 def _flags(table: Table | None, name: str, meaning: str, rows: Predictions) -> np.ndarray | None:

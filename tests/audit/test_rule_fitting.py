@@ -205,3 +205,11 @@ def test_final_answers_keep_their_guarantee_with_everything_at_once():
     answered, error, coverage = np.array([*rule_checks.outcomes(design, 20, 6000, 20_000)]).T
     assert np.sum(error > design.risk) <= 3  # at a rate of 5%, four or more are rare
     assert np.median(answered) > 0.3 and coverage.mean() >= rule_checks.COVERAGE
+
+
+def test_a_lone_score_is_never_given_to_the_other_class(audit, apply):
+    frame = detector(200).rename(columns={"prob": "prob_ill"})
+    save(frame.assign(label=np.array(["well", "ill"])[frame.label]))
+    assert "one score is for 'ill'" in audit("test.csv", "--positive_class=well")
+    audit("test.csv", "--positive_class=ill", "--split", SAVE)
+    assert "one score is for 'ill'" in apply("test.csv", "--positive_class=well")

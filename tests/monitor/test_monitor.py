@@ -160,6 +160,21 @@ def test_a_run_is_a_reference_for_predicts_output(run):
     assert period["unfamiliar"] == 2 / len(output)
 
 
+def test_a_rise_in_unfamiliar_rows_is_drift():
+    def flagged(frame, every):
+        return frame.assign(unfamiliar=frame.index % every == 0, calibrated_by="rule")
+
+    reference, new = (with_probs(x) for x in (REFERENCE, days(2.5, 2.5)))
+    assert not checked(flagged(new, 20), flagged(reference, 20))["drift"]
+    assert "unfamiliar" in checked(flagged(new, 3), flagged(reference, 20))["drift_in"]
+
+
+def with_probs(frame):
+    logits = frame.filter(like="logit")
+    probs = pd.DataFrame(special.softmax(logits, axis=1), columns=[f"prob_{x}" for x in NAMES])
+    return frame.drop(columns=logits.columns).join(probs)
+
+
 def test_late_labels_show_a_broken_guarantee(run, audit):
     table(4000, 99).to_csv("fit.csv", index=False)
     audit(

@@ -126,11 +126,25 @@ def of_one_score(
     """
     positive, given = options.positive_class or name or None, given_names(table, options, 2)
     names = given or labelling.binary_classes(true, positive)
+    refuse_the_other_class(table, name, options.positive_class, names)
     classes = Classes(names=names, labels_are=options.labels_are)
     if true.one_hot_width and names == ("1", "0"):
         return classes.replace(names=("0", "1"), positive=0), values[:, ::-1]
     index = labelling.positive_index(names, positive) if given and positive else 1
     return classes.replace(positive=index), values if index else values[:, ::-1]
+
+
+def refuse_the_other_class(
+    table: Table, name: str, positive: str | None, class_names: tuple[str, ...]
+) -> None:
+    """A single score is the positive class's, so its header must not `name` the other one."""
+    keys = {*map(name_key, class_names)}
+    if positive and len(keys) == 2 and keys == {name_key(name), name_key(positive)}:
+        raise InputError(
+            f"{table.path}: the header says that its one score is for {name!r}, and "
+            f"`positive_class` says that it is for {positive!r}. Leave out `positive_class`, or "
+            "save a score for each class."
+        )
 
 
 def observed(

@@ -9,7 +9,7 @@ from calib_jax._utils.text import listed, numbered
 from calib_jax.errors import InputError
 from calib_jax.predictions.readers import label_columns, layouts, plausibility, score_columns
 from calib_jax.predictions.readers.class_columns import spellings_to_try
-from calib_jax.predictions.readers.class_lists import given_names
+from calib_jax.predictions.readers.class_lists import given_names, refuse_the_other_class
 from calib_jax.predictions.readers.labels import positive_index
 from calib_jax.predictions.readers.options import ReadOptions
 from calib_jax.predictions.readers.origins import origin_of
@@ -45,6 +45,7 @@ def read_unlabelled(
                 f"{table.path} has {size} classes, and {owner} has {len(names)}: {listed(names)}."
             )
         if is_single:
+            refuse_the_other_class(table, next(iter(by_class)), options.positive_class, names)
             named = options.positive_class or next(iter(by_class)) or (given[1] if given else None)
             if (positive_index(names, named) if named else positive) == 0:
                 values = values[:, ::-1]
