@@ -141,8 +141,8 @@ def _require_only_a_new_prior(
     unseen = frequencies[held_out.frequencies() == 0].sum()
     sides = pairing.rounded_alike(reweighted(held_out, frequencies), rows)
     outputs = [
-        drift.Outputs.of_probs(analysis.calibrated_probs(x, calibrator), held_out.class_names)
-        for x in sides
+        drift.Outputs.of(probs.max(axis=1), probs.argmax(axis=1), probs, held_out.class_names)
+        for probs in (analysis.calibrated_probs(side, calibrator) for side in sides)
     ]
     events = drift.Events.of_reference(outputs[0], held_out.class_names)
     expected, found = (

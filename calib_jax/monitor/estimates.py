@@ -14,7 +14,8 @@ def chance_of_being_right(
     """
     accuracy = np.average(is_right, weights=weights)
     shifted = confidence + (accuracy - np.average(reference, weights=weights))
-    return (shifted + _thresholded(confidence, reference, weights, accuracy)) / 2
+    shifted += _thresholded(confidence, reference, weights, accuracy)
+    return shifted / 2
 
 
 def _thresholded(

@@ -38,11 +38,13 @@ def monitor(
     reference: Source, new_source: Source, request: MonitorRequest, options: ReadOptions
 ) -> Findings:
     both = sides.read(reference, new_source, request, options)
-    old, new = both.reference, both.new
-    warnings = [*plausibility.warnings_about(old.rows), *new.rows.reading.warnings]
-    times = periods.read(both.table, len(new.rows.values), request)
-    labels = late_labels.read(both.table, new.rows, options, warnings)
+    times = periods.read(both.table, len(both.new.rows.values), request)
     record, columns, is_recent = _drift(both, times, request)
+    # The probabilities take the most memory, and nothing else needs them.
+    old, new = both.reference, both.new._replace(answers=both.new.answers._replace(probs=None))
+    both = both._replace(new=new)
+    warnings = [*plausibility.warnings_about(old.rows), *new.rows.reading.warnings]
+    labels = late_labels.read(both.table, new.rows, options, warnings)
     is_right = old.answers.predicted == old.rows.labels
     chances = estimates.chance_of_being_right(
         new.answers.confidence, old.answers.confidence, is_right, old.rows.counts
@@ -92,7 +94,7 @@ def _drift(
     """The results, each period's columns, and which rows are in the latest drift."""
     old, new = both.reference, both.new
     have_flags = old.is_unfamiliar is not None and new.is_unfamiliar is not None
-    before, now = (side.outputs(with_unfamiliar=have_flags) for side in (old, new))
+    before, now = (side.outputs(with_flags=have_flags) for side in (old, new))
     have_classes = old.rows.has_classes and new.rows.has_classes
     events = Events.of_reference(before, old.rows.class_names if have_classes else ())
     totals = events.totals(now, None, times.codes, len(times.names))

@@ -50,11 +50,10 @@ class Side(NamedTuple):
         clusters = self.rows.clusters
         return Design(self.rows.counts, clusters.codes if clusters else None)
 
-    def outputs(self, *, with_unfamiliar: bool) -> Outputs:
-        outputs = Outputs({"the confidence": self.answers.confidence}, self.answers.predicted)
-        if self.answers.probs is not None:
-            outputs = Outputs.of_probs(self.answers.probs, self.rows.class_names)
-        if with_unfamiliar and self.is_unfamiliar is not None:
+    def outputs(self, *, with_flags: bool) -> Outputs:
+        answers, names = self.answers, self.rows.class_names
+        outputs = Outputs.of(answers.confidence, answers.predicted, answers.probs, names)
+        if with_flags and self.is_unfamiliar is not None:
             outputs.scores[UNFAMILIAR] = self.is_unfamiliar
         return outputs
 

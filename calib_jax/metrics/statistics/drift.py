@@ -33,13 +33,19 @@ class Outputs(NamedTuple):
     predicted: np.ndarray
 
     @classmethod
-    def of_probs(cls, probs: np.ndarray, class_names: Sequence[str]) -> Self:
-        scores = {"the confidence": probs.max(axis=1)}
-        if len(class_names) <= MAX_CLASSES_WITH_OWN_TESTS:
+    def of(
+        cls,
+        confidence: np.ndarray,
+        predicted: np.ndarray,
+        probs: np.ndarray | None,
+        class_names: Sequence[str],
+    ) -> Self:
+        scores = {"the confidence": confidence}
+        if probs is not None and len(class_names) <= MAX_CLASSES_WITH_OWN_TESTS:
             first = 1 if len(class_names) == 2 else 0  # the other probability says the same
             for k in range(first, len(class_names)):
                 scores[f"the probability of {class_names[k]!r}"] = probs[:, k]
-        return cls(scores, ties.most_probable(probs))
+        return cls(scores, predicted)
 
 
 class Events(NamedTuple):
