@@ -213,7 +213,7 @@ def _corruption_table(results: Json) -> Table:
 
 def _detection_table(results: Results) -> Table:
     def cell(name: str, metric: str) -> str:
-        return METRICS[metric].format(results.values.get(f"{name}/{metric}", math.nan))
+        return f"{results.values.get(f'{name}/{metric}', math.nan):.2%}"
 
     def titles(name: str) -> dict[str, str]:
         """Ours in their usual order, and then a user's own."""
