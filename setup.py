@@ -70,13 +70,16 @@ setup(
         "onnx": ["onnx>=1.17", "onnxruntime>=1.20"],
         "hub": ["huggingface_hub"],
         "benchmark": [
+            "laplace-torch",
             "mapie",
             "numba",  # probmetrics imports it
+            "onnxscript",
             "probmetrics",
             "pytorch-ood",
             "scikit-learn",
             "torch",
             "torchmetrics",
+            "torchvision",
             "transformers",
         ],
         "dev": [

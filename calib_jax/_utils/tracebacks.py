@@ -15,7 +15,9 @@ _LIBRARY_FOLDERS = [
 
 def is_library(file: Path) -> bool:
     """Whether a resolved path belongs to calib_jax, to Python or to an installed package."""
-    return any(map(file.is_relative_to, _LIBRARY_FOLDERS))
+    # An environment may see others' packages too, as with --system-site-packages or pip --user.
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return is_installed or any(map(file.is_relative_to, _LIBRARY_FOLDERS))
 
 
 def print_if_from_user_code(error: BaseException) -> None:

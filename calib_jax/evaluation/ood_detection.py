@@ -28,6 +28,7 @@ from calib_jax.metrics.ranking import log_odds
 from calib_jax.runs.scoring import scaled_logits
 
 _WIDE_MARGIN = 40.0
+_ROUNDING = 1e-4
 UserScores = Mapping[str, Callable[[np.ndarray, np.ndarray | None], np.ndarray]]
 
 
@@ -110,7 +111,11 @@ def _checked(name: str, returned: Any, size: int) -> np.ndarray:
 
 def detection_scores(own: np.ndarray, other: np.ndarray) -> dict[str, float]:
     """Each measure of each score, as `MEASURE_SCORE`, from the two sets' raw logits."""
-    return _detection_by(ood_scores(own), ood_scores(other))
+    own_scores, other_scores = ood_scores(own), ood_scores(other)
+    # An ensemble's logits are log-probabilities, whose energy would rank only rounding errors.
+    if np.ptp(np.append(own_scores["energy"], other_scores["energy"])) < _ROUNDING:
+        del own_scores["energy"]
+    return _detection_by(own_scores, other_scores)
 
 
 def _detection_by(own: dict[str, np.ndarray], other: dict[str, np.ndarray]) -> dict[str, float]:

@@ -51,9 +51,9 @@ class OutsideModel(Composite):
         logits = self._called(inputs.copy())
         if np.isnan(logits).any() or not np.isfinite(logits.max(axis=1)).all():
             raise InputError(f"{self.name} returns logits that aren't finite for images in [0, 1].")
-        if logits.min() >= 0 and np.allclose(logits.sum(axis=1), 1, atol=0.01):
+        if logits.min() >= 0 and logits.max() <= 1:
             raise InputError(
-                f"{self.name} seems to return probabilities: each row is positive and sums to 1. "
+                f"{self.name} seems to return probabilities: every value is between 0 and 1. "
                 "Return the logits from before the softmax, or the probabilities' logarithm."
             )
         if not are_same_logits(self._called(inputs[:2].copy()), logits[:2]):

@@ -70,3 +70,13 @@ def test_a_running_mean_in_a_models_own_collection_still_trains(tmp_path, capsys
     )
     assert calib_jax.load(tmp_path, model=model).variables["memory"]["seen"].max() > 0
     assert "Epoch 1 was reported." in capsys.readouterr().out
+
+
+def test_another_environments_packages_are_not_the_users_code(tmp_path, monkeypatch):
+    (packages := tmp_path / "other/site-packages").mkdir(parents=True)
+    (packages / "borrowed_library.py").write_text("value = 1")
+    (tmp_path / "borrower.py").write_text("from borrowed_library import value")
+    for folder in (packages, tmp_path):
+        monkeypatch.syspath_prepend(folder)
+    (files,) = user_modules.fingerprints(["borrower:value"]).values()
+    assert list(files) == [str(tmp_path / "borrower.py")]

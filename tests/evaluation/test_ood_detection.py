@@ -28,3 +28,10 @@ def test_detection_scores_are_scikit_learns(decimals):
         assert ours[f"aupr_{name}"] == pytest.approx(peer.average_precision_score(is_other, score))
         assert ours[f"fpr_at_95_tpr_{name}"] == fpr[tpr >= 0.95][0]
     assert ours["auroc_entropy"] > 0.6
+
+
+def test_log_probabilities_have_no_energy_to_rank_by():
+    logits = np.random.default_rng(0).normal(size=(2, 50, 4)).astype(np.float32)
+    scores = detection_scores(*special.log_softmax(logits, axis=2))
+    assert "auroc_energy" not in scores
+    assert scores["auroc_entropy"] == pytest.approx(detection_scores(*logits)["auroc_entropy"])

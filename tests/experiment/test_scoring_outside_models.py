@@ -143,6 +143,7 @@ def test_an_onnx_file_that_does_not_fit_is_refused(tmp_path):
     ("change", "keys", "message"),
     [
         (lambda x: special.softmax(x, axis=1), {}, "seems to return probabilities"),
+        (special.expit, {}, "seems to return probabilities"),
         (lambda x: x[:, :7], {}, r"10 classes, but it returned the shape \(6, 7\)"),
         (lambda x: {"logits": x}, {}, "returned dict"),
         (lambda x: x * np.nan, {}, "aren't finite"),

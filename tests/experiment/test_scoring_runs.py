@@ -137,7 +137,7 @@ def test_an_ensemble_has_results_under_shift_and_can_be_a_source(runs, tmp_path)
         )
     assert results["test/mutual_information"] > 0
     assert "ood/noise/auroc_mutual_information" in results
-    assert "ood/noise/auroc_energy" in each[0]
+    assert "ood/noise/auroc_energy" in each[0].keys() - results.keys()
     assert results["test_pgd_0.03/accuracy"] < results["test/accuracy"]
     assert results["cost/million_parameters"] == 2 * each[0]["cost/million_parameters"]
     export_run(tmp_path / "both", tmp_path / "export")
