@@ -76,7 +76,8 @@ def _score(
     if calibrator := trained.calibrator:  # a temperature changes how the examples rank
         raw = trained.predictions["test"].logits, logits
         scaled = (scaled_logits(x, calibrator) for x in raw)
-        scores |= {f"calibrated_{name}": x for name, x in detection_scores(*scaled).items()}
+        after = detection_scores(*scaled)
+        scores |= {f"calibrated_{key}": x for key, x in after.items() if key in scores}
     uncertainties = trained.held_out.uncertainties(trained.variables, examples)
     scores |= _detection_by(trained.test_uncertainties, uncertainties)
     both, features = np.concatenate([trained.predictions["test"].logits, logits]), None

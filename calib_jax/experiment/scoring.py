@@ -92,8 +92,7 @@ def score(
         hooks = Hooks(config, on_start=on_start, on_finish=on_finish)
         stored = _claim(writer, config, sources, stack)
         if stored and stored.is_finished:
-            own = freeze(stored.config)
-            composition.restore(stored, own, passed, own.weights)  # which notices any change
+            _require_same_predictor(stored, passed)
             if data or preflight.names_other_data(stored, data_dir):
                 _data(config, sources, stored, data, data_dir, download_data)
             return already_finished(stored, config)
@@ -160,17 +159,26 @@ def _claim(
         raise composition.changed_source(run, changes)
     preflight.require_same_training(run, config, remedy)
     preflight.require_same_samples(run, config)
-    edited = user_modules.changed(run.user_code, user_modules.fingerprints(run.user_code))
-    edited = [f"The code of {x}" for x in edited]
-    edited += multihost.on_first(lambda: input_fingerprints.changed(run.user_inputs))
     if run.is_finished:
-        advice = "To score the new version, choose another `output_dir`."
-        multihost.warn([f"{x} has changed since {run.path} was scored. {advice}" for x in edited])
         return run
-    if edited:
+    if edited := _edited(run):
         raise composition.changed_source(run, edited)
     stack.enter_context(writer.locked())
     return find_run(writer.path)  # another launch may have finished it before the lock was taken
+
+
+def _edited(run: StoredRun) -> list[str]:
+    """The user's code and files that differ from those that the run began with."""
+    code = user_modules.changed(run.user_code, user_modules.fingerprints(run.user_code))
+    return code + multihost.on_first(lambda: input_fingerprints.changed(run.user_inputs))
+
+
+def _require_same_predictor(run: StoredRun, passed: Any) -> None:
+    """An edit that leaves a finished run's logits as they were is only warned of."""
+    config = freeze(run.config)
+    composition.restore(run, config, passed, config.weights)
+    advice = "To score the new version, choose another `output_dir`."
+    multihost.warn([f"{x} has changed since {run.path} was scored. {advice}" for x in _edited(run)])
 
 
 def _data(

@@ -8,6 +8,7 @@ from helpers import SMALL, as_flags, small_config
 
 import calib_jax
 from calib_jax.cli import main
+from calib_jax.config import user_modules
 from calib_jax.errors import InputError
 
 

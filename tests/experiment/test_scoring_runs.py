@@ -1,6 +1,7 @@
 """`score` with runs as its sources: as they are, with a post-hoc method, and as ensembles."""
 
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -137,7 +138,8 @@ def test_an_ensemble_has_results_under_shift_and_can_be_a_source(runs, tmp_path)
         )
     assert results["test/mutual_information"] > 0
     assert "ood/noise/auroc_mutual_information" in results
-    assert "ood/noise/auroc_energy" in each[0].keys() - results.keys()
+    assert "ood/noise/auroc_energy" in each[0]
+    assert not [key for key in results if "energy" in key]
     assert results["test_pgd_0.03/accuracy"] < results["test/accuracy"]
     assert results["cost/million_parameters"] == 2 * each[0]["cost/million_parameters"]
     export_run(tmp_path / "both", tmp_path / "export")
@@ -259,3 +261,26 @@ def test_hooks_get_the_run_at_the_start_and_its_results_at_the_end(tmp_path, cal
     )
     assert not calls
     assert (heard[0]["name"], heard[1]["test/ece"]) == ("again", results["test/ece"])
+
+
+@pytest.mark.slow
+def test_an_edited_method_is_noticed_when_its_run_is_loaded(runs, tmp_path, monkeypatch, capsys):
+    code = (
+        "import calib_jax\ndef make(): "
+        "return calib_jax.Posthoc(logits=lambda state, source, x: 2 * source.logits(x))\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def score_with(text):
+        (tmp_path / "edited_method.py").write_text(text)
+        sys.modules.pop("edited_method", None)
+        calib_jax.score(runs[0], tmp_path / "run", {"posthoc": {"name": "edited_method:make"}})
+
+    score_with(code)
+    score_with(code + "unused = 1\n")
+    assert "edited_method:make has changed" in capsys.readouterr().err
+    with pytest.raises(InputError, match="has changed since"):
+        score_with(code.replace("2 *", "3 *"))
+    with pytest.raises(InputError, match="has changed since"):
+        calib_jax.load(tmp_path / "run")
