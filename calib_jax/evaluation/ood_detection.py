@@ -23,7 +23,7 @@ from calib_jax.data.splits import stratified_sample
 from calib_jax.errors import InputError
 from calib_jax.evaluation.contract import Evaluation, TrainedModel, required_split
 from calib_jax.evaluation.familiarity import training_features
-from calib_jax.metrics.definitions import OOD_SCORES
+from calib_jax.metrics.definitions import METRICS, OOD_MEASURES, OOD_SCORES, Metric, to_json
 from calib_jax.metrics.ranking import log_odds
 from calib_jax.runs.scoring import scaled_logits
 
@@ -50,12 +50,13 @@ def plan(keys: EvaluationConfig, data: RunData, data_name: str | None) -> list[E
             name=f"ood/{name}",
             run=functools.partial(_score, name, examples, keys.ood_neighbors, own_scores),
             settings=keys.pick("ood_size", "ood_dir", "ood_neighbors", "ood_scores") | identity,
+            metrics=_described(own_scores),
         )
     return list(evaluations.values())
 
 
 def _load_scores(references: tuple[str, ...]) -> UserScores:
-    scores = {}
+    scores: dict[str, Any] = {}
     for reference in references:
         name = reference.replace(":", ".").rpartition(".")[2]
         if name in (*OOD_SCORES, *scores):
@@ -64,6 +65,15 @@ def _load_scores(references: tuple[str, ...]) -> UserScores:
             )
         scores[name] = user_modules.resolve_function("evaluation.ood_scores", reference)
     return scores
+
+
+def _described(own_scores: UserScores) -> list[Metric]:
+    """Each measure of a user's score has the unit and the direction that it has for ours."""
+    return [
+        Metric(f"{x}_{score}", **to_json(METRICS[f"{x}_energy"]) | {"title": f"{title} by {score}"})
+        for x, title in OOD_MEASURES.items()
+        for score in own_scores
+    ]
 
 
 def _score(

@@ -55,7 +55,7 @@ def _outputs(folder: epath.Path, files: Mapping[str, bytes]) -> list[output_file
         known = card.get("files", {}).get(path.name), _digest(files[path.name])
         return _digest(path.read_bytes()) in known
 
-    kind = output_files.Kind("an unchanged part of an export from calib_jax", is_ours)
+    kind = output_files.Kind("part of an export from calib_jax, as that wrote it", is_ours)
     return [output_files.Output(folder / name, kind, content) for name, content in files.items()]
 
 

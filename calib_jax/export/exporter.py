@@ -84,11 +84,11 @@ def export_run(
     if request.load_calibrator and unfamiliar_rate is None:  # so that it has the audit's hash
         rule = request.load_calibrator.expanduser().read_bytes()
     files = {f"model.{format}": b"", "calibrator.json": rule}
-    if predictor.detector:
-        files["unfamiliar.npz"] = unfamiliar.encode(predictor.detector)
     if predictor.preprocessing and format == "onnx":
         files |= server_files()
-    export_folder.require_replaceable(folder, files)
+    export_folder.require_replaceable(folder, files)  # before any long work
+    if predictor.detector:
+        files["unfamiliar.npz"] = unfamiliar.encode(predictor.detector)
     is_image = predictor.preprocessing or run.dataset.input_dtype == "uint8"
     name, dtype = ("images", np.uint8) if is_image else ("inputs", np.float32)
     inputs = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("N"), *predictor.input_shape), dtype)
