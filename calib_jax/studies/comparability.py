@@ -128,8 +128,8 @@ def _protocol(column: ResultKey, results: Results) -> str:
     """The settings behind a result, except those that are part of a method or name a place."""
     owner = results.owner_of(column.stored)
     settings = results.evaluations[owner]["settings"] if owner else {}
-    ignored = ("inference_samples", "mixup_concentration", "mixup_draws", "fingerprint", "ood_dir")
-    ignored += ("num_bins", "threshold", "temperature_objective")  # they decide the table
+    ignored = {"inference_samples", "mixup_concentration", "mixup_draws", "fingerprint", "ood_dir"}
+    ignored |= {"num_bins", "threshold", "temperature_objective"}  # they decide the table
     protocol = {key: value for key, value in settings.items() if key not in ignored}
     if column.corruption:  # the sets that were scored say more than the keys that chose them
         facts = (f"{column.subset}/types_partial", f"{column.subset}/examples_")

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 from etils import epath
@@ -13,7 +14,7 @@ from calib_jax.studies import claims, plots, summary, tables
 from calib_jax.studies.plans import slug
 from calib_jax.studies.records import StudyResults
 
-_PAPER_STYLE = {
+_PAPER_STYLE: Any = {
     "font.size": 8,
     "pdf.fonttype": 42,  # conferences refuse Matplotlib's default, Type 3
     "text.parse_math": False,

@@ -190,7 +190,7 @@ def blaming(setting: str, variant: str) -> Iterator[None]:
 def _cells(study: Study, overrides: Mapping[str, str], file: Path) -> list[Run]:
     """One run, with no seed yet, for each setting and row. Its `needs` and `source` are rows."""
     _require_own_titles(rows := list(_rows(study)))
-    by_title, cells = {title(*row): row for row in rows}, []
+    by_title, cells = {title(*row): row for row in rows}, list[Run]()
     for setting in study.settings:
         needs = {key: _needs(study, setting, *row, overrides) for key, row in by_title.items()}
         runs: dict[str, Run] = {}

@@ -221,7 +221,7 @@ def _legend(figure: Figure, ax: Axes, *, is_below: bool) -> None:
     # Handles are passed, or a name that begins with "_" would be hidden.
     lines = [x for x in ax.lines if not str(x.get_label()).startswith(("_child", "_nolegend"))]
     labels, columns = [str(line.get_label()) for line in lines], 1 + len(lines) // 20
-    place = "outside right upper"
+    place: Any = "outside right upper"
     if is_below:  # the figure grows, so that the axes keep their size
         labels, place = [textwrap.fill(label, 48) for label in labels], "outside lower center"
         columns = min(3, max(1, 54 // (max(map(len, labels), default=0) + 7)))

@@ -20,6 +20,15 @@ def test_a_saved_file_opens_whole_and_a_table_leaves_it_as_it_was(file, tmp_path
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(file.read_text())
 
 
+@pytest.mark.parametrize("name", ["claims_mit", "claims_autolabel", "claims_adversarial"])
+def test_the_committed_verdicts_are_of_todays_claims_and_can_be_extended(name):
+    file, plan = ROOT / f"baselines/cifar/figures/{name}.json", plans.plan(name, {})
+    saved = study_results.read(file)
+    assert saved.study.claims == plan.study.claims and not saved.study.late_claims
+    unfinished = [run.folder for run in saved.runs if not run.is_finished]
+    assert [run.folder for run in study_results.still_to_run(plan, file)] == unfinished
+
+
 def test_every_optional_field_is_saved(tmp_path):
     results = study_results.read(FILES[0])
     run = results.runs[0].replace(
