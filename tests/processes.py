@@ -25,15 +25,15 @@ def free_port():
 
 
 class Launch:
-    """`calib-jax train` on simulated devices, with its output in a file."""
+    """`calib-jax train`, or another `command`, on simulated devices, with its output in a file."""
 
-    def __init__(self, log, flags, *, devices=1, prelude="", environment=()):
+    def __init__(self, log, flags, *, devices=1, prelude="", environment=(), command="train"):
         self.log = log
         variables = {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT / "tests")}
         variables["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # compiling is most of the time
         with log.open("w") as file:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", f"{prelude}\n{COMMAND}", "train", *map(str, flags)],
+                [sys.executable, "-c", f"{prelude}\n{COMMAND}", command, *map(str, flags)],
                 env={**os.environ, **variables, **dict(environment)},
                 stdout=file,
                 stderr=subprocess.STDOUT,
@@ -65,7 +65,7 @@ def run_flags(family, folder, **changes):
     ]
 
 
-def launch_hosts(tmp_path, flags, second_flags=(), devices=2, environment=()):
+def launch_hosts(tmp_path, flags, second_flags=(), devices=2, environment=(), command="train"):
     """Two processes of one run."""
     shared = [f"--coordinator_address=127.0.0.1:{free_port()}", "--num_processes=2", *flags]
     return [
@@ -75,6 +75,7 @@ def launch_hosts(tmp_path, flags, second_flags=(), devices=2, environment=()):
             devices=devices,
             prelude=GLOO_ON_LOOPBACK,
             environment=environment,
+            command=command,
         )
         for index, own in enumerate([(), second_flags])
     ]

@@ -40,6 +40,7 @@ from calib_jax.models.composites import Ensemble
 from calib_jax.models.forward_pass import Variables
 from calib_jax.posthoc.classifier import PosthocClassifier
 from calib_jax.posthoc.contract import FittingData, PerBatch, Source
+from calib_jax.predictions.record import Predictions
 from calib_jax.runs.data_record import DataRecord
 from calib_jax.runs.results import Results
 from calib_jax.runs.stored_run import StoredRun
@@ -132,7 +133,7 @@ def score(
             with held_out.stop:
                 results = writer.read_progress() or Results(values=_fitted(config, variables))
                 variables = placement.replicate(variables, run_data.mesh)
-                predictions = held_out.predict(variables)
+                predictions = _predictions(held_out, variables, config, sources)
                 writer.write_predictions(predictions)
                 results = suite.run(
                     held_out, variables, predictions, writer, results, keeps_progress=True
@@ -235,6 +236,19 @@ def _in_chunks(
     compute = held_out.as_pass(lambda own, images: function(Source(source, own), images))
     variables = placement.replicate(variables, held_out.data.mesh)
     return held_out.in_chunks(compute, variables, held_out.data.splits[split])
+
+
+def _predictions(
+    held_out: HeldOut, variables: Variables, config: Config, sources: Sources
+) -> dict[str, Predictions]:
+    """A run that is scored as it is, on data known to be the same, has saved them already."""
+    if len(sources.runs) == jax.process_count() == 1 and not config.posthoc.name:
+        run, splits = sources.runs[0], list(held_out.sources)
+        if run.dataset.full_fingerprints and run.saved_splits() == splits:
+            saved = {split: run.load_predictions(split) for split in splits}
+            if all(x.num_samples == config.inference.samples for x in saved.values()):
+                return {split: held_out.of_split(split, x.logits) for split, x in saved.items()}
+    return held_out.predict(variables)
 
 
 def _fitted(config: Config, variables: Variables) -> Json:

@@ -7,10 +7,12 @@ import re
 import signal
 import time
 
+import numpy as np
 import pytest
 from helpers import FIXTURES, assert_same_run, history
 from processes import Launch, free_port, launch_hosts, run_flags
 
+import calib_jax
 from calib_jax.cli.hosts import HEARTBEAT_SECONDS
 
 pytestmark = pytest.mark.slow
@@ -135,6 +137,15 @@ def test_hosts_with_different_configs_are_told_the_keys(tmp_path):
     for host in launch_hosts(tmp_path, run_flags("mixup", tmp_path / "run"), ["--config.seed=1"]):
         assert "another config than host 1: seed (0, not 1)" in host.ends_with(2, seconds=60)
     assert not (tmp_path / "run").exists()
+
+
+def test_two_hosts_score_a_run_as_one_does(finished_run, tmp_path):
+    flags = [finished_run[0], f"--output_dir={tmp_path / 'two'}", "--config.posthoc.name=laplace"]
+    for host in launch_hosts(tmp_path, flags, command="score"):
+        host.ends_with(0)
+    calib_jax.score(finished_run[0], tmp_path / "one", {"posthoc": {"name": "laplace"}})
+    two, one = (np.load(tmp_path / x / "predictions/test.npz")["logits"] for x in ("two", "one"))
+    np.testing.assert_allclose(two, one, atol=1e-4)
 
 
 def test_a_coordinator_that_never_answers(tmp_path):

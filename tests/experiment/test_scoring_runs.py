@@ -43,6 +43,8 @@ def test_a_run_scored_as_it_is_has_its_results_and_outlives_it(runs, tmp_path):
     source = shutil.copytree(runs[0], tmp_path / "source")
     results = calib_jax.score(source, tmp_path / "scored")
     np.testing.assert_equal(flat(results), flat(StoredRun.open(source).results.to_json()))
+    shutil.rmtree(source / "predictions")  # which it takes over if it can
+    np.testing.assert_equal(calib_jax.score(source, tmp_path / "computed"), results)
     expected = calib_jax.load(source).probabilities(IMAGES)
     shutil.rmtree(source)
     np.testing.assert_array_equal(
