@@ -1,6 +1,7 @@
 """Out-of-distribution detection, under `ood/NAME/`. The other distribution is the positive."""
 
 import copy
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
@@ -23,7 +24,7 @@ from calib_jax.data.splits import stratified_sample
 from calib_jax.errors import InputError
 from calib_jax.evaluation.contract import Evaluation, TrainedModel, required_split
 from calib_jax.evaluation.familiarity import training_features
-from calib_jax.metrics.definitions import METRICS, OOD_MEASURES, OOD_SCORES, Metric, to_json
+from calib_jax.metrics.definitions import METRICS, OOD_MEASURES, OOD_SCORES, Metric
 from calib_jax.metrics.ranking import log_odds
 from calib_jax.runs.scoring import scaled_logits
 
@@ -70,7 +71,9 @@ def _load_scores(references: tuple[str, ...]) -> UserScores:
 def _described(own_scores: UserScores) -> list[Metric]:
     """Each measure of a user's score has the unit and the direction that it has for ours."""
     return [
-        Metric(f"{x}_{score}", **to_json(METRICS[f"{x}_energy"]) | {"title": f"{title} by {score}"})
+        dataclasses.replace(
+            METRICS[f"{x}_energy"], name=f"{x}_{score}", title=f"{title} by {score}"
+        )
         for x, title in OOD_MEASURES.items()
         for score in own_scores
     ]
