@@ -7,6 +7,7 @@ from benchmarks import records, scaling
 from benchmarks.accelerator import sections as accelerator
 from benchmarks.training import tables as throughput
 from calib_jax.studies import claims, formats, study_results, summary, tables
+from calib_jax.studies.verdict_rule import FAILS, HOLDS, NO_DIFFERENCE, UNDECIDED
 
 PAGE = Path(__file__).parents[1] / "baselines/cifar/README.md"
 # <!-- FILE KIND -->, perhaps with `| baseline: A | rows: B; C | metrics: d | setting: E` in it
@@ -35,6 +36,19 @@ def rebuilt() -> str:
     return _SECTION.sub(fill, PAGE.read_text())
 
 
+def verdict_summary() -> str:
+    """For the README: the decided claims by name, and how many others there are."""
+    files = sorted(PAGE.parent.glob("figures/claims_*.json"))
+    verdicts = [x for file in files for x in claims.verdicts(study_results.read(file))]
+    lines = []
+    for outcome in (HOLDS, FAILS, NO_DIFFERENCE):
+        if names := [f"{x.name} ({x.setting})" for x in verdicts if x.outcome == outcome]:
+            lines.append(f"  - **{outcome.capitalize()}:** {'; '.join(names)}.")
+    was_run = [bool(x.num_seeds) for x in verdicts if x.outcome == UNDECIDED]
+    counts = f"{sum(was_run)} are undecided, and {was_run.count(False)} have not been run"
+    return "\n".join([*lines, f"  - Of {len(verdicts)} verdicts, {counts}."])
+
+
 def performance_sections() -> dict[str, str]:
     return {
         **throughput.sections(),
@@ -45,5 +59,6 @@ def performance_sections() -> dict[str, str]:
 
 if __name__ == "__main__":
     PAGE.write_text(rebuilt())
+    records.write_section("verdicts", verdict_summary(), records.ROOT / "README.md")
     for name, text in performance_sections().items():
         records.write_section(name, text)

@@ -116,6 +116,7 @@ def test_serving_a_rule(tmp_path, monkeypatch, capsys):
 def test_the_results_tables_are_those_of_the_committed_figures():
     assert write_results.rebuilt() == write_results.PAGE.read_text()
     assert "±" in write_results.PAGE.read_text()
+    assert f"-->\n{write_results.verdict_summary()}\n<!--" in (ROOT / "README.md").read_text()
 
 
 def test_the_performance_tables_are_those_of_the_committed_figures():
