@@ -1,6 +1,6 @@
 """Measures the flag for unfamiliar images, checks its scores against a peer, and weighs its fit.
 
-python -m benchmarks.unfamiliar_images flags TINY_IMAGENET --config=custom/deterministic:probe
+python -m benchmarks.unfamiliar_images flags DATA --config=custom/deterministic:probe
 python -m benchmarks.unfamiliar_images peers
 python -m benchmarks.unfamiliar_images memory
 """
@@ -13,29 +13,55 @@ import time
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import calib_jax
 from calib_jax import unfamiliar
 
-_NUM_CLASSES = 5  # familiar ones, and as many others
+_NUM_CLASSES = 5  # the familiar ones
+Rows = list[tuple[Path, str]]  # images and their classes
 
 
-def flags(folder: Path, config_name: str) -> None:
-    """Trains on the first classes of a Tiny-ImageNet folder, and classifies its `val` images."""
+def tiny_imagenet(folder: Path) -> tuple[Rows, Rows]:
+    """The first classes' training images, and the `val` images of those and of as many others."""
     classes = sorted(x.name for x in (folder / "train").iterdir())[: 2 * _NUM_CLASSES]
     known = classes[:_NUM_CLASSES]
     training = [(x, name) for name in known for x in sorted(folder.glob(f"train/{name}/images/*"))]
-    annotations = (folder / "val/val_annotations.txt").read_text().splitlines()
-    fresh = [(folder / "val/images" / x[0], x[1]) for x in map(str.split, annotations)]
+    annotations = map(str.split, (folder / "val/val_annotations.txt").read_text().splitlines())
+    return training, [(folder / "val/images" / x[0], x[1]) for x in annotations if x[1] in classes]
+
+
+def cifar100(data_dir: Path, scratch: Path) -> tuple[Rows, Rows]:
+    """80 training and 20 test images of each of the first classes, and 2 of each of the rest."""
+    data = calib_jax.data.read_dataset("cifar100", data_dir)
+
+    def saved(split: str, counts: list[int]) -> Rows:
+        examples, rows = getattr(data, split), Rows()
+        for label, count in enumerate(counts):
+            for index in np.flatnonzero(examples.labels == label)[:count]:
+                rows.append((scratch / f"{split}_{index}.png", f"class {label}"))
+                Image.fromarray(examples.inputs[index]).save(rows[-1][0])
+        return rows
+
+    fresh = saved("test", [20] * _NUM_CLASSES + [2] * (100 - _NUM_CLASSES))
+    return saved("train", [80] * _NUM_CLASSES), fresh
+
+
+def flags(folder: Path, config_name: str) -> None:
+    """`folder` is Tiny-ImageNet's, or else holds CIFAR-100."""
     with tempfile.TemporaryDirectory() as scratch:
+        is_tiny = (folder / "val").is_dir()
+        training, fresh = tiny_imagenet(folder) if is_tiny else cifar100(folder, Path(scratch))
         with (manifest := Path(scratch, "manifest.csv")).open("w") as file:
             csv.writer(file).writerows([("path", "label"), *training])
         config = calib_jax.get_config(config_name)
-        config.data.validation_size, config.data.test_size = 59, 0  # (59 + 1) * 0.05 is whole
+        # With these sizes n, (n + 1) * 0.05 is whole.
+        config.data.validation_size, config.data.test_size = 59 if is_tiny else 79, 0
         calib_jax.train(config, run := Path(scratch, "run"), data_dir=manifest)
         predictor = calib_jax.load(run)
-        for title, wanted in ("Familiar", known), ("Other", classes[_NUM_CLASSES:]):
-            paths, labels = zip(*(row for row in fresh if row[1] in wanted), strict=True)
+        for title, is_known in ("Familiar", True), ("Other", False):
+            rows = [row for row in fresh if (row[1] in predictor.class_names) == is_known]
+            paths, labels = zip(*rows, strict=True)
             columns = predictor.classify(paths)
             accuracy = np.mean(columns["pred_label"] == np.array(labels))
             print(
