@@ -15,7 +15,6 @@ from helpers import (
     flat,
     image_batch,
     mesh_of,
-    slow,
     small_config,
 )
 from user_code import Perceptron, Staged, breaks_at
@@ -53,9 +52,8 @@ def family_config(family, **changes):
     return small_config(method=method_of(family), **sizes, **changes)
 
 
-@pytest.mark.parametrize(
-    "family", [*map(slow, FAMILIES[:-1]), "autolabel:mixup", slow("autolabel")]
-)
+@pytest.mark.parametrize("family", [*FAMILIES[:-1], "autolabel:mixup", "autolabel"])
+@pytest.mark.slow
 def test_a_family_takes_the_same_steps(family, tmp_path, monkeypatch, compilations):
     calib_jax.train(family_config(family, num_epochs=3), tmp_path / "cpu")
     monkeypatch.setenv("CALIB_JAX_CODE_PATH", "accelerator")

@@ -118,6 +118,7 @@ def test_a_second_launch_reads_only_the_files_that_changed(tmp_path, monkeypatch
     assert changed != first.full_fingerprints
 
 
+@pytest.mark.slow
 def test_every_file_counts_in_the_fingerprint(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("calib_jax.data.dataset.SAMPLE_SIZE", 10)
     monkeypatch.setattr("calib_jax.evaluation.clean_splits.SAMPLE_SIZE", 10)

@@ -98,6 +98,7 @@ def test_means_are_named_apart_and_a_partial_set_is_neither():
     )
 
 
+@pytest.mark.slow
 def test_published_corruptions_in_a_run(tmp_path):
     save_npy_files(tmp_path / "CIFAR-100-C", ALL_TYPES, rows=20)
     pixels = np.random.default_rng(0).integers(256, size=(40, 32, 32, 3), dtype=np.uint8)

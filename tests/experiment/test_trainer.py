@@ -163,6 +163,7 @@ def test_a_users_transformer_trains_under_mit(tmp_path):
     assert calib_jax.load(tmp_path, model=model).logits(fashion().test.inputs[:3]).shape == (3, 10)
 
 
+@pytest.mark.slow
 def test_a_users_augmentation_runs_under_autolabel_in_bfloat16(tmp_path):
     changes = {"dtype": "bfloat16", "sync_batch_norm": True, "data.calibration_size": 40}
     config = tiny_config("autolabel", **changes)

@@ -74,6 +74,7 @@ def test_every_built_in_network_matches_jax_under_onnxruntime(name, options):
 
 
 @pytest.mark.parametrize("backend", [onnx_format, stablehlo_format])
+@pytest.mark.slow
 def test_dropout_samples_and_a_users_attention_export(backend):
     images = np.random.default_rng(1).integers(256, size=(2, 33, 40, 3), dtype="u1")
     for model, samples in ((models.small(3, width=4, dropout_rate=0.5), 3), (Own(attention), 1)):

@@ -92,6 +92,7 @@ def test_one_update_on_few_images_by_hand():
     assert calib_jax.get_config("custom/autolabel:finetune").method.noise_test_below == default
 
 
+@pytest.mark.slow
 def test_a_run_that_began_without_the_noise_test_resumes_without_it(tmp_path, earlier_run):
     command = [*COMMAND, "--config.method.total_step_size=0.08", f"--output_dir={tmp_path}"]
     stopping = {"method.noise_test_below": 0, "on_epoch": f"{__name__}:stop_at_once"}
@@ -110,6 +111,7 @@ def test_only_short_recipes_use_it():
 
 
 @pytest.mark.parametrize("flags", [[], ["--config.method.step_size=0.02"]])
+@pytest.mark.slow
 def test_the_command_that_began_a_run_resumes_it_with_its_step(
     flags, earlier_run, tmp_path, capsys
 ):

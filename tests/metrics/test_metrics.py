@@ -101,6 +101,7 @@ def test_half_precision_does_not_saturate(call):
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.slow
 def test_float32_sums_do_not_drift(shuffled, jax, optimized):
     rows = np.arange(30_000_000, dtype=np.int32)
     labels = (rows % 100 >= 88 if shuffled else rows >= 26_400_000).astype(np.int8)

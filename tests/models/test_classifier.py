@@ -149,6 +149,7 @@ def test_samples_of_a_network_without_dropout_are_refused_before_training(tmp_pa
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_init_from_keeps_the_weights_their_scaling_and_only_a_matching_head(finished_run, tmp_path):
     source, train = calib_jax.load(finished_run[0]), fashion().train.take(slice(500))
     config = tiny_config("deterministic", num_epochs=1, init_from=str(finished_run[0]))

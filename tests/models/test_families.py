@@ -159,7 +159,8 @@ def test_mimos_loss_is_the_sum_over_members():
     assert loss == pytest.approx(3 * np.log(3))
 
 
-@pytest.mark.parametrize("network", ["small", slow("wrn")])
+@pytest.mark.parametrize("network", ["small", "wrn"])
+@pytest.mark.slow
 def test_sngps_operator_norms_stay_near_a_bound_that_binds(network):
     def norms(family):
         model, seen = NETWORKS[network](family=family), []
@@ -290,6 +291,7 @@ def test_disagreement_and_mutual_information_match_their_definitions():
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_run_resumes_exactly_and_serves_what_it_saved(name, tmp_path, capsys):
     np.savez(
         tmp_path / "noise.npz",

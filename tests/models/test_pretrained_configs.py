@@ -186,7 +186,8 @@ def test_a_run_predicts_and_exports_as_the_folder_said_after_it_is_gone(tmp_path
     session = onnxruntime.InferenceSession(tmp_path / "served/model.onnx")
     (logits,) = session.run(["logits"], {"images": pixels})
     np.testing.assert_allclose(logits, predictor.logits([new]), atol=1e-3)
-    assert "LANCZOS" in (tmp_path / "served/model.json").read_text()
+    card = json.loads((tmp_path / "served/model.json").read_text())
+    assert card["preprocessing"]["resample"] == "lanczos"
 
     view, moments, _ = settled(folder, init_from=f"{tmp_path}/run", **{"model.name": "vit"})
     assert (view["height"], view["resample"], moments) == (8, "lanczos", (MEAN, STD))

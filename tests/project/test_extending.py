@@ -19,7 +19,6 @@ from helpers import (
     mesh_of,
     replicate,
     shard,
-    slow,
     small_config,
 )
 from jax.sharding import PartitionSpec
@@ -62,7 +61,8 @@ def test_the_three_examples_are_short():
     assert max(len(code.splitlines()) for code in FILES.values()) < 40
 
 
-@pytest.mark.parametrize("name", ["learned_temperature", slow("self_adaptive")])
+@pytest.mark.parametrize("name", ["learned_temperature", "self_adaptive"])
+@pytest.mark.slow
 def test_slices_match_devices_and_a_stopped_run_resumes_exactly(
     name, tmp_path, monkeypatch, capsys
 ):
@@ -85,6 +85,7 @@ def test_slices_match_devices_and_a_stopped_run_resumes_exactly(
     assert_trees_close(*(calib_jax.load(x).variables for x in ("slices", "devices")), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_everything_at_once_then_an_evaluation_of_ones_own(tmp_path, capsys):
     names = {}
     exec(USAGE, names)

@@ -19,6 +19,7 @@ class Normalized(nn.Module):
         return nn.BatchNorm(not train, momentum=0.99)(nn.Dense(2)(x))
 
 
+@pytest.mark.slow
 def test_swa_is_the_mean_of_its_snapshots_with_statistics_of_its_own(tmp_path):
     inputs = np.random.default_rng(0).normal(3, 1, (256, 3)).astype(np.float32)
     data = from_arrays(inputs, inputs[:, 0] > 3, test=(inputs + 1, inputs[:, 0] > 2))

@@ -35,6 +35,7 @@ def test_sam_steps_by_the_gradient_uphill_and_at_zero_is_erm(rho):
     assert info["loss"] == pytest.approx(float(loss(state.params)), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_sam_climbs_on_each_device_alone_and_keeps_the_first_passs_statistics():
     model, batch = Staged(10), image_batch()
     state = init_state(model, Method(), SGD, INFO, num_steps=1)

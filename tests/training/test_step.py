@@ -50,6 +50,7 @@ def test_pmap_and_shard_map_give_the_same_weights(method):
     assert_trees_close(train(model, method, "shard_map"), train(model, method, "pmap"), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_synchronised_batch_norm_matches_one_device():
     alone = train(models.small(10, width=4), Method(), "one device")
     synchronised = models.small(10, width=4, axis_name="batch")
