@@ -81,7 +81,7 @@ def test_a_run_trains_resumes_and_keeps_its_whole_log(emulator, tmp_path):
     names = [item["name"] for item in web.get(f"{url}/storage/v1/b/bucket/o").json()["items"]]
     log = web.get(f"{url}/download/storage/v1/b/bucket/o/run%2Fmetrics.jsonl?alt=media").text
     assert [json.loads(line)["epoch"] for line in log.splitlines()] == list(range(1, 13))
-    assert sum("tfevents" in name for name in names) == 12
+    assert sum("tfevents" in name for name in names) == 12 + 1  # the last has the results
     assert (
         len({name.split("/")[2] for name in names if name.startswith("run/checkpoints/")} - {""})
         == 3

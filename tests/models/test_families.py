@@ -21,7 +21,6 @@ from helpers import (
     fashion,
     replicate,
     shard,
-    slow,
     tiny_config,
 )
 from PIL import Image
@@ -275,20 +274,8 @@ def test_disagreement_and_mutual_information_match_their_definitions():
 @pytest.mark.parametrize(
     "name",
     [
-        "batchensemble",
-        *map(
-            slow,
-            [
-                "dropout",
-                "dropout:improved",
-                "mimo:augmix",
-                "sngp",
-                "recommended",
-                "mixup:regmixup",
-                "autolabel:cutmix",
-                "augmix:trivialaugment",
-            ],
-        ),
+        *("batchensemble", "dropout", "dropout:improved", "mimo:augmix", "sngp", "recommended"),
+        *("mixup:regmixup", "autolabel:cutmix", "augmix:trivialaugment"),
     ],
 )
 @pytest.mark.slow
