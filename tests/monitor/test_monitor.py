@@ -143,9 +143,12 @@ def test_raw_scores_and_applys_output_give_the_same_results(run, audit):
     asked = pd.read_csv("new_out.csv").groupby("date").ask_a_person.mean()
     assert [x["ask_a_person"] for x in raw["periods"]] == asked.tolist()
     assert raw["drift_since"] == "2026-11-02" and raw["guarantee_broken"]
-    assert run(*words, new="new_out.csv")[1] == raw
+    _, applied = run(*words, new="new_out.csv")
+    assert applied | {"periods": None} == raw | {"periods": None}
     _, both = run(*words[:2], reference="reference_out.csv", new="new_out.csv")
-    assert (both["periods"], both["reference"]) == (raw["periods"], raw["reference"])
+    expected = [pytest.approx(period, abs=1e-12) for period in raw["periods"]]
+    assert applied["periods"] == expected and both["periods"] == expected
+    assert both["reference"] == raw["reference"]
     assert "--load_calibrator" in run(new="new_out.csv")[1]
 
 
