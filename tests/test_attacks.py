@@ -82,6 +82,7 @@ def test_ccat_weights_worked_values():
     np.testing.assert_allclose(weights, [1, 0.9**10, 0], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_ccat_leaves_half_the_batch_clean():
     batch = Batch.create(INPUTS, LABELS, 2)
     prepared = methods.ccat(num_steps=2).prepare(make_context(0, 2, predict=linear), batch)

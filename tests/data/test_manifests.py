@@ -48,6 +48,7 @@ def grouped(parts):
     return train(parts[0], "grouped", **{"data.group_column": "part"})
 
 
+@pytest.mark.slow
 def test_groups_bring_accuracy_on_arbitrary_labels_down_to_chance(parts, grouped, capsys):
     leaky = train(parts[0], "leaky")
     assert "Class      train    validation    test" in capsys.readouterr().out

@@ -135,6 +135,7 @@ def test_published_corruptions_in_a_run(tmp_path):
     assert not [key for key in fewer if "ece_mean" in key or key.startswith("generated")]
 
 
+@pytest.mark.slow
 def test_eval_only_adds_generated_corruptions_and_detection(finished_run, tmp_path, capsys):
     run = shutil.copytree(finished_run[0], tmp_path / "run")
     for index in range(6):

@@ -139,6 +139,7 @@ def test_damaged_and_newer_runs_are_explained(finished_run, tmp_path):
         calib_jax.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_users_loss_model_and_adamw_train_by_name_and_load(tmp_path):
     config = tiny_config("deterministic", num_epochs=4)
     config["method"] = {"name": "user_code:annealed_smoothing", "most": 0.32}

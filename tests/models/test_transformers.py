@@ -141,6 +141,7 @@ def test_a_head_is_scikit_learns_logistic_regression():
     np.testing.assert_allclose(special.softmax(head.logits(features), axis=1), expected, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_probe_fits_only_the_head_and_is_served_as_the_manual_says(tmp_path, capsys, monkeypatch):
     save_classes(
         tmp_path / "photos", {"red": (250, 20, 20), "blue": (20, 20, 250)}, 20, size=(30, 24)

@@ -95,6 +95,7 @@ def stopped(stopped_at_step_6, tmp_path):
     return shutil.copytree(stopped_at_step_6, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_stops_in_training_validation_and_scoring_change_nothing(unbroken, tmp_path, capsys):
     handler = signal.getsignal(signal.SIGTERM)
     for poll, number, streaming, step in [
