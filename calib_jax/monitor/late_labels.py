@@ -26,7 +26,7 @@ def read(table: Table, new: Predictions, options: ReadOptions, warnings: list[st
     if options.labels:
         source, column = label_files.read(Path(options.labels), options)
         rows, _ = label_files.join(table, size, source, column, options, warnings)
-    elif (found := _own_column(table, new, options)) is not None:
+    elif (found := _own_column(table, options)) is not None:
         column = found
         rows = np.where(label_columns.has_label(table, column), np.arange(size), -1)
     else:
@@ -57,7 +57,7 @@ def read(table: Table, new: Predictions, options: ReadOptions, warnings: list[st
     return result
 
 
-def _own_column(table: Table, new: Predictions, options: ReadOptions) -> LabelColumn | None:
+def _own_column(table: Table, options: ReadOptions) -> LabelColumn | None:
     layout = layouts.of_table(table, options.replace(has_labels=False))
     taken = [*layout.number_columns]
     # Beside a confidence, "label" or "class" is the model's. Beside other scores it may be true.
@@ -65,16 +65,10 @@ def _own_column(table: Table, new: Predictions, options: ReadOptions) -> LabelCo
         taken.append(layout.prediction)
     header = column_names.without(table.header, taken)
     try:
-        column, *rivals = label_columns.find_labels_or_outcomes(header, options)
+        found = label_columns.find_labels_or_outcomes(header, options)
     except NoLabelColumn:
         return None
-    if rivals:
-        names = listed([header[x] for x in (column, *rivals) if isinstance(x, int)])
-        raise InputError(
-            f"{table.path} has columns {names}, and any might hold the true labels. Choose with "
-            "`label_column`."
-        )
-    return column
+    return label_columns.only_one(table, found)
 
 
 def _classes(true: labels.Labels, new: Predictions, warnings: list[str]) -> np.ndarray:

@@ -28,7 +28,7 @@ from calib_jax.predictions.tables.headers import matching
 from calib_jax.predictions.tables.named_columns import Table
 from calib_jax.runs.stored_run import StoredRun
 from calib_jax.serving import Rule
-from calib_jax.serving.answers import Answers, decide, with_unfamiliar
+from calib_jax.serving.answers import Answers, can_ask, decide, with_unfamiliar
 
 UNFAMILIAR = "how often a row is unfamiliar"
 
@@ -163,7 +163,7 @@ def _side(rows: Predictions, calibrator: Calibrator, table: Table | None) -> Sid
     answers = decide(calibrator, rows.form, rows.values, rows.predicted, ids, keep_probs=keep_probs)
     answers = with_unfamiliar(answers, calibrator, rows.familiarity)
     is_asked = _flags(table, "askaperson", "a person was asked", rows)
-    if is_asked is None and Rule(calibrator).can_ask and not rows.origin.calibrated_by:
+    if is_asked is None and can_ask(calibrator) and not rows.origin.calibrated_by:
         is_asked = ~answers.accepted
     is_unfamiliar = _flags(table, "unfamiliar", "the row is unfamiliar", rows)
     return Side(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calib_jax.calibrators import AnswerCutoff, Calibrator, Identity, Temperature
+from calib_jax.calibrators import AnswerCutoff, Calibrator, Cutoff, Identity, Temperature
 from calib_jax.errors import InputError
 from calib_jax.metrics import ties
 from calib_jax.metrics.arrays import softmax, widen
@@ -89,9 +89,18 @@ def with_unfamiliar(
     if familiarity is None or not calibrator.unfamiliar_rate:
         return answers
     is_unfamiliar, reason = familiarity <= calibrator.unfamiliar_rate, answers.reason.copy()
-    if calibrator.cutoff or calibrator.answer_cutoff or calibrator.prediction_sets:
+    if can_ask(calibrator):
         reason[is_unfamiliar & (reason != Reason.NO_CUTOFF)] = Reason.UNFAMILIAR
     return answers._replace(unfamiliar=is_unfamiliar, reason=reason)
+
+
+def cutoff_of(calibrator: Calibrator) -> AnswerCutoff | Cutoff | None:
+    return calibrator.answer_cutoff or calibrator.cutoff
+
+
+def can_ask(calibrator: Calibrator) -> bool:
+    """Whether any row can go to a person."""
+    return bool(cutoff_of(calibrator) or calibrator.prediction_sets)
 
 
 def is_top_label(calibrator: Calibrator) -> bool:
@@ -135,7 +144,7 @@ def _decide_block(
             reason[sets.sum(axis=1) > 1] = Reason.SEVERAL_CLASSES
             if rule.is_random:
                 sets = rule.sets(probs, ids=ids) | is_answer
-    if cutoff := calibrator.answer_cutoff or calibrator.cutoff:
+    if cutoff := cutoff_of(calibrator):
         if isinstance(cutoff, AnswerCutoff):
             is_confident = ties.is_above(probability, cutoff.threshold)
         else:  # it vouches for the raw prediction, and not for an answer that differs from it

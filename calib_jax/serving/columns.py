@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from calib_jax.calibrators import Calibrator
-from calib_jax.serving.answers import Answers, Reason, keeps_the_class
+from calib_jax.serving.answers import Answers, Reason, cutoff_of, keeps_the_class
 
 _REASONS = {
     Reason.NONE: "",
@@ -29,7 +29,7 @@ def columns_of(
         "reason": np.array([_REASONS[reason] for reason in Reason], object)[answers.reason],
         "unfamiliar": answers.unfamiliar,
     }
-    if (calibrator.cutoff or calibrator.answer_cutoff) and not keeps_the_class(calibrator):
+    if cutoff_of(calibrator) and not keeps_the_class(calibrator):
         columns["raw_pred_label"] = names[answers.raw_predicted]
     if calibrator.decision_threshold is not None:
         columns["decision"] = names[answers.answer]

@@ -3,13 +3,13 @@
 from calib_jax import conformal
 from calib_jax._utils.text import listed, numbered
 from calib_jax.calibrators import Calibrator, cutoff
-from calib_jax.serving.answers import keeps_the_class
+from calib_jax.serving.answers import can_ask, cutoff_of, keeps_the_class
 
 _BROKEN = "The rule's guarantee is broken: the rows that its audit scored clearly contradict it."
 
 
 def of_cutoff(calibrator: Calibrator) -> list[str]:
-    if not (rule := calibrator.answer_cutoff or calibrator.cutoff):
+    if not (rule := cutoff_of(calibrator)):
         return []
     risk, level = _percent(rule.target_risk), _percent(rule.level)
     if rule.accepts_nothing:
@@ -60,8 +60,8 @@ def of_sets(calibrator: Calibrator) -> list[str]:
 
 def of_unfamiliar(calibrator: Calibrator) -> list[str]:
     """For a rule that is given p-values of familiarity, which scores alone don't have."""
-    cutoff = calibrator.answer_cutoff or calibrator.cutoff
-    action = " and go to a person" if cutoff or calibrator.prediction_sets else ""
+    cutoff = cutoff_of(calibrator)
+    action = " and go to a person" if can_ask(calibrator) else ""
     sentences = [
         f"Inputs unlike the training data are flagged as unfamiliar{action}. On average, so are at "
         f"most {_percent(calibrator.unfamiliar_rate)} of those like the held-out data. Nothing is "

@@ -17,7 +17,7 @@ from calib_jax.calibrators.base import fitting_rows, from_json, one_of, to_json
 from calib_jax.calibrators.origin import Origin
 from calib_jax.errors import InputError
 from calib_jax.serving import guarantees
-from calib_jax.serving.answers import Answers, decide, with_unfamiliar
+from calib_jax.serving.answers import Answers, can_ask, cutoff_of, decide, with_unfamiliar
 from calib_jax.serving.columns import columns_of
 
 
@@ -105,11 +105,11 @@ class Rule:
 
     @property
     def cutoff(self) -> AnswerCutoff | Cutoff | None:
-        return self.calibrator.answer_cutoff or self.calibrator.cutoff
+        return cutoff_of(self.calibrator)
 
     @property
     def can_ask(self) -> bool:
-        return bool(self.cutoff or self.calibrator.prediction_sets)
+        return can_ask(self.calibrator)
 
     @functools.cached_property
     def name(self) -> str:

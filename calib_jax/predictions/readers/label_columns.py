@@ -61,6 +61,17 @@ def find_labels_or_outcomes(header: Sequence[str], options: ReadOptions) -> tupl
         return (correct,)
 
 
+def only_one(table: Table, found: Sequence[LabelColumn]) -> LabelColumn:
+    """Refuses several columns whose names fit equally well."""
+    if len(found) > 1:
+        names = listed([table.header[x] for x in found if isinstance(x, int)])
+        raise InputError(
+            f"{table.path} has columns {names}, and any might hold the true labels. Choose with "
+            "`label_column`."
+        )
+    return found[0]
+
+
 def _find_one_hot(header: Sequence[str]) -> ByClass:
     one_hot = class_columns.with_prefix(header, PREFIXES["one-hot"], ignore_unnumbered=True)
     classes = [{*class_columns.class_names(header, PREFIXES[x])} for x in ("logits", "probs")]

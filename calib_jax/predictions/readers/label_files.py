@@ -36,16 +36,10 @@ def read(path: Path, options: ReadOptions) -> tuple[Table, LabelColumn]:
         expected = dataclasses.replace(layouts.table_options(options), column_types=column_types)
         table = table_files.read_table(path, expected)
     try:
-        label_column, *rivals = label_columns.find_labels_or_outcomes(table.header, options)
+        found = label_columns.find_labels_or_outcomes(table.header, options)
     except InputError as error:
         raise InputError(f"{path} {error}") from error
-    if rivals:
-        names = listed([table.header[x] for x in (label_column, *rivals) if isinstance(x, int)])
-        raise InputError(
-            f"{path} has columns {names}, and any might hold the true labels. Choose with "
-            "`label_column`."
-        )
-    return table, label_column
+    return table, label_columns.only_one(table, found)
 
 
 def join(
