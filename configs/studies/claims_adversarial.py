@@ -20,4 +20,5 @@ def get_study() -> dict[str, Any]:
     return {
         "description": "PGD training: the small network, 2,000 training images and 30 epochs.",
         **paper_claims.autolabel_study(variants, sizes),
+        "seeds": range(5),
     }
