@@ -47,6 +47,7 @@ setup(
         "orbax-checkpoint>=0.12.8",  # for PathDeleter
         "pandas>=2.2",
         "pillow>=11.3",
+        "psutil>=5.9.4",
         "pyarrow>=17",
         "pylatexenc>=2.10",
         "requests>=2.32",

@@ -32,6 +32,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dry_run", action="store_true", help="Print each run's command, and run nothing.")
     add("--index", type=int, metavar="N", help="Run only the Nth run, counted from 0.")
     add(
+        "--parallel",
+        type=int,
+        metavar="N",
+        help="Train N runs side by side. By default small networks on a CPU get a core each.",
+    )
+    add(
         "--num_seeds",
         type=int,
         metavar="N",
@@ -47,6 +53,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
     overrides = training_flags.config_overrides(others, known_flags=list(vars(flags)))
+    if flags.parallel is not None:
+        checks.integer("--parallel", flags.parallel, at_least=1)
     process.set_up()
 
     from calib_jax._utils import storage
@@ -66,7 +74,7 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
         for command in sweep.commands(runs):  # piped commands must stay exact, to be runnable
             print(printable(command) if sys.stdout.isatty() else command)
         return 0
-    failed = sweep.run(runs)
+    failed = sweep.run(runs, flags.parallel)
     if flags.index is None:
         metrics = study_results.read_saved(saved).metrics if saved else None
         own = study_results.read(flags.output_dir, metrics, for_verdicts=True)

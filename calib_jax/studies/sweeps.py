@@ -6,36 +6,36 @@ A crash then ends only its own run, and this process never holds an accelerator.
 import contextlib
 import dataclasses
 import json
-import multiprocessing
-import os
-import signal
-import sys
-import threading
-import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from multiprocessing.connection import Connection
 from typing import Any
 
+import jax
+import psutil
 from etils import epath
 
 from calib_jax import experiment
-from calib_jax._utils import storage, tracebacks
+from calib_jax._jax import platforms
+from calib_jax._utils import storage
 from calib_jax._utils.storage import Json
 from calib_jax._utils.text import notify, printable, say, warn
 from calib_jax.config import user_modules, user_reads
 from calib_jax.config.sections import Config
 from calib_jax.config.validation import freeze
 from calib_jax.data.run_data import RunData
-from calib_jax.errors import DivergenceError, InputError, Stopped
+from calib_jax.errors import InputError
 from calib_jax.experiment import input_fingerprints, lineage, network_inputs, preflight, provenance
 from calib_jax.experiment.assembly import build_data, build_loop, build_schedule
 from calib_jax.experiment.composition import build_posthoc
 from calib_jax.models.from_config import build_model
 from calib_jax.runs.files import RESULTS
 from calib_jax.studies.plans import FAILURE_FILE, OTHER_SOURCE, Plan, Run, blaming
+from calib_jax.studies.subprocesses import Subprocesses
 from calib_jax.training import optimizers, requirements
 from calib_jax.training.run_writer import find_run, open_run
+
+_SMALL_NETWORKS = ("small", "compact")
+_MEMORY_FACTOR = 4  # a run's peak, over the memory of a process that has only read its data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,29 +56,49 @@ class Sweep:
             run.command(self.output_dir, *more, f"--config.run_name={_name(run)}") for run in runs
         ]
 
-    def run(self, runs: Sequence[Run]) -> dict[str, str]:
-        """Returns the cause of each failure, by folder."""
+    def run(self, runs: Sequence[Run], parallel: int | None = None) -> dict[str, str]:
+        """Takes `parallel` runs at a time. Returns the cause of each failure, by folder."""
         if Plan.exists(root := storage.absolute(self.output_dir)):
             Plan.load(root)  # refuses another tool's study.json before the slow checks
         done = {run.folder for run in self.plan.runs if self._is_done(run)}
         waiting = [run for run in runs if run.folder not in done]
         unchecked = [run for run in runs if run.folder not in done or self._has_moved(run)]
-        if unchecked and (cause := _in_subprocess(self.set_up, partial(self._check, unchecked))):
-            raise InputError(cause)
+        count = 1
+        if unchecked:
+            with Subprocesses(self.set_up) as checker:
+                checker.start("the checks", partial(self._check, unchecked))
+                count, cause = checker.wait()[1]
+            if cause:
+                raise InputError(cause)
         self._save_plan()
         say(f"{len(runs) - len(waiting)} of {len(runs)} runs have finished already.")
+        if (count := min(parallel or count, len(waiting))) > 1:
+            say(f"{count} runs go side by side, and each one's output is shown when it ends.")
         failed = {}
-        for number, run in enumerate(waiting, 1):
-            say(f"\nRun {number} of {len(waiting)}: {run.folder}")
-            note = self._folder(run) / FAILURE_FILE
-            note.unlink(missing_ok=True)
-            if cause := self._lacking(run) or _in_subprocess(
-                self.set_up, partial(self._finish, run)
-            ):
-                notify(f"{run.folder} failed: {cause}")
-                storage.write_atomically(note, f"{cause}\n".encode(errors="backslashreplace"))
-                failed[run.folder] = printable(cause)
+        for folder, cause in self._finish_all(waiting, count):
+            notify(f"{folder} failed: {cause}")
+            note = storage.absolute(self.output_dir) / folder / FAILURE_FILE
+            storage.write_atomically(note, f"{cause}\n".encode(errors="backslashreplace"))
+            failed[folder] = printable(cause)
         return failed
+
+    def _finish_all(self, runs: Sequence[Run], count: int) -> Iterator[tuple[str, str]]:
+        """Starts each run after those that it needs. Yields each folder that fails, and why."""
+        waiting = {run.folder: run for run in runs}
+        with Subprocesses(self.set_up, count) as processes:
+            while waiting or processes.running:
+                unfinished = {*waiting, *processes.running}
+                run = next((x for x in waiting.values() if unfinished.isdisjoint(x.needs)), None)
+                if run and processes.has_room:
+                    folder = waiting.pop(run.folder).folder
+                    say(f"\nRun {len(runs) - len(waiting)} of {len(runs)}: {folder}")
+                    (self._folder(run) / FAILURE_FILE).unlink(missing_ok=True)
+                    if not (cause := self._lacking(run)):
+                        processes.start(folder, partial(self._finish, run))
+                else:
+                    folder, (_, cause) = processes.wait()
+                if cause:
+                    yield folder, cause
 
     def _folder(self, run: Run) -> epath.Path:
         return storage.absolute(self.output_dir) / run.folder
@@ -143,10 +163,14 @@ class Sweep:
                 build_model(config.model, num_classes=2)
                 optimizers.build_optimizer(config.optimizer, build_schedule(config, 1000))
 
-    def _check(self, runs: Sequence[Run]) -> None:
-        """Also reads each data set once, for the mistakes that only it or the devices show."""
+    def _check(self, runs: Sequence[Run]) -> int:
+        """Also reads each data set once, for the mistakes that only it or the devices show.
+
+        Returns how many of the runs can go side by side.
+        """
         self._check_configs()
         by_data, tried = dict[str, list[Run]](), set()
+        counts = []
         for run in (run for run in runs if not run.needs):
             with blaming(run.setting, run.variant):
                 by_data.setdefault(self._data_key(run), []).append(run)
@@ -158,6 +182,8 @@ class Sweep:
                     if (row := (run.setting, run.variant, str(run.swept))) not in tried:
                         tried.add(row)
                         self._try(run, freeze(run.config), data)
+            counts.append(_best_count(runs))
+        return min(counts, default=1)
 
     def _data_key(self, run: Run) -> str:
         """Runs with equal keys have the same data."""
@@ -205,55 +231,13 @@ def _name(run: Run) -> str:
     return f"{name}/{run.folder}" if (name := run.config["run_name"]) else run.folder
 
 
-def _in_subprocess(*steps: Callable[[], None]) -> str | None:
-    """Calls each step in turn, in a new process. Returns the cause if one fails."""
-    context = multiprocessing.get_context("spawn")
-    outcomes, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_attempt, args=(steps, sender))
-    child.start()
-    sender.close()
-    received = []
+def _best_count(runs: Sequence[Run]) -> int:
+    """How many runs to take side by side. Call it in the process that has read their data.
 
-    def pass_on(number: int, frame: Any) -> None:
-        received.append(number)
-        child.terminate()
-
-    before = {x: signal.signal(x, pass_on) for x in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        child.join()
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-    if received:
-        raise Stopped(received[0])
-    if child.exitcode == 0:
-        return None
-    with contextlib.suppress(EOFError):
-        if outcomes.poll():
-            return outcomes.recv()
-    return f"Its process ended with status {child.exitcode}. With -9, memory may have run out."
-
-
-def _attempt(steps: tuple[Callable[[], None], ...], outcomes: Connection) -> None:
-    def stop_with_the_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=stop_with_the_parent, daemon=True).start()
-    try:
-        for step in steps:
-            step()
-        return
-    except KeyboardInterrupt:
-        cause = "A signal stopped it."
-    except (InputError, DivergenceError, OSError) as error:
-        tracebacks.print_if_from_user_code(error)
-        cause = str(error)
-    except Exception as error:
-        traceback.print_exc()
-        cause = f"{type(error).__name__}: {tracebacks.summary(error)}"
-    with contextlib.suppress(BrokenPipeError):
-        outcomes.send(cause[:2000])  # short enough never to wait for the reader
-    sys.exit(1)
+    Large networks keep every core busy alone, and their memory is unknown, so they go one by one.
+    """
+    are_small = all(run.config["model"]["name"] in _SMALL_NETWORKS for run in runs)
+    if not are_small or jax.default_backend() != "cpu":
+        return 1
+    memory_of_a_run = _MEMORY_FACTOR * psutil.Process().memory_info().rss
+    return max(1, min(platforms.num_cores(), psutil.virtual_memory().available // memory_of_a_run))

@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from study_helpers import edit, results, rows, table, write_study
 
 from calib_jax import metrics
 from calib_jax.cli import main
-from calib_jax.studies import plans, study_results, sweeps
+from calib_jax.studies import plans, study_results, subprocesses, sweeps
 
 ERM = "quickstart/deterministic"
 TEACHER = {"method.name": "reading_code:distilled", "method.teacher": "{run:ERM}"}
@@ -72,6 +73,17 @@ def test_a_mistake_is_named_before_any_run(variants, cause, tmp_path, capsys):
     assert cause in capsys.readouterr().err
 
 
+class InThisProcess(subprocesses.Subprocesses):
+    """Calls each function only when it is waited for, and the one that started last first."""
+
+    def start(self, name, function):
+        self._children[name] = SimpleNamespace(name=name, function=function)
+
+    def wait(self):
+        name, child = self._children.popitem()
+        return name, subprocesses.Outcome(child.function())
+
+
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     root = tmp_path_factory.mktemp("dependencies")
@@ -90,9 +102,9 @@ def swept(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(root)
         # A process for each run would compile everything again.
-        patch.setattr(sweeps, "_in_subprocess", lambda set_up, step: step())
+        patch.setattr(sweeps, "Subprocesses", InThisProcess)
         file = write_study(root, STUDY | {"keys": SMALL | keys})
-        assert main(["sweep", file, f"--output_dir={root}/runs"]) == 0
+        assert main(["sweep", file, f"--output_dir={root}/runs", "--parallel=8"]) == 0
         yield root / "runs"
 
 
