@@ -15,9 +15,14 @@ AXIS = "batch"
 REPLICATED = PartitionSpec()
 SHARDED = PartitionSpec(AXIS)
 
-# XLA's default CPU fusions make convolutions' weight gradients several times slower on some
-# processors. The option that cures it is experimental, so it is probed before use.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+# These are XLA's internals, so they are tried before use.
+_CPU_OPTIONS = {
+    # The default fusions make convolutions' weight gradients far slower on some processors.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+    # This pass would remove the barriers of `platforms.materialized` before they take effect.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has it; the default is 256
+}
 _IS_DETERMINISTIC = contextvars.ContextVar("is_deterministic", default=False)
 
 
@@ -109,7 +114,7 @@ def compiler_options() -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return {}
     try:
-        jax.jit(lambda x: x + 1, compiler_options=_CPU_OPTIONS).lower(0.0).compile()
+        jax.jit(jax.lax.optimization_barrier, compiler_options=_CPU_OPTIONS).lower(0.0).compile()
     except jax.errors.JaxRuntimeError:
         return {}
     return _CPU_OPTIONS

@@ -16,14 +16,14 @@ import jax
 from calib_jax._utils import checks
 
 _VARIABLE = "CALIB_JAX_CODE_PATH"
-_AVOIDS_LOOPS = contextvars.ContextVar("avoids_loops", default=False)
+_IS_PORTABLE = contextvars.ContextVar("is_portable", default=False)
 _STEPS_PER_DISPATCH = range(25, 76)  # enough to hide the host, and few enough to stop promptly
 _MAX_IMAGES_AT_ONCE, _MAX_SMALL_INPUT = 512, 64 * 64 * 3
 
 
 def is_accelerator() -> bool:
     """On a CPU, convolutions are many times slower inside a compiled loop, so loops are avoided."""
-    if _AVOIDS_LOOPS.get():
+    if _IS_PORTABLE.get():
         return False
     if forced := os.environ.get(_VARIABLE):
         checks.choice(_VARIABLE, forced, ("cpu", "accelerator"))
@@ -32,13 +32,13 @@ def is_accelerator() -> bool:
 
 
 @contextlib.contextmanager
-def without_compiled_loops() -> Iterator[None]:
-    """Takes the CPU's forms on any device, since an exporter can't convert a compiled loop."""
-    token = _AVOIDS_LOOPS.set(True)
+def portable_forms() -> Iterator[None]:
+    """Leaves out compiled loops and barriers, which an exporter can't convert, on any device."""
+    token = _IS_PORTABLE.set(True)
     try:
         yield
     finally:
-        _AVOIDS_LOOPS.reset(token)
+        _IS_PORTABLE.reset(token)
 
 
 def choose(*arguments: Any, cpu: Callable[..., Any], accelerator: Callable[..., Any]) -> Any:
@@ -46,6 +46,15 @@ def choose(*arguments: Any, cpu: Callable[..., Any], accelerator: Callable[..., 
     if os.environ.get(_VARIABLE):
         return (accelerator if is_accelerator() else cpu)(*arguments)
     return jax.lax.platform_dependent(*arguments, cpu=cpu, default=accelerator)
+
+
+def materialized(x: jax.Array) -> jax.Array:
+    """Has a CPU store `x` and its gradient, instead of computing them again wherever they are used.
+
+    A convolution's weight gradient transposes both. XLA would fuse BatchNorm and ReLU into that
+    transposition, which then takes ten times as long.
+    """
+    return x if _IS_PORTABLE.get() or is_accelerator() else jax.lax.optimization_barrier(x)
 
 
 def steps_per_dispatch(asked: int | None, steps_per_epoch: int) -> int:

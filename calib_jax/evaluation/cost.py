@@ -21,7 +21,7 @@ def _count(trained: TrainedModel) -> Json:
     shape = trained.held_out.data.description.input_shape
     variables = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), trained.variables)
     inputs = jax.ShapeDtypeStruct((_BATCH_SIZE, *shape), np.float32)
-    with platforms.without_compiled_loops():  # XLA counts a loop's body once
+    with platforms.portable_forms():  # XLA counts a loop's body once
         lowered = jax.jit(trained.classifier.logits).lower(variables, inputs)
     counts = lowered.cost_analysis() or lowered.compile().cost_analysis() or {}
     arrays = traverse_util.flatten_dict(variables)  # an ensemble's are nested

@@ -106,7 +106,7 @@ def checked_conversion(
 ) -> tuple[bytes, float]:
     """Returns the file's content, and its first output's largest difference from JAX's."""
     function, variables = _serving_function(predictor), jax.device_get(predictor.variables)
-    with platforms.without_compiled_loops(), jax.default_matmul_precision("highest"):
+    with platforms.portable_forms(), jax.default_matmul_precision("highest"):
         try:
             content = backend.convert(functools.partial(function, variables), name, inputs)
         except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:

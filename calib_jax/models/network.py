@@ -9,6 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from calib_jax._jax.platforms import materialized
 from calib_jax._utils import checks
 from calib_jax.errors import InputError
 from calib_jax.models.family import Family, repeat_rows
@@ -40,7 +41,9 @@ class Layers:
             dtype=self.dtype,
             kernel_init=self.kernel_init,
         )
-        return self.family.conv(layer, x)
+        if self.dtype == jnp.bfloat16:  # a CPU stores the values anyway, to convert them
+            return self.family.conv(layer, x)
+        return materialized(self.family.conv(layer, materialized(x)))
 
     def norm(self, x: jax.Array, train: bool) -> jax.Array:
         return nn.BatchNorm(
