@@ -33,6 +33,7 @@ _LOSSES = {
 _IN_PYTORCH = {"ERM": "erm", "AutoLabel": "autolabel", "MIT-A": "mit"}
 CONTENDERS = {
     "ERM": _loop("deterministic:erm"),
+    "ERM on one core": _loop("deterministic:erm", one_core=True),
     "ERM in groups of 64": _loop("deterministic:erm", micro_batch_size=64),
     "mixup": _loop("mixup:standard"),
     **{title: _loop(f"deterministic:{name}") for title, name in _LOSSES.items()},
@@ -46,6 +47,8 @@ CONTENDERS = {
     "bare AugMix": Contender("ours", "bare_augmix"),
     "bare evaluation of every bucket": Contender("ours", "bare_probes"),
     "10 bare input gradients": Contender("ours", "bare_input_gradients"),
+    "bare products": Contender("ours", "bare_products"),
+    "bare products on one core": Contender("ours", "bare_products", {"one_core": True}),
     "Pillow": Contender("pillow", "augmix_alone"),
     **{
         f"{form} PyTorch {title}": Contender(
@@ -61,6 +64,7 @@ PARTS = (
     "autolabel",
     "mit",
     "pgd",
+    "cores",
     *(f"pytorch_{x}" for x in _IN_PYTORCH.values()),
 )
 
@@ -86,6 +90,10 @@ def rows_of(part: str, model: str) -> list[Row]:
             Row("AutoLabel, one bucket", ("AugMix",)),
         ],
         "mit": [Row("MIT-A", ("ERM",)), Row("MIT-A, halves", ("ERM",))],
+        "cores": [
+            Row("ERM", ("ERM on one core",)),
+            *[Row("bare products", ("bare products on one core",))] * is_small,
+        ],
         "pgd": [Row("PGD training", ("ERM", "10 bare input gradients"))],
         **{
             f"pytorch_{name}": [
@@ -113,5 +121,5 @@ def workload_of(part: str, model: str) -> tuple[Workload, int]:
     if part == "pgd":
         work = dataclasses.replace(work, train_size=max(work.train_size // 4, work.batch_size))
     # The nearer a ratio is to 1, the more rounds it takes to tell it from noise.
-    is_close = part in ("losses", "augmix")
+    is_close = part in ("losses", "augmix") or (is_small and part in ("cores", "pytorch_erm"))
     return work, 21 if is_close else 9 if is_small else 5

@@ -1,6 +1,7 @@
 """Epochs of our loop, and of the bare compiled functions that bound it."""
 
 import functools
+import os
 from typing import Any
 
 import flax.linen as nn
@@ -26,9 +27,15 @@ process.tune_allocator()  # as our commands do
 
 
 def loop(
-    work: Workload, variant: str, micro_batch_size: int | None = None, **method_keys: Any
+    work: Workload,
+    variant: str,
+    micro_batch_size: int | None = None,
+    one_core: bool = False,
+    **method_keys: Any,
 ) -> Epoch:
     """An epoch with crop and flip, and then the method's own passes over validation."""
+    if one_core:
+        _keep_to_one_core()
     config = get_config(f"cifar100/{variant},small").to_dict()
     config.update(batch_size=work.batch_size, dtype=work.dtype, num_epochs=1000)
     config["micro_batch_size"] = micro_batch_size
@@ -81,7 +88,9 @@ def bare_step(work: Workload) -> Epoch:
 
     @functools.partial(placement.jit, donate_argnums=0)
     def steps(state: Any, batch: Batch) -> Any:
-        return jax.lax.fori_loop(0, count, lambda _, x: step(x, batch), state, unroll=count == 1)
+        if count == 1:  # JAX doesn't unroll a loop of one step, and a CPU is slow inside it
+            return step(state, batch)
+        return jax.lax.fori_loop(0, count, lambda _, x: step(x, batch), state)
 
     def epoch() -> None:
         nonlocal state
@@ -124,8 +133,21 @@ def bare_input_gradients(work: Workload) -> Epoch:
     return epoch
 
 
+def bare_products(work: Workload, one_core: bool = False) -> Epoch:
+    """Large matrix products, which gain all that this machine's further cores have to give."""
+    if one_core:
+        _keep_to_one_core()
+    matrix = jnp.ones((1024, 1024))
+    return _repeated(lambda number, x: (x + number) @ x, range(work.num_steps), matrix)
+
+
 def peak_device_bytes() -> int | None:
     return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+
+def _keep_to_one_core() -> None:
+    """Call it before JAX starts its threads."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 
 def _fixed(work: Workload) -> tuple[nn.Module, Any, Batch]:

@@ -51,7 +51,7 @@ def _contenders(saved: Record) -> str:
         for record in filter(None, (saved.get(f"{model}/{part}") for part in PARTS)):
             work = record["workload"]
             for name, found in record["contenders"].items():
-                if name not in shown:
+                if name not in shown and not name.startswith("bare products"):  # it has no images
                     shown.add(name)
                     rates = [work["train_size"] / seconds for seconds in found["seconds"]]
                     lines.append(

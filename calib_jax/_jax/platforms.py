@@ -49,11 +49,7 @@ def choose(*arguments: Any, cpu: Callable[..., Any], accelerator: Callable[..., 
 
 
 def materialized(x: jax.Array) -> jax.Array:
-    """Has a CPU store `x` and its gradient, instead of computing them again wherever they are used.
-
-    A convolution's weight gradient transposes both. XLA would fuse BatchNorm and ReLU into that
-    transposition, which then takes ten times as long.
-    """
+    """Has a CPU store `x` and its gradient, which XLA would compute again for each use."""
     return x if _IS_PORTABLE.get() or is_accelerator() else jax.lax.optimization_barrier(x)
 
 

@@ -109,7 +109,7 @@ def worst_case_logits(
             )
             return attacked, _worse(worst, logits, batch.labels)
 
-        return jax.lax.fori_loop(0, steps_per_call, step, carry, unroll=steps_per_call == 1)
+        return jax.lax.fori_loop(0, steps_per_call, step, carry)
 
     def attack(index: int, batch: Batch, eps: float, worst: jax.Array) -> jax.Array:
         for attempt, (_, objective) in enumerate(itertools.product(range(restarts), objectives)):

@@ -43,6 +43,7 @@ class Layers:
         )
         if self.dtype == jnp.bfloat16:  # a CPU stores the values anyway, to convert them
             return self.family.conv(layer, x)
+        # The weights' gradient transposes both sides, slowly if BatchNorm is fused into that.
         return materialized(self.family.conv(layer, materialized(x)))
 
     def norm(self, x: jax.Array, train: bool) -> jax.Array:
