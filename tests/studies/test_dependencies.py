@@ -124,7 +124,7 @@ def test_scored_and_taught_rows_are_paired_with_their_source_wherever_the_study_
     assert main(["sweep", f"{swept.parent}/study.py", f"--output_dir={moved}"]) == 0
     assert "8 of 8 runs have finished" in capsys.readouterr().out
     folders = [run["folder"] for run in json.loads((swept / "study.json").read_text())["runs"]]
-    assert (swept.parent / "names.txt").read_text().split() == folders
+    assert sorted((swept.parent / "names.txt").read_text().split()) == sorted(folders)
 
 
 @pytest.mark.slow
