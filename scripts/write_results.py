@@ -1,5 +1,6 @@
 """Rebuilds the tables of baselines/cifar/README.md and docs/performance.md from saved results."""
 
+import collections
 import re
 from pathlib import Path
 
@@ -37,16 +38,18 @@ def rebuilt() -> str:
 
 
 def verdict_summary() -> str:
-    """For the README: the decided claims by name, and how many others there are."""
+    """For the README: the claims under each verdict, with the settings in which they got it."""
     files = sorted(PAGE.parent.glob("figures/claims_*.json"))
     verdicts = [x for file in files for x in claims.verdicts(study_results.read(file))]
     lines = []
-    for outcome in (HOLDS, FAILS, NO_DIFFERENCE):
-        if names := [f"{x.name} ({x.setting})" for x in verdicts if x.outcome == outcome]:
+    for outcome in (HOLDS, FAILS, NO_DIFFERENCE, UNDECIDED):
+        settings = collections.defaultdict(list)
+        for verdict in verdicts:
+            if verdict.outcome == outcome:
+                settings[verdict.name].append(verdict.setting)
+        if names := [f"{name} ({', '.join(x)})" for name, x in settings.items()]:
             lines.append(f"  - **{outcome.capitalize()}:** {'; '.join(names)}.")
-    was_run = [bool(x.num_seeds) for x in verdicts if x.outcome == UNDECIDED]
-    counts = f"{sum(was_run)} are undecided, and {was_run.count(False)} have not been run"
-    return "\n".join([*lines, f"  - Of {len(verdicts)} verdicts, {counts}."])
+    return "\n".join(lines)
 
 
 def performance_sections() -> dict[str, str]:
