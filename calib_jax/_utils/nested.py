@@ -24,13 +24,11 @@ def locate(nested: dict[str, Any], path: str) -> tuple[dict[str, Any], str]:
     return nested, name
 
 
-def differences(
-    a: Mapping[str, Any], b: Mapping[str, Any], ignored_prefixes: tuple[str, ...] = ()
-) -> list[str]:
+def differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[str]:
     """Describes each key whose values differ, with both values."""
     first, second = dict(flatten(a)), dict(flatten(b))
     return [
         f"{key} ({first.get(key)!r:.80}, not {second.get(key)!r:.80})"
         for key in sorted(first.keys() | second.keys())
-        if not key.startswith(ignored_prefixes) and first.get(key) != second.get(key)
+        if first.get(key) != second.get(key)
     ]

@@ -258,12 +258,14 @@ class Config(TrainingConfig):
         """The epochs before the final one whose predictions are kept."""
         return range(max(1, self.num_epochs + 1 - self.evaluation.last_epochs), self.num_epochs)
 
+    def training_values(self) -> Json:
+        """The values that decide the trained weights, by dotted key."""
+        values = nested.flatten(self.to_dict() | {"method": in_effect(self.method.to_dict())})
+        return {key: x for key, x in values if not key.startswith(_SCORING_KEYS + _FREE_KEYS)}
+
     def training_differences(self, other: "Config") -> list[str]:
         """Describes the differing keys that would make `other` train other weights."""
-        first, second = (
-            x.to_dict() | {"method": in_effect(x.method.to_dict())} for x in (self, other)
-        )
-        return nested.differences(first, second, _SCORING_KEYS + _FREE_KEYS)
+        return nested.differences(self.training_values(), other.training_values())
 
     def scoring_sections(self) -> Json:
         return {"evaluation": self.evaluation.to_dict(), "inference": self.inference.to_dict()}

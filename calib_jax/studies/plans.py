@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import hashlib
 import itertools
+import json
 import re
 import shlex
 import zlib
@@ -16,7 +18,7 @@ from calib_jax._utils import checks, nested, storage
 from calib_jax._utils.storage import Json
 from calib_jax.config import lookup
 from calib_jax.config.sections import HOOKS
-from calib_jax.config.validation import freeze
+from calib_jax.config.validation import declared_keys, freeze
 from calib_jax.errors import InputError
 from calib_jax.evaluation.user_defined import load_metrics
 from calib_jax.experiment.configuration import override, spelled, with_earlier_defaults
@@ -65,6 +67,12 @@ class Run(NamedTuple):
         start = ["score", f"{root}/{self.source}"] if self.source else ["train"]
         flags = [*dependencies.located(self.flags, root), f"--output_dir={root}/{self.folder}"]
         return shlex.join(["calib-jax", *start, *flags, *more_flags])
+
+    def config_hash(self) -> str:
+        """A digest of its training keys. Defaults are left out, so a new key doesn't change it."""
+        values, defaults = freeze(self.config).training_values(), declared_keys()
+        changed = {key: x for key, x in values.items() if x != defaults.get(key)}
+        return hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:16]
 
     def config_in(self, root: epath.Path, stored: StoredRun | None) -> Json:
         """Its config in this study's directory. `stored` is the run in its folder, if any.

@@ -34,6 +34,7 @@ class RunResult(Record):
     """One run of a study. A row that was added from predictions has no seed, folder or command.
 
     Attributes:
+      config_hash: a digest of its training keys, since a config file can change under a command.
       status: "finished", "failed", "unfinished" or "missing". A failed run has a `cause`, and only
         a finished one has the fields after that.
       values, noise_floors: the results, and what a calibrated model would show.
@@ -51,6 +52,7 @@ class RunResult(Record):
     seed: int | None
     folder: str = ""
     command: str = ""
+    config_hash: str = ""
     status: str
     cause: str = ""
     data: Identity = Identity()

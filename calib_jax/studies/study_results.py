@@ -101,7 +101,7 @@ def read_saved(file: epath.PathLike, metrics: Sequence[str] = ()) -> StudyResult
 def merged(results: StudyResults, file: epath.PathLike) -> StudyResults:
     """Fills in the runs that haven't finished here with those that a saved file has."""
     saved = read_saved(file, results.metrics)
-    earlier = _finished_among(saved, {run.folder: run.command for run in results.runs}, file)
+    earlier = _finished_among(saved, results.runs, file)
     runs = [run if run.is_finished else earlier.get(run.folder, run) for run in results.runs]
     return results.replace(
         study=results.study.after(saved.study) if earlier else results.study,
@@ -112,7 +112,7 @@ def merged(results: StudyResults, file: epath.PathLike) -> StudyResults:
 
 def still_to_run(plan: Plan, file: epath.PathLike) -> list[Run]:
     """The plan's runs that a saved file has no results of."""
-    done = _finished_among(read_saved(file), {x.folder: _command(x) for x in plan.runs}, file)
+    done = _finished_among(read_saved(file), [*map(_as_planned, plan.runs)], file)
     wanted = {run.folder for run in plan.runs} - done.keys()
     for run in reversed(plan.runs):  # saved results can't stand in for a source or a teacher
         if run.folder in wanted:
@@ -121,28 +121,34 @@ def still_to_run(plan: Plan, file: epath.PathLike) -> list[Run]:
 
 
 def _finished_among(
-    saved: StudyResults, commands: dict[str, str], file: epath.PathLike
+    saved: StudyResults, planned: Sequence[RunResult], file: epath.PathLike
 ) -> dict[str, RunResult]:
-    """The saved runs by folder. Each must have the command that the study gives that folder."""
+    """The saved runs by folder. Each must be the run that the study gives that folder."""
     earlier = {run.folder: run for run in saved.runs if run.is_finished and run.folder}
+    by_folder = {run.folder: run for run in planned}
     for folder, run in earlier.items():
-        if commands.get(folder) != run.command:
+        if not (today := by_folder.get(folder)) or today.command != run.command:
             raise InputError(
                 f"{file} holds a run that this study doesn't have, so they can't be merged: "
                 f"{run.command}"
             )
+        if run.config_hash and today.config_hash and run.config_hash != today.config_hash:
+            raise InputError(
+                f"{file} holds a run whose config file gave other training settings than it does "
+                f"in this study, so they can't be merged: {run.command}"
+            )
     return earlier
 
 
-def _command(run: Run) -> str:
+def _as_planned(run: Run) -> RunResult:
     flags = [] if run.config["data"]["name"] == "quickstart" else ["--data_dir=DATA"]
-    return run.command("DIR", *flags)
+    fields = {"command": run.command("DIR", *flags), "config_hash": run.config_hash()}
+    return from_fields(RunResult, run._asdict() | fields | {"status": FINISHED})
 
 
 def _open(root: epath.Path, run: Run) -> tuple[RunResult, FinishedRun | None]:
     """Returns the run's status, and the run itself if it has finished as the study asks."""
-    fields = run._asdict() | {"command": _command(run), "status": FINISHED}
-    result, folder = from_fields(RunResult, fields), root / run.folder
+    result, folder = _as_planned(run), root / run.folder
     try:
         if not (stored := find_run(folder)):
             return _not_started(result, folder), None

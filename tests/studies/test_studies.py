@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 import pytest
+from etils import epath
 from helpers import SMALL, TINY, as_flags, snapshot
 from scipy import special, stats
 from study_helpers import (
@@ -24,7 +25,8 @@ from study_helpers import (
 import calib_jax
 from calib_jax import metrics
 from calib_jax.cli import main
-from calib_jax.studies import plans
+from calib_jax.errors import InputError
+from calib_jax.studies import plans, study_results
 
 
 @pytest.fixture
@@ -298,6 +300,21 @@ def test_runs_from_several_machines_merge_into_one_table(finished, copy, tmp_pat
     edit(saved, lambda figures: figures["runs"][0].update(command="calib-jax train"))
     assert main(["table", str(copy), f"--merge_figures={saved}"]) == 2
     assert "can't be merged" in capsys.readouterr().err
+
+
+def test_saved_results_are_not_merged_after_their_config_file_has_changed(finished, copy, tmp_path):
+    file, plan = tmp_path / "figures.json", plans.Plan.load(epath.Path(finished))
+    study_results.save(study_results.read(finished), file, inputs=[])
+
+    def with_keys(**keys):
+        return plan._replace(runs=[run._replace(config=run.config | keys) for run in plan.runs])
+
+    assert not study_results.still_to_run(with_keys(checkpoint_seconds=7), file)
+    with pytest.raises(InputError, match="other training settings"):
+        study_results.still_to_run(with_keys(num_epochs=99), file)
+    with_keys(num_epochs=99).save(epath.Path(copy))
+    with pytest.raises(InputError, match="other training settings"):
+        study_results.merged(study_results.read(copy), file)
 
 
 def test_finished_runs_are_left_alone_and_other_settings_refused(finished, capsys):
