@@ -58,6 +58,7 @@ def attention(x):
         ("vit", TRANSFORMER),
         slow("vit", {**TRANSFORMER, "architecture": "dinov2-small"}),
         ("compact", {"width": 4}),
+        ("compact", {"width": 4, "max_pool": True}),
         slow("resnet18", {"imagenet_stem": True}),
         *(
             slow(name, {})

@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +7,9 @@ from helpers import assert_trees_close, image_batch
 from random_weights import random_variables
 
 from calib_jax import models
+from calib_jax.models.compact import Projection
 from calib_jax.models.forward_pass import TrainingPass
+from calib_jax.models.network import Layers
 from calib_jax.types import forward
 
 
@@ -39,6 +42,16 @@ def test_bfloat16_keeps_parameters_and_logits_in_float32_at_any_size(name):
     logits, variables = shapes(getattr(models, name)(7, dtype=jnp.bfloat16), (2, 21, 45, 1))
     assert logits.shape == (2, 7)
     assert {leaf.dtype for leaf in jax.tree.leaves((logits, variables))} == {np.dtype("float32")}
+
+
+def test_the_compact_networks_max_pool_is_flaxs_on_odd_sides_too():
+    layers, inputs = Layers(jnp.float32, None), -image_batch(2).inputs[:, :9, :13]
+    pooled, plain = (Projection(layers, 4, 5, 2, pools=pools) for pools in (True, False))
+    variables = plain.init(jax.random.key(0), inputs, False)
+    # A new BatchNorm and ReLU keep the order of values, so they can come before the pool.
+    expected = nn.max_pool(plain.apply(variables, inputs, False), (2, 2), (2, 2), "SAME")
+    assert expected.shape == (2, 3, 4, 4) and expected.any()
+    assert_trees_close(pooled.apply(variables, inputs, False), expected, atol=1e-6)
 
 
 def test_the_stages_compose_to_the_network():
