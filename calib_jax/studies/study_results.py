@@ -112,7 +112,8 @@ def merged(results: StudyResults, file: epath.PathLike) -> StudyResults:
 
 def still_to_run(plan: Plan, file: epath.PathLike) -> list[Run]:
     """The plan's runs that a saved file has no results of."""
-    done = _finished_among(read_saved(file), [*map(_as_planned, plan.runs)], file)
+    planned = [_as_planned(run).replace(config_hash=run.config_hash()) for run in plan.runs]
+    done = _finished_among(read_saved(file), planned, file)
     wanted = {run.folder for run in plan.runs} - done.keys()
     for run in reversed(plan.runs):  # saved results can't stand in for a source or a teacher
         if run.folder in wanted:
@@ -142,14 +143,15 @@ def _finished_among(
 
 def _as_planned(run: Run) -> RunResult:
     flags = [] if run.config["data"]["name"] == "quickstart" else ["--data_dir=DATA"]
-    fields = {"command": run.command("DIR", *flags), "config_hash": run.config_hash()}
-    return from_fields(RunResult, run._asdict() | fields | {"status": FINISHED})
+    fields = {"command": run.command("DIR", *flags), "status": FINISHED}
+    return from_fields(RunResult, run._asdict() | fields)
 
 
 def _open(root: epath.Path, run: Run) -> tuple[RunResult, FinishedRun | None]:
     """Returns the run's status, and the run itself if it has finished as the study asks."""
     result, folder = _as_planned(run), root / run.folder
     try:
+        result = result.replace(config_hash=run.config_hash())
         if not (stored := find_run(folder)):
             return _not_started(result, folder), None
         asked, config = freeze(run.config_in(root, stored)), freeze(stored.config)

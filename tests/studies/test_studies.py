@@ -317,6 +317,14 @@ def test_saved_results_are_not_merged_after_their_config_file_has_changed(finish
         study_results.merged(study_results.read(copy), file)
 
 
+def test_a_run_whose_planned_config_is_invalid_fails_alone(copy):
+    plan = plans.Plan.load(epath.Path(copy))
+    first = plan.runs[0]._replace(config=plan.runs[0].config | {"num_epochs": -1})
+    plan._replace(runs=[first, *plan.runs[1:]]).save(epath.Path(copy))
+    failed = [run for run in study_results.read(copy).runs if not run.is_finished]
+    assert {run.folder for run in failed} == {first.folder} and "num_epochs" in failed[0].cause
+
+
 def test_finished_runs_are_left_alone_and_other_settings_refused(finished, capsys):
     words, before = (
         ["sweep", f"{finished.parent}/study.py", f"--output_dir={finished}"],
