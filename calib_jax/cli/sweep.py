@@ -76,8 +76,7 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> int:
         return 0
     failed = sweep.run(runs, flags.parallel)
     if flags.index is None:
-        metrics = study_results.read_saved(saved).metrics if saved else None
-        own = study_results.read(flags.output_dir, metrics, for_verdicts=True)
+        own = study_results.read(flags.output_dir, for_verdicts=True, columns_from=saved)
         results = study_results.merged(own, saved) if saved else own
         console.show("\n" + formats.render(summary.summarize(results), "terminal"))
         if results.study.claims:

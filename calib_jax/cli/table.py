@@ -72,9 +72,8 @@ def configure_rows(parser: argparse.ArgumentParser, study_help: str) -> None:
 def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
     from calib_jax.studies import claims, formats, study_results, summary
 
-    if flags.merge_figures and not flags.metrics:
-        flags.metrics = study_results.read_saved(flags.merge_figures).metrics
-    results = read_results(flags, others, for_verdicts=bool(flags.verdicts or flags.save_figures))
+    for_verdicts = bool(flags.verdicts or flags.save_figures)
+    results = read_results(flags, others, for_verdicts, columns_from=flags.merge_figures)
     if flags.merge_figures:
         results = study_results.merged(results, flags.merge_figures)
     blocks = [
@@ -97,7 +96,10 @@ def run(flags: argparse.Namespace, others: list[str], console: Console) -> None:
 
 
 def read_results(
-    flags: argparse.Namespace, others: list[str], *, for_verdicts: bool
+    flags: argparse.Namespace,
+    others: list[str],
+    for_verdicts: bool,
+    columns_from: str | None = None,
 ) -> "StudyResults":
     audit_flags.refuse(others)
     if any(not 2 <= len(words) <= 3 for words in flags.predictions):
@@ -111,6 +113,7 @@ def read_results(
         flags.metrics,
         final_epoch_only=bool(flags.ensembles or flags.predictions),
         for_verdicts=for_verdicts,
+        columns_from=columns_from,
     )
     if flags.ensembles:
         with contextlib.redirect_stdout(sys.stderr):  # scoring's progress is no part of the table

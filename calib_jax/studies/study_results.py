@@ -41,23 +41,28 @@ def read(
     *,
     final_epoch_only: bool = False,
     for_verdicts: bool = False,
+    columns_from: epath.PathLike | None = None,
 ) -> StudyResults:
     """Reads a study's directory, or a saved file.
 
     Args:
       final_epoch_only: for a table that will get rows which have no earlier epochs.
       for_verdicts: whether to measure the held-out data's noise, which takes seconds for each run.
+      columns_from: a saved file that will be merged in. Its columns are the default, and the runs
+        here may lack some of them.
     """
     path = storage.absolute(place)
     asked = [name.removeprefix("test/") for name in metrics or []]
-    if path.exists() and not path.is_dir() and path.name != PLAN_FILE:
-        return read_saved(path, asked)
+    saved = list(read_saved(columns_from, asked).metrics) if columns_from else []
+    is_file = not path.is_dir() if path.exists() else path.suffix == ".json"
+    if is_file and path.name != PLAN_FILE:
+        return read_saved(path, saved or asked)
     study, planned = Plan.load(path)
     opened = [_open(path, run) for run in planned]
     finished = {result.folder: run for result, run in opened if run}
     stored = {folder: run.stored for folder, run in finished.items()}
     user_metrics = {name: x for run in stored.values() for name, x in run.results.metrics.items()}
-    names = _choose_metrics(asked, study, list(finished.values()))
+    names = saved or _choose_metrics(asked, study, list(finished.values()))
     claimed = {x.metric: keys.describe(x.metric, user_metrics) for x in study.claims.values()}
     columns = [keys.describe(name, user_metrics) for name in dict.fromkeys([*names, *claimed])]
     # Corrupted sets, attacks, claims and the like are scored with the final weights alone.

@@ -302,6 +302,16 @@ def test_runs_from_several_machines_merge_into_one_table(finished, copy, tmp_pat
     assert "can't be merged" in capsys.readouterr().err
 
 
+def test_a_merged_table_has_a_column_that_only_the_saved_runs_have(copy, tmp_path, capsys):
+    saved, erm_runs = tmp_path / "figures.json", sorted(copy.glob("erm/*/results.json"))
+    for file in erm_runs:
+        edit(file, lambda values: values.update({"test/disagreement": 0.25}))
+    expected = rows(capsys, copy, "--metrics=ece,disagreement", f"--save_figures={saved}")
+    shutil.rmtree(copy / "erm")
+    assert rows(capsys, copy, f"--merge_figures={saved}") == expected
+    assert float(expected[0]["disagreement"]) == 0.25
+
+
 def test_saved_results_are_not_merged_after_their_config_file_has_changed(finished, copy, tmp_path):
     file, plan = tmp_path / "figures.json", plans.Plan.load(epath.Path(finished))
     study_results.save(study_results.read(finished), file, inputs=[])
