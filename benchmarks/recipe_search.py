@@ -2,7 +2,9 @@
 
     python -m benchmarks.recipe_search --data_dir=DATA --output_dir=DIR
 
-Each gets about 40% of the final budget, and has no test split. Finished runs are kept.
+Regularisers gain only once a network can fit its training set. So a candidate trains for 40
+epochs, and saves time with half of the images and a narrower network. It has no test split.
+Finished runs are kept.
 """
 
 import argparse
@@ -16,37 +18,37 @@ from tabulate import tabulate
 import calib_jax
 from calib_jax import corruptions
 from calib_jax.cli import process
+from calib_jax.experiment import families
 from calib_jax.experiment.configuration import override
 
-_MUON = {"optimizer.name": "muon", "optimizer.learning_rate": 0.01, "optimizer.weight_decay": 0.05}
-_COMPACT = {"model.name": "compact", "num_epochs": 6}
-_NARROW = _COMPACT | _MUON | {"optimizer.learning_rate": 0.02, "model.width": 48, "num_epochs": 8}
-_REGMIXUP = {
-    "method.name": "combine",
-    "method.augmentation": {"name": "augmented", "augmentation": "augmix"},
-    "method.loss": {"name": "regmixup"},
-}
-# Changes to AugMix with a crop and a flip. A step of twice the cost gets half the epochs.
+_AUGMIX = families.augmix(smoothing=0)["standard"]
+_CUTMIX = families.mixup()["cutmix"]
+_AUTOLABEL = calib_jax.get_config("cifar100/autolabel:augmix,small").method.to_dict()
+
+
+def _combined(first: Any, second: Any) -> dict[str, Any]:
+    return {"method": {"name": "combine", "first": first, "second": second}}
+
+
 CANDIDATES: dict[str, dict[str, Any]] = {
-    "small, Muon": {**_MUON, "num_epochs": 12},
-    "compact, SGD": {**_COMPACT, "optimizer.learning_rate": 0.2},
-    "compact, Muon": _COMPACT | _MUON,
-    "compact, Muon at 0.02": {**_COMPACT, **_MUON, "optimizer.learning_rate": 0.02},
-    "The same at width 48": _NARROW,
-    "with SWA": {**_NARROW, "averaging.name": "swa"},
-    "with TrivialAugment": {**_NARROW, "method.augmentation.name": "trivialaugment"},
-    "with SAM": {**_NARROW, "sam_rho": 0.05, "num_epochs": 4},
-    "with RegMixup": {**_NARROW, **_REGMIXUP, "num_epochs": 4},
+    "AugMix": {},
+    "AugMix + CutMix": _combined(_AUGMIX, _CUTMIX),
+    "AugMix + MIT-A, halves": _combined(_AUGMIX, families.mit()["a"] | {"pairing": "halves"}),
+    "AugMix + AutoLabel, one bucket": {"method": _AUTOLABEL | {"update": "one_bucket"}},
 }
 _SHARED = {
-    "data.crop_padding": 2,
-    "data.flip": True,
+    "method": _AUGMIX,
+    "num_epochs": 40,
+    "model.width": 48,
+    "model.max_pool": True,
+    "data.train_size": 22500,
     "data.test_size": 0,
     "evaluation.custom": "benchmarks.recipe_search:corrupted_validation",
 }
 _COLUMNS = {
     "Accuracy": ("validation/accuracy", 100),
     "NLL": ("validation/calibrated_negative_log_likelihood", 1),
+    "ECE": ("validation/calibrated_ece", 100),
     "cAcc": ("corrupted_validation/accuracy", 100),
     "cNLL": ("corrupted_validation/calibrated_negative_log_likelihood", 1),
 }
@@ -77,7 +79,7 @@ def main() -> None:
         if flags.only and index not in flags.only:
             continue
         texts = {key: str(value) for key, value in (_SHARED | keys).items()}
-        config = override(calib_jax.get_config("cifar100/augmix:small"), texts)
+        config = override(calib_jax.get_config("cifar100/recommended:small"), texts)
         folder = flags.output_dir / name.replace(", ", "_").replace(" ", "_").lower()
         results = calib_jax.train(config, folder, data_dir=flags.data_dir)
         scores = [scale * results[key] for key, scale in _COLUMNS.values()]

@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 
-def recommended(*, severity: float = 3.0) -> dict[str, Variant]:
+def recommended(*, severity: float = 3.0, longer: bool = False) -> dict[str, Variant]:
     """Our recommendation, which changes the network and the optimiser as well as the method.
 
     Under `small` it was chosen on CIFAR-100's validation split. Under `wrn`, `resnet` and
@@ -39,6 +39,8 @@ def recommended(*, severity: float = 3.0) -> dict[str, Variant]:
 
     Args:
       severity: the strength of AugMix's operations.
+      longer: whether `small` trains a wider network with MIT for nearly twice the epochs, as CIFAR's
+        configs do. That takes three to four times as long.
 
     Returns:
       The single variant, standard.
@@ -52,6 +54,13 @@ def recommended(*, severity: float = 3.0) -> dict[str, Variant]:
         "data.crop_padding": 2,
         "data.flip": True,
     }
+    if longer:
+        mit_a = mit()["a"] | {"pairing": "halves"}
+        small |= {
+            "method": {"name": "combine", "inputs": one_chain, "loss": mit_a},
+            "num_epochs": 28,
+            "model": {"name": "compact", "width": 80, "max_pool": True},
+        }
     three_chains = one_chain | {"augmentation": one_chain["augmentation"] | {"width": 3}}
     bet: dict[str, Any] = {
         "method": {"name": "combine", "inputs": three_chains, "loss": mixup()["regmixup"]},

@@ -16,4 +16,4 @@ from calib_jax.experiment import families, make_config
 
 
 def get_config(words: str = "") -> ConfigDict:
-    return make_config("cifar10", families.recommended(), words)
+    return make_config("cifar10", families.recommended(longer=True), words)

@@ -13,10 +13,10 @@ def get_study() -> dict[str, Any]:
 
     corrupted = [f"generated/{x}_mean_corrupted" for x in ("accuracy", "calibrated_ece")]
     return {
-        "description": "The best that we can train on CIFAR-100 in a few minutes on a CPU.",
+        "description": "The best that we can train on CIFAR-100 in half an hour on one core.",
         "variants": {
             "AugMix": augmix(),
-            "AugMix, 30 epochs": augmix(num_epochs=30),
+            "AugMix, equal time": augmix(num_epochs=92),
             "Recommended": "cifar100/recommended:small",
         },
         "keys": {
