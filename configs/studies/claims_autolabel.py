@@ -1,9 +1,6 @@
 """The AutoLabel paper's claims over AugMix and mixup, at a CPU's scale, on CIFAR-10.
 
 calib-jax sweep claims_autolabel --output_dir=DIR --data_dir=DATA
-
-The smoothing had the lowest ECE among 0.05, 0.1, 0.15 and 0.2 on held-out training images, with
-seed 100.
 """
 
 from typing import Any
@@ -15,8 +12,6 @@ def get_study() -> dict[str, Any]:
     variants = {
         "AugMix": papers.variant("augmix:standard,small"),
         "AugMix + AutoLabel": papers.variant("autolabel:augmix,small"),
-        "AugMix + tuned LS": papers.variant("augmix:label_smoothing,small", {"smoothing": 0.15}),
-        "AugMix + TS": {"scaled": "AugMix"},
         "mixup": papers.variant("mixup:standard,small"),
         "mixup + AutoLabel": papers.variant("autolabel:mixup,small", baseline="mixup"),
     }

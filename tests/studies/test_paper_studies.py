@@ -57,6 +57,7 @@ def test_no_study_of_a_paper_is_left_out():
         "claims",
         "claims_mit",
         "claims_autolabel",
+        "claims_autolabel_baselines",
         "claims_adversarial",
         "variants",
         "recommended",

@@ -6,6 +6,7 @@ import json
 import pytest
 from helpers import FIXTURES, ROOT
 
+from calib_jax.errors import InputError
 from calib_jax.studies import plans, study_results, summary, tables
 from calib_jax.studies.records import RunResult, StudyResults
 
@@ -20,7 +21,9 @@ def test_a_saved_file_opens_whole_and_a_table_leaves_it_as_it_was(file, tmp_path
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(file.read_text())
 
 
-@pytest.mark.parametrize("name", ["claims_mit", "claims_autolabel", "claims_adversarial"])
+@pytest.mark.parametrize(
+    "name", ["claims_mit", "claims_autolabel", "claims_autolabel_baselines", "claims_adversarial"]
+)
 def test_the_committed_verdicts_are_of_todays_claims_and_can_be_extended(name):
     file, plan = ROOT / f"baselines/cifar/figures/{name}.json", plans.plan(name, {})
     saved = study_results.read(file)
@@ -85,3 +88,8 @@ def test_the_most_robust_radius_is_selected_on_validation():
 
     (block,) = paper_results("autolabel_robustness:cifar10", values)
     assert [list(row.swept.values()) for row in block.rows] == [[0.03], [0.1], [0.03]]
+
+
+def test_a_missing_file_of_results_is_not_called_a_directory(tmp_path):
+    with pytest.raises(InputError, match=r"There is no file .*figures\.json"):
+        study_results.read(tmp_path / "figures.json")
