@@ -69,7 +69,9 @@ def test_csv_has_every_class_and_keeps_text_as_text(run, tmp_path, monkeypatch, 
 )
 def test_a_target_risk_marks_what_the_run_cannot_vouch_for(risk, marked, note, run, capsys):
     image = run.parent / "photos/green/green_0.png"
-    assert main(["predict", str(run), str(image), f"--target_risk={risk}"]) == 0
+    # The flag for unfamiliar images would send up to 5% of ordinary ones to a person as well.
+    flags = [f"--target_risk={risk}", "--unfamiliar_rate=0"]
+    assert main(["predict", str(run), str(image), *flags]) == 0
     shown = capsys.readouterr()
     assert shown.out.count("ask a person") == marked and "green" in shown.out
     assert note in shown.err
