@@ -40,7 +40,7 @@ def recommended(*, severity: float = 3.0, longer: bool = False) -> dict[str, Var
     Args:
       severity: the strength of AugMix's operations.
       longer: whether `small` trains a wider network with MIT for nearly twice the epochs, as
-        CIFAR's configs do. That takes three to four times as long.
+        CIFAR's configs do. That takes about three times as long.
 
     Returns:
       The single variant, standard.
